@@ -1,0 +1,144 @@
+//! A slab whose keys are typed and notice when they are stale.
+//!
+//! A slab reuses a slot at once, while timers, deliveries and confirms outlive what they name. A
+//! key therefore never reaches its slot's next tenant.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::marker::PhantomData;
+use std::num::NonZeroU64;
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+/// A key is one word: the slot in these low bits, and a serial number above them.
+const SLOT_BITS: u32 = 24;
+
+/// Names one value of an [`Arena`]. Keys sort in the order in which they were made.
+pub struct Key<T>(NonZeroU64, PhantomData<fn() -> T>);
+
+impl<T> Key<T> {
+    /// A small index, unique among the values that are alive together.
+    pub fn slot(self) -> usize {
+        (self.0.get() & ((1 << SLOT_BITS) - 1)) as usize
+    }
+
+    /// Counts the arena's insertions from 1.
+    pub fn serial(self) -> u64 {
+        self.0.get() >> SLOT_BITS
+    }
+}
+
+// By hand, since a derive would ask the same of `T`.
+impl<T> Copy for Key<T> {}
+impl<T> Eq for Key<T> {}
+
+impl<T> Clone for Key<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> PartialEq for Key<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<T> Ord for Key<T> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.cmp(&other.0)
+    }
+}
+
+impl<T> PartialOrd for Key<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T> fmt::Debug for Key<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "#{}", self.serial())
+    }
+}
+
+/// Owns values of one kind. Index it with a key known to be alive; otherwise use `get`.
+pub struct Arena<T> {
+    slots: Slab<(Key<T>, T)>,
+    insertions: u64,
+}
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self { slots: Slab::new(), insertions: 0 }
+    }
+}
+
+impl<T> Arena<T> {
+    pub fn insert(&mut self, value: T) -> Key<T> {
+        let entry = self.slots.vacant_entry();
+        assert!(entry.key() < 1 << SLOT_BITS, "the limits keep every arena smaller than this");
+        self.insertions += 1;
+        let word = NonZeroU64::new(self.insertions << SLOT_BITS | entry.key() as u64);
+        let key = Key(word.unwrap_or(NonZeroU64::MAX), PhantomData);
+        entry.insert((key, value));
+        key
+    }
+
+    pub fn remove(&mut self, key: Key<T>) -> Option<T> {
+        self.contains(key).then(|| self.slots.remove(key.slot()).1)
+    }
+
+    pub fn contains(&self, key: Key<T>) -> bool {
+        self.get(key).is_some()
+    }
+
+    /// Returns `None` once the value is gone, even if its slot has a new tenant.
+    pub fn get(&self, key: Key<T>) -> Option<&T> {
+        let (tenant, value) = self.slots.get(key.slot())?;
+        (*tenant == key).then_some(value)
+    }
+
+    pub fn get_mut(&mut self, key: Key<T>) -> Option<&mut T> {
+        let (tenant, value) = self.slots.get_mut(key.slot())?;
+        (*tenant == key).then_some(value)
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key<T>, &T)> {
+        self.slots.iter().map(|(_, (key, value))| (*key, value))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Key<T>, &mut T)> {
+        self.slots.iter_mut().map(|(_, (key, value))| (*key, value))
+    }
+
+    /// A copy of the keys, for a walk that changes the arena or takes several turns.
+    pub fn keys(&self) -> Vec<Key<T>> {
+        self.iter().map(|(key, _)| key).collect()
+    }
+}
+
+impl<T> Index<Key<T>> for Arena<T> {
+    type Output = T;
+
+    #[track_caller]
+    fn index(&self, key: Key<T>) -> &T {
+        self.get(key).expect("a live key")
+    }
+}
+
+impl<T> IndexMut<Key<T>> for Arena<T> {
+    #[track_caller]
+    fn index_mut(&mut self, key: Key<T>) -> &mut T {
+        self.get_mut(key).expect("a live key")
+    }
+}
