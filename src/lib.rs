@@ -1,6 +1,8 @@
 //! Leveret is an AMQP 0-9-1 broker that stands in for one RabbitMQ node.
 
 #[doc(hidden)]
+pub mod amqp;
+#[doc(hidden)]
 pub mod arena;
 #[doc(hidden)]
 pub mod random;

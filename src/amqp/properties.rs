@@ -1,0 +1,58 @@
+//! The properties of a message: sixteen bits that say which are present, and then those.
+
+use super::field::{Malformed, Reader, Writer};
+use super::table::Table;
+
+macro_rules! properties {
+    ($($bit:literal $name:ident: $kind:ty,)*) => {
+        #[derive(Clone, Copy, Debug, Default)]
+        pub struct Properties<'a> { $(pub $name: Option<$kind>,)* }
+
+        impl<'a> Properties<'a> {
+            #[inline]
+            pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+                let mut reader = Reader::new(bytes);
+                let present: u16 = reader.read()?;
+                let properties = Self {
+                    $($name: if present & 1 << $bit == 0 { None } else { Some(reader.read()?) },)*
+                };
+                reader.finish()?;
+                Ok(properties)
+            }
+
+            pub fn encode(&self) -> Vec<u8> {
+                let mut bytes = Vec::new();
+                let mut writer = Writer::new(&mut bytes);
+                writer.write(0 $(| u16::from(self.$name.is_some()) << $bit)*);
+                $(if let Some(value) = self.$name { writer.write(value); })*
+                bytes
+            }
+        }
+    };
+}
+
+properties! {
+    15 content_type: &'a [u8],
+    14 content_encoding: &'a [u8],
+    13 headers: Table<'a>,
+    12 delivery_mode: u8,
+    11 priority: u8,
+    10 correlation_id: &'a [u8],
+    9 reply_to: &'a [u8],
+    8 expiration: &'a [u8],
+    7 message_id: &'a [u8],
+    6 timestamp: u64,
+    5 kind: &'a [u8],
+    4 user_id: &'a [u8],
+    3 app_id: &'a [u8],
+    2 cluster_id: &'a [u8],
+}
+
+impl Properties<'_> {
+    /// The `delivery_mode` of a message that is to survive a restart.
+    pub const PERSISTENT: u8 = 2;
+
+    pub fn is_persistent(&self) -> bool {
+        self.delivery_mode == Some(Self::PERSISTENT)
+    }
+}
