@@ -5,6 +5,8 @@ pub mod amqp;
 #[doc(hidden)]
 pub mod arena;
 #[doc(hidden)]
+pub mod client;
+#[doc(hidden)]
 pub mod random;
 #[doc(hidden)]
 pub mod time;

@@ -1,0 +1,171 @@
+//! Bytes from the broker, cut into methods and whole messages where they lie.
+//!
+//! Nothing is taken until all of it has arrived, so there is no half-built message to keep.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use super::event::{Error, Event, Message};
+use crate::amqp::frame::{self, OVERHEAD};
+use crate::amqp::method::{BasicDeliver, BasicGetOk, BasicPublish, BasicReturn, Encode};
+use crate::amqp::{ContentHeader, Frame, Method, MethodId};
+
+/// Eight times the default limit of RabbitMQ and Leveret.
+const MAX_BODY_SIZE: u64 = 128 << 20;
+const FIRST_READ_SIZE: usize = 4096;
+const FULL_READ_SIZE: usize = 256 * 1024;
+/// The bytes of a frame before its payload.
+const HEAD: usize = OVERHEAD - 1;
+const WITH_CONTENT: [MethodId; 4] =
+    [BasicDeliver::ID, BasicGetOk::ID, BasicReturn::ID, BasicPublish::ID];
+
+#[derive(Default)]
+pub struct Inbox {
+    buffer: Vec<u8>,
+    /// What has arrived and has not been taken.
+    unread: Range<usize>,
+    /// Doubles with each read that fills it, so a quiet connection stays small.
+    read_size: usize,
+    /// Whether bytes have come since the client last looked.
+    pub(super) grew: bool,
+}
+
+/// Where the parts of the next event lie, counted from its first byte.
+enum Layout {
+    Incomplete,
+    Heartbeat,
+    Whole(Parts),
+    /// The first message goes on with `frame`, after other channels' frames that begin at `gap`.
+    Interrupted {
+        gap: usize,
+        frame: Range<usize>,
+    },
+}
+
+#[derive(Default)]
+struct Parts {
+    channel: u16,
+    method: Range<usize>,
+    /// Empty unless there is content.
+    properties: Range<usize>,
+    body_frames: Range<usize>,
+    body_size: usize,
+}
+
+impl Inbox {
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.room(bytes.len()).copy_from_slice(bytes);
+        self.filled(bytes.len());
+    }
+
+    /// Reads once. Returns how many bytes came, and whether they took all the room there was.
+    pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<(usize, bool)> {
+        let size = self.read_size.clamp(FIRST_READ_SIZE, FULL_READ_SIZE);
+        let count = source.read(self.room(size))?;
+        self.filled(count);
+        if count == size {
+            self.read_size = size * 2;
+        }
+        Ok((count, count == size))
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, frame_max: u32) -> Result<Option<Event<'_>>, Error> {
+        let input = &mut self.buffer[self.unread.clone()];
+        let parts = loop {
+            match lay_out(input, frame_max)? {
+                Layout::Incomplete => return Ok(None),
+                Layout::Heartbeat => {
+                    self.unread.start += OVERHEAD;
+                    return Ok(Some(Event::Heartbeat));
+                }
+                Layout::Whole(parts) => break parts,
+                // Channels are independent, so the others' frames may as well come later.
+                Layout::Interrupted { gap, frame } => {
+                    input[gap..frame.end].rotate_right(frame.len())
+                }
+            }
+        };
+        self.unread.start += parts.body_frames.end;
+        let body = join_body(input, &parts, frame_max);
+        let (channel, method) = (parts.channel, Method::parse(&input[parts.method])?);
+        if parts.properties.is_empty() {
+            return Ok(Some(Event::Method(channel, method)));
+        }
+        let (properties, body) = (&input[parts.properties], &input[body]);
+        Ok(Some(Event::Message(Message { channel, method, properties, body })))
+    }
+
+    fn room(&mut self, size: usize) -> &mut [u8] {
+        if self.unread.start > 0 {
+            self.buffer.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        let end = self.unread.end + size;
+        if self.buffer.len() < end {
+            self.buffer.resize(end, 0);
+        }
+        &mut self.buffer[self.unread.end..end]
+    }
+
+    fn filled(&mut self, count: usize) {
+        self.unread.end += count;
+        self.grew |= count > 0;
+    }
+}
+
+#[inline]
+fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
+    let Some(first) = Frame::parse(input, frame_max)? else { return Ok(Layout::Incomplete) };
+    let (channel, mut end) = (first.channel, first.size());
+    let mut parts = Parts { channel, method: HEAD..end - 1, ..Parts::default() };
+    let mut wants_header = match first.kind {
+        frame::HEARTBEAT if first.payload.is_empty() => return Ok(Layout::Heartbeat),
+        frame::METHOD => WITH_CONTENT.contains(&MethodId::of(first.payload)),
+        _ => return Err(Error::Protocol("content came without a method")),
+    };
+    let (mut missing, mut gap) = (0, None);
+    parts.body_frames.start = end;
+    while wants_header || missing > 0 {
+        let Some(next) = Frame::parse(&input[end..], frame_max)? else {
+            return Ok(Layout::Incomplete);
+        };
+        end += next.size();
+        if next.channel != channel {
+            if end - *gap.get_or_insert(end - next.size()) > MAX_BODY_SIZE as usize {
+                return Err(Error::Protocol("a message was left unfinished"));
+            }
+        } else if let Some(gap) = gap {
+            return Ok(Layout::Interrupted { gap, frame: end - next.size()..end });
+        } else if wants_header && next.kind == frame::HEADER {
+            let header = ContentHeader::parse(next.payload)?;
+            if header.body_size > MAX_BODY_SIZE || header.properties.is_empty() {
+                return Err(Error::Protocol("a message is over 128 MiB, or has no property flags"));
+            }
+            parts.properties = end - 1 - header.properties.len()..end - 1;
+            (parts.body_frames.start, parts.body_size) = (end, header.body_size as usize);
+            (wants_header, missing) = (false, parts.body_size);
+        } else if next.kind == frame::BODY && (1..=missing).contains(&next.payload.len()) {
+            missing -= next.payload.len();
+        } else {
+            return Err(Error::Protocol("the frames of a message do not add up"));
+        }
+    }
+    parts.body_frames.end = end;
+    Ok(Layout::Whole(parts))
+}
+
+/// Closes the gaps between a body's frames, and returns where the body then lies.
+#[inline]
+fn join_body(input: &mut [u8], parts: &Parts, frame_max: u32) -> Range<usize> {
+    let start = parts.body_frames.start + HEAD.min(parts.body_frames.len());
+    if parts.body_frames.len() > parts.body_size + OVERHEAD {
+        let (mut from, mut to) = (parts.body_frames.start, start);
+        while let Ok(Some(frame)) = Frame::parse(&input[from..parts.body_frames.end], frame_max) {
+            let size = frame.payload.len();
+            input.copy_within(from + HEAD..from + HEAD + size, to);
+            (from, to) = (from + size + OVERHEAD, to + size);
+        }
+    }
+    start..start + parts.body_size
+}

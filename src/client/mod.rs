@@ -1,0 +1,215 @@
+//! The client's side of an AMQP connection, with no socket and no clock.
+//!
+//! Bytes from the broker go into an [`Inbox`] and come out as [`Event`]s that borrow it; bytes for
+//! the broker gather in [`Client::outbox`]. The two are apart, so one can send while holding an
+//! event. The handshake and the answer to a close are sent before the caller hears of them.
+//!
+//! ```
+//! # use leveret::{amqp::method::ChannelOpen, client::*, time::Moment};
+//! let url = "amqp://localhost".parse()?;
+//! let (mut client, mut inbox) = (Client::new(&url, "example", Moment(0)), Inbox::default());
+//! // Send `client.outbox`, put the answer into `inbox`, and then:
+//! while let Some(event) = client.next_event(&mut inbox)? {
+//!     if let Event::Opened = event {
+//!         client.send(1, ChannelOpen::default());
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod event;
+mod inbox;
+mod url;
+
+use std::mem;
+use std::time::Duration;
+
+use crate::amqp::frame::{MIN_FRAME_MAX, PROTOCOL_HEADER};
+use crate::amqp::method::*;
+use crate::amqp::{Content, LongString, Outbox, TableBuf};
+use crate::time::Moment;
+pub use event::{Error, Event, Message, Reason};
+pub use inbox::Inbox;
+pub use url::{BadUrl, Url};
+
+/// The largest frame that a client agrees to.
+const FRAME_MAX: u32 = 128 * 1024;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+/// Half-intervals without a byte from the broker, after which it counts as gone.
+const SILENCE_LIMIT: u8 = 4;
+/// A message with no properties has only the flags that say so.
+pub const NO_PROPERTIES: &[u8] = &[0, 0];
+
+pub struct Client {
+    pub outbox: Outbox,
+    /// Held until the handshake is over.
+    url: Option<Box<Url>>,
+    name: String,
+    frame_max: u32,
+    /// Seconds; zero for no heartbeats.
+    heartbeat: u16,
+    silence: u8,
+    /// When the handshake began, and after it when the last heartbeat was due.
+    checked: Moment,
+}
+
+/// A client that is past the handshake, for a peer that needs none.
+impl Default for Client {
+    fn default() -> Self {
+        Self {
+            outbox: Outbox::default(),
+            url: None,
+            name: String::new(),
+            frame_max: FRAME_MAX,
+            heartbeat: 0,
+            silence: 0,
+            checked: Moment::default(),
+        }
+    }
+}
+
+impl Client {
+    /// Begins the handshake. Send nothing until [`Event::Opened`].
+    pub fn new(url: &Url, connection_name: &str, now: Moment) -> Self {
+        let (url, name) = (Some(Box::new(url.clone())), connection_name.to_owned());
+        let mut client = Self { url, name, checked: now, ..Self::default() };
+        client.outbox.raw(PROTOCOL_HEADER);
+        client
+    }
+
+    pub fn frame_max(&self) -> u32 {
+        self.frame_max
+    }
+
+    #[inline]
+    pub fn send(&mut self, channel: u16, method: impl Encode) {
+        self.outbox.method(channel, method);
+    }
+
+    /// `properties` are already encoded, as by `Properties::encode`.
+    #[inline]
+    pub fn publish(&mut self, channel: u16, publish: BasicPublish, properties: &[u8], body: &[u8]) {
+        self.send(channel, publish);
+        self.outbox.content(channel, Content { properties, body, shared: None }, self.frame_max);
+    }
+
+    /// Asks for an orderly close, which ends with [`Event::Closed`].
+    pub fn close(&mut self) {
+        self.send(0, ConnectionClose { reply_code: Reason::SUCCESS, ..Default::default() });
+    }
+
+    /// The next thing that the broker said, or `None` if the rest of it is still on its way.
+    #[inline]
+    pub fn next_event<'a>(&mut self, inbox: &'a mut Inbox) -> Result<Option<Event<'a>>, Error> {
+        if mem::take(&mut inbox.grew) {
+            self.silence = 0;
+        }
+        match inbox.take(self.frame_max)? {
+            Some(Event::Method(channel, method)) => self.handle_method(channel, method).map(Some),
+            other => Ok(other),
+        }
+    }
+
+    /// When [`handle_timeout`](Self::handle_timeout) next has something to do.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        if self.url.is_some() {
+            return Some(self.checked + HANDSHAKE_TIME);
+        }
+        (self.heartbeat > 0).then(|| self.checked + Duration::from_secs(self.heartbeat.into()) / 2)
+    }
+
+    /// Sends a heartbeat if one is due, and fails if the broker has been silent for too long.
+    pub fn handle_timeout(&mut self, now: Moment) -> Result<(), Error> {
+        if self.next_deadline().is_none_or(|deadline| now < deadline) {
+            return Ok(());
+        }
+        if self.url.is_some() {
+            return Err(Error::HandshakeTimedOut);
+        }
+        if self.silence == SILENCE_LIMIT {
+            return Err(Error::MissedHeartbeats);
+        }
+        (self.silence, self.checked) = (self.silence + 1, now);
+        self.outbox.heartbeat();
+        Ok(())
+    }
+
+    fn handle_method<'a>(&mut self, channel: u16, method: Method<'a>) -> Result<Event<'a>, Error> {
+        let confirm = |tag, multiple, accepted| Event::Confirm { channel, tag, multiple, accepted };
+        Ok(match method {
+            Method::BasicAck(ack) => confirm(ack.delivery_tag, ack.multiple, true),
+            Method::BasicNack(nack) => confirm(nack.delivery_tag, nack.multiple, false),
+            Method::ConnectionBlocked(blocked) => Event::Blocked(blocked.reason),
+            Method::ConnectionUnblocked(_) => Event::Unblocked,
+            Method::ConnectionStart(start) => {
+                self.log_in(start)?;
+                Event::Method(channel, method)
+            }
+            Method::ConnectionTune(tune) => {
+                self.tune(tune)?;
+                Event::Method(channel, method)
+            }
+            Method::ConnectionOpenOk(_) => {
+                self.url = None;
+                Event::Opened
+            }
+            Method::ChannelClose(close) => {
+                self.send(channel, ChannelCloseOk {});
+                Event::ChannelClosed(channel, Reason::new(close.reply_code, close.reply_text))
+            }
+            Method::ConnectionClose(close) => {
+                self.send(0, ConnectionCloseOk {});
+                self.closed(Reason::new(close.reply_code, close.reply_text))
+            }
+            Method::ConnectionCloseOk(_) => self.closed(Reason::new(Reason::SUCCESS, b"closed")),
+            _ => Event::Method(channel, method),
+        })
+    }
+
+    fn log_in(&mut self, start: ConnectionStart) -> Result<(), Error> {
+        let url = self.url.as_ref().ok_or(Error::Protocol("the handshake began again"))?;
+        if !start.mechanisms.0.split(|&byte| byte == b' ').any(|name| name == b"PLAIN") {
+            return Err(Error::Protocol("the broker does not offer PLAIN authentication"));
+        }
+        let capabilities: TableBuf =
+            ["authentication_failure_close", "connection.blocked", "consumer_cancel_notify"]
+                .into_iter()
+                .map(|capability| (capability, true))
+                .collect();
+        let properties = TableBuf::default()
+            .with("product", "Leveret")
+            .with("version", env!("CARGO_PKG_VERSION"))
+            .with("connection_name", self.name.as_str())
+            .with("capabilities", capabilities.as_table());
+        let response = format!("\0{}\0{}", url.user, url.password);
+        let start_ok = ConnectionStartOk {
+            client_properties: properties.as_table(),
+            mechanism: "PLAIN",
+            response: LongString(response.as_bytes()),
+            locale: "en_US",
+        };
+        self.send(0, start_ok);
+        Ok(())
+    }
+
+    fn tune(&mut self, tune: ConnectionTune) -> Result<(), Error> {
+        let url = self.url.as_ref().ok_or(Error::Protocol("the handshake began again"))?;
+        // On either side, zero stands for no limit.
+        let limits = [tune.frame_max, url.frame_max.unwrap_or(0)];
+        let frame_max = limits.into_iter().filter(|&limit| limit > 0).fold(FRAME_MAX, u32::min);
+        if frame_max < MIN_FRAME_MAX {
+            return Err(Error::Protocol("frame_max is below the 4096 that AMQP requires"));
+        }
+        let heartbeat = url.heartbeat.unwrap_or(tune.heartbeat);
+        (self.frame_max, self.heartbeat) = (frame_max, heartbeat);
+        self.outbox
+            .method(0, ConnectionTuneOk { channel_max: tune.channel_max, frame_max, heartbeat });
+        self.outbox.method(0, ConnectionOpen { virtual_host: &url.vhost, ..Default::default() });
+        Ok(())
+    }
+
+    fn closed<'a>(&mut self, reason: Reason) -> Event<'a> {
+        (self.url, self.heartbeat) = (None, 0);
+        Event::Closed(reason)
+    }
+}

@@ -1,0 +1,149 @@
+//! AMQP URLs: `amqp[s]://user:password@host:port/vhost?query`, every part optional.
+//!
+//! Neither a printed URL nor an error about one shows the password.
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Url {
+    pub tls: bool,
+    pub user: String,
+    pub password: String,
+    /// An IPv6 address is without its brackets. Empty if the URL names no host.
+    pub host: String,
+    pub port: u16,
+    pub vhost: String,
+    /// Seconds, from the query. `None` takes what the broker proposes.
+    pub heartbeat: Option<u16>,
+    /// From the query.
+    pub frame_max: Option<u32>,
+    /// The rest of the query.
+    pub query: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadUrl(&'static str);
+
+impl Url {
+    /// Where to connect; a URL with no host means this machine.
+    pub fn address(&self) -> (&str, u16) {
+        (if self.host.is_empty() { "localhost" } else { &self.host }, self.port)
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    fn read_query(&mut self, query: &str) -> Result<(), BadUrl> {
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            match key {
+                "heartbeat" => {
+                    self.heartbeat = Some(number(value, "heartbeat must be 0 to 65535 seconds")?)
+                }
+                "frame_max" => self.frame_max = Some(number(value, "frame_max must be a number")?),
+                _ => self.query.push((decode(key)?, decode(value)?)),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Url {
+    type Err = BadUrl;
+
+    fn from_str(text: &str) -> Result<Self, BadUrl> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+        let (tls, default_port) = match scheme.to_ascii_lowercase().as_str() {
+            "amqp" => (false, 5672),
+            "amqps" => (true, 5671),
+            _ => return Err(BadUrl("it must begin with amqp:// or amqps://")),
+        };
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, vhost) = rest.split_once('/').unwrap_or((rest, ""));
+        // Otherwise part of the password would be taken for the host, and be shown.
+        if vhost.contains(['/', '@']) || (query.contains('@') && !authority.contains('@')) {
+            return Err(BadUrl("in a password or a vhost, write / as %2F, ? as %3F and @ as %40"));
+        }
+        let (login, address) = authority.rsplit_once('@').unwrap_or(("guest:guest", authority));
+        let (user, password) = login.split_once(':').unwrap_or((login, "guest"));
+        let (host, port) = split_address(address)?;
+        let mut url = Self {
+            tls,
+            user: decode(user)?,
+            password: decode(password)?,
+            host: decode(host)?,
+            port: match port {
+                "" => default_port,
+                _ => number(port, "the port must be a number up to 65535")?,
+            },
+            vhost: if vhost.is_empty() { "/".into() } else { decode(vhost)? },
+            heartbeat: None,
+            frame_max: None,
+            query: Vec::new(),
+        };
+        if url.vhost.len() > 255 {
+            return Err(BadUrl("the vhost is longer than 255 bytes"));
+        }
+        url.read_query(query)?;
+        Ok(url)
+    }
+}
+
+fn split_address(address: &str) -> Result<(&str, &str), BadUrl> {
+    let Some(bracketed) = address.strip_prefix('[') else {
+        return Ok(address.split_once(':').unwrap_or((address, "")));
+    };
+    let without_port = || Some((bracketed.strip_suffix(']')?, ""));
+    bracketed.split_once("]:").or_else(without_port).ok_or(BadUrl("an IPv6 address must end in ]"))
+}
+
+fn number<T: FromStr>(text: &str, complaint: &'static str) -> Result<T, BadUrl> {
+    text.parse().map_err(|_| BadUrl(complaint))
+}
+
+fn decode(text: &str) -> Result<String, BadUrl> {
+    let (mut input, mut bytes) = (text.bytes(), Vec::new());
+    while let Some(byte) = input.next() {
+        let mut digit = || {
+            let digit = input.next().and_then(|digit| char::from(digit).to_digit(16));
+            digit.ok_or(BadUrl("% must be followed by two hexadecimal digits"))
+        };
+        bytes.push(if byte == b'%' { (digit()? << 4 | digit()?) as u8 } else { byte });
+    }
+    String::from_utf8(bytes).map_err(|_| BadUrl("its escapes are not UTF-8"))
+}
+
+fn encode(text: &str, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    text.bytes().try_for_each(|byte| match byte {
+        b'-' | b'.' | b'_' | b'~' => out.write_char(byte.into()),
+        _ if byte.is_ascii_alphanumeric() => out.write_char(byte.into()),
+        _ => write!(out, "%{byte:02X}"),
+    })
+}
+
+/// Leaves out the password, and the query, which may hold another.
+impl fmt::Display for Url {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if self.tls { "amqps://" } else { "amqp://" })?;
+        encode(&self.user, out)?;
+        let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
+        write!(out, "@{open}{}{close}:{}/", self.host.escape_debug(), self.port)?;
+        encode(&self.vhost, out)
+    }
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+impl fmt::Display for BadUrl {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "bad AMQP URL: {}", self.0)
+    }
+}
+
+impl std::error::Error for BadUrl {}
