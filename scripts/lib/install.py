@@ -1,0 +1,67 @@
+"""Installs pinned clients and linters outside the tree, once for each set of pins."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from .brokers import CACHE
+
+
+def _run(*command: str | Path, directory: Path | None = None) -> None:
+    if subprocess.call(command, cwd=directory, stdout=sys.stderr):
+        sys.exit(f"could not install: {' '.join(map(str, command))} failed")
+
+
+def _cached(kind: str, pins: bytes, install: Callable[[Path], None]) -> Path:
+    directory = CACHE / f"{kind}-{hashlib.sha256(pins).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with directory.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (complete := directory / "complete").exists():
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir()
+            install(directory)
+            complete.touch()
+    return directory
+
+
+def python_packages(requirements: Path) -> Path:
+    """Returns the `bin` directory of a virtual environment that holds `requirements`."""
+
+    def install(directory: Path) -> None:
+        _run(sys.executable, "-m", "venv", directory)
+        _run(directory / "bin/pip", "install", "--quiet", "--disable-pip-version-check", "-r", requirements)
+
+    return _cached("python", sys.version.encode() + requirements.read_bytes(), install) / "bin"
+
+
+def node_packages(package: Path) -> Path:
+    """Returns a `node_modules` directory, for NODE_PATH, that holds what the lock file in `package` names."""
+    debian_packages({"nodejs": "node", "npm": "npm"})
+
+    def install(directory: Path) -> None:
+        for name in ("package.json", "package-lock.json"):
+            shutil.copy(package / name, directory)
+        _run("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", directory=directory)
+
+    return _cached("node", (package / "package-lock.json").read_bytes(), install) / "node_modules"
+
+
+def debian_packages(provides: Mapping[str, str]) -> None:
+    """Installs each package whose program, or file given by an absolute path, is missing. Only root may."""
+    missing = [
+        package
+        for package, item in provides.items()
+        if not (Path(item).exists() if item.startswith("/") else shutil.which(item))
+    ]
+    if not missing:
+        return
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        sys.exit(f"first install these Debian packages, or their equivalents: {' '.join(missing)}")
+    _run("apt-get", "update", "-qq")
+    _run("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qqy", "--no-install-recommends", *missing)
