@@ -1,0 +1,1 @@
+"""The player of the recorded cases. ../README.md describes their format."""
