@@ -4,6 +4,9 @@
 pub mod amqp;
 #[doc(hidden)]
 pub mod arena;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 #[doc(hidden)]
 pub mod client;
 #[doc(hidden)]

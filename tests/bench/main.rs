@@ -1,4 +1,6 @@
 //! The client state machine, and the benchmark tool that is built on it.
 
+#[cfg(feature = "bench")]
+mod checks;
 mod client;
 mod url;

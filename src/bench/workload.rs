@@ -1,0 +1,142 @@
+//! The shape of a load. One that passes [`Workload::check`] can run to its end.
+
+use std::time::Duration;
+
+use super::Result;
+use super::ledger::Stamp;
+use crate::amqp::TableBuf;
+
+/// Unless a window is given, about this many bytes are in flight, within these counts.
+const WINDOW_BYTES: u64 = 4 << 20;
+const WINDOW_LEAST: u64 = 4;
+const WINDOW_MOST: u64 = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Exchange {
+    #[default]
+    Default,
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+/// What is made and unmade, in a workload without messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Churn {
+    Connection,
+    Channel,
+    Queue,
+    Binding,
+    /// Connections that are made and then kept.
+    Idle,
+}
+
+/// Each field is explained by its entry in [`SETTINGS`](super::SETTINGS). Zero turns a count off.
+#[derive(Clone, Debug, Default)]
+pub struct Workload {
+    pub(super) name: String,
+    pub(super) publishers: usize,
+    pub(super) consumers: usize,
+    pub(super) queues: usize,
+    pub(super) exchange: Exchange,
+    pub(super) bindings: usize,
+    pub(super) queue_arguments: TableBuf,
+    pub(super) size: usize,
+    pub(super) headers: usize,
+    pub(super) priority: Option<u8>,
+    pub(super) persistent: bool,
+    pub(super) rate: u64,
+    pub(super) window: u64,
+    pub(super) confirm: u64,
+    pub(super) transaction: u64,
+    pub(super) prefetch: u16,
+    pub(super) ack: u64,
+    pub(super) get: bool,
+    pub(super) requeue: bool,
+    pub(super) reply: bool,
+    pub(super) backlog: bool,
+    pub(super) churn: Option<Churn>,
+    pub(super) count: u64,
+    pub(super) duration: Duration,
+    pub(super) warm_up: Duration,
+    pub(super) timeout: Duration,
+}
+
+impl Workload {
+    /// How many queues get each message.
+    pub(super) fn copies(&self) -> u64 {
+        if self.exchange == Exchange::Fanout { self.queues as u64 } else { 1 }
+    }
+
+    /// How many messages one publisher may have sent that have not arrived yet.
+    pub(super) fn window_each(&self) -> u64 {
+        let usual = (WINDOW_BYTES / self.size as u64).min(WINDOW_MOST) / self.copies();
+        let window = match self.window {
+            _ if self.backlog => u64::MAX,
+            0 => usual.max(WINDOW_LEAST),
+            given => given,
+        };
+        window.div_ceil(self.publishers as u64).max(self.transaction)
+    }
+
+    pub(super) fn is_durable(&self) -> bool {
+        self.persistent || self.queue_arguments.as_table().text("x-queue-type") == Some("quorum")
+    }
+
+    /// Refuses settings that contradict each other.
+    pub fn check(&self, on_relay: bool) -> Result<()> {
+        let fanout = self.exchange == Exchange::Fanout;
+        let needs_broker = self.exchange != Exchange::Default
+            || self.confirm + self.transaction > 0
+            || self.churn.is_some()
+            || [self.get, self.requeue, self.reply, self.backlog].contains(&true);
+        let faults = [
+            (self.size < Stamp::SIZE, "--size must be at least 16, to hold a number and a time"),
+            (self.consumers < self.queues, "each queue needs a consumer: raise --consumers"),
+            (
+                self.publishers < self.queues && !fanout,
+                "each queue needs a publisher: raise --publishers",
+            ),
+            (
+                self.queues * self.bindings > 100_000,
+                "--queues times --bindings must be at most 100000",
+            ),
+            (
+                self.bindings * self.headers > 100_000,
+                "--bindings times --headers must be at most 100000",
+            ),
+            (
+                self.confirm > 0 && self.transaction > 0,
+                "--confirm and --transaction exclude each other",
+            ),
+            (
+                self.prefetch > 0 && self.ack > self.prefetch.into(),
+                "--ack must not exceed --prefetch",
+            ),
+            (self.requeue && self.ack == 0, "--requeue needs --ack"),
+            (
+                self.reply && (fanout || self.backlog),
+                "--reply excludes --backlog and a fanout exchange",
+            ),
+            (
+                self.backlog && (self.count == 0 || self.confirm == 0),
+                "--backlog needs --count and --confirm",
+            ),
+            (self.churn == Some(Churn::Idle) && self.count == 0, "--churn idle needs --count"),
+            (self.churn.is_some() && self.rate > 0, "--churn excludes --rate"),
+            (
+                self.duration.is_zero() || self.timeout.is_zero(),
+                "--duration and --timeout must be above 0",
+            ),
+            (
+                on_relay && (needs_broker || self.publishers != self.consumers),
+                "a relay only copies bytes from each publisher to a consumer of its own",
+            ),
+        ];
+        match faults.into_iter().find(|(found, _)| *found) {
+            Some((_, fault)) => Err(fault.into()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The generator against a relay that misbehaves on purpose.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use leveret::amqp::Frame;
+use leveret::bench::{self, Report, SETTINGS, Target, Workload};
+
+/// `settings` holds `name=value` words.
+pub fn workload(name: &str, settings: &str) -> Workload {
+    let mut workload = Workload::named(name).unwrap();
+    for (name, text) in settings.split_whitespace().filter_map(|word| word.split_once('=')) {
+        let setting = SETTINGS.iter().find(|setting| setting.name == name).unwrap();
+        setting.set(&mut workload, text).unwrap();
+    }
+    workload
+}
+
+fn run_through(
+    serve: impl FnOnce(TcpListener) + Send + 'static,
+    workload: &Workload,
+) -> Result<Report, String> {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("amqp://{}", listener.local_addr().unwrap()).parse().unwrap();
+    thread::spawn(|| serve(listener));
+    let target = Target { name: "<relay>".into(), url, is_relay: true, process: None };
+    let outcome = bench::run(workload, &target, &Arc::default());
+    outcome.map(|mut reports| reports.remove(0)).map_err(|error| error.to_string())
+}
+
+/// Gathers ten messages, lets `tamper` at them, and passes on what it leaves.
+fn run_tampered(settings: &str, tamper: fn(&mut Vec<Vec<u8>>)) -> Result<Report, String> {
+    let serve = move |listener: TcpListener| {
+        let [mut publisher, mut consumer] = [(); 2].map(|()| listener.accept().unwrap().0);
+        let mut read_frame = || {
+            let mut bytes = Vec::new();
+            while Frame::parse(&bytes, u32::MAX).unwrap().is_none() {
+                (&mut publisher).take(1).read_to_end(&mut bytes).unwrap();
+            }
+            bytes
+        };
+        let mut messages = (0..10).map(|_| [(); 3].map(|()| read_frame()).concat()).collect();
+        tamper(&mut messages);
+        consumer.write_all(&messages.concat()).unwrap();
+        // Hanging up first would be a different failure.
+        consumer.read_exact(&mut [0]).unwrap_err();
+    };
+    run_through(serve, &workload("small", &format!("count=10 {settings}")))
+}
+
+#[test]
+fn a_lost_message_fails_the_run() {
+    let error = run_tampered("timeout=1", |messages| drop(messages.remove(4))).err().unwrap();
+    assert!(error.contains("lost"), "{error}");
+}
+
+#[test]
+fn a_doubled_message_fails_the_run() {
+    let error = run_tampered("", |messages| messages[5] = messages[4].clone()).err().unwrap();
+    assert_eq!(error, "message 4 of publisher 0 was doubled");
+}
+
+#[test]
+fn a_reordered_message_fails_the_run() {
+    let error = run_tampered("", |messages| messages.swap(4, 5)).err().unwrap();
+    assert_eq!(error, "message 4 of publisher 0 was reordered");
+}
+
+#[test]
+fn a_pause_shows_in_paced_latency() {
+    let report = run_tampered("rate=1000", |_| thread::sleep(Duration::from_millis(100))).unwrap();
+    assert!(report.to_json()["latency_us"]["p50"].as_f64().unwrap() >= 100_000.0);
+}
+
+#[test]
+fn the_relay_carries_every_message_of_every_size() {
+    for (name, count) in [("small", 50_000), ("1m", 20), ("many", 1000), ("ping", 20)] {
+        let serve = |listener| bench::relay(listener).unwrap();
+        let report = run_through(serve, &workload(name, &format!("count={count}"))).unwrap();
+        assert_eq!((report.count, report.latency.unwrap().len()), (count, count), "{name}");
+    }
+}
+
+#[test]
+fn the_plot_has_a_line_for_each_report_and_keeps_names_as_text() {
+    let svg = bench::plot(&[(); 2].map(|()| run_tampered("", |_| {}).unwrap()));
+    assert_eq!(svg.matches("&lt;relay&gt;, small").count(), 2);
+    assert_eq!(svg.matches("fill='none'").count(), 2);
+}
+
+#[test]
+fn settings_that_could_never_finish_are_refused() {
+    for (settings, cause) in [
+        ("prefetch=10 ack=11", "--prefetch"),
+        ("queues=2 publishers=2", "--consumers"),
+        ("backlog= count=5", "--confirm"),
+        ("size=15", "--size"),
+    ] {
+        let error = workload("custom", settings).check(false).unwrap_err().to_string();
+        assert!(error.contains(cause), "{settings}: {error}");
+    }
+}
