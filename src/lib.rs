@@ -12,4 +12,6 @@ pub mod client;
 #[doc(hidden)]
 pub mod random;
 #[doc(hidden)]
+pub mod store;
+#[doc(hidden)]
 pub mod time;

@@ -1,0 +1,290 @@
+//! Chunks: the bytes of pages, and where they are.
+//!
+//! A chunk only ever grows at its end. Its extents hold a prefix of it on disk, memory holds a
+//! suffix, and together they cover all of it. So a byte that was written once, to be confirmed,
+//! can leave memory without being written again.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::LaneKey;
+use super::page::{Packed, Page};
+use crate::arena::{Arena, Key};
+
+pub type ChunkKey = Key<Chunk>;
+
+/// A piece of a chunk in the log: where its frame starts, and how many of the chunk's bytes it has.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub position: u64,
+    pub length: u32,
+}
+
+enum Bytes {
+    Own(Vec<u8>),
+    Shared(Arc<Vec<u8>>),
+}
+
+pub struct Chunk {
+    /// Its name in the log.
+    pub id: u64,
+    pub length: u32,
+    /// How much of it the extents cover.
+    pub written: u32,
+    pub extents: Vec<Extent>,
+    /// The lane and first sequence of its page, if it is packed.
+    pub page: Option<(LaneKey, u64)>,
+    /// Loaded for a lane that has not looked at it yet, and so not to be evicted.
+    pub pinned: bool,
+    bytes: Bytes,
+    references: u32,
+    in_residents: bool,
+    in_unwritten: bool,
+}
+
+impl Chunk {
+    /// The suffix that is in memory.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.buffer()
+    }
+
+    #[inline]
+    pub fn shared(&self) -> Option<&Arc<Vec<u8>>> {
+        match &self.bytes {
+            Bytes::Own(_) => None,
+            Bytes::Shared(bytes) => Some(bytes),
+        }
+    }
+
+    /// The length of the prefix that is only on disk.
+    #[inline]
+    pub fn absent(&self) -> usize {
+        self.length as usize - self.bytes().len()
+    }
+
+    /// Whether its buffer is mostly unused.
+    pub fn is_oversized(&self) -> bool {
+        self.buffer().capacity() / 4 > self.bytes().len()
+    }
+
+    pub fn unwritten(&self) -> &[u8] {
+        &self.bytes()[self.written as usize - self.absent()..]
+    }
+
+    #[inline]
+    fn buffer(&self) -> &Vec<u8> {
+        match &self.bytes {
+            Bytes::Own(bytes) => bytes,
+            Bytes::Shared(bytes) => bytes,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Cache {
+    pub chunks: Arena<Chunk>,
+    pub next_id: u64,
+    /// Memory that eviction could free.
+    pub resident_bytes: usize,
+    /// Chunks with bytes in memory, oldest first. Keys may be stale.
+    residents: VecDeque<ChunkKey>,
+    /// What must be written before the next commit.
+    pub unwritten_bytes: usize,
+    unwritten: VecDeque<ChunkKey>,
+    /// Chunks to load, in order, and the lanes that wait for each.
+    pub wanted: VecDeque<ChunkKey>,
+    pub waiters: BTreeMap<ChunkKey, BTreeSet<LaneKey>>,
+    /// Extents that died since the log last asked.
+    pub released: Vec<Extent>,
+    extent_count: usize,
+    references: usize,
+}
+
+impl Cache {
+    /// Memory that eviction cannot free: a page for each reference, chunks and extents.
+    #[inline]
+    pub fn index_bytes(&self) -> usize {
+        self.references * size_of::<Page>()
+            + self.chunks.len() * (size_of::<Chunk>() + 24)
+            + self.extent_count * size_of::<Extent>()
+    }
+
+    /// The new chunk has no reference yet.
+    pub fn insert(&mut self, bytes: Vec<u8>, page: Option<(LaneKey, u64)>) -> ChunkKey {
+        let key = self.insert_written(self.next_id, Vec::new(), page);
+        self.next_id += 1;
+        self.chunks[key].length = bytes.len() as u32;
+        self.fill(key, bytes);
+        key
+    }
+
+    /// Adds a chunk that is only on disk.
+    pub fn insert_written(
+        &mut self,
+        id: u64,
+        extents: Vec<Extent>,
+        page: Option<(LaneKey, u64)>,
+    ) -> ChunkKey {
+        let length = extents.iter().map(|extent| extent.length).sum();
+        self.extent_count += extents.len();
+        self.chunks.insert(Chunk {
+            id,
+            length,
+            written: length,
+            extents,
+            page,
+            pinned: false,
+            bytes: Bytes::Own(Vec::new()),
+            references: 0,
+            in_residents: false,
+            in_unwritten: false,
+        })
+    }
+
+    pub fn retain(&mut self, key: ChunkKey) {
+        self.chunks[key].references += 1;
+        self.references += 1;
+    }
+
+    pub fn release(&mut self, key: ChunkKey) {
+        self.references -= 1;
+        let chunk = &mut self.chunks[key];
+        chunk.references -= 1;
+        if chunk.references > 0 {
+            return;
+        }
+        self.resident_bytes -= chunk.buffer().capacity();
+        if chunk.in_unwritten {
+            self.unwritten_bytes -= chunk.unwritten().len();
+        }
+        self.extent_count -= chunk.extents.len();
+        self.released.append(&mut chunk.extents);
+        self.chunks.remove(key);
+    }
+
+    /// Adds an entry to a packed chunk, unless that would make it longer than `limit`.
+    #[inline]
+    pub fn push(&mut self, key: ChunkKey, entry: &Packed, limit: usize) -> bool {
+        let chunk = &mut self.chunks[key];
+        let Bytes::Own(bytes) = &mut chunk.bytes else { return false };
+        if chunk.length as usize + entry.size() > limit {
+            return false;
+        }
+        let capacity = bytes.capacity();
+        let needed = bytes.len() + entry.size();
+        if needed > capacity {
+            bytes.reserve_exact((capacity * 2).clamp(needed, limit) - bytes.len());
+            self.resident_bytes += bytes.capacity() - capacity;
+        }
+        entry.write(bytes);
+        chunk.length += entry.size() as u32;
+        if chunk.in_unwritten {
+            self.unwritten_bytes += entry.size();
+        }
+        if !chunk.in_residents {
+            self.enlist(key);
+        }
+        true
+    }
+
+    /// Empties a packed chunk for a new page, keeping its buffer. Fails once the log knows it.
+    #[inline]
+    pub fn reuse(&mut self, key: ChunkKey, page: (LaneKey, u64)) -> bool {
+        let chunk = &mut self.chunks[key];
+        let (Bytes::Own(bytes), 0) = (&mut chunk.bytes, chunk.written) else { return false };
+        if chunk.in_unwritten {
+            self.unwritten_bytes -= bytes.len();
+        }
+        bytes.clear();
+        (chunk.length, chunk.page) = (0, Some(page));
+        true
+    }
+
+    /// Puts the absent prefix of a chunk back in memory.
+    pub fn fill(&mut self, key: ChunkKey, mut prefix: Vec<u8>) {
+        let chunk = &mut self.chunks[key];
+        prefix.extend_from_slice(chunk.bytes());
+        self.resident_bytes = self.resident_bytes + prefix.capacity() - chunk.buffer().capacity();
+        let is_packed = chunk.page.is_some();
+        chunk.bytes = if is_packed { Bytes::Own(prefix) } else { Bytes::Shared(Arc::new(prefix)) };
+        self.enlist(key);
+    }
+
+    /// Drops the bytes of a chunk that is wholly written.
+    pub fn evict(&mut self, key: ChunkKey) {
+        let chunk = &mut self.chunks[key];
+        assert_eq!(chunk.written, chunk.length);
+        self.resident_bytes -= chunk.buffer().capacity();
+        chunk.bytes = Bytes::Own(Vec::new());
+    }
+
+    /// Makes a chunk the last candidate for eviction, unless it is one already.
+    pub fn enlist(&mut self, key: ChunkKey) {
+        if !std::mem::replace(&mut self.chunks[key].in_residents, true) {
+            self.residents.push_back(key);
+        }
+        if self.residents.len() > 2 * self.chunks.len() + 64 {
+            self.residents.retain(|&key| self.chunks.contains(key));
+        }
+    }
+
+    pub fn candidates(&self) -> usize {
+        self.residents.len()
+    }
+
+    pub fn pop_candidate(&mut self) -> Option<ChunkKey> {
+        loop {
+            let key = self.residents.pop_front()?;
+            if let Some(chunk) = self.chunks.get_mut(key) {
+                chunk.in_residents = false;
+                return Some(key);
+            }
+        }
+    }
+
+    /// The next commit must wait until all of this chunk is written.
+    #[inline]
+    pub fn must_write(&mut self, key: ChunkKey) {
+        let chunk = &mut self.chunks[key];
+        if !std::mem::replace(&mut chunk.in_unwritten, true) {
+            self.unwritten_bytes += chunk.unwritten().len();
+            self.unwritten.push_back(key);
+        }
+    }
+
+    pub fn first_unwritten(&mut self) -> Option<ChunkKey> {
+        loop {
+            let key = *self.unwritten.front()?;
+            match self.chunks.get_mut(key) {
+                Some(chunk) if chunk.written < chunk.length => return Some(key),
+                Some(chunk) => chunk.in_unwritten = false,
+                None => {}
+            }
+            self.unwritten.pop_front();
+        }
+    }
+
+    /// Notes that the next bytes of a chunk are in the log.
+    pub fn add_extent(&mut self, key: ChunkKey, extent: Extent) {
+        let chunk = &mut self.chunks[key];
+        if chunk.extents.is_empty() {
+            chunk.extents.reserve_exact(1); // Most chunks never get a second.
+        }
+        chunk.extents.push(extent);
+        chunk.written += extent.length;
+        self.extent_count += 1;
+        if chunk.in_unwritten {
+            self.unwritten_bytes -= extent.length as usize;
+        }
+    }
+
+    /// Asks for a chunk to be loaded, and for `waiter` to be told.
+    pub fn want(&mut self, key: ChunkKey, waiter: Option<LaneKey>) {
+        let waiters = self.waiters.entry(key).or_insert_with(|| {
+            self.wanted.push_back(key);
+            BTreeSet::new()
+        });
+        waiters.extend(waiter);
+    }
+}

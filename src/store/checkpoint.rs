@@ -1,0 +1,241 @@
+//! Checkpoints: saying everything again, so that the log before them need not be replayed.
+//!
+//! A checkpoint is written a slice at a time, between ordinary commits. The segments that held no
+//! live extent when it began are freed only once it is synced and its marker is too.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::cache::ChunkKey;
+use super::cleaner::{self, Cleaner};
+use super::format::{Name, Statement};
+use super::journal::Journal;
+use super::lanes::Lanes;
+use super::log::Log;
+use super::walk::Walk;
+use super::{Error, RecordId, SyncPoint};
+use crate::time::Moment;
+
+/// In segments: how much the log may grow, or how much of it may die, between checkpoints.
+const INTERVAL: u64 = 8;
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+const VISITS_PER_TURN: usize = 2048;
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Idle,
+    Cleaning(Cleaner),
+    Restating(Plan, Restater),
+    Syncing(Plan, SyncPoint),
+    /// Waits until this many changes to the directory are synced.
+    Marking(Plan, u64),
+}
+
+struct Plan {
+    start: u64,
+    dead_segments: Vec<u64>,
+    size: u64,
+}
+
+pub struct Checkpointer {
+    phase: Phase,
+    marker: Name,
+    /// Where the last checkpoint began, and how many bytes it took.
+    start: u64,
+    size: u64,
+    /// How many bytes of extents have died since.
+    released: u64,
+    /// When to see whether the log has gone quiet and is worth tidying.
+    review_at: Option<Moment>,
+    /// `log.end + released` at the last review; it rises with any activity.
+    reviewed: u64,
+}
+
+impl Checkpointer {
+    pub fn new(marker: Name, start: u64, log: &Log) -> Self {
+        let review_at = (!log.segments.is_empty()).then(Moment::default);
+        let phase = Phase::Idle;
+        Self { phase, marker, start, size: 0, released: 0, review_at, reviewed: log.end }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Idle)
+    }
+
+    pub fn begin(&mut self, lanes: &mut Lanes, log: &Log) {
+        lanes.thinned.on_disk = 0;
+        self.phase = Phase::Cleaning(Cleaner::new(lanes, log));
+    }
+
+    pub fn advance(&mut self, mut parts: Parts, now: Moment) -> Result<(), Error> {
+        self.release_extents(parts.lanes, parts.log);
+        if self.may_advance(parts.lanes, parts.log, parts.journal) {
+            let phase = std::mem::take(&mut self.phase);
+            self.phase = self.step(phase, &mut parts, now)?;
+        }
+        if self.is_idle() && self.is_due(parts.lanes, parts.log, now) {
+            self.begin(parts.lanes, parts.log);
+        }
+        Ok(())
+    }
+
+    fn release_extents(&mut self, lanes: &mut Lanes, log: &mut Log) {
+        for extent in std::mem::take(&mut lanes.cache.released) {
+            self.released += extent.size();
+            log.release(extent);
+        }
+    }
+
+    fn is_due(&mut self, lanes: &Lanes, log: &mut Log, now: Moment) -> bool {
+        let interval = INTERVAL * log.sizes().segment.max(self.size);
+        if (log.end - self.start).max(self.released) >= interval + self.size {
+            log.room.is_busy = true;
+            return true;
+        }
+        let activity = log.end + self.released + lanes.thinned.on_disk;
+        let is_quiet = activity == self.reviewed;
+        let is_review = self.review_at.take_if(|at| *at <= now).is_some();
+        if !is_quiet && self.review_at.is_none() && (log.segments.len() > 1 || log.room.is_busy) {
+            (self.review_at, self.reviewed) = (Some(now + REVIEW_INTERVAL), activity);
+        }
+        log.room.is_busy &= !(is_review && is_quiet);
+        is_review && (is_quiet || log.room.is_short()) && self.would_pay(lanes, log)
+    }
+
+    /// Whether a checkpoint would free clearly more than it takes. Even a tiny segment counts for
+    /// something, or each restart would leave a file behind.
+    fn would_pay(&self, lanes: &Lanes, log: &Log) -> bool {
+        let (segment, can_clean) = (log.sizes().segment, !log.room.is_full());
+        let freed = cleaner::wasteful(log).filter(|&(_, live, _)| can_clean || live == 0);
+        let gain: u64 = freed.map(|(_, live, length)| (length - live).max(segment / 8)).sum();
+        let thinned = if can_clean { lanes.thinned.on_disk } else { 0 };
+        gain + thinned >= segment / 2 + 2 * self.size
+    }
+
+    fn may_advance(&self, lanes: &Lanes, log: &Log, journal: &Journal) -> bool {
+        match self.phase {
+            Phase::Idle => false,
+            Phase::Cleaning(_) => log.room.is_full() || !journal.is_behind(log),
+            Phase::Restating(..) => lanes.changes.size() < log.sizes().commit,
+            Phase::Syncing(_, point) => journal.synced >= point,
+            Phase::Marking(_, changes) => log.synced.directory_changes >= changes,
+        }
+    }
+
+    fn step(&mut self, phase: Phase, parts: &mut Parts, now: Moment) -> Result<Phase, Error> {
+        let Parts { lanes, log, journal, records, next_record } = parts;
+        Ok(match phase {
+            Phase::Idle => Phase::Idle,
+            Phase::Cleaning(mut cleaner) => {
+                let is_done = cleaner.clean(lanes, log, now)?;
+                log.flush()?;
+                if is_done { self.plan(lanes, log, *next_record) } else { Phase::Cleaning(cleaner) }
+            }
+            Phase::Restating(mut plan, mut restater) => {
+                let before = lanes.changes.size();
+                let is_done = restater.restate(lanes, records, log.sizes().commit);
+                plan.size += (lanes.changes.size() - before) as u64;
+                if is_done {
+                    Phase::Syncing(plan, journal.barrier(&lanes.changes))
+                } else {
+                    Phase::Restating(plan, restater)
+                }
+            }
+            Phase::Syncing(plan, _) => self.mark(plan, log)?,
+            Phase::Marking(plan, _) => {
+                plan.dead_segments.into_iter().for_each(|start| log.retire(start));
+                log.room.reserve_for(plan.size / log.sizes().segment);
+                Phase::Idle
+            }
+        })
+    }
+
+    fn plan(&mut self, lanes: &mut Lanes, log: &mut Log, next_record: RecordId) -> Phase {
+        self.release_extents(lanes, log);
+        (self.released, self.reviewed) = (0, 0);
+        let dead = cleaner::wasteful(log).filter(|&(_, live, _)| live == 0);
+        let plan = Plan { start: log.end, dead_segments: dead.map(|it| it.0).collect(), size: 0 };
+        lanes.changes.state(&Statement::Next { record: next_record, chunk: lanes.cache.next_id });
+        let (walk, chunks) = (Walk::new(lanes), lanes.cache.chunks.keys());
+        Phase::Restating(plan, Restater { records: RecordId(0)..next_record, chunks, walk })
+    }
+
+    fn mark(&mut self, plan: Plan, log: &mut Log) -> Result<Phase, Error> {
+        let marker = Name::Checkpoint { start: plan.start, synced: log.synced.position };
+        (self.start, self.size) = (plan.start, plan.size);
+        if !log.files.rename(self.marker, marker)? {
+            return Ok(Phase::Idle); // The old marker stands, and the next checkpoint tries again.
+        }
+        self.marker = marker;
+        Ok(Phase::Marking(plan, log.await_directory()))
+    }
+
+    pub fn next_deadline(&self, lanes: &Lanes, log: &Log, journal: &Journal) -> Option<Moment> {
+        match &self.phase {
+            _ if !lanes.cache.released.is_empty() => Some(Moment::default()),
+            Phase::Idle => self.review_at,
+            _ if !self.may_advance(lanes, log, journal) => None,
+            Phase::Cleaning(cleaner) if !log.room.is_full() => Some(cleaner.next_deadline()),
+            _ => Some(Moment::default()),
+        }
+    }
+}
+
+/// All that a checkpoint may touch.
+pub struct Parts<'a> {
+    pub lanes: &'a mut Lanes,
+    pub log: &'a mut Log,
+    pub journal: &'a mut Journal,
+    pub records: &'a BTreeMap<RecordId, Vec<u8>>,
+    pub next_record: RecordId,
+}
+
+/// What is still to be said again. Whatever is newer than the checkpoint is in the log after it.
+struct Restater {
+    records: std::ops::Range<RecordId>,
+    chunks: Vec<ChunkKey>,
+    walk: Walk,
+}
+
+impl Restater {
+    /// Goes on until the commit has `size` bytes. Says whether everything has been said.
+    fn restate(
+        &mut self,
+        lanes: &mut Lanes,
+        records: &BTreeMap<RecordId, Vec<u8>>,
+        size: usize,
+    ) -> bool {
+        for _ in 0..VISITS_PER_TURN {
+            if lanes.changes.size() >= size {
+                break;
+            } else if let Some((&id, bytes)) = records.range(self.records.clone()).next() {
+                lanes.changes.state(&Statement::Record(id, bytes));
+                self.records.start = RecordId(id.0 + 1);
+            } else if let Some(key) = self.chunks.pop() {
+                restate_chunk(lanes, key);
+            } else if let Some((key, index)) = self.walk.peek(lanes) {
+                let lane = &mut lanes.arena[key];
+                match (lane.owner, index.map(|index| &mut lane.pages[index])) {
+                    (Some(owner), None) => lanes.changes.state(&Statement::Lane(owner)),
+                    (_, Some(page)) if page.logged => lanes.changes.touch(key, page),
+                    _ => {}
+                }
+                self.walk.advance(lanes, index);
+            } else {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// Transient chunks too, since a persistent entry may yet join one.
+fn restate_chunk(lanes: &mut Lanes, key: ChunkKey) {
+    let Some(chunk) = lanes.cache.chunks.get(key) else { return };
+    let mut offset = 0;
+    for &extent in &chunk.extents {
+        lanes.changes.state(&Statement::Extent { chunk: chunk.id, offset, extent });
+        offset += extent.length;
+    }
+}

@@ -1,0 +1,149 @@
+//! Empties mostly dead segments, so that the checkpoint which follows can free them.
+//!
+//! It only ever makes copies. The originals stay until a checkpoint that names the copies is
+//! synced, so a crash at any point loses nothing.
+
+use std::collections::BTreeSet;
+
+use super::cache::{Chunk, ChunkKey};
+use super::lanes::Lanes;
+use super::log::Log;
+use super::page::{Layout, Page};
+use super::pager::Reader;
+use super::walk::Walk;
+use super::{Error, LaneKey};
+use crate::time::Moment;
+
+const VISITS_PER_TURN: usize = 2048;
+/// In segments: how much live data to move out of segments, and how much to read, in one round.
+const MOST_MOVED: u64 = 4;
+const MOST_READ: u64 = 16;
+
+pub struct Cleaner {
+    victims: BTreeSet<u64>,
+    walk: Walk,
+    /// The chunk that is being read.
+    reading: Option<(ChunkKey, Reader)>,
+    /// When this runs out the checkpoint goes ahead, and the rest is left for the next round.
+    allowance: u64,
+}
+
+/// The start, live bytes and length of each finished segment that is less than half live.
+pub fn wasteful(log: &Log) -> impl Iterator<Item = (u64, u64, u64)> {
+    let segments = log.segments.iter().map(|(&start, it)| (start, it.live, it.length));
+    segments
+        .filter(|&(start, live, _)| Some(start) != log.current && live < log.sizes().segment / 2)
+}
+
+impl Cleaner {
+    pub fn new(lanes: &Lanes, log: &Log) -> Self {
+        let mut candidates: Vec<_> = wasteful(log).map(|(start, live, _)| (live, start)).collect();
+        candidates.sort_unstable();
+        let mut moved = 0;
+        let victims = candidates.into_iter().map_while(|(live, start)| {
+            moved += live;
+            (moved <= MOST_MOVED * log.sizes().segment).then_some(start)
+        });
+        let allowance = MOST_READ * log.sizes().segment;
+        Self { victims: victims.collect(), walk: Walk::new(lanes), reading: None, allowance }
+    }
+
+    /// Does a slice of the round. Says whether the round is over.
+    pub fn clean(&mut self, lanes: &mut Lanes, log: &mut Log, now: Moment) -> Result<bool, Error> {
+        // Half a slice, so that the next commit can write all of it.
+        let mut budget = log.sizes().slice / 2;
+        for _ in 0..VISITS_PER_TURN {
+            if self.allowance == 0 || log.room.is_full() {
+                lanes.thinned.on_disk += log.sizes().segment; // Asks for another round.
+                return Ok(true);
+            }
+            let Some((key, index)) = self.walk.peek(lanes) else { return Ok(true) };
+            let before = budget;
+            let is_clean = match index {
+                Some(index) => self.clean_page((lanes, key, index), log, &mut budget, now)?,
+                None => true,
+            };
+            self.allowance = self.allowance.saturating_sub((before - budget) as u64);
+            if is_clean {
+                self.walk.advance(lanes, index);
+                self.reading = None;
+            }
+            if !is_clean || budget == 0 {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Says whether the page needs no more work.
+    fn clean_page(
+        &mut self,
+        (lanes, key, index): (&mut Lanes, LaneKey, usize),
+        log: &mut Log,
+        budget: &mut usize,
+        now: Moment,
+    ) -> Result<bool, Error> {
+        let page = &lanes.arena[key].pages[index];
+        let (chunk_key, chunk) = (page.chunk, &mut lanes.cache.chunks[page.chunk]);
+        if let Layout::Single { .. } = page.layout {
+            return self.move_extents(chunk_key, chunk, log, budget, now);
+        }
+        let is_victim = |position| self.victims.contains(&log.segment_of(position));
+        if !is_ragged(page, chunk, log) && !chunk.extents.iter().any(|it| is_victim(it.position)) {
+            return Ok(true);
+        }
+        let length = chunk.length as usize;
+        let is_loaded =
+            self.reader(chunk_key).load(log, (&mut lanes.cache, chunk_key), budget, now)?;
+        if is_loaded {
+            *budget = budget.saturating_sub(length);
+            lanes.rewrite(key, index);
+        }
+        Ok(is_loaded)
+    }
+
+    /// A large entry may be far larger than the budget, so it is moved an extent at a time.
+    fn move_extents(
+        &mut self,
+        key: ChunkKey,
+        chunk: &mut Chunk,
+        log: &mut Log,
+        budget: &mut usize,
+        now: Moment,
+    ) -> Result<bool, Error> {
+        let mut offset = 0;
+        for extent in &mut chunk.extents {
+            if self.victims.contains(&log.segment_of(extent.position)) {
+                let reader = self.reader(key);
+                if *budget == 0 || !reader.read(log, *extent, now)? {
+                    return Ok(false);
+                }
+                let bytes = std::mem::take(reader).bytes;
+                let Some(copy) = log.put(chunk.id, offset, &bytes)? else { return Ok(false) };
+                log.release(std::mem::replace(extent, copy));
+                *budget = budget.saturating_sub(bytes.len());
+            }
+            offset += extent.length;
+        }
+        Ok(true)
+    }
+
+    fn reader(&mut self, key: ChunkKey) -> &mut Reader {
+        self.reading.take_if(|(reading, _)| *reading != key);
+        &mut self.reading.get_or_insert_with(|| (key, Reader::default())).1
+    }
+
+    pub fn next_deadline(&self) -> Moment {
+        self.reading.as_ref().map(|(_, reader)| reader.retry_at).unwrap_or_default()
+    }
+}
+
+/// Whether a packed page is on disk and mostly settled, or was written in many small pieces. A
+/// page that is still growing is rewritten only when it has doubled.
+fn is_ragged(page: &Page, chunk: &Chunk, log: &Log) -> bool {
+    let Some(first) = chunk.extents.first() else { return false };
+    let pieces = chunk.extents.len();
+    let is_full = chunk.length as usize > log.sizes().page * 3 / 4 || page.has_no_slot();
+    let is_crumbled = pieces > 8 && chunk.written as usize / pieces < log.sizes().page / 32;
+    page.is_sparse() || is_crumbled && (is_full || first.length <= chunk.length / 2)
+}

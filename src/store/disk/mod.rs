@@ -1,0 +1,53 @@
+//! All that the store asks of a file system: one flat directory, and one sync at a time.
+//!
+//! A write, or a change to the directory, is certain to survive a power cut only once a sync that
+//! started after it has finished.
+
+mod file;
+#[cfg_attr(not(all(target_os = "linux", target_pointer_width = "64")), path = "portable.rs")]
+#[cfg_attr(all(target_os = "linux", target_pointer_width = "64"), path = "linux.rs")]
+mod kernel;
+mod simulated;
+
+use std::io;
+use std::path::Path;
+
+pub use file::FileDisk;
+pub use simulated::SimulatedDisk;
+
+#[derive(Clone, Copy, Default)]
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
+}
+
+/// Whether a call may make its caller wait for the device.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wait {
+    Yes,
+    No,
+}
+
+pub trait Disk {
+    /// For messages.
+    fn directory(&self) -> &Path;
+    /// The size of file that suits this disk. The store's other sizes follow from it.
+    fn segment_size(&self) -> u64;
+    /// A number that no client can guess.
+    fn salt(&mut self) -> io::Result<u32>;
+    fn space(&self) -> io::Result<Space>;
+    /// The name and length of each file.
+    fn list(&mut self) -> io::Result<Vec<(String, u64)>>;
+    /// Creates the file if need be, and reserves room for `length` bytes.
+    fn allocate(&mut self, name: &str, length: u64) -> io::Result<()>;
+    fn truncate(&mut self, name: &str, length: u64) -> io::Result<()>;
+    fn rename(&mut self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&mut self, name: &str) -> io::Result<()>;
+    fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Fills `buffer`. With `Wait::No` it may start fetching and fail with `WouldBlock` instead.
+    fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8], wait: Wait) -> io::Result<()>;
+    /// Starts to sync these files, and the directory if asked. Says whether it is done already.
+    fn start_sync(&mut self, names: &[String], directory: bool) -> io::Result<bool>;
+    /// Says whether the sync that was started is done.
+    fn finish_sync(&mut self, wait: Wait) -> io::Result<bool>;
+}

@@ -1,0 +1,79 @@
+//! The parts that a store has only when it has a disk.
+
+use std::collections::BTreeMap;
+
+use super::checkpoint::{Checkpointer, Parts};
+use super::format::{Frame, Statement};
+use super::journal::Journal;
+use super::lanes::Lanes;
+use super::log::Log;
+use super::pager::Loader;
+use super::{Error, RecordId, Wait};
+use crate::time::Moment;
+
+pub struct Durable {
+    /// Kept so that a checkpoint can state them again.
+    pub records: BTreeMap<RecordId, Vec<u8>>,
+    pub log: Log,
+    pub journal: Journal,
+    pub loader: Loader,
+    pub checkpointer: Checkpointer,
+}
+
+impl Durable {
+    pub fn take_completions(&mut self) -> Result<(), Error> {
+        self.log.finish_sync(Wait::No)?;
+        self.journal.catch_up(&self.log);
+        Ok(())
+    }
+
+    pub fn do_chores(
+        &mut self,
+        lanes: &mut Lanes,
+        next_record: RecordId,
+        allowance: usize,
+        now: Moment,
+    ) -> Result<(), Error> {
+        let Self { records, log, journal, loader, checkpointer } = self;
+        loader.load(&mut lanes.cache, log, allowance, now)?;
+        checkpointer.advance(Parts { lanes, log, journal, records, next_record }, now)?;
+        log.do_chores(now)
+    }
+
+    pub fn next_deadline(&self, lanes: &Lanes) -> Option<Moment> {
+        let deadlines = [
+            self.journal.next_deadline(lanes, &self.log),
+            self.loader.next_deadline(&lanes.cache),
+            self.checkpointer.next_deadline(lanes, &self.log, &self.journal),
+            self.log.room.next_deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Waits until all that was recorded is synced.
+    pub fn commit_now(&mut self, lanes: &mut Lanes) -> Result<(), Error> {
+        let point = self.journal.barrier(&lanes.changes);
+        self.journal.write(lanes, &mut self.log, true)?;
+        while self.journal.is_writing(&self.log) {
+            self.journal.write(lanes, &mut self.log, true)?;
+        }
+        self.log.sync_now()?;
+        self.journal.catch_up(&self.log);
+        if self.journal.synced < point { Err(self.log.files.full()) } else { Ok(()) }
+    }
+
+    pub fn close(&mut self, lanes: &mut Lanes) -> Result<(), Error> {
+        self.commit_now(lanes)?;
+        let mut statements = Vec::new();
+        for (_, lane) in lanes.arena.iter().filter(|(_, lane)| !lane.pages.is_empty()) {
+            if let Some(owner) = lane.owner {
+                Statement::Delivered(owner, lane.delivered).write(&mut statements);
+            }
+        }
+        // This frame also vouches that the last commit was synced. If there is no room for it,
+        // the next start takes this stop for a crash, which loses nothing.
+        self.log.append(Frame::Closed(&statements))?;
+        self.log.sync_now()?;
+        self.log.trim()
+    }
+}

@@ -1,0 +1,149 @@
+//! The disk in the store's terms: typed names, errors that name their file, and a full disk as an
+//! answer rather than an error.
+
+use std::io::{self, ErrorKind};
+
+use super::format::Name;
+use super::{Disk, Error, LARGEST_PAGE, Space, Wait};
+
+/// The store's sizes, all in proportion, so that a small simulated disk meets every case soon.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub segment: u64,
+    pub page: usize,
+    /// The most bytes in a data frame, and about the most in a write.
+    pub piece: usize,
+    /// How many bytes one job may write or read in a turn.
+    pub slice: usize,
+    /// A commit of this size is written though nobody waits for it.
+    pub commit: usize,
+}
+
+pub struct Files {
+    pub sizes: Sizes,
+    disk: Box<dyn Disk + Send>,
+}
+
+impl Files {
+    pub fn new(disk: Box<dyn Disk + Send>) -> Self {
+        let segment = disk.segment_size().max(8 << 10);
+        let part = |divisor| (segment / divisor) as usize;
+        let page = part(32).min(LARGEST_PAGE);
+        let sizes = Sizes { segment, page, piece: part(16), slice: part(4), commit: part(64) };
+        Self { sizes, disk }
+    }
+
+    pub fn damaged(&self, file: String, offset: u64) -> Error {
+        Error::Damaged { directory: self.disk.directory().into(), file, offset }
+    }
+
+    pub fn unknown_format(&self, version: u64) -> Error {
+        Error::UnknownFormat { directory: self.disk.directory().into(), version }
+    }
+
+    pub fn mixed(&self, name: Name) -> Error {
+        let cause = io::Error::other("the log files here come from more than one data directory");
+        self.failed("use", Some(name), cause)
+    }
+
+    pub fn full(&self) -> Error {
+        self.failed("write to", None, ErrorKind::StorageFull.into())
+    }
+
+    fn failed(&self, action: &'static str, name: Option<Name>, cause: io::Error) -> Error {
+        let mut path = self.disk.directory().to_owned();
+        path.extend(name.map(Name::text));
+        Error::Io { action, path, cause }
+    }
+
+    fn found_room(&self, result: io::Result<()>, name: Name) -> Result<bool, Error> {
+        match result {
+            Ok(()) => Ok(true),
+            Err(cause) => match cause.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Ok(false),
+                _ => Err(self.failed("write", Some(name), cause)),
+            },
+        }
+    }
+
+    pub fn salt(&mut self) -> Result<u32, Error> {
+        self.disk.salt().map_err(|cause| self.failed("get a random number for", None, cause))
+    }
+
+    pub fn space(&self) -> Result<Space, Error> {
+        self.disk.space().map_err(|cause| self.failed("measure the free space of", None, cause))
+    }
+
+    /// The store's own files and their lengths, in order.
+    pub fn list(&mut self) -> Result<Vec<(Name, u64)>, Error> {
+        let mut files = self.disk.list().map_err(|cause| self.failed("list", None, cause))?;
+        files.sort_unstable();
+        Ok(files.iter().filter_map(|(name, length)| Some((Name::parse(name)?, *length))).collect())
+    }
+
+    pub fn create_empty(&mut self, name: Name) -> Result<(), Error> {
+        let result = self.disk.allocate(&name.text(), 0);
+        result.map_err(|cause| self.failed("create", Some(name), cause))
+    }
+
+    /// Creates a file the size of a segment. Says whether there was room.
+    pub fn allocate(&mut self, name: Name) -> Result<bool, Error> {
+        let result = self.disk.allocate(&name.text(), self.sizes.segment);
+        let found = self.found_room(result, name)?;
+        if !found {
+            self.remove(name)?;
+        }
+        Ok(found)
+    }
+
+    /// Says whether there was room.
+    pub fn write(&mut self, name: Name, offset: u64, bytes: &[u8]) -> Result<bool, Error> {
+        let result = self.disk.write(&name.text(), offset, bytes);
+        self.found_room(result, name)
+    }
+
+    /// Says whether there was room.
+    pub fn rename(&mut self, from: Name, to: Name) -> Result<bool, Error> {
+        let result = self.disk.rename(&from.text(), &to.text());
+        self.found_room(result, to)
+    }
+
+    /// Says whether the bytes were at hand, as they always are for one who waits.
+    pub fn read(&mut self, name: Name, at: u64, out: &mut [u8], wait: Wait) -> Result<bool, Error> {
+        match self.disk.read(&name.text(), at, out, wait) {
+            Ok(()) => Ok(true),
+            Err(cause) => match cause.kind() {
+                ErrorKind::WouldBlock if wait == Wait::No => Ok(false),
+                ErrorKind::UnexpectedEof | ErrorKind::NotFound => {
+                    Err(self.damaged(name.text(), at))
+                }
+                _ => Err(self.failed("read", Some(name), cause)),
+            },
+        }
+    }
+
+    pub fn truncate(&mut self, name: Name, length: u64) -> Result<(), Error> {
+        let result = self.disk.truncate(&name.text(), length);
+        result.map_err(|cause| self.failed("shorten", Some(name), cause))
+    }
+
+    pub fn remove(&mut self, name: Name) -> Result<(), Error> {
+        match self.disk.remove(&name.text()) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                Err(self.failed("remove", Some(name), cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Says whether it is done already.
+    pub fn start_sync(&mut self, names: &[Name], directory: bool) -> Result<bool, Error> {
+        let names: Vec<_> = names.iter().map(|name| name.text()).collect();
+        self.disk.start_sync(&names, directory).map_err(|cause| self.failed("sync", None, cause))
+    }
+
+    /// A failed sync is never tried again: the kernel may have dropped what it could not write.
+    pub fn finish_sync(&mut self, wait: Wait) -> Result<bool, Error> {
+        self.disk.finish_sync(wait).map_err(|cause| self.failed("sync", None, cause))
+    }
+}

@@ -1,0 +1,321 @@
+//! The bytes on disk: file names, frames and statements. `docs/storage.md` describes them.
+//!
+//! Nothing here trusts what it reads: any bytes decode to a value or to `None`.
+
+use super::cache::Extent;
+use super::slots::{SLOTS_PER_PAGE, Slots};
+use super::{Owner, RecordId};
+
+pub const VERSION: u64 = 1;
+
+/// Every file that the store makes. No name comes from a client.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Name {
+    /// Empty; gives the version of the directory.
+    Format(u64),
+    /// The part of the log from `start` on.
+    Segment { start: u64, salt: u32 },
+    /// Empty; gives the position from which to replay, and one that was synced by then.
+    Checkpoint { start: u64, synced: u64 },
+    /// Room for a future segment.
+    Spare(u64),
+}
+
+impl Name {
+    pub fn text(self) -> String {
+        match self {
+            Self::Format(version) => format!("format-{version}"),
+            Self::Segment { start, salt } => format!("log-{start:016x}-{salt:08x}"),
+            Self::Checkpoint { start, synced } => format!("checkpoint-{start:016x}-{synced:016x}"),
+            Self::Spare(number) => format!("spare-{number}"),
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        // Half the range is left, so that no sum of a position and a length overflows.
+        let number =
+            |digits, radix| u64::from_str_radix(digits, radix).ok().filter(|n| n >> 63 == 0);
+        let pair = |rest| {
+            let (left, right) = str::split_once(rest, '-')?;
+            Some((number(left, 16)?, number(right, 16)?))
+        };
+        let name = match text.split_once('-')? {
+            ("format", version) => Self::Format(number(version, 10)?),
+            ("checkpoint", rest) => {
+                pair(rest).map(|(start, synced)| Self::Checkpoint { start, synced })?
+            }
+            ("spare", digits) => Self::Spare(number(digits, 10)?),
+            ("log", rest) => {
+                pair(rest).map(|(start, salt)| Self::Segment { start, salt: salt as u32 })?
+            }
+            _ => return None,
+        };
+        (name.text() == text).then_some(name)
+    }
+}
+
+/// A checksum (4 bytes), the low half of the position (4), the body's length (4), the position
+/// known to be synced (8) and the kind (1).
+pub const FRAME_HEADER: usize = 21;
+/// A data frame's body starts with its chunk (8 bytes) and its offset in that chunk (4).
+pub const DATA_OVERHEAD: usize = FRAME_HEADER + 12;
+
+#[derive(Clone, Copy)]
+pub enum Frame<'a> {
+    /// Bytes of a chunk. They mean nothing until a commit names the chunk.
+    Data { chunk: u64, offset: u32, bytes: &'a [u8] },
+    /// Statements that take effect together.
+    Commit(&'a [u8]),
+    /// Statements that hold only while this is the last frame.
+    Closed(&'a [u8]),
+}
+
+/// Where a frame lies. The checksum covers it, so that neither the old contents of a recycled file
+/// nor a message that imitates a frame can pass for one.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub position: u64,
+    pub salt: u32,
+}
+
+impl Place {
+    fn checksum(self, bytes: &[u8]) -> [u8; 4] {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.salt);
+        hasher.update(&self.position.to_le_bytes());
+        hasher.update(bytes);
+        hasher.finalize().to_le_bytes()
+    }
+
+    /// The size of the frame at the front of `bytes`, if its header says that it belongs here.
+    #[inline]
+    pub fn claimed_size(self, bytes: &[u8]) -> Option<usize> {
+        let mut reader = Reader(bytes.get(4..FRAME_HEADER)?);
+        if reader.array()? != (self.position as u32).to_le_bytes() {
+            return None;
+        }
+        FRAME_HEADER.checked_add(u32::from_le_bytes(reader.array()?) as usize)
+    }
+}
+
+impl<'a> Frame<'a> {
+    pub fn size(self) -> usize {
+        match self {
+            Self::Data { bytes, .. } => DATA_OVERHEAD + bytes.len(),
+            Self::Commit(bytes) | Self::Closed(bytes) => FRAME_HEADER + bytes.len(),
+        }
+    }
+
+    pub fn write(self, place: Place, synced: u64, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend([0; 4]);
+        out.extend((place.position as u32).to_le_bytes());
+        out.extend(((self.size() - FRAME_HEADER) as u32).to_le_bytes());
+        out.extend(synced.to_le_bytes());
+        let (kind, bytes) = match self {
+            Self::Data { bytes, .. } => (b'D', bytes),
+            Self::Commit(bytes) => (b'C', bytes),
+            Self::Closed(bytes) => (b'Z', bytes),
+        };
+        out.push(kind);
+        if let Self::Data { chunk, offset, .. } = self {
+            out.extend(chunk.to_le_bytes());
+            out.extend(offset.to_le_bytes());
+        }
+        out.extend_from_slice(bytes);
+        let checksum = place.checksum(&out[start + 4..]);
+        out[start..start + 4].copy_from_slice(&checksum);
+    }
+
+    /// The whole frame at the front of `bytes`, and the position that it knew to be synced.
+    #[inline]
+    pub fn read(place: Place, bytes: &'a [u8]) -> Option<(Self, u64)> {
+        let bytes = bytes.get(..place.claimed_size(bytes)?)?;
+        let mut reader = Reader(&bytes[12..]);
+        let synced = u64::from_le_bytes(reader.array()?);
+        let frame = match reader.array()? {
+            [b'D'] => Self::Data {
+                chunk: u64::from_le_bytes(reader.array()?),
+                offset: u32::from_le_bytes(reader.array()?),
+                bytes: reader.0,
+            },
+            [b'C'] => Self::Commit(reader.0),
+            [b'Z'] => Self::Closed(reader.0),
+            _ => return None,
+        };
+        (bytes[..4] == place.checksum(&bytes[4..])).then_some((frame, synced))
+    }
+}
+
+impl Extent {
+    /// The room that it takes in the log.
+    pub fn size(self) -> u64 {
+        DATA_OVERHEAD as u64 + u64::from(self.length)
+    }
+}
+
+/// What a restart knows of a page: only its persistent entries.
+pub struct PageState {
+    pub chunk: u64,
+    /// How much of the chunk belongs to this state.
+    pub length: u32,
+    pub is_single: bool,
+    pub stored: u16,
+    pub weight: u64,
+    pub slots: Slots,
+    pub returns: Vec<(u16, u32)>,
+}
+
+/// A fact that replaces whatever was said before about the same thing. So a checkpoint is nothing
+/// but saying everything again.
+pub enum Statement<'a> {
+    Record(RecordId, &'a [u8]),
+    RecordGone(RecordId),
+    /// No record or chunk has had these ids, or higher ones.
+    Next {
+        record: RecordId,
+        chunk: u64,
+    },
+    Lane(Owner),
+    LaneGone(Owner),
+    /// The page of a lane that starts at this sequence.
+    Page(Owner, u64, PageState),
+    PageGone(Owner, u64),
+    /// Where an earlier data frame lies.
+    Extent {
+        chunk: u64,
+        offset: u32,
+        extent: Extent,
+    },
+    /// A lane has delivered nothing from this sequence on.
+    Delivered(Owner, u64),
+}
+
+impl<'a> Statement<'a> {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let about = |kind, owner: &Owner| [kind, owner.record.0, owner.index.into()];
+        match self {
+            Self::Record(id, bytes) => {
+                put(out, [1, id.0, bytes.len() as u64]).extend_from_slice(bytes);
+                out
+            }
+            Self::RecordGone(id) => put(out, [2, id.0]),
+            Self::Next { record, chunk } => put(out, [3, record.0, *chunk]),
+            Self::Lane(owner) => put(out, about(4, owner)),
+            Self::LaneGone(owner) => put(out, about(5, owner)),
+            Self::Page(owner, first, state) => {
+                state.write(put(put(out, about(6, owner)), [*first]))
+            }
+            Self::PageGone(owner, first) => put(put(out, about(7, owner)), [*first]),
+            Self::Extent { chunk, offset, extent } => {
+                put(out, [8, *chunk, (*offset).into(), extent.position, extent.length.into()])
+            }
+            Self::Delivered(owner, sequence) => put(put(out, about(9, owner)), [*sequence]),
+        };
+    }
+
+    /// Takes one statement off the front of `bytes`.
+    pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
+        let mut reader = Reader(bytes);
+        let statement = match reader.number::<u8>()? {
+            1 => Self::Record(RecordId(reader.number()?), reader.bytes()?),
+            2 => Self::RecordGone(RecordId(reader.number()?)),
+            3 => Self::Next { record: RecordId(reader.number()?), chunk: reader.number()? },
+            4 => Self::Lane(reader.owner()?),
+            5 => Self::LaneGone(reader.owner()?),
+            6 => Self::Page(reader.owner()?, reader.number()?, PageState::read(&mut reader)?),
+            7 => Self::PageGone(reader.owner()?, reader.number()?),
+            8 => Self::Extent {
+                chunk: reader.number()?,
+                offset: reader.number()?,
+                extent: Extent { position: reader.number()?, length: reader.number()? },
+            },
+            9 => Self::Delivered(reader.owner()?, reader.number()?),
+            _ => return None,
+        };
+        *bytes = reader.0;
+        Some(statement)
+    }
+}
+
+impl PageState {
+    fn write<'o>(&self, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
+        let Self { chunk, length, is_single, stored, weight, .. } = *self;
+        put(out, [chunk, length.into(), is_single.into(), stored.into(), weight]);
+        // Each run of slots as its length and its start, then a zero.
+        let mut next = self.slots.first_from(0);
+        while let Some(start) = next {
+            let end = self.slots.end_of_run(start);
+            put(out, [(end - start).into(), start.into()]);
+            next = self.slots.first_from(end);
+        }
+        put(out, [0, self.returns.len() as u64]);
+        for &(slot, count) in &self.returns {
+            put(out, [slot.into(), count.into()]);
+        }
+        out
+    }
+
+    fn read(reader: &mut Reader) -> Option<Self> {
+        let mut state = Self {
+            chunk: reader.number()?,
+            length: reader.number()?,
+            is_single: reader.number::<u8>()? == 1,
+            stored: reader.number()?,
+            weight: reader.number()?,
+            slots: Slots::default(),
+            returns: Vec::new(),
+        };
+        let mut end = 0;
+        while let length @ 1.. = reader.number::<u16>()? {
+            let start = reader.number::<u16>().filter(|&start| start >= end)?;
+            end = start.checked_add(length).filter(|&end| end <= SLOTS_PER_PAGE)?;
+            (start..end).for_each(|slot| state.slots.insert(slot));
+        }
+        for _ in 0..reader.number::<u16>()? {
+            state.returns.push((reader.number().filter(|&slot| slot < end)?, reader.number()?));
+        }
+        (end > 0).then_some(state)
+    }
+}
+
+/// Writes numbers seven bits to a byte, low bits first; the top bit says that more follow.
+fn put<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) -> &mut Vec<u8> {
+    for mut number in numbers {
+        while number >= 0x80 {
+            out.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        out.push(number as u8);
+    }
+    out
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline]
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let mut number = 0;
+        for shift in (0..63).step_by(7) {
+            let [byte] = self.array()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return number.try_into().ok();
+            }
+        }
+        None
+    }
+
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length = self.number()?;
+        self.0.split_off(..length)
+    }
+
+    fn owner(&mut self) -> Option<Owner> {
+        Some(Owner { record: RecordId(self.number()?), index: self.number()? })
+    }
+}

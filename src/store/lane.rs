@@ -1,0 +1,85 @@
+//! A lane: its pages in order, and how to find one.
+//!
+//! Every page has a live entry, except that the last may be empty and waiting to be reused.
+
+use std::collections::VecDeque;
+
+use super::page::Page;
+use super::{Counts, Owner};
+
+#[derive(Default)]
+pub struct Lane {
+    pub(super) owner: Option<Owner>,
+    pub(super) pages: VecDeque<Page>,
+    pub(super) counts: Counts,
+    pub(super) next_sequence: u64,
+    /// Entries below this sequence may have been delivered before.
+    pub(super) delivered: u64,
+    /// No page before this index has a ready entry.
+    pub(super) first_ready_page: usize,
+}
+
+impl Lane {
+    /// The index of the first page that ends after `sequence`.
+    #[inline]
+    pub(super) fn page_from(&self, sequence: u64) -> usize {
+        match self.pages.front() {
+            Some(page) if sequence < page.end() => 0,
+            _ => self.pages.partition_point(|page| page.end() <= sequence),
+        }
+    }
+
+    /// The page index and slot of `sequence`.
+    #[inline]
+    pub(super) fn locate(&self, sequence: u64) -> Option<(usize, u16)> {
+        let within = |index: usize| {
+            let page = self.pages.get(index)?;
+            let slot = sequence.wrapping_sub(page.first);
+            (slot < page.count.into()).then_some((index, slot as u16))
+        };
+        within(self.first_ready_page).or_else(|| within(self.page_from(sequence)))
+    }
+
+    /// The index of the page that starts at `first`.
+    pub(super) fn page_at(&self, first: u64) -> Option<usize> {
+        self.pages.binary_search_by_key(&first, |page| page.first).ok()
+    }
+
+    #[inline]
+    pub(super) fn first_ready(&mut self) -> Option<(usize, u16)> {
+        if self.counts.ready == 0 {
+            return None;
+        }
+        loop {
+            if let Some(slot) = self.pages[self.first_ready_page].ready.first_from(0) {
+                return Some((self.first_ready_page, slot));
+            }
+            self.first_ready_page += 1;
+        }
+    }
+
+    pub(super) fn ready_from(&self, sequence: u64) -> Option<(usize, u16)> {
+        (self.page_from(sequence).max(self.first_ready_page)..self.pages.len()).find_map(|index| {
+            let page = &self.pages[index];
+            Some((index, page.ready.first_from(sequence.saturating_sub(page.first) as u16)?))
+        })
+    }
+
+    pub(super) fn push_page(&mut self, page: Page) {
+        if self.pages.capacity() == 0 {
+            self.pages.reserve_exact(1); // Most lanes never get a second.
+        }
+        self.pages.push_back(page);
+    }
+
+    pub(super) fn remove_page(&mut self, index: usize) -> Page {
+        let page = self.pages.remove(index).expect("a page of this lane");
+        if index <= self.first_ready_page {
+            self.first_ready_page = self.first_ready_page.saturating_sub(1);
+        }
+        if self.pages.capacity() > 4 * self.pages.len() + 16 {
+            self.pages.shrink_to(2 * self.pages.len());
+        }
+        page
+    }
+}

@@ -1,0 +1,315 @@
+//! All lanes, and the life of an entry in them: appended, taken, then settled or put back.
+//!
+//! Nothing here touches the disk. Whatever a restart must know is noted in `changes`, and bytes
+//! that are not in memory are asked for through the cache.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::cache::{Cache, ChunkKey};
+use super::changes::Changes;
+use super::format::Statement;
+use super::lane::Lane;
+use super::page::{Layout, Packed, Page};
+use super::{Entry, Fetch, LaneKey, Owner, Target, Ticket};
+use crate::arena::Arena;
+
+/// An entry this small is copied to each of its lanes however many they are, since a page for it
+/// in each would cost about as much and could never leave memory.
+const ALWAYS_COPIED: usize = 512;
+const PAGES_READ_AHEAD: usize = 3;
+const PAGES_FREED_PER_TURN: usize = 512;
+
+pub struct Lanes {
+    pub arena: Arena<Lane>,
+    pub cache: Cache,
+    pub changes: Changes,
+    pub thinned: Thinned,
+    page_size: usize,
+    /// The pages of purged and deleted lanes, which are freed a slice at a time.
+    discarded: Vec<VecDeque<Page>>,
+}
+
+/// Notes that pages have turned sparse. Whoever compacts them resets it.
+#[derive(Default)]
+pub struct Thinned {
+    /// Whether compacting could now free memory.
+    pub in_memory: bool,
+    /// About how many bytes it could free on disk.
+    pub on_disk: u64,
+}
+
+impl Lanes {
+    pub fn new(page_size: usize) -> Self {
+        Self {
+            arena: Arena::default(),
+            cache: Cache::default(),
+            changes: Changes::default(),
+            thinned: Thinned::default(),
+            page_size,
+            discarded: Vec::new(),
+        }
+    }
+
+    pub fn create(&mut self, owner: Option<Owner>) -> LaneKey {
+        if let Some(owner) = owner {
+            self.changes.state(&Statement::Lane(owner));
+        }
+        self.arena.insert(Lane { owner, ..Lane::default() })
+    }
+
+    pub fn delete(&mut self, key: LaneKey) {
+        let Some(lane) = self.arena.remove(key) else { return };
+        if let Some(owner) = lane.owner {
+            self.changes.state(&Statement::LaneGone(owner));
+        }
+        self.discard(lane.pages);
+    }
+
+    #[inline]
+    pub fn append(&mut self, targets: &[Target], draft: &mut Vec<u8>, weight: u32) {
+        let copies = draft.len().saturating_mul(targets.len());
+        let is_large = draft.len() > self.page_size / 4
+            || draft.len() > ALWAYS_COPIED && copies > 8 * self.page_size;
+        let mut single = None;
+        for target in targets {
+            let Some(lane) = self.arena.get_mut(target.lane) else { continue };
+            if is_large {
+                let chunk = *single.get_or_insert_with(|| {
+                    draft.shrink_to_fit();
+                    self.cache.insert(mem::take(draft), None)
+                });
+                start_page(lane, &mut self.cache, chunk, Layout::Single { weight });
+            } else {
+                pack((target.lane, lane), &mut self.cache, draft, weight, self.page_size);
+            }
+            let page = lane.pages.back_mut().expect("the entry has a page");
+            let persistent = target.persistent && lane.owner.is_some();
+            page.push(weight, persistent);
+            if persistent {
+                self.cache.must_write(page.chunk);
+                self.changes.touch(target.lane, page);
+            }
+            lane.next_sequence += 1;
+            lane.counts.ready += 1;
+            lane.counts.ready_weight += u64::from(weight);
+        }
+    }
+
+    /// The entry at the page index and slot that `choose` picks.
+    #[inline]
+    pub fn fetch(
+        &mut self,
+        key: LaneKey,
+        choose: impl FnOnce(&mut Lane) -> Option<(usize, u16)>,
+    ) -> Fetch<Entry<'_>> {
+        let Some(lane) = self.arena.get_mut(key) else { return Fetch::Empty };
+        let Some((index, slot)) = choose(lane) else { return Fetch::Empty };
+        let page = &mut lane.pages[index];
+        if self.cache.chunks[page.chunk].absent() > 0 {
+            ask_for(key, lane, index, &mut self.cache);
+            return Fetch::Loading;
+        }
+        let chunk = &mut self.cache.chunks[page.chunk];
+        chunk.pinned = false;
+        let sequence = page.first + u64::from(slot);
+        let (weight, bytes) = page.find(chunk.bytes(), slot);
+        Fetch::Ready(Entry {
+            ticket: Ticket { sequence, weight },
+            bytes,
+            shared: chunk.shared(),
+            redelivered: sequence < lane.delivered,
+            returns: page.returns_of(slot),
+        })
+    }
+
+    #[inline]
+    pub fn take(&mut self, key: LaneKey, ticket: Ticket) {
+        let Some(lane) = self.arena.get_mut(key) else { return };
+        let Some((index, slot)) = lane.locate(ticket.sequence) else { return };
+        if lane.pages[index].take(slot, ticket.weight) {
+            lane.delivered = lane.delivered.max(ticket.sequence + 1);
+            lane.counts.ready -= 1;
+            lane.counts.ready_weight -= u64::from(ticket.weight);
+            lane.counts.held += 1;
+            lane.counts.held_weight += u64::from(ticket.weight);
+        }
+    }
+
+    #[inline]
+    pub fn settle(&mut self, key: LaneKey, ticket: Ticket) {
+        let Some(lane) = self.arena.get_mut(key) else { return };
+        let Some((index, slot)) = release(lane, ticket) else { return };
+        let is_last = index + 1 == lane.pages.len();
+        let page = &mut lane.pages[index];
+        if page.persistent.remove(slot) {
+            page.persistent_weight -= u64::from(ticket.weight);
+            self.changes.touch(key, page);
+        }
+        if page.live() > 0 {
+            if page.live() == page.stored / 4 {
+                self.thinned.note(page, &self.cache);
+            }
+        } else if is_last
+            && page.open
+            && !page.logged
+            && self.cache.reuse(page.chunk, (key, lane.next_sequence))
+        {
+            // A consumer that keeps up costs no allocation.
+            *page = Page::new(lane.next_sequence, page.chunk, Layout::Packed { cursor: 0 });
+            self.thinned.in_memory = true;
+        } else {
+            self.remove_page(key, index);
+        }
+    }
+
+    pub fn put_back(&mut self, key: LaneKey, ticket: Ticket, counted: bool) {
+        let Some(lane) = self.arena.get_mut(key) else { return };
+        let Some((index, slot)) = release(lane, ticket) else { return };
+        lane.counts.ready += 1;
+        lane.counts.ready_weight += u64::from(ticket.weight);
+        lane.first_ready_page = lane.first_ready_page.min(index);
+        let page = &mut lane.pages[index];
+        page.ready.insert(slot);
+        if counted {
+            page.count_return(slot);
+            if page.persistent.contains(slot) {
+                self.changes.touch(key, page);
+            }
+        }
+    }
+
+    pub fn purge(&mut self, key: LaneKey) -> u64 {
+        let Some(lane) = self.arena.get_mut(key) else { return 0 };
+        let mut emptied = mem::take(&mut lane.pages);
+        lane.first_ready_page = 0;
+        for page in &mut emptied {
+            if page.held.is_empty() {
+                self.changes.forget(lane.owner, page);
+                continue;
+            }
+            // The stand-in is discarded with the rest, so the chunk needs one more reference.
+            self.cache.retain(page.chunk);
+            let mut spared = mem::replace(page, Page::new(page.first, page.chunk, page.layout));
+            if !spared.ready.is_empty() {
+                spared.purge();
+                self.thinned.note(&spared, &self.cache);
+                if spared.logged {
+                    self.changes.touch(key, &mut spared);
+                }
+            }
+            lane.push_page(spared);
+        }
+        lane.counts.ready_weight = 0;
+        let purged = mem::take(&mut lane.counts.ready);
+        self.discard(emptied);
+        purged
+    }
+
+    pub fn remove_page(&mut self, key: LaneKey, index: usize) {
+        let lane = &mut self.arena[key];
+        let page = lane.remove_page(index);
+        self.changes.forget(lane.owner, &page);
+        self.cache.release(page.chunk);
+    }
+
+    /// The lane and index of the page that a packed chunk belongs to, unless it was discarded.
+    pub fn page_of(&self, chunk: ChunkKey) -> Option<(LaneKey, usize)> {
+        let (key, first) = self.cache.chunks[chunk].page?;
+        let lane = self.arena.get(key)?;
+        lane.page_at(first).filter(|&index| lane.pages[index].chunk == chunk).map(|at| (key, at))
+    }
+
+    /// Gives a packed page, whose chunk is in memory, a new chunk that has only its live entries.
+    pub fn rewrite(&mut self, key: LaneKey, index: usize) {
+        let page = &mut self.arena[key].pages[index];
+        if page.live() == 0 {
+            return self.remove_page(key, index);
+        }
+        let bytes = page.compact(self.cache.chunks[page.chunk].bytes());
+        self.cache.release(page.chunk);
+        page.chunk = self.cache.insert(bytes, Some((key, page.first)));
+        self.cache.retain(page.chunk);
+        if !page.persistent.is_empty() {
+            self.cache.must_write(page.chunk);
+            self.changes.touch(key, page);
+        }
+    }
+
+    fn discard(&mut self, pages: VecDeque<Page>) {
+        if !pages.is_empty() {
+            self.discarded.push(pages);
+        }
+    }
+
+    #[inline]
+    pub fn has_discarded(&self) -> bool {
+        !self.discarded.is_empty()
+    }
+
+    pub fn free_discarded(&mut self) {
+        for _ in 0..PAGES_FREED_PER_TURN {
+            let Some(pages) = self.discarded.last_mut() else { return };
+            match pages.pop_back() {
+                Some(page) => self.cache.release(page.chunk),
+                None => drop(self.discarded.pop()),
+            }
+        }
+    }
+}
+
+impl Thinned {
+    fn note(&mut self, page: &Page, cache: &Cache) {
+        self.in_memory = true;
+        self.on_disk += u64::from(cache.chunks[page.chunk].written);
+    }
+}
+
+/// Takes an entry out of the held ones, and says where it is.
+#[inline]
+fn release(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
+    let (index, slot) = lane.locate(ticket.sequence)?;
+    lane.pages[index].release(slot, ticket.weight).then(|| {
+        lane.counts.held -= 1;
+        lane.counts.held_weight -= u64::from(ticket.weight);
+        (index, slot)
+    })
+}
+
+/// Copies an entry to the chunk of the lane's last page, starting a page if need be.
+#[inline]
+fn pack(lane: (LaneKey, &mut Lane), cache: &mut Cache, bytes: &[u8], weight: u32, limit: usize) {
+    let (key, lane) = lane;
+    let mut capacity = 0;
+    if let Some(page) = lane.pages.back().filter(|page| page.open) {
+        let entry = Packed { slot: page.count, weight, bytes };
+        let has_slot = !page.has_no_slot() && page.end() == lane.next_sequence;
+        if has_slot && cache.push(page.chunk, &entry, limit) {
+            return;
+        }
+        // A lane that filled one page in memory is likely to fill the next.
+        capacity = if has_slot { cache.chunks[page.chunk].bytes().len() } else { 0 };
+    }
+    let chunk = cache.insert(Vec::with_capacity(capacity), Some((key, lane.next_sequence)));
+    start_page(lane, cache, chunk, Layout::Packed { cursor: 0 });
+    assert!(cache.push(chunk, &Packed { slot: 0, weight, bytes }, limit), "it is a small entry");
+}
+
+fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layout) {
+    if lane.pages.back().is_some_and(|page| page.count == 0) {
+        cache.release(lane.remove_page(lane.pages.len() - 1).chunk);
+    }
+    cache.retain(chunk);
+    lane.push_page(Page::new(lane.next_sequence, chunk, layout));
+}
+
+/// Asks for a page's chunk and, if the lane is being read in order and the disk has no other
+/// readers, for the next few.
+#[cold]
+fn ask_for(key: LaneKey, lane: &Lane, index: usize, cache: &mut Cache) {
+    let reads_ahead = cache.waiters.is_empty() && !lane.pages[index].ready.is_empty();
+    cache.want(lane.pages[index].chunk, Some(key));
+    for page in lane.pages.range(index + 1..).take(if reads_ahead { PAGES_READ_AHEAD } else { 0 }) {
+        cache.want(page.chunk, None);
+    }
+}

@@ -1,0 +1,293 @@
+//! The log: one endless run of frames, cut into segment files that are named for where they start.
+//!
+//! `synced <= flushed <= end`. A sync covers only what was flushed before it began, and the
+//! directory too if that has changed, so nothing below `synced` can be lost.
+
+use std::collections::BTreeMap;
+
+use super::cache::{Cache, ChunkKey, Extent};
+use super::files::{Files, Sizes};
+use super::format::{Frame, Name, Place};
+use super::room::Room;
+use super::{Error, Usage, Wait};
+use crate::time::Moment;
+
+#[derive(Clone, Copy, Default)]
+pub struct Segment {
+    /// How many bytes of frames it has.
+    pub length: u64,
+    /// How many of those are extents of a chunk.
+    pub live: u64,
+    /// The size of its file.
+    pub size: u64,
+}
+
+/// How far the log and its directory have got.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Progress {
+    pub position: u64,
+    pub directory_changes: u64,
+}
+
+pub struct Log {
+    pub files: Files,
+    pub room: Room,
+    pub segments: BTreeMap<u64, Segment>,
+    /// The segment that is being written. Each run of the broker starts a new one.
+    pub current: Option<u64>,
+    pub end: u64,
+    pub flushed: Progress,
+    pub synced: Progress,
+    syncing: Option<Progress>,
+    /// The frames from `flushed` to `end`.
+    buffer: Vec<u8>,
+    /// The disk refused the buffer, and is not asked again before the next check of its room.
+    is_stalled: bool,
+    /// A frame found no room, and nothing has happened since that could make some.
+    pub is_refusing: bool,
+    /// A sync should start unasked until this many changes to the directory are synced.
+    awaited_directory_changes: u64,
+    scratch: Vec<u8>,
+    salt: u32,
+}
+
+impl Log {
+    /// All of `segments` must be synced.
+    pub fn new(files: Files, room: Room, segments: BTreeMap<u64, Segment>, end: Place) -> Self {
+        let progress = Progress { position: end.position, directory_changes: 0 };
+        Self {
+            files,
+            room,
+            segments,
+            current: None,
+            end: end.position,
+            flushed: progress,
+            synced: progress,
+            syncing: None,
+            buffer: Vec::new(),
+            is_stalled: false,
+            is_refusing: false,
+            awaited_directory_changes: 0,
+            scratch: Vec::new(),
+            salt: end.salt,
+        }
+    }
+
+    #[inline]
+    pub fn sizes(&self) -> Sizes {
+        self.files.sizes
+    }
+
+    pub fn name(&self, start: u64) -> Name {
+        Name::Segment { start, salt: self.salt }
+    }
+
+    /// The start of the segment that has this position.
+    pub fn segment_of(&self, position: u64) -> u64 {
+        *self.segments.range(..=position).next_back().expect("a segment for each extent").0
+    }
+
+    /// Whether more than this many segments' worth of bytes are not synced.
+    #[inline]
+    pub fn lags_by(&self, segments: u64) -> bool {
+        self.end - self.synced.position > segments * self.sizes().segment
+    }
+
+    #[inline]
+    pub fn is_syncing(&self) -> bool {
+        self.syncing.is_some()
+    }
+
+    /// Notes a change to the directory that should be synced soon, and returns its number.
+    pub fn await_directory(&mut self) -> u64 {
+        self.flushed.directory_changes += 1;
+        self.awaited_directory_changes = self.flushed.directory_changes;
+        self.awaited_directory_changes
+    }
+
+    pub fn directory_is_awaited(&self) -> bool {
+        self.synced.directory_changes < self.awaited_directory_changes
+    }
+
+    pub fn usage(&self) -> Usage {
+        let segments: u64 = self.segments.values().map(|segment| segment.size).sum();
+        Usage {
+            disk_used: segments + self.room.size(&self.files),
+            disk_free: self.files.space().unwrap_or_default().free,
+            disk_free_limit: self.room.free_limit,
+            durable: true,
+            ..Usage::default()
+        }
+    }
+
+    /// Returns the frame's position, or `None` if the disk has no room for it.
+    pub fn append(&mut self, frame: Frame) -> Result<Option<u64>, Error> {
+        let size = frame.size() as u64;
+        let fits = |start| self.end == start || self.end - start + size <= self.sizes().segment;
+        let fits = self.current.is_some_and(fits);
+        if (!fits || self.buffer.len() >= self.sizes().piece) && !self.flush()? {
+            return Ok(None);
+        }
+        // The last spare is kept for commits, which are what ends a shortage.
+        if !fits && !self.start_segment(usize::from(matches!(frame, Frame::Data { .. })))? {
+            return Ok(None);
+        }
+        let position = self.end;
+        frame.write(Place { position, salt: self.salt }, self.synced.position, &mut self.buffer);
+        self.end += size;
+        let segment = self.segment_mut(position);
+        segment.length += size;
+        segment.size = segment.size.max(segment.length);
+        Ok(Some(position))
+    }
+
+    fn start_segment(&mut self, spares_to_leave: usize) -> Result<bool, Error> {
+        let name = self.name(self.end);
+        let claimed = self.room.claim(&mut self.files, name, spares_to_leave)?;
+        self.is_refusing = !claimed;
+        if claimed {
+            let size = self.sizes().segment;
+            self.segments.insert(self.end, Segment { size, ..Segment::default() });
+            self.current = Some(self.end);
+            self.flushed.directory_changes += 1;
+        }
+        Ok(claimed)
+    }
+
+    fn segment_mut(&mut self, position: u64) -> &mut Segment {
+        self.segments.range_mut(..=position).next_back().expect("a segment for each frame").1
+    }
+
+    /// Appends a data frame, and counts it as live.
+    pub fn put(&mut self, chunk: u64, offset: u32, bytes: &[u8]) -> Result<Option<Extent>, Error> {
+        let position = self.append(Frame::Data { chunk, offset, bytes })?;
+        let extent = position.map(|position| Extent { position, length: bytes.len() as u32 });
+        extent.into_iter().for_each(|extent| self.retain(extent));
+        Ok(extent)
+    }
+
+    pub fn retain(&mut self, extent: Extent) {
+        self.segment_mut(extent.position).live += extent.size();
+    }
+
+    pub fn release(&mut self, extent: Extent) {
+        self.segment_mut(extent.position).live -= extent.size();
+    }
+
+    /// Writes the rest of a chunk, as far as `budget` and the disk allow. Says whether that was all.
+    pub fn write_chunk(
+        &mut self,
+        cache: &mut Cache,
+        key: ChunkKey,
+        budget: &mut usize,
+    ) -> Result<bool, Error> {
+        loop {
+            let chunk = &cache.chunks[key];
+            let rest = chunk.unwritten();
+            if rest.is_empty() || *budget == 0 {
+                return Ok(rest.is_empty());
+            }
+            let piece = &rest[..rest.len().min(self.sizes().piece)];
+            let Some(extent) = self.put(chunk.id, chunk.written, piece)? else { return Ok(false) };
+            *budget = budget.saturating_sub(extent.size() as usize);
+            cache.add_extent(key, extent);
+        }
+    }
+
+    /// The bytes of an extent, checked, or `None` if they are on their way from the device.
+    pub fn read(&mut self, extent: Extent, wait: Wait) -> Result<Option<&[u8]>, Error> {
+        let start = self.segment_of(extent.position);
+        let (name, offset, size) = (self.name(start), extent.position - start, extent.size());
+        let frame = if let Some(skip) = extent.position.checked_sub(self.flushed.position) {
+            &self.buffer[skip as usize..]
+        } else {
+            self.scratch.resize(self.scratch.len().max(size as usize), 0);
+            if !self.files.read(name, offset, &mut self.scratch[..size as usize], wait)? {
+                return Ok(None);
+            }
+            &self.scratch[..size as usize]
+        };
+        match Frame::read(Place { position: extent.position, salt: self.salt }, frame) {
+            Some((Frame::Data { bytes, .. }, _)) if bytes.len() == extent.length as usize => {
+                Ok(Some(bytes))
+            }
+            _ => Err(self.files.damaged(name.text(), offset)),
+        }
+    }
+
+    /// Hands the buffer to the disk. Says whether there was room.
+    pub fn flush(&mut self) -> Result<bool, Error> {
+        let Some(start) = self.current.filter(|_| !self.buffer.is_empty()) else { return Ok(true) };
+        let (name, offset) = (self.name(start), self.flushed.position - start);
+        if self.is_stalled || !self.files.write(name, offset, &self.buffer)? {
+            (self.is_stalled, self.is_refusing) = (true, true);
+            self.room.note_full();
+            return Ok(false);
+        }
+        self.flushed.position = self.end;
+        self.buffer.clear();
+        self.buffer.shrink_to(4 * self.sizes().piece);
+        self.room.note_write();
+        Ok(true)
+    }
+
+    /// Does nothing if a sync is under way, or none is needed.
+    pub fn start_sync(&mut self) -> Result<(), Error> {
+        if self.is_syncing() || self.synced == self.flushed {
+            return Ok(());
+        }
+        let segments = self.segments.iter().rev();
+        let unsynced = segments.take_while(|(start, it)| *start + it.length > self.synced.position);
+        let names: Vec<_> = unsynced.map(|(&start, _)| self.name(start)).collect();
+        let directory = self.flushed.directory_changes > self.synced.directory_changes;
+        if self.files.start_sync(&names, directory)? {
+            self.synced = self.flushed;
+        } else {
+            self.syncing = Some(self.flushed);
+        }
+        Ok(())
+    }
+
+    pub fn finish_sync(&mut self, wait: Wait) -> Result<(), Error> {
+        if let Some(progress) = self.syncing
+            && self.files.finish_sync(wait)?
+        {
+            (self.synced, self.syncing) = (progress, None);
+        }
+        Ok(())
+    }
+
+    /// Waits until all that the disk has room for is synced.
+    pub fn sync_now(&mut self) -> Result<(), Error> {
+        self.flush()?;
+        self.finish_sync(Wait::Yes)?;
+        self.start_sync()?;
+        self.finish_sync(Wait::Yes)
+    }
+
+    /// Gives up a segment that no replay will need.
+    pub fn retire(&mut self, start: u64) {
+        if let Some(segment) = self.segments.remove(&start) {
+            self.room.retire(self.name(start), segment.size);
+        }
+    }
+
+    pub fn do_chores(&mut self, now: Moment) -> Result<(), Error> {
+        self.is_refusing &= !self.room.tidy(&mut self.files)?;
+        if self.room.check(&mut self.files, now)? {
+            (self.is_stalled, self.is_refusing) = (false, false);
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Gives back the room that only a running broker needs.
+    pub fn trim(&mut self) -> Result<(), Error> {
+        if let Some(start) = self.current {
+            self.files.truncate(self.name(start), self.flushed.position - start)?;
+        }
+        self.room.is_busy = false;
+        while self.room.tidy(&mut self.files)? {}
+        Ok(())
+    }
+}

@@ -1,0 +1,387 @@
+//! Opaque records, and lanes of numbered entries, in memory and on disk. It knows no AMQP.
+//!
+//! All that is recorded between two commits is recovered whole or not at all, and commits are
+//! recovered in order. Whatever a [`SyncPoint`] covers survives a power cut once
+//! [`Store::synced`] has reached it. `docs/storage.md` gives the reasoning and the format.
+//!
+//! In memory: `lanes` > `lane` > `page` > `slots`, with the bytes in `cache`. On disk: `journal`
+//! commits `changes` to the `log`, `pager` moves bytes out and in, `checkpoint` and `cleaner` win
+//! back room, and `replay`, `recovery` and `repair` read it all again.
+
+mod cache;
+mod changes;
+mod checkpoint;
+mod cleaner;
+mod disk;
+mod durable;
+mod error;
+mod files;
+mod format;
+mod journal;
+mod lane;
+mod lanes;
+mod log;
+mod page;
+mod pager;
+mod recovery;
+mod repair;
+mod replay;
+mod room;
+mod slots;
+mod walk;
+
+use std::sync::Arc;
+
+pub use self::disk::{Disk, FileDisk, SimulatedDisk, Space, Wait};
+use self::durable::Durable;
+pub use self::error::Error;
+pub use self::lane::Lane;
+use self::lanes::Lanes;
+use self::pager::Evictor;
+pub use self::repair::{RepairReport, repair};
+use crate::arena::Key;
+use crate::time::Moment;
+
+/// Just under the size at which allocators map memory afresh for each buffer.
+const LARGEST_PAGE: usize = 120 << 10;
+
+/// Every call with a stale key is harmless.
+pub type LaneKey = Key<Lane>;
+
+/// Rising, and never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RecordId(pub u64);
+
+/// A commit that someone waits for. The default is long since synced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SyncPoint(u64);
+
+/// Names an entry of a lane. The weight is the caller's own number, which [`Counts`] sums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub sequence: u64,
+    pub weight: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    pub lane: LaneKey,
+    /// Whether the entry comes back after a restart. Only a lane with an owner can do that.
+    pub persistent: bool,
+}
+
+/// The name by which a lane is known again after a restart. No two lanes have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub record: RecordId,
+    pub index: u8,
+}
+
+pub struct Entry<'a> {
+    pub ticket: Ticket,
+    pub bytes: &'a [u8],
+    /// For a large entry, the same bytes, to be kept without a copy.
+    pub shared: Option<&'a Arc<Vec<u8>>>,
+    /// Whether it has been taken before, or may have been before a crash.
+    pub redelivered: bool,
+    /// How often it was put back and counted.
+    pub returns: u32,
+}
+
+pub enum Fetch<T> {
+    Ready(T),
+    /// On its way from disk. The lane will come out of [`Store::poll_loaded`].
+    Loading,
+    Empty,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub ready: u64,
+    pub ready_weight: u64,
+    pub held: u64,
+    pub held_weight: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    Memory,
+    Disk,
+}
+
+#[derive(Default)]
+pub struct Recovered {
+    /// In the order of their ids.
+    pub records: Vec<(RecordId, Vec<u8>)>,
+    pub lanes: Vec<(Owner, LaneKey)>,
+    /// Whether nothing was ever committed here.
+    pub fresh: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub memory_used: u64,
+    pub memory_budget: u64,
+    pub disk_used: u64,
+    pub disk_free: u64,
+    pub disk_free_limit: u64,
+    pub durable: bool,
+}
+
+pub struct Store {
+    lanes: Lanes,
+    durable: Option<Box<Durable>>,
+    evictor: Evictor,
+    memory_budget: usize,
+    memory_is_short: bool,
+    next_record: RecordId,
+    /// Something changed late in the turn that the caller has yet to see.
+    has_news: bool,
+}
+
+impl Store {
+    /// Keeps nothing: records are dropped, every [`SyncPoint`] is synced already, and at the budget
+    /// there is a [`Shortage::Memory`].
+    pub fn in_memory(memory_budget: usize) -> Self {
+        Self {
+            lanes: Lanes::new((memory_budget / 8).clamp(4 << 10, LARGEST_PAGE)),
+            durable: None,
+            evictor: Evictor::default(),
+            memory_budget,
+            memory_is_short: false,
+            next_record: RecordId(1),
+            has_news: false,
+        }
+    }
+
+    /// Recovers what the disk holds. A torn tail is cut and logged; other damage is an error.
+    pub fn open(
+        disk: Box<dyn Disk + Send>,
+        memory_budget: usize,
+    ) -> Result<(Self, Recovered), Error> {
+        recovery::open(files::Files::new(disk), memory_budget)
+    }
+
+    pub fn insert_record(&mut self, bytes: Vec<u8>) -> RecordId {
+        let id = self.next_record;
+        self.next_record.0 += 1;
+        self.replace_record(id, bytes);
+        id
+    }
+
+    pub fn replace_record(&mut self, id: RecordId, bytes: Vec<u8>) {
+        if let Some(durable) = &mut self.durable {
+            self.lanes.changes.state(&format::Statement::Record(id, &bytes));
+            durable.records.insert(id, bytes);
+        }
+    }
+
+    pub fn remove_record(&mut self, id: RecordId) {
+        if self.durable.as_mut().is_some_and(|durable| durable.records.remove(&id).is_some()) {
+            self.lanes.changes.state(&format::Statement::RecordGone(id));
+        }
+    }
+
+    /// A lane without an owner is never recovered.
+    pub fn create_lane(&mut self, owner: Option<Owner>) -> LaneKey {
+        self.lanes.create(owner.filter(|_| self.durable.is_some()))
+    }
+
+    /// Drops held entries too.
+    pub fn delete_lane(&mut self, lane: LaneKey) {
+        self.lanes.delete(lane);
+    }
+
+    /// Adds a ready entry to each target. A small draft is copied, and a large one taken.
+    #[inline]
+    pub fn append(&mut self, targets: &[Target], draft: &mut Vec<u8>, weight: u32) {
+        self.lanes.append(targets, draft, weight);
+    }
+
+    /// The ready entry with the lowest sequence.
+    #[inline]
+    pub fn front(&mut self, lane: LaneKey) -> Fetch<Entry<'_>> {
+        self.lanes.fetch(lane, Lane::first_ready)
+    }
+
+    /// The first ready entry at or after `sequence`.
+    pub fn ready_from(&mut self, lane: LaneKey, sequence: u64) -> Fetch<Entry<'_>> {
+        self.lanes.fetch(lane, |lane| lane.ready_from(sequence))
+    }
+
+    /// Any entry that is ready or held.
+    pub fn read(&mut self, lane: LaneKey, sequence: u64) -> Fetch<Entry<'_>> {
+        self.lanes.fetch(lane, |lane| {
+            lane.locate(sequence).filter(|&(index, slot)| lane.pages[index].is_live(slot))
+        })
+    }
+
+    /// A ready entry becomes held.
+    #[inline]
+    pub fn take(&mut self, lane: LaneKey, ticket: Ticket) {
+        self.lanes.take(lane, ticket);
+    }
+
+    /// A held entry is gone.
+    #[inline]
+    pub fn settle(&mut self, lane: LaneKey, ticket: Ticket) {
+        self.lanes.settle(lane, ticket);
+    }
+
+    /// A held entry becomes ready in its old place. If `counted`, its `returns` rise.
+    pub fn put_back(&mut self, lane: LaneKey, ticket: Ticket, counted: bool) {
+        self.lanes.put_back(lane, ticket, counted);
+    }
+
+    /// Settles every ready entry, and says how many there were.
+    pub fn purge(&mut self, lane: LaneKey) -> u64 {
+        self.lanes.purge(lane)
+    }
+
+    #[inline]
+    pub fn counts(&self, lane: LaneKey) -> Counts {
+        self.lanes.arena.get(lane).map(|lane| lane.counts).unwrap_or_default()
+    }
+
+    /// A lane that said [`Fetch::Loading`] and is worth asking again.
+    #[inline]
+    pub fn poll_loaded(&mut self) -> Option<LaneKey> {
+        self.durable.as_mut()?.loader.loaded.pop_front()
+    }
+
+    /// Covers all that was recorded so far, and has it synced as soon as possible.
+    #[inline]
+    pub fn barrier(&mut self) -> SyncPoint {
+        let changes = &self.lanes.changes;
+        self.durable.as_mut().map(|durable| durable.journal.barrier(changes)).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn synced(&self) -> SyncPoint {
+        self.durable.as_ref().map(|durable| durable.journal.synced).unwrap_or_default()
+    }
+
+    /// For when the disk's descriptor is readable; harmless at any time. After an error, from here
+    /// or from any other call, the store must not be used again.
+    pub fn take_completions(&mut self) -> Result<(), Error> {
+        self.durable.as_mut().map_or(Ok(()), |durable| durable.take_completions())
+    }
+
+    /// For every turn, at a point where what was recorded is consistent.
+    #[inline]
+    pub fn commit(&mut self, now: Moment) -> Result<(), Error> {
+        let before = self.outlook();
+        if let Some(durable) = &mut self.durable {
+            durable.journal.commit(&mut self.lanes, &mut durable.log, now)?;
+        }
+        self.has_news = self.outlook() != before;
+        Ok(())
+    }
+
+    /// For every turn, after `commit`: a bounded slice of long work.
+    pub fn do_chores(&mut self, now: Moment) -> Result<(), Error> {
+        let before = self.outlook();
+        self.lanes.free_discarded();
+        let allowance = self.allowance();
+        if let Some(durable) = &mut self.durable {
+            durable.do_chores(&mut self.lanes, self.next_record, allowance, now)?;
+        }
+        let log = self.durable.as_mut().map(|durable| &mut durable.log);
+        self.evictor.evict(&mut self.lanes, log, allowance)?;
+        let limit = self.memory_limit();
+        let resume_at = if self.memory_is_short { limit - limit / 8 } else { limit };
+        self.memory_is_short = self.memory_held() > resume_at;
+        self.has_news |= self.outlook() != before;
+        Ok(())
+    }
+
+    /// When the next turn is due: a past moment if work is left over, and never if all is done.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        let is_evicting = self.evictor.has_work(&self.lanes, self.allowance());
+        if self.has_news || is_evicting || self.lanes.has_discarded() {
+            return Some(Moment::default());
+        }
+        self.durable.as_ref()?.next_deadline(&self.lanes)
+    }
+
+    /// A clean stop: waits for a sync, and saves how far each lane had delivered.
+    pub fn close(&mut self) -> Result<(), Error> {
+        self.durable.as_mut().map_or(Ok(()), |durable| durable.close(&mut self.lanes))
+    }
+
+    /// Whether those who add persistent entries should pause until the disk has caught up.
+    #[inline]
+    pub fn journal_is_behind(&self) -> bool {
+        self.durable.as_ref().is_some_and(|it| it.journal.is_behind(&it.log))
+    }
+
+    /// Whether all who add entries should pause until paging has caught up.
+    #[inline]
+    pub fn cache_is_behind(&self) -> bool {
+        self.durable.as_ref().is_some_and(|durable| {
+            let slack = self.memory_budget / 8 + durable.loader.pinned_bytes;
+            self.lanes.cache.resident_bytes > self.allowance().saturating_add(slack)
+        })
+    }
+
+    /// Why no entries should be added for now. It ends by itself.
+    #[inline]
+    pub fn shortage(&self) -> Option<Shortage> {
+        if self.durable.as_ref().is_some_and(|durable| durable.log.room.is_short()) {
+            return Some(Shortage::Disk);
+        }
+        let is_short = self.memory_is_short || self.memory_held() > self.memory_limit();
+        is_short.then_some(Shortage::Memory)
+    }
+
+    pub fn set_memory_budget(&mut self, bytes: usize) {
+        self.memory_budget = bytes;
+        self.has_news = true;
+    }
+
+    pub fn set_disk_free_limit(&mut self, bytes: u64) {
+        if let Some(durable) = &mut self.durable {
+            durable.log.room.set_free_limit(bytes);
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let cache = &self.lanes.cache;
+        Usage {
+            memory_used: (cache.resident_bytes + cache.index_bytes()) as u64,
+            memory_budget: self.memory_budget as u64,
+            ..self.durable.as_ref().map(|durable| durable.log.usage()).unwrap_or_default()
+        }
+    }
+
+    /// All that the caller may be waiting for.
+    #[inline]
+    fn outlook(&self) -> (SyncPoint, Option<Shortage>, bool, bool) {
+        (self.synced(), self.shortage(), self.journal_is_behind(), self.cache_is_behind())
+    }
+
+    /// How many bytes of chunks may be in memory before eviction starts. Without a disk it can
+    /// only compact, and starts early so that a shortage can end.
+    #[inline]
+    fn allowance(&self) -> usize {
+        let budget = self.memory_budget;
+        let index = self.lanes.cache.index_bytes();
+        match self.durable {
+            Some(_) => budget.saturating_sub(index).max(budget / 4),
+            None => (budget - budget / 8).saturating_sub(index),
+        }
+    }
+
+    /// The memory that only settling can free.
+    #[inline]
+    fn memory_held(&self) -> usize {
+        let cache = &self.lanes.cache;
+        cache.index_bytes() + if self.durable.is_some() { 0 } else { cache.resident_bytes }
+    }
+
+    /// With a disk, only the index of a vast backlog can reach this.
+    #[inline]
+    fn memory_limit(&self) -> usize {
+        if self.durable.is_some() { self.memory_budget.max(256 << 20) } else { self.memory_budget }
+    }
+}

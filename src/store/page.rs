@@ -1,0 +1,208 @@
+//! A page: the state of up to 1,024 consecutive entries of a lane.
+//!
+//! A page always stays in memory, while its bytes (a chunk) may be on disk. So taking, settling
+//! and putting back never read the disk. A slot is ready, or held, or in neither set and gone.
+
+use super::cache::ChunkKey;
+use super::slots::{SLOTS_PER_PAGE, Slots};
+
+/// In a packed chunk each entry starts with its slot (2 bytes), length (2) and weight (4).
+pub const ENTRY_HEADER: usize = 8;
+
+#[derive(Clone, Copy)]
+pub enum Layout {
+    /// Small entries, one after another. `cursor` is the offset of the one found last.
+    Packed { cursor: u32 },
+    /// One large entry, whose chunk other lanes may share.
+    Single { weight: u32 },
+}
+
+pub struct Page {
+    /// The sequence of slot 0.
+    pub first: u64,
+    pub chunk: ChunkKey,
+    pub layout: Layout,
+    /// How many slots have been used.
+    pub count: u16,
+    /// How many entries the chunk holds, settled ones included.
+    pub stored: u16,
+    pub ready: Slots,
+    pub held: Slots,
+    /// The entries, ready or held, that come back after a restart.
+    pub persistent: Slots,
+    pub persistent_weight: u64,
+    held_persistent_weight: u64,
+    /// By slot; empty until an entry is returned.
+    pub returns: Box<[u32]>,
+    /// Whether further entries may join.
+    pub open: bool,
+    /// Whether the next commit will state this page.
+    pub changed: bool,
+    /// Whether the log believes that this page has entries.
+    pub logged: bool,
+}
+
+impl Page {
+    #[inline]
+    pub fn new(first: u64, chunk: ChunkKey, layout: Layout) -> Self {
+        Self {
+            first,
+            chunk,
+            layout,
+            count: 0,
+            stored: 0,
+            ready: Slots::default(),
+            held: Slots::default(),
+            persistent: Slots::default(),
+            persistent_weight: 0,
+            held_persistent_weight: 0,
+            returns: Box::default(),
+            open: matches!(layout, Layout::Packed { .. }),
+            changed: false,
+            logged: false,
+        }
+    }
+
+    /// The sequence after the last slot used.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.first + u64::from(self.count)
+    }
+
+    #[inline]
+    pub fn has_no_slot(&self) -> bool {
+        self.count == SLOTS_PER_PAGE
+    }
+
+    #[inline]
+    pub fn live(&self) -> u16 {
+        self.ready.len() + self.held.len()
+    }
+
+    #[inline]
+    pub fn is_live(&self, slot: u16) -> bool {
+        self.held.contains(slot) || self.ready.contains(slot)
+    }
+
+    /// Whether so much of the chunk is settled that copying the rest pays.
+    pub fn is_sparse(&self) -> bool {
+        self.live() <= self.stored / 4
+    }
+
+    #[inline]
+    pub fn push(&mut self, weight: u32, persistent: bool) {
+        self.ready.insert(self.count);
+        if persistent {
+            self.persistent.insert(self.count);
+            self.persistent_weight += u64::from(weight);
+        }
+        self.count += 1;
+        self.stored += 1;
+    }
+
+    /// Says whether the entry was ready.
+    #[inline]
+    pub fn take(&mut self, slot: u16, weight: u32) -> bool {
+        let was_ready = self.ready.remove(slot);
+        if was_ready {
+            self.held.insert(slot);
+            if self.persistent.contains(slot) {
+                self.held_persistent_weight += u64::from(weight);
+            }
+        }
+        was_ready
+    }
+
+    /// Says whether the entry was held. The caller then settles it or makes it ready.
+    #[inline]
+    pub fn release(&mut self, slot: u16, weight: u32) -> bool {
+        let was_held = self.held.remove(slot);
+        if was_held && self.persistent.contains(slot) {
+            self.held_persistent_weight -= u64::from(weight);
+        }
+        was_held
+    }
+
+    pub fn count_return(&mut self, slot: u16) {
+        if usize::from(slot) >= self.returns.len() {
+            let mut returns = std::mem::take(&mut self.returns).into_vec();
+            returns.resize(self.count.into(), 0);
+            self.returns = returns.into();
+        }
+        self.returns[usize::from(slot)] = self.returns_of(slot).saturating_add(1);
+    }
+
+    #[inline]
+    pub fn returns_of(&self, slot: u16) -> u32 {
+        self.returns.get(usize::from(slot)).copied().unwrap_or(0)
+    }
+
+    pub fn purge(&mut self) {
+        self.ready = Slots::default();
+        self.persistent = self.held.iter().filter(|&slot| self.persistent.contains(slot)).collect();
+        self.persistent_weight = self.held_persistent_weight;
+    }
+
+    /// The weight and bytes of a live entry, given the page's whole chunk.
+    #[inline]
+    pub fn find<'a>(&mut self, chunk: &'a [u8], slot: u16) -> (u32, &'a [u8]) {
+        let cursor = match &mut self.layout {
+            Layout::Single { weight } => return (*weight, chunk),
+            Layout::Packed { cursor } => cursor,
+        };
+        loop {
+            let entry = Packed::at(&chunk[*cursor as usize..]);
+            if entry.slot == slot {
+                return (entry.weight, entry.bytes);
+            }
+            assert!(entry.slot < slot || *cursor > 0, "a live entry is in its chunk");
+            *cursor = if entry.slot < slot { *cursor + entry.size() as u32 } else { 0 };
+        }
+    }
+
+    /// A copy of a packed chunk without its settled entries, to take its place.
+    pub fn compact(&mut self, mut chunk: &[u8]) -> Vec<u8> {
+        let mut kept = Vec::with_capacity(chunk.len());
+        while !chunk.is_empty() {
+            let entry = Packed::at(chunk);
+            if self.is_live(entry.slot) {
+                entry.write(&mut kept);
+            }
+            chunk = &chunk[entry.size()..];
+        }
+        self.layout = Layout::Packed { cursor: 0 };
+        self.stored = self.live();
+        // A fresh copy, since shrinking in place would leave the heap full of holes.
+        kept.as_slice().to_vec()
+    }
+}
+
+/// One entry of a packed chunk.
+pub struct Packed<'a> {
+    pub slot: u16,
+    pub weight: u32,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Packed<'a> {
+    #[inline]
+    fn at(chunk: &'a [u8]) -> Self {
+        let (header, rest) = chunk.split_first_chunk().expect("a live entry is in its chunk");
+        let header = u64::from_le_bytes(*header);
+        let bytes = &rest[..usize::from((header >> 16) as u16)];
+        Self { slot: header as u16, weight: (header >> 32) as u32, bytes }
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        ENTRY_HEADER + self.bytes.len()
+    }
+
+    #[inline]
+    pub fn write(&self, chunk: &mut Vec<u8>) {
+        let length = self.bytes.len() as u64;
+        let header = u64::from(self.slot) | length << 16 | u64::from(self.weight) << 32;
+        chunk.extend_from_slice(&header.to_le_bytes());
+        chunk.extend_from_slice(self.bytes);
+    }
+}

@@ -1,0 +1,162 @@
+//! Opening a directory: replay, cut the tail, sync, and only then serve.
+//!
+//! Nothing is changed until the log is known to be sound, and a crash during recovery leaves a
+//! directory that recovers to the same state. No backlog is read.
+
+use std::collections::BTreeMap;
+
+use super::cache::{ChunkKey, Extent};
+use super::checkpoint::Checkpointer;
+use super::durable::Durable;
+use super::files::Files;
+use super::format::{Name, PageState, Place, VERSION};
+use super::lane::Lane;
+use super::lanes::Lanes;
+use super::log::Log;
+use super::page::{Layout, Page};
+use super::replay::{Extents, Replay, Survey};
+use super::room::Room;
+use super::{Error, Recovered, Store, Wait};
+
+pub fn open(mut files: Files, memory_budget: usize) -> Result<(Store, Recovered), Error> {
+    let mut survey = Survey::take(&mut files)?;
+    if survey.marker.is_none() && !survey.segments.is_empty() {
+        return Err(files.damaged("checkpoint-*".into(), 0));
+    }
+    let replay = Replay::run(&mut files, &survey, 0)?;
+    if let Some(position) = first_damage(&survey, &replay) {
+        let (file, offset) = survey.locate(position);
+        return Err(files.damaged(file, offset));
+    }
+    if replay.closed_at.is_none() && !survey.segments.is_empty() {
+        let (file, offset) = survey.locate(replay.end);
+        ::log::warn!(
+            "the last stop was not clean: cut {file} at byte {offset}, discarding an unconfirmed \
+             tail with {} bytes of whole frames",
+            replay.discarded
+        );
+    }
+    // The frame of a clean stop goes too, or a later crash would look like that same stop.
+    let end = replay.closed_at.unwrap_or(replay.end);
+    cut(&mut files, &mut survey, end, replay.synced)?;
+    assemble(files, survey, replay, end, memory_budget)
+}
+
+/// Where something is missing that was once synced.
+fn first_damage(survey: &Survey, replay: &Replay) -> Option<u64> {
+    if replay.synced > replay.end {
+        return Some(replay.end);
+    }
+    let is_present = |extent: &Extent| {
+        let segment = survey.segments.range(..=extent.position).next_back();
+        let end = segment.map_or(0, |(start, segment)| start + segment.length);
+        extent.position + extent.size() <= end.min(replay.end)
+    };
+    replay.lanes.values().flat_map(|lane| lane.pages.values()).find_map(|page| {
+        let Some(extents) = extents_of(page, &replay.extents) else { return Some(replay.end) };
+        extents.iter().find(|extent| !is_present(extent)).map(|extent| extent.position)
+    })
+}
+
+/// The extents of a page's chunk, unless one is unknown.
+pub fn extents_of(page: &PageState, known: &Extents) -> Option<Vec<Extent>> {
+    let mut extents = Vec::with_capacity(1);
+    let mut offset = 0;
+    while offset < page.length {
+        let extent = *known.get(&(page.chunk, offset)).filter(|extent| extent.length > 0)?;
+        offset = offset.checked_add(extent.length)?;
+        extents.push(extent);
+    }
+    (offset == page.length).then_some(extents)
+}
+
+/// Drops all from `end` on, and syncs the rest: after a mere kill it may be only in the kernel.
+pub fn cut(files: &mut Files, survey: &mut Survey, end: u64, synced: u64) -> Result<(), Error> {
+    for start in survey.segments.split_off(&end).into_keys().rev() {
+        files.remove(survey.name(start))?;
+    }
+    if let Some((&start, segment)) = survey.segments.iter_mut().next_back() {
+        segment.length = segment.length.min(end - start);
+        segment.size = segment.length;
+        files.truncate(Name::Segment { start, salt: survey.salt }, segment.length)?;
+    }
+    if survey.marker.is_none() {
+        files.create_empty(*survey.marker.insert(Name::Checkpoint { start: 0, synced: 0 }))?;
+    }
+    files.create_empty(Name::Format(VERSION))?;
+    let unsynced = survey.segments.iter().filter(|(start, it)| *start + it.length >= synced);
+    let names: Vec<_> = unsynced.map(|(&start, _)| survey.name(start)).collect();
+    if !files.start_sync(&names, true)? {
+        files.finish_sync(Wait::Yes)?;
+    }
+    Ok(())
+}
+
+/// Builds the store. Every page of `replay` must have its extents.
+pub fn assemble(
+    files: Files,
+    survey: Survey,
+    replay: Replay,
+    end: u64,
+    memory_budget: usize,
+) -> Result<(Store, Recovered), Error> {
+    let mut lanes = Lanes::new(files.sizes.page);
+    lanes.cache.next_id = replay.next_chunk;
+    let records = replay.records.iter().map(|(&id, bytes)| (id, bytes.clone())).collect();
+    let mut recovered = Recovered { records, lanes: Vec::new(), fresh: end == 0 };
+    let mut chunks = BTreeMap::<u64, ChunkKey>::new();
+    for (owner, state) in replay.lanes {
+        let key = lanes.arena.insert(Lane { owner: Some(owner), ..Lane::default() });
+        let lane = &mut lanes.arena[key];
+        lane.pages.reserve_exact(state.pages.len());
+        for (first, page) in state.pages {
+            let chunk = *chunks.entry(page.chunk).or_insert_with(|| {
+                let extents = extents_of(&page, &replay.extents).expect("a page that was checked");
+                let packed_for = (!page.is_single).then_some((key, first));
+                lanes.cache.insert_written(page.chunk, extents, packed_for)
+            });
+            lanes.cache.retain(chunk);
+            restore_page(lane, first, chunk, page);
+        }
+        lane.delivered = state.delivered.unwrap_or(u64::MAX).min(lane.next_sequence);
+        recovered.lanes.push((owner, key));
+    }
+
+    let (start, _) = survey.checkpoint();
+    let marker = survey.marker.expect("the marker is made when the log is cut");
+    let room = Room::new(&files, &survey.found)?;
+    let mut log =
+        Log::new(files, room, survey.segments, Place { position: end, salt: survey.salt });
+    lanes.cache.chunks.iter().flat_map(|(_, chunk)| &chunk.extents).for_each(|&it| log.retain(it));
+    let durable = Durable {
+        checkpointer: Checkpointer::new(marker, start, &log),
+        records: replay.records,
+        log,
+        journal: Default::default(),
+        loader: Default::default(),
+    };
+    let (durable, next_record) = (Some(Box::new(durable)), replay.next_record);
+    Ok((Store { lanes, durable, next_record, ..Store::in_memory(memory_budget) }, recovered))
+}
+
+fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) {
+    let layout = match state.is_single {
+        true => Layout::Single { weight: state.weight as u32 },
+        false => Layout::Packed { cursor: 0 },
+    };
+    let mut page = Page::new(first, chunk, layout);
+    // The log may have more of the chunk than this state names, so the chunk must not grow again.
+    (page.open, page.logged) = (false, true);
+    page.count = state.slots.end();
+    page.stored = state.stored;
+    if !state.returns.is_empty() {
+        page.returns = vec![0; page.count.into()].into();
+        state.returns.iter().for_each(|&(slot, count)| page.returns[usize::from(slot)] = count);
+    }
+    (page.ready, page.persistent) = (state.slots.clone(), state.slots);
+    page.persistent_weight = state.weight;
+    lane.counts.ready += u64::from(page.ready.len());
+    lane.counts.ready_weight += state.weight;
+    lane.next_sequence = page.end();
+    lane.pages.push_back(page);
+}

@@ -1,0 +1,128 @@
+//! Saving what can be saved from a damaged directory.
+//!
+//! It checks every frame, replays past the damage, drops the pages that lack bytes, and writes a
+//! checkpoint of the rest beyond all that was there. Until that is synced nothing old is touched,
+//! so a repair that is cut short can be run again.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::cache::Extent;
+use super::files::Files;
+use super::format::Frame;
+use super::recovery::{assemble, cut, extents_of};
+use super::replay::{Extents, Replay, Survey};
+use super::{Disk, Error, Store};
+use crate::time::Moment;
+
+const MEMORY_BUDGET: usize = 16 << 20;
+
+#[derive(Debug, Default)]
+pub struct RepairReport {
+    /// The file, offset and length of each stretch of the replayed log that could not be read.
+    pub gaps: Vec<(String, u64, u64)>,
+    pub records_saved: u64,
+    pub entries_saved: u64,
+    /// Entries whose bytes were damaged or missing.
+    pub entries_damaged: u64,
+    /// Entries whose lane's record was lost.
+    pub entries_orphaned: u64,
+}
+
+pub fn repair(disk: Box<dyn Disk + Send>) -> Result<RepairReport, Error> {
+    let mut files = Files::new(disk);
+    let mut survey = Survey::take(&mut files)?;
+    let synced = Replay::run(&mut files, &survey, 0)?.synced;
+    let mut replay = Replay::run(&mut files, &survey, synced)?;
+    if replay.end < synced {
+        replay.gaps.push(replay.end..synced);
+    }
+    replay.extents = whole_extents(&mut files, &survey)?;
+    replay.next_chunk =
+        replay.extents.keys().fold(replay.next_chunk, |next, it| next.max(it.0 + 1));
+    let report = drop_what_is_lost(&survey, &mut replay);
+
+    // A gap before the new checkpoint makes an unfinished repair look like damage, as it is.
+    let last = survey.segments.iter().next_back();
+    let end = last.map_or(0, |(start, segment)| start + segment.length).max(synced);
+    cut(&mut files, &mut survey, end, 0)?;
+    let (store, _) = assemble(files, survey, replay, end, MEMORY_BUDGET)?;
+    write_checkpoint(store)?;
+    Ok(report)
+}
+
+/// The newest sound copy of each extent, in any segment.
+fn whole_extents(files: &mut Files, survey: &Survey) -> Result<Extents, Error> {
+    let mut extents = Extents::new();
+    survey.scan(files, 0, |position, frame, _| {
+        if let Frame::Data { chunk, offset, bytes } = frame {
+            extents.insert((chunk, offset), Extent { position, length: bytes.len() as u32 });
+        }
+    })?;
+    Ok(extents)
+}
+
+fn drop_what_is_lost(survey: &Survey, replay: &mut Replay) -> RepairReport {
+    let mut report = RepairReport::default();
+    for gap in &replay.gaps {
+        let (file, offset) = survey.locate(gap.start);
+        report.gaps.push((file, offset, gap.end - gap.start));
+    }
+    report.records_saved = replay.records.len() as u64;
+    replay.lanes.retain(|owner, lane| {
+        let has_record = replay.records.contains_key(&owner.record);
+        // If the end of a page was lost with a gap, a newer page may have taken its sequences.
+        let mut end = 0;
+        lane.pages.retain(|&first, page| {
+            let is_whole = first >= end && extents_of(page, &replay.extents).is_some();
+            *match (has_record, is_whole) {
+                (false, _) => &mut report.entries_orphaned,
+                (true, false) => &mut report.entries_damaged,
+                (true, true) => &mut report.entries_saved,
+            } += u64::from(page.slots.len());
+            end = if is_whole { first + u64::from(page.slots.end()) } else { end };
+            is_whole
+        });
+        has_record
+    });
+    report
+}
+
+fn write_checkpoint(mut store: Store) -> Result<(), Error> {
+    let mut now = Moment::default();
+    if let Some(durable) = &mut store.durable {
+        durable.checkpointer.begin(&mut store.lanes, &durable.log);
+    }
+    while let Some(durable) = store.durable.as_mut().filter(|it| !it.checkpointer.is_idle()) {
+        durable.commit_now(&mut store.lanes)?;
+        now = now + Duration::from_millis(1);
+        store.do_chores(now)?;
+    }
+    store.close()
+}
+
+impl fmt::Display for RepairReport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { gaps, records_saved, entries_saved, entries_damaged, entries_orphaned } = self;
+        for (file, offset, length) in gaps {
+            writeln!(formatter, "Could not read {length} bytes of {file} from byte {offset}.")?;
+        }
+        if !gaps.is_empty() {
+            writeln!(
+                formatter,
+                "Declarations and messages recorded only there are lost, and what was deleted or \
+                 acknowledged there may be back."
+            )?;
+        }
+        if *entries_damaged > 0 {
+            writeln!(formatter, "Lost {entries_damaged} messages whose pages were damaged.")?;
+        }
+        if *entries_orphaned > 0 {
+            writeln!(formatter, "Lost {entries_orphaned} messages whose queues were lost.")?;
+        }
+        if gaps.is_empty() && entries_damaged + entries_orphaned == 0 {
+            writeln!(formatter, "Nothing was lost.")?;
+        }
+        write!(formatter, "Saved {records_saved} definitions and {entries_saved} messages.")
+    }
+}

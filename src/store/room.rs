@@ -1,0 +1,166 @@
+//! Room on the disk: spare files for the log to grow into, and whether there is a shortage.
+//!
+//! A few spares are always allocated ahead. So when another program takes the last byte, there is
+//! still room to record acks and to write the checkpoint that frees what they emptied.
+
+use std::time::Duration;
+
+use super::Error;
+use super::files::Files;
+use super::format::Name;
+use crate::time::Moment;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+const DEFAULT_FREE_LIMIT: u64 = 50_000_000;
+const LEAST_RESERVE: usize = 2;
+/// Old segments kept for reuse while the log is busy: overwriting syncs faster than growing.
+const RECYCLED: usize = 10;
+
+#[derive(Default)]
+pub struct Room {
+    /// The last is used first.
+    spares: Vec<u64>,
+    next_spare: u64,
+    /// Files that are no longer needed, with their sizes. Removal is slow, so one goes each turn.
+    retired: Vec<(Name, u64)>,
+    /// How many spares to hold: none until the log has a segment.
+    reserve: usize,
+    pub is_busy: bool,
+    pub free_limit: u64,
+    is_low: bool,
+    /// The disk refused, and is not asked again before the next check.
+    is_full: bool,
+    next_check: Moment,
+    check_is_wanted: bool,
+}
+
+impl Room {
+    pub fn new(files: &Files, found: &[(Name, u64)]) -> Result<Self, Error> {
+        let space = files.space()?;
+        let free_limit = DEFAULT_FREE_LIMIT.min(space.total / 4);
+        let mut room = Self { free_limit, is_low: space.free < free_limit, ..Self::default() };
+        for &(name, size) in found {
+            let Name::Spare(number) = name else { continue };
+            room.next_spare = room.next_spare.max(number + 1);
+            if size >= files.sizes.segment {
+                room.spares.push(number);
+            } else {
+                room.retire(name, size);
+            }
+        }
+        Ok(room)
+    }
+
+    #[inline]
+    pub fn is_short(&self) -> bool {
+        self.is_low || self.is_full
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    pub fn note_full(&mut self) {
+        self.is_full = true;
+    }
+
+    /// The log has grown, so the free space is worth another look.
+    pub fn note_write(&mut self) {
+        self.check_is_wanted = true;
+    }
+
+    pub fn set_free_limit(&mut self, bytes: u64) {
+        (self.free_limit, self.is_low) = (bytes, false);
+        (self.check_is_wanted, self.next_check) = (true, Moment::default());
+    }
+
+    /// Holds room for a checkpoint of this many segments, and for what comes before it.
+    pub fn reserve_for(&mut self, segments: u64) {
+        self.reserve = LEAST_RESERVE + segments as usize;
+    }
+
+    pub fn size(&self, files: &Files) -> u64 {
+        let retired: u64 = self.retired.iter().map(|(_, size)| size).sum();
+        retired + self.spares.len() as u64 * files.sizes.segment
+    }
+
+    pub fn retire(&mut self, name: Name, size: u64) {
+        self.retired.push((name, size));
+    }
+
+    /// Turns a spare into the segment `name`, if more than `leave` can be had.
+    pub fn claim(&mut self, files: &mut Files, name: Name, leave: usize) -> Result<bool, Error> {
+        self.reserve = self.reserve.max(LEAST_RESERVE);
+        while self.spares.len() <= leave {
+            if self.is_full || !self.allocate(files)? {
+                return Ok(false);
+            }
+        }
+        let last = self.spares.len() - 1;
+        let claimed = files.rename(Name::Spare(self.spares[last]), name)?;
+        self.spares.truncate(last + usize::from(!claimed));
+        self.is_full |= !claimed;
+        self.next_check = Moment::default();
+        Ok(claimed)
+    }
+
+    fn allocate(&mut self, files: &mut Files) -> Result<bool, Error> {
+        let found = files.allocate(Name::Spare(self.next_spare))?;
+        if found {
+            self.spares.insert(0, self.next_spare);
+            self.next_spare += 1;
+        }
+        self.is_full |= !found;
+        Ok(found)
+    }
+
+    fn most_spares(&self) -> usize {
+        let recycled = if self.is_busy && !self.is_short() { RECYCLED } else { 0 };
+        self.reserve.max(LEAST_RESERVE) + recycled
+    }
+
+    /// Recycles, removes or allocates one file. Says whether there was anything to do.
+    pub fn tidy(&mut self, files: &mut Files) -> Result<bool, Error> {
+        if let Some((name, size)) = self.retired.pop() {
+            let suits = size == files.sizes.segment && self.spares.len() < self.most_spares();
+            if suits && files.rename(name, Name::Spare(self.next_spare))? {
+                self.spares.push(self.next_spare);
+                self.next_spare += 1;
+            } else {
+                files.remove(name)?;
+            }
+        } else if self.spares.len() > self.most_spares() {
+            files.remove(Name::Spare(self.spares.remove(0)))?;
+        } else if self.spares.len() < self.reserve && !self.is_full {
+            self.allocate(files)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Measures the free space, if that is due, and gives a full disk another try.
+    pub fn check(&mut self, files: &mut Files, now: Moment) -> Result<bool, Error> {
+        if now < self.next_check || !self.check_is_wanted && !self.is_short() {
+            return Ok(false);
+        }
+        (self.next_check, self.check_is_wanted) = (now + CHECK_INTERVAL, false);
+        if std::mem::take(&mut self.is_full) {
+            while self.spares.len() < self.reserve && self.allocate(files)? {}
+        }
+        // A margin, so that publishers are not blocked and unblocked at every check.
+        let margin = if self.is_low { files.sizes.segment.min(self.free_limit / 8) } else { 0 };
+        self.is_low = files.space()?.free < self.free_limit.saturating_add(margin);
+        Ok(true)
+    }
+
+    pub fn next_deadline(&self) -> Option<Moment> {
+        let is_untidy = !self.retired.is_empty()
+            || self.spares.len() > self.most_spares()
+            || self.spares.len() < self.reserve && !self.is_full;
+        if is_untidy || self.check_is_wanted && self.next_check == Moment::default() {
+            return Some(Moment::default());
+        }
+        self.is_short().then_some(self.next_check)
+    }
+}
