@@ -1,0 +1,202 @@
+"""The brokers that `scripts/compare` measures, and one measurement of one of them.
+
+The generator has one core and the broker another; only RabbitMQ may use both. Leveret and the floor are started
+anew for every run, so that neither takes time from another's.
+"""
+
+import json
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from lib.brokers import ROOT, Leveret, RabbitMQ, leveret_binary, rabbitmq_programs
+from lib.rows import FLOOR, LEVERET, RABBITMQ, Row
+
+CORES = sorted(os.sched_getaffinity(0))
+BROKER_CORE, GENERATOR_CORE = CORES[0], CORES[min(1, len(CORES) - 1)]
+ON_BROKER_CORE = ["taskset", "-c", str(BROKER_CORE)]
+STARTS = 9
+
+
+class RunError(Exception):
+    """A run gave no figures."""
+
+
+@dataclass
+class Sample:
+    """The figures of one run by metric, and what the generator warned of."""
+
+    figures: dict[str, float]
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The flags that point the generator at a broker, and the broker's process if it is known."""
+
+    flags: list[str]
+    pid: int | None
+
+
+def memory(pid: int, field: str) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text("utf-8").split(f"{field}:")[1].split()[0]) * 1024
+
+
+def generate(words: Sequence[str]) -> str:
+    command = ["taskset", "-c", str(GENERATOR_CORE), str(leveret_binary()), "bench", *words]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RunError(result.stderr.strip())
+    return result.stdout
+
+
+class Contender(ABC):
+    name: str
+
+    @abstractmethod
+    def serving(self, row: Row) -> AbstractContextManager[Serving]:
+        """Has the broker ready for one run of `row`."""
+
+    def footprint(self, row: Row) -> dict[str, float]:
+        """Returns the figures of a row that has no workload."""
+        return {}
+
+    def measure(self, row: Row, flags: Sequence[str]) -> Sample:
+        if row.name in ("start", "size", "size-bare"):
+            return Sample(self.footprint(row))
+        sample = Sample({})
+        with self.serving(row) as broker:
+            pid_flags = ["--pid", str(broker.pid)] if broker.pid else []
+            output = generate([row.workload or row.name, "--json", *broker.flags, *pid_flags, *flags])
+            if broker.pid:
+                sample.figures["peak"] = memory(broker.pid, "VmHWM")
+        for report in map(json.loads, output.splitlines()):
+            figures = {"rate": report["rate"], **(report["latency_us"] or {})}
+            if broker.pid:
+                before, after = report["broker_resident_bytes"]
+                figures["connection"] = (after - before) / report["count"]
+                figures["cpu"] = report["broker_cpu_seconds"] / report["count"]
+            phase = report["workload"].partition(" ")[2]
+            sample.figures |= {f"{phase} {metric}".strip(): value for metric, value in figures.items()}
+            sample.warnings = [*sample.warnings, *report["warnings"]]
+        return sample
+
+
+class LeveretContender(Contender):
+    name = LEVERET
+
+    def __init__(self, directory: Path, flags: Sequence[str]) -> None:
+        self.broker = Leveret(directory, launcher=ON_BROKER_CORE)
+        self.flags = flags
+
+    @contextmanager
+    def serving(self, row: Row) -> Iterator[Serving]:
+        shutil.rmtree(self.broker.data_directory, ignore_errors=True)
+        self.broker.flags = [*self.flags, *row.leveret_flags]
+        try:
+            with self.broker:
+                yield Serving(["--url", f"{self.name}={self.broker.url}"], self.broker.pid)
+        except RuntimeError as error:
+            raise RunError(error) from error
+
+    def footprint(self, row: Row) -> dict[str, float]:
+        if row.name != "start":
+            return {"disk": (bare_binary() if row.name == "size-bare" else leveret_binary()).stat().st_size}
+        with self.serving(row):
+            time.sleep(0.1)
+            resident = memory(self.broker.pid, "VmRSS")
+        return {"time": statistics.median(self.start_time() for _ in range(STARTS)), "memory": resident}
+
+    def start_time(self) -> float:
+        """Returns the seconds until it answers a protocol header."""
+        command, _ = self.broker.prepare()
+        began = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            try:
+                while process.poll() is None and time.perf_counter() < began + 10:
+                    with suppress(OSError), socket.create_connection(("127.0.0.1", self.broker.port), 10) as client:
+                        client.sendall(b"AMQP\0\0\x09\x01")
+                        client.recv(1)
+                        return time.perf_counter() - began
+                    time.sleep(0.0001)
+            finally:
+                process.terminate()
+        raise RunError("it did not start")
+
+
+def bare_binary() -> Path:
+    directory = ROOT / "target/bare"
+    build = ["cargo", "build", "--release", "--locked", "--no-default-features", "--target-dir", str(directory)]
+    if subprocess.run(build, cwd=ROOT, check=False).returncode:
+        raise RunError("it does not build with --no-default-features")
+    return directory / "release/leveret"
+
+
+class Floor(Contender):
+    name = FLOOR
+
+    @contextmanager
+    def serving(self, row: Row) -> Iterator[Serving]:
+        command = [*ON_BROKER_CORE, str(leveret_binary()), "bench", "relay"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                ready_line = process.stderr.readline() if process.stderr else ""
+                yield Serving(["--relay", ready_line.strip().rpartition(" ")[2]], process.pid)
+            finally:
+                process.terminate()
+
+
+class Peer(Contender):
+    """A broker that stays up for all the runs."""
+
+    def __init__(self, name: str, url: str, pid: int | None) -> None:
+        self.name, self.url, self.pid = name, url, pid
+
+    @contextmanager
+    def serving(self, row: Row) -> Iterator[Serving]:
+        if self.pid:
+            with suppress(PermissionError):  # Then the peak is that of its whole life.
+                Path(f"/proc/{self.pid}/clear_refs").write_text("5", "utf-8")
+        yield Serving(["--url", f"{self.name}={self.url}"], self.pid)
+
+    def footprint(self, row: Row) -> dict[str, float]:
+        return {"memory": memory(self.pid, "VmRSS")} if self.pid else {}
+
+    @contextmanager
+    def pinned(self) -> Iterator[None]:
+        threads = [int(task.name) for task in Path(f"/proc/{self.pid}/task").iterdir()] if self.pid else []
+        cores = {thread: os.sched_getaffinity(thread) for thread in threads}
+        try:
+            for thread in threads:
+                os.sched_setaffinity(thread, {BROKER_CORE})
+            yield
+        finally:
+            for thread in threads:
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread, cores[thread])
+
+
+class RabbitMQContender(Peer):
+    def __init__(self, directory: Path, stack: ExitStack) -> None:
+        self.installation = rabbitmq_programs().parent
+        broker = RabbitMQ(directory, plugins=(), launcher=["taskset", "-c", f"{BROKER_CORE},{GENERATOR_CORE}"])
+        began = time.perf_counter()
+        stack.enter_context(broker)
+        self.start_time = time.perf_counter() - began
+        super().__init__(RABBITMQ, broker.url, broker.pid)
+
+    def footprint(self, row: Row) -> dict[str, float]:
+        if row.name == "size":
+            return {"disk": sum(path.lstat().st_size for path in self.installation.rglob("*"))}
+        return super().footprint(row) | {"time": self.start_time}
+
+    def measure(self, row: Row, flags: Sequence[str]) -> Sample:
+        return super().measure(row, [*flags, "--queue-type", "quorum"] if row.quorum else flags)

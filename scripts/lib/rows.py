@@ -1,0 +1,133 @@
+"""What `scripts/compare` measures, and the target of each figure."""
+
+from dataclasses import dataclass
+
+LEVERET, FLOOR, RABBITMQ, LAVINMQ = "Leveret", "floor", "RabbitMQ", "LavinMQ"
+KIB, MIB = 2**10, 2**20
+
+
+@dataclass(frozen=True)
+class Target:
+    """A multiple of the same figure of `broker` (in `row`, if one is named); with no broker, a plain amount."""
+
+    amount: float
+    broker: str = ""
+    row: str = ""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One line of the table. Reaching any of its targets is enough. LavinMQ, if measured, replaces RabbitMQ."""
+
+    metric: str
+    targets: tuple[Target, ...]
+
+    @property
+    def is_rate(self) -> bool:
+        return self.metric.endswith("rate")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A workload of `leveret bench`, which has the row's name unless another is given."""
+
+    name: str
+    figures: tuple[Figure, ...]
+    workload: str = ""
+    brokers: tuple[str, ...] = ()  # If not empty, only these.
+    floor: bool = False
+    quorum: bool = False  # RabbitMQ's classic queues confirm without syncing.
+    once: bool = False
+    leveret_flags: tuple[str, ...] = ()
+
+    def runs_on(self, broker: str) -> bool:
+        return broker in self.brokers if self.brokers else self.floor or broker != FLOOR
+
+
+def figure(metric: str, *targets: Target) -> tuple[Figure, ...]:
+    return (Figure(metric, targets),)
+
+
+def rate(lavinmq: float, rabbitmq: float, metric: str = "rate") -> tuple[Figure, ...]:
+    return figure(metric, Target(lavinmq, LAVINMQ), Target(rabbitmq, RABBITMQ))
+
+
+def latency(p50: float | None, p99: float | None) -> tuple[Figure, ...]:
+    limits = {"p50": p50, "p99": p99}
+    return tuple(Figure(metric, (Target(limit, FLOOR),) if limit else ()) for metric, limit in limits.items())
+
+
+TWICE_RABBITMQ = Target(2, RABBITMQ)
+AT_THE_FLOOR = Target(0.85, FLOOR)
+
+# These come first, while the memory of a peer that stays up is still as it started.
+FOOTPRINT = [
+    Row("start", figure("time", Target(0.010)) + figure("memory", Target(4 * MIB)), once=True),
+    Row("idle", figure("connection", Target(2 * KIB)), once=True),
+    Row("size", figure("disk", Target(3.5e6)), brokers=(LEVERET, RABBITMQ), once=True),
+    Row("size-bare", figure("disk", Target(1e6)), brokers=(LEVERET,), once=True),
+]
+BACKLOG = [
+    Row(
+        "backlog",
+        rate(2, 10, "fill rate") + rate(1.5, 17, "drain rate") + figure("peak", Target(24 * MIB)),
+        once=True,
+    ),
+    Row(
+        "backlog-4MiB",
+        figure("peak", Target(10 * MIB)),
+        workload="backlog",
+        brokers=(LEVERET,),
+        once=True,
+        leveret_flags=("--memory-budget", "4MiB"),
+    ),
+]
+RATES = [
+    Row("small", rate(5, 45), floor=True),
+    Row("work", rate(3, 48)),
+    Row("fair", rate(2, 10)),
+    Row("1k", rate(2.5, 24), floor=True),
+    Row("64k", figure("rate", AT_THE_FLOOR), floor=True),
+    Row("fanout", rate(3, 35)),
+    Row("topic", rate(30, 25)),
+    Row("many", rate(2, 24)),
+    Row("durable", rate(2, 10), quorum=True),
+    Row("durable-50", rate(2, 6), quorum=True),
+    Row("durable-1", rate(2, 2), quorum=True),
+]
+LATENCY = [
+    Row("ping", latency(1.1, 1.2), floor=True),
+    Row("ping-busy", latency(0.9, None), workload="ping", brokers=(LEVERET, FLOOR), leveret_flags=("--busy-poll",)),
+    Row("paced-20k", latency(None, 2), floor=True),
+    Row("paced-200k", latency(1.3, 3), floor=True),
+]
+FURTHER = [
+    *(Row(name, figure("rate", TWICE_RABBITMQ)) for name in ("get", "transactions", "requeue", "headers")),
+    *(Row(name, figure("rate", TWICE_RABBITMQ, AT_THE_FLOOR), floor=True) for name in ("tables", "1m")),
+    *(
+        Row(name, figure("rate", TWICE_RABBITMQ))
+        for name in ("reply", "crowd", "connections", "channels", "queues", "bindings")
+    ),
+    *(
+        Row(name, figure("rate", Target(0.7, LEVERET, "work")), brokers=(LEVERET,))
+        for name in ("priority", "ttl", "max-length")
+    ),
+]
+
+MAIN = FOOTPRINT + BACKLOG + RATES + LATENCY
+GROUPS = {
+    "main": MAIN,
+    "footprint": FOOTPRINT,
+    "rates": RATES,
+    "latency": LATENCY,
+    "further": FURTHER,
+    "all": MAIN + FURTHER,
+}
+
+
+def select(names: list[str]) -> list[Row]:
+    """Returns the named rows and groups, and the rows that their targets refer to."""
+    chosen = {row.name for name in names for row in GROUPS.get(name, [])} | set(names)
+    rows = GROUPS["all"]
+    chosen |= {target.row for row in rows if row.name in chosen for line in row.figures for target in line.targets}
+    return [row for row in rows if row.name in chosen]
