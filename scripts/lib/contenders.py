@@ -52,10 +52,16 @@ def memory(pid: int, field: str) -> float:
 
 def generate(words: Sequence[str]) -> str:
     command = ["taskset", "-c", str(GENERATOR_CORE), str(leveret_binary()), "bench", *words]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise RunError(result.stderr.strip())
-    return result.stdout
+    # In a group of its own it gets exactly one signal, which leaves it time to remove its queues.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0) as run:
+        try:
+            output, errors = run.communicate()
+        finally:
+            run.terminate()
+            run.wait()
+    if run.returncode:
+        raise RunError(errors.strip())
+    return output
 
 
 class Contender(ABC):

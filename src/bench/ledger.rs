@@ -115,7 +115,7 @@ impl Ledger {
     }
 
     /// Enters a message that has arrived, and returns when it was due.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, reader: &mut Reader, body: &[u8]) -> Result<Nanoseconds> {
         let was_sent = |stamp: &Stamp| {
             let account = self.accounts.get(stamp.publisher);

@@ -230,7 +230,14 @@ impl Network {
         let Some(link) = self.links.get_mut(key.0) else { return Ok(()) };
         link.read()?;
         let now = nanoseconds(self.epoch.elapsed());
-        while let Some(event) = &link.client.next_event(&mut link.inbox)? {
+        loop {
+            // By reference, since moving an event costs as much as decoding it.
+            let next = link.client.next_event(&mut link.inbox);
+            let event = match &next {
+                Ok(Some(event)) => event,
+                Ok(None) => break,
+                Err(error) => return Err((*error).into()),
+            };
             handle(Heard { link: key, client: &mut link.client, event, now })?;
             match event {
                 Event::Closed(Reason { code: Reason::SUCCESS, .. }) if link.closing => {

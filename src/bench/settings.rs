@@ -6,14 +6,17 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::Result;
+use super::ledger::Stamp;
 use super::workload::{Churn, Exchange, Workload};
 use crate::amqp::Value;
 
-const DEFAULTS: &str = "--publishers 1 --consumers 1 --queues 1 --bindings 1 --size 256 \
-                        --duration 5 --warm-up 1 --timeout 10";
-
-/// A line may begin with the name of another, which it then alters.
+/// The first line holds the defaults. A line may begin with the name of another, which it alters.
 pub const NAMED: &[(&str, &str)] = &[
+    (
+        "custom",
+        "--publishers 1 --consumers 1 --queues 1 --bindings 1 --size 256 \
+                --duration 5 --warm-up 1 --timeout 10",
+    ),
     ("small", "--size 16"),
     ("work", "--consumers 4 --prefetch 100 --ack 1"),
     ("fair", "--consumers 5 --prefetch 1 --ack 1 --window 1000"),
@@ -68,35 +71,60 @@ const CLIENTS: RangeInclusive<usize> = 1..=10_000;
 const MESSAGES: RangeInclusive<u64> = 0..=10_000_000;
 
 pub const SETTINGS: &[Setting] = settings! { |load, text|
-    "publishers" "N" "each with a connection of its own" load.publishers = within(text, CLIENTS)?;
-    "consumers" "N" "likewise, shared out among the queues" load.consumers = within(text, CLIENTS)?;
-    "queues" "N" "shared out among the publishers" load.queues = within(text, CLIENTS)?;
-    "exchange" "TYPE" "default, direct, fanout, topic or headers" load.exchange = exchange(text)?;
-    "bindings" "N" "per queue; each message matches the next" load.bindings = within(text, 1..=100_000)?;
-    "queue-type" "TYPE" "classic or quorum" load.add_argument("x-queue-type", text);
+    "publishers" "N" "each with a connection of its own"
+        load.publishers = within(text, CLIENTS)?;
+    "consumers" "N" "likewise, shared out among the queues"
+        load.consumers = within(text, CLIENTS)?;
+    "queues" "N" "shared out among the publishers"
+        load.queues = within(text, CLIENTS)?;
+    "exchange" "TYPE" "default, direct, fanout, topic or headers"
+        load.exchange = exchange(text)?;
+    "bindings" "N" "per queue; each message matches the next"
+        load.bindings = within(text, 1..=100_000)?;
+    "queue-type" "TYPE" "classic or quorum"
+        load.add_argument("x-queue-type", text);
     "queue-argument" "KEY=VALUE" "such as x-max-length=1000; may be repeated" {
         let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
         load.add_argument(key, value)
     };
-    "size" "BYTES" "of a body, from 16" load.size = within(text, 0..=128 << 20)?;
-    "headers" "N" "entries in each message's header table" load.headers = within(text, 0..=2000)?;
-    "priority" "N" "of each message" load.priority = Some(within(text, 0..=255)?);
-    "persistent" "" "persistent messages in durable queues" load.persistent = text.is_empty();
-    "rate" "N" "messages a second; latency counts from when each was due" load.rate = within(text, 0..=1_000_000_000)?;
-    "window" "N" "most messages sent and not yet delivered" load.window = within(text, MESSAGES)?;
-    "confirm" "N" "most unconfirmed messages per publisher" load.confirm = within(text, MESSAGES)?;
-    "transaction" "N" "commit after every N messages" load.transaction = within(text, MESSAGES)?;
-    "prefetch" "N" "per consumer" load.prefetch = within(text, 0..=u16::MAX)?;
-    "ack" "N" "ack after every N messages; 0 is auto-ack" load.ack = within(text, MESSAGES)?;
-    "get" "" "fetch with basic.get" load.get = text.is_empty();
-    "requeue" "" "nack and requeue each message once" load.requeue = text.is_empty();
-    "reply" "" "answer each message over direct reply-to" load.reply = text.is_empty();
-    "backlog" "" "publish everything first, then consume" load.backlog = text.is_empty();
-    "churn" "WHAT" "no messages: connection, channel, queue, binding or idle" load.churn = Some(churn(text)?);
-    "count" "N" "measure this many messages, instead of a duration" load.count = within(text, 0..=1 << 40)?;
-    "duration" "SECONDS" "how long to measure" load.duration = seconds(text)?;
-    "warm-up" "SECONDS" "load before the duration begins" load.warm_up = seconds(text)?;
-    "timeout" "SECONDS" "fail after this long without progress" load.timeout = seconds(text)?;
+    "size" "BYTES" "of a body, from 16"
+        load.size = within(text, Stamp::SIZE..=128 << 20)?;
+    "headers" "N" "entries in each message's header table"
+        load.headers = within(text, 0..=2000)?;
+    "priority" "N" "of each message"
+        load.priority = Some(within(text, 0..=255)?);
+    "persistent" "" "persistent messages in durable queues"
+        load.persistent = text.is_empty();
+    "rate" "N" "messages a second; latency counts from when each was due"
+        load.rate = within(text, 0..=1_000_000_000)?;
+    "window" "N" "most messages sent and not yet delivered"
+        load.window = within(text, MESSAGES)?;
+    "confirm" "N" "most unconfirmed messages per publisher"
+        load.confirm = within(text, MESSAGES)?;
+    "transaction" "N" "commit after every N messages"
+        load.transaction = within(text, MESSAGES)?;
+    "prefetch" "N" "per consumer"
+        load.prefetch = within(text, 0..=u16::MAX)?;
+    "ack" "N" "ack after every N messages; 0 is auto-ack"
+        load.ack = within(text, MESSAGES)?;
+    "get" "" "fetch with basic.get"
+        load.get = text.is_empty();
+    "requeue" "" "nack and requeue each message once"
+        load.requeue = text.is_empty();
+    "reply" "" "answer each message over direct reply-to"
+        load.reply = text.is_empty();
+    "backlog" "" "publish everything first, then consume"
+        load.backlog = text.is_empty();
+    "churn" "WHAT" "no messages: connection, channel, queue, binding or idle"
+        load.churn = Some(churn(text)?);
+    "count" "N" "measure this many messages, instead of a duration"
+        load.count = within(text, 0..=1 << 40)?;
+    "duration" "SECONDS" "how long to measure"
+        load.duration = seconds(text)?;
+    "warm-up" "SECONDS" "load before the duration begins"
+        load.warm_up = seconds(text)?;
+    "timeout" "SECONDS" "fail after this long without progress"
+        load.timeout = seconds(text)?;
 };
 
 impl Setting {
@@ -108,13 +136,11 @@ impl Setting {
 }
 
 impl Workload {
-    /// One of [`NAMED`], or the bare defaults for `custom`.
+    /// One of [`NAMED`].
     pub fn named(name: &str) -> Result<Self> {
         let mut workload = Self { name: name.into(), ..Self::default() };
-        workload.apply(DEFAULTS)?;
-        if name != "custom" {
-            workload.apply_named(name)?;
-        }
+        workload.apply_named("custom")?;
+        workload.apply_named(name)?;
         Ok(workload)
     }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Result;
-use super::ledger::Stamp;
 use crate::amqp::TableBuf;
 
 /// Unless a window is given, about this many bytes are in flight, within these counts.
@@ -92,7 +91,6 @@ impl Workload {
             || self.churn.is_some()
             || [self.get, self.requeue, self.reply, self.backlog].contains(&true);
         let faults = [
-            (self.size < Stamp::SIZE, "--size must be at least 16, to hold a number and a time"),
             (self.consumers < self.queues, "each queue needs a consumer: raise --consumers"),
             (
                 self.publishers < self.queues && !fanout,
@@ -124,6 +122,10 @@ impl Workload {
                 "--backlog needs --count and --confirm",
             ),
             (self.churn == Some(Churn::Idle) && self.count == 0, "--churn idle needs --count"),
+            (
+                self.churn == Some(Churn::Binding) && self.exchange == Exchange::Default,
+                "--churn binding needs --exchange",
+            ),
             (self.churn.is_some() && self.rate > 0, "--churn excludes --rate"),
             (
                 self.duration.is_zero() || self.timeout.is_zero(),

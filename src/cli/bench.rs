@@ -11,14 +11,15 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bench::{self, NAMED, Result, SETTINGS, Target, Workload};
+use crate::client::Url;
 
 const USAGE: &str = "\
 Usage: leveret bench [WORKLOAD]... [OPTION]...
        leveret bench relay [PORT]
 
 Measures the rate and latency of any AMQP 0-9-1 broker, and fails if a message is lost, doubled
-or reordered. Options alter the named workloads. Without either, one publisher sends 256 bytes to
-one consumer for 5 seconds. `relay` serves the floor: it only copies bytes between sockets.";
+or reordered. Options alter the named workloads. `custom` is run if none is named, and holds the
+defaults of all. `relay` serves the floor: it only copies bytes between sockets.";
 
 pub fn run(arguments: &[String]) -> Result<()> {
     let options = options();
@@ -122,7 +123,7 @@ fn targets(matches: &Matches) -> Result<Vec<Target>> {
     let mut targets = Vec::new();
     for text in &urls {
         let named = text.split_once('=').filter(|(name, _)| !name.contains("://"));
-        let url: crate::client::Url = named.map_or(text.as_str(), |named| named.1).parse()?;
+        let url: Url = named.map_or(text.as_str(), |named| named.1).parse()?;
         let name = named.map_or_else(|| url.to_string(), |named| named.0.to_owned());
         targets.push(Target { name, url, is_relay: false, process });
     }

@@ -5,10 +5,10 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use super::event::{Error, Event, Message};
+use super::event::Error;
 use crate::amqp::frame::{self, OVERHEAD};
 use crate::amqp::method::{BasicDeliver, BasicGetOk, BasicPublish, BasicReturn, Encode};
-use crate::amqp::{ContentHeader, Frame, Method, MethodId};
+use crate::amqp::{ContentHeader, Frame, Malformed, MethodId};
 
 /// Eight times the default limit of RabbitMQ and Leveret.
 const MAX_BODY_SIZE: u64 = 128 << 20;
@@ -28,6 +28,15 @@ pub struct Inbox {
     read_size: usize,
     /// Whether bytes have come since the client last looked.
     pub(super) grew: bool,
+}
+
+/// A heartbeat has no method, and only a message has properties.
+#[derive(Default)]
+pub(super) struct Taken<'a> {
+    pub channel: u16,
+    pub method: &'a [u8],
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
 }
 
 /// Where the parts of the next event lie, counted from its first byte.
@@ -69,15 +78,15 @@ impl Inbox {
         Ok((count, count == size))
     }
 
-    #[inline]
-    pub(super) fn take(&mut self, frame_max: u32) -> Result<Option<Event<'_>>, Error> {
+    #[inline(always)]
+    pub(super) fn take(&mut self, frame_max: u32) -> Result<Option<Taken<'_>>, Error> {
         let input = &mut self.buffer[self.unread.clone()];
         let parts = loop {
             match lay_out(input, frame_max)? {
                 Layout::Incomplete => return Ok(None),
                 Layout::Heartbeat => {
                     self.unread.start += OVERHEAD;
-                    return Ok(Some(Event::Heartbeat));
+                    return Ok(Some(Taken::default()));
                 }
                 Layout::Whole(parts) => break parts,
                 // Channels are independent, so the others' frames may as well come later.
@@ -88,12 +97,8 @@ impl Inbox {
         };
         self.unread.start += parts.body_frames.end;
         let body = join_body(input, &parts, frame_max);
-        let (channel, method) = (parts.channel, Method::parse(&input[parts.method])?);
-        if parts.properties.is_empty() {
-            return Ok(Some(Event::Method(channel, method)));
-        }
-        let (properties, body) = (&input[parts.properties], &input[body]);
-        Ok(Some(Event::Message(Message { channel, method, properties, body })))
+        let (method, properties) = (&input[parts.method], &input[parts.properties]);
+        Ok(Some(Taken { channel: parts.channel, method, properties, body: &input[body] }))
     }
 
     fn room(&mut self, size: usize) -> &mut [u8] {
@@ -114,13 +119,14 @@ impl Inbox {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
     let Some(first) = Frame::parse(input, frame_max)? else { return Ok(Layout::Incomplete) };
     let (channel, mut end) = (first.channel, first.size());
     let mut parts = Parts { channel, method: HEAD..end - 1, ..Parts::default() };
     let mut wants_header = match first.kind {
         frame::HEARTBEAT if first.payload.is_empty() => return Ok(Layout::Heartbeat),
+        frame::METHOD if first.payload.is_empty() => return Err(Malformed::Truncated.into()),
         frame::METHOD => WITH_CONTENT.contains(&MethodId::of(first.payload)),
         _ => return Err(Error::Protocol("content came without a method")),
     };
@@ -156,7 +162,7 @@ fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
 }
 
 /// Closes the gaps between a body's frames, and returns where the body then lies.
-#[inline]
+#[inline(always)]
 fn join_body(input: &mut [u8], parts: &Parts, frame_max: u32) -> Range<usize> {
     let start = parts.body_frames.start + HEAD.min(parts.body_frames.len());
     if parts.body_frames.len() > parts.body_size + OVERHEAD {

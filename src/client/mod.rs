@@ -30,6 +30,7 @@ use crate::amqp::{Content, LongString, Outbox, TableBuf};
 use crate::time::Moment;
 pub use event::{Error, Event, Message, Reason};
 pub use inbox::Inbox;
+use inbox::Taken;
 pub use url::{BadUrl, Url};
 
 /// The largest frame that a client agrees to.
@@ -104,10 +105,17 @@ impl Client {
         if mem::take(&mut inbox.grew) {
             self.silence = 0;
         }
-        match inbox.take(self.frame_max)? {
-            Some(Event::Method(channel, method)) => self.handle_method(channel, method).map(Some),
-            other => Ok(other),
+        let Some(Taken { channel, method, properties, body }) = inbox.take(self.frame_max)? else {
+            return Ok(None);
+        };
+        if method.is_empty() {
+            return Ok(Some(Event::Heartbeat));
         }
+        if properties.is_empty() {
+            return self.handle_method(channel, method).map(Some);
+        }
+        let method = Method::parse(method)?;
+        Ok(Some(Event::Message(Message { channel, method, properties, body })))
     }
 
     /// When [`handle_timeout`](Self::handle_timeout) next has something to do.
@@ -134,7 +142,8 @@ impl Client {
         Ok(())
     }
 
-    fn handle_method<'a>(&mut self, channel: u16, method: Method<'a>) -> Result<Event<'a>, Error> {
+    fn handle_method<'a>(&mut self, channel: u16, payload: &'a [u8]) -> Result<Event<'a>, Error> {
+        let method = Method::parse(payload)?;
         let confirm = |tag, multiple, accepted| Event::Confirm { channel, tag, multiple, accepted };
         Ok(match method {
             Method::BasicAck(ack) => confirm(ack.delivery_tag, ack.multiple, true),

@@ -97,7 +97,7 @@ fn settings_that_could_never_finish_are_refused() {
         ("prefetch=10 ack=11", "--prefetch"),
         ("queues=2 publishers=2", "--consumers"),
         ("backlog= count=5", "--confirm"),
-        ("size=15", "--size"),
+        ("churn=binding", "--exchange"),
     ] {
         let error = workload("custom", settings).check(false).unwrap_err().to_string();
         assert!(error.contains(cause), "{settings}: {error}");
