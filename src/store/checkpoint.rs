@@ -135,7 +135,7 @@ impl Checkpointer {
             Phase::Restating(mut plan, mut restater) => {
                 let before = lanes.changes.size();
                 let is_done = restater.restate(lanes, records, log.sizes().commit);
-                plan.size += (lanes.changes.size() - before) as u64;
+                plan.size += 2 * (lanes.changes.size() - before) as u64; // Commits are doubled.
                 if is_done {
                     Phase::Syncing(plan, journal.barrier(&lanes.changes))
                 } else {

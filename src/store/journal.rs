@@ -88,6 +88,8 @@ impl Journal {
         let position = if statements.is_empty() {
             0 // All that came has gone again, so only earlier commits are left to wait for.
         } else if log.append(Frame::Commit(statements))?.is_some() {
+            // One bad byte here could cost a whole lane, so a repair gets a second copy.
+            log.append(Frame::Commit(statements))?;
             log.end
         } else {
             return Ok(false);

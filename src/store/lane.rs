@@ -21,23 +21,21 @@ pub struct Lane {
 
 impl Lane {
     /// The index of the first page that ends after `sequence`.
-    #[inline]
     pub(super) fn page_from(&self, sequence: u64) -> usize {
-        match self.pages.front() {
-            Some(page) if sequence < page.end() => 0,
-            _ => self.pages.partition_point(|page| page.end() <= sequence),
-        }
+        self.pages.partition_point(|page| page.end() <= sequence)
     }
 
-    /// The page index and slot of `sequence`.
-    #[inline]
+    /// The page index and slot of `sequence`. Most calls are about the oldest entries, or about
+    /// the first that is ready.
+    #[inline(always)]
     pub(super) fn locate(&self, sequence: u64) -> Option<(usize, u16)> {
-        let within = |index: usize| {
-            let page = self.pages.get(index)?;
-            let slot = sequence.wrapping_sub(page.first);
-            (slot < page.count.into()).then_some((index, slot as u16))
-        };
-        within(self.first_ready_page).or_else(|| within(self.page_from(sequence)))
+        for index in [0, self.first_ready_page] {
+            if let Some(slot) = self.pages.get(index)?.slot_of(sequence) {
+                return Some((index, slot));
+            }
+        }
+        let index = self.page_from(sequence);
+        Some((index, self.pages.get(index)?.slot_of(sequence)?))
     }
 
     /// The index of the page that starts at `first`.

@@ -266,14 +266,15 @@ impl Thinned {
 }
 
 /// Takes an entry out of the held ones, and says where it is.
-#[inline]
+#[inline(always)]
 fn release(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
     let (index, slot) = lane.locate(ticket.sequence)?;
-    lane.pages[index].release(slot, ticket.weight).then(|| {
-        lane.counts.held -= 1;
-        lane.counts.held_weight -= u64::from(ticket.weight);
-        (index, slot)
-    })
+    if !lane.pages[index].release(slot, ticket.weight) {
+        return None;
+    }
+    lane.counts.held -= 1;
+    lane.counts.held_weight -= u64::from(ticket.weight);
+    Some((index, slot))
 }
 
 /// Copies an entry to the chunk of the lane's last page, starting a page if need be.
@@ -288,7 +289,7 @@ fn pack(lane: (LaneKey, &mut Lane), cache: &mut Cache, bytes: &[u8], weight: u32
             return;
         }
         // A lane that filled one page in memory is likely to fill the next.
-        capacity = if has_slot { cache.chunks[page.chunk].bytes().len() } else { 0 };
+        capacity = cache.chunks[page.chunk].bytes().len();
     }
     let chunk = cache.insert(Vec::with_capacity(capacity), Some((key, lane.next_sequence)));
     start_page(lane, cache, chunk, Layout::Packed { cursor: 0 });

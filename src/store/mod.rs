@@ -144,7 +144,7 @@ impl Store {
     /// there is a [`Shortage::Memory`].
     pub fn in_memory(memory_budget: usize) -> Self {
         Self {
-            lanes: Lanes::new((memory_budget / 8).clamp(4 << 10, LARGEST_PAGE)),
+            lanes: Lanes::new((memory_budget / 16).clamp(4 << 10, LARGEST_PAGE)),
             durable: None,
             evictor: Evictor::default(),
             memory_budget,
@@ -281,6 +281,7 @@ impl Store {
     /// For every turn, after `commit`: a bounded slice of long work.
     pub fn do_chores(&mut self, now: Moment) -> Result<(), Error> {
         let before = self.outlook();
+        self.memory_is_short |= self.memory_held() > self.memory_limit();
         self.lanes.free_discarded();
         let allowance = self.allowance();
         if let Some(durable) = &mut self.durable {
@@ -289,8 +290,7 @@ impl Store {
         let log = self.durable.as_mut().map(|durable| &mut durable.log);
         self.evictor.evict(&mut self.lanes, log, allowance)?;
         let limit = self.memory_limit();
-        let resume_at = if self.memory_is_short { limit - limit / 8 } else { limit };
-        self.memory_is_short = self.memory_held() > resume_at;
+        self.memory_is_short &= self.memory_held() > limit - limit / 8;
         self.has_news |= self.outlook() != before;
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::cache::ChunkKey;
 use super::slots::{SLOTS_PER_PAGE, Slots};
 
 /// In a packed chunk each entry starts with its slot (2 bytes), length (2) and weight (4).
-pub const ENTRY_HEADER: usize = 8;
+const ENTRY_HEADER: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Layout {
@@ -67,6 +67,12 @@ impl Page {
     #[inline]
     pub fn end(&self) -> u64 {
         self.first + u64::from(self.count)
+    }
+
+    #[inline]
+    pub fn slot_of(&self, sequence: u64) -> Option<u16> {
+        let slot = sequence.wrapping_sub(self.first);
+        (slot < self.count.into()).then_some(slot as u16)
     }
 
     #[inline]
@@ -161,19 +167,13 @@ impl Page {
     }
 
     /// A copy of a packed chunk without its settled entries, to take its place.
-    pub fn compact(&mut self, mut chunk: &[u8]) -> Vec<u8> {
-        let mut kept = Vec::with_capacity(chunk.len());
-        while !chunk.is_empty() {
-            let entry = Packed::at(chunk);
-            if self.is_live(entry.slot) {
-                entry.write(&mut kept);
-            }
-            chunk = &chunk[entry.size()..];
-        }
+    pub fn compact(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let live = || Packed::all(chunk).filter(|entry| self.is_live(entry.slot));
+        let mut kept = Vec::with_capacity(live().map(|entry| entry.size()).sum());
+        live().for_each(|entry| entry.write(&mut kept));
         self.layout = Layout::Packed { cursor: 0 };
         self.stored = self.live();
-        // A fresh copy, since shrinking in place would leave the heap full of holes.
-        kept.as_slice().to_vec()
+        kept
     }
 }
 
@@ -185,6 +185,15 @@ pub struct Packed<'a> {
 }
 
 impl<'a> Packed<'a> {
+    /// The entries of a chunk, or of one of its extents.
+    pub fn all(mut chunk: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let entry = (!chunk.is_empty()).then(|| Self::at(chunk))?;
+            chunk = &chunk[entry.size()..];
+            Some(entry)
+        })
+    }
+
     #[inline]
     fn at(chunk: &'a [u8]) -> Self {
         let (header, rest) = chunk.split_first_chunk().expect("a live entry is in its chunk");

@@ -1,6 +1,6 @@
 //! Saving what can be saved from a damaged directory.
 //!
-//! It checks every frame, replays past the damage, drops the pages that lack bytes, and writes a
+//! It checks every frame, replays past the damage, drops the entries that lack bytes, and writes a
 //! checkpoint of the rest beyond all that was there. Until that is synced nothing old is touched,
 //! so a repair that is cut short can be run again.
 
@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::cache::Extent;
 use super::files::Files;
 use super::format::Frame;
+use super::page::Packed;
 use super::recovery::{assemble, cut, extents_of};
 use super::replay::{Extents, Replay, Survey};
 use super::{Disk, Error, Store};
@@ -40,9 +41,11 @@ pub fn repair(disk: Box<dyn Disk + Send>) -> Result<RepairReport, Error> {
     replay.extents = whole_extents(&mut files, &survey)?;
     replay.next_chunk =
         replay.extents.keys().fold(replay.next_chunk, |next, it| next.max(it.0 + 1));
-    let report = drop_what_is_lost(&survey, &mut replay);
+    let mut report = RepairReport::default();
+    salvage_pages(&mut files, &survey, &mut replay, &mut report)?;
+    drop_what_is_lost(&survey, &mut replay, &mut report);
 
-    // A gap before the new checkpoint makes an unfinished repair look like damage, as it is.
+    // The damage stays in the replayed log until the new checkpoint is marked.
     let last = survey.segments.iter().next_back();
     let end = last.map_or(0, |(start, segment)| start + segment.length).max(synced);
     cut(&mut files, &mut survey, end, 0)?;
@@ -62,8 +65,40 @@ fn whole_extents(files: &mut Files, survey: &Survey) -> Result<Extents, Error> {
     Ok(extents)
 }
 
-fn drop_what_is_lost(survey: &Survey, replay: &mut Replay) -> RepairReport {
-    let mut report = RepairReport::default();
+/// Makes a new chunk of the extents that remain of each incomplete packed page. Each extent starts
+/// with a whole entry.
+fn salvage_pages(
+    files: &mut Files,
+    survey: &Survey,
+    replay: &mut Replay,
+    report: &mut RepairReport,
+) -> Result<(), Error> {
+    for page in replay.lanes.values_mut().flat_map(|lane| lane.pages.values_mut()) {
+        if page.is_single || extents_of(page, &replay.extents).is_some() {
+            continue;
+        }
+        let remains = replay.extents.range((page.chunk, 0)..(page.chunk, page.length));
+        let remains: Vec<_> = remains.map(|(_, &extent)| extent).collect();
+        let slots = std::mem::take(&mut page.slots);
+        // As the sparsest of pages it is sure to be rewritten, in frames that bear its new name.
+        (page.chunk, page.length, page.weight, page.stored) = (replay.next_chunk, 0, 0, u16::MAX);
+        replay.next_chunk += 1;
+        for extent in remains {
+            let bytes = survey.read(files, extent)?;
+            for entry in Packed::all(&bytes).filter(|entry| slots.contains(entry.slot)) {
+                page.slots.insert(entry.slot);
+                page.weight += u64::from(entry.weight);
+            }
+            replay.extents.insert((page.chunk, page.length), extent);
+            page.length += extent.length;
+        }
+        page.returns.retain(|&(slot, _)| page.slots.contains(slot));
+        report.entries_damaged += u64::from(slots.len() - page.slots.len());
+    }
+    Ok(())
+}
+
+fn drop_what_is_lost(survey: &Survey, replay: &mut Replay, report: &mut RepairReport) {
     for gap in &replay.gaps {
         let (file, offset) = survey.locate(gap.start);
         report.gaps.push((file, offset, gap.end - gap.start));
@@ -81,11 +116,10 @@ fn drop_what_is_lost(survey: &Survey, replay: &mut Replay) -> RepairReport {
                 (true, true) => &mut report.entries_saved,
             } += u64::from(page.slots.len());
             end = if is_whole { first + u64::from(page.slots.end()) } else { end };
-            is_whole
+            is_whole && !page.slots.is_empty()
         });
         has_record
     });
-    report
 }
 
 fn write_checkpoint(mut store: Store) -> Result<(), Error> {
@@ -110,12 +144,12 @@ impl fmt::Display for RepairReport {
         if !gaps.is_empty() {
             writeln!(
                 formatter,
-                "Declarations and messages recorded only there are lost, and what was deleted or \
-                 acknowledged there may be back."
+                "Each change is recorded twice. If both copies were there, what it declared or \
+                 published is lost, and what it deleted or acknowledged is back."
             )?;
         }
         if *entries_damaged > 0 {
-            writeln!(formatter, "Lost {entries_damaged} messages whose pages were damaged.")?;
+            writeln!(formatter, "Lost {entries_damaged} messages whose bytes were damaged.")?;
         }
         if *entries_orphaned > 0 {
             writeln!(formatter, "Lost {entries_orphaned} messages whose queues were lost.")?;

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::cache::Extent;
 use super::files::Files;
-use super::format::{Frame, Name, PageState, Place, Statement, VERSION};
+use super::format::{DATA_OVERHEAD, Frame, Name, PageState, Place, Statement, VERSION};
 use super::log::Segment;
 use super::{Error, Owner, RecordId, Wait};
 
@@ -63,6 +63,15 @@ impl Survey {
         let segment = segment.filter(|(start, segment)| position <= *start + segment.length);
         let start = segment.map_or(position, |(&start, _)| start);
         (self.name(start).text(), position - start)
+    }
+
+    /// The bytes of an extent that `scan` has found whole.
+    pub fn read(&self, files: &mut Files, extent: Extent) -> Result<Vec<u8>, Error> {
+        let start = self.segments.range(..=extent.position).next_back().map_or(0, |it| *it.0);
+        let offset = extent.position - start + DATA_OVERHEAD as u64;
+        let mut bytes = vec![0; extent.length as usize];
+        files.read(self.name(start), offset, &mut bytes, Wait::Yes)?;
+        Ok(bytes)
     }
 
     /// Visits each whole frame from `from` on, with its position and the position it knew as synced.

@@ -47,7 +47,7 @@ impl FileDisk {
         let (files, syncer) = (VecDeque::new(), Syncer::new()?);
         let mut disk = Self { path: path.into(), directory, files, syncer, segment_size: 0 };
         disk.segment_size = (disk.space()?.total / 32).clamp(256 << 10, 4 << 20);
-        disk.reserve_descriptors()?;
+        disk.reserve_descriptors();
         Ok(disk)
     }
 
@@ -56,11 +56,13 @@ impl FileDisk {
         self.syncer.descriptor()
     }
 
-    fn reserve_descriptors(&mut self) -> io::Result<()> {
-        while self.files.len() < DESCRIPTORS {
-            self.files.push_back((String::new(), self.directory.try_clone()?));
+    /// Another thread of a program that embeds the broker may win one; it is sought again later.
+    fn reserve_descriptors(&mut self) {
+        while self.files.len() < DESCRIPTORS
+            && let Ok(duplicate) = self.directory.try_clone()
+        {
+            self.files.push_back((String::new(), duplicate));
         }
-        Ok(())
     }
 
     /// Moves the file to the front of `files`, and returns it.
@@ -74,15 +76,22 @@ impl FileDisk {
             options.read(true).write(true).create(create).mode(0o600);
             let opened = options.open(self.path.join(name));
             let kept = opened.map(|file| self.files.push_front((name.into(), file)));
-            self.reserve_descriptors()?;
+            self.reserve_descriptors();
             kept?;
         }
         Ok(&self.files[0].1)
     }
 
-    fn close(&mut self, name: &str) -> io::Result<()> {
+    fn close(&mut self, name: &str) {
         self.files.retain(|(open, _)| open != name);
-        self.reserve_descriptors()
+        self.reserve_descriptors();
+    }
+}
+
+impl Drop for FileDisk {
+    /// Closing is not enough while a child that is being spawned has copies of the descriptors.
+    fn drop(&mut self) {
+        self.directory.unlock().ok();
     }
 }
 
@@ -137,12 +146,12 @@ impl Disk for FileDisk {
     }
 
     fn rename(&mut self, from: &str, to: &str) -> io::Result<()> {
-        self.close(from)?;
+        self.close(from);
         fs::rename(self.path.join(from), self.path.join(to))
     }
 
     fn remove(&mut self, name: &str) -> io::Result<()> {
-        self.close(name)?;
+        self.close(name);
         fs::remove_file(self.path.join(name))
     }
 

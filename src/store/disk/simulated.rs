@@ -80,7 +80,7 @@ impl SimulatedDisk {
     /// A disk of 1 GiB, with segments of 64 KiB so that little data meets every case.
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
-            random: Dice(seed),
+            random: Dice(!seed),
             visible: Image::default(),
             durable: Image::default(),
             unsynced: Vec::new(),
@@ -341,7 +341,8 @@ impl Disk for SimulatedDisk {
             return Err(ErrorKind::WouldBlock.into());
         }
         let content = state.visible.contents.get(&state.inode(name)?);
-        let bytes = content.and_then(|content| content.get(offset as usize..)?.get(..buffer.len()));
+        let bytes = content.map_or(&[][..], Vec::as_slice).get(offset as usize..);
+        let bytes = bytes.and_then(|rest| rest.get(..buffer.len()));
         buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }

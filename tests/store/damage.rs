@@ -1,0 +1,179 @@
+//! Torn tails are cut; anything worse is refused, and then repaired.
+
+use leveret::store::*;
+
+use crate::rig::{KIB, Rig, all};
+
+fn segments(disk: &SimulatedDisk) -> Vec<(String, Vec<u8>)> {
+    disk.files().into_iter().filter(|(name, _)| name.starts_with("log-")).collect()
+}
+
+/// A cleanly stopped directory with one lane, whose entries were confirmed `batch` at a time.
+fn stopped(count: u64, batch: u64) -> SimulatedDisk {
+    let mut rig = Rig::durable(64 * KIB);
+    let lane = rig.durable_lane();
+    rig.sync();
+    for first in (0..count).step_by(batch as usize) {
+        rig.publish(lane, true, first..first + batch, 100);
+        rig.sync();
+    }
+    rig.store.close().unwrap();
+    copy(&rig.disk)
+}
+
+fn copy(original: &SimulatedDisk) -> SimulatedDisk {
+    let disk = SimulatedDisk::new(1);
+    original.files().iter().for_each(|(name, bytes)| disk.set_file(name, Some(bytes)));
+    disk
+}
+
+/// Opens the directory and reads all that it has.
+fn read_all(disk: &SimulatedDisk) -> Result<Vec<u64>, Error> {
+    let mut rig = Rig::open(disk, 64 * KIB)?;
+    let mut numbers = Vec::new();
+    for (_, lane) in rig.recovered.lanes.clone() {
+        while let Some(entry) = rig.try_take(lane)? {
+            numbers.push(entry.number());
+        }
+    }
+    disk.kill();
+    Ok(numbers)
+}
+
+fn assert_refused(disk: &SimulatedDisk, file: &str) {
+    let message = read_all(disk).unwrap_err().to_string();
+    assert!(message.contains(file) && message.contains("leveret repair"), "{message}");
+    disk.kill();
+}
+
+#[test]
+fn a_newest_file_that_is_empty_cut_short_or_ends_in_zeros_keeps_every_whole_commit() {
+    let (name, bytes) = segments(&stopped(5, 1)).remove(0);
+    for padding in [0, 4096] {
+        let mut recovered = 0;
+        for length in 0..=bytes.len() {
+            let disk = stopped(5, 1);
+            disk.set_file(&name, Some(&[&bytes[..length], &vec![0; padding]].concat()));
+            let numbers = read_all(&disk).unwrap();
+            assert!(numbers == all(0..recovered) || numbers == all(0..recovered + 1));
+            recovered = numbers.len() as u64;
+        }
+        assert_eq!(recovered, 5);
+    }
+}
+
+#[test]
+fn a_settle_that_outlives_its_entry_never_meets_a_later_one() {
+    let mut rig = Rig::durable(64 * KIB);
+    let lane = rig.durable_lane();
+    rig.sync();
+    // Large records force two commits, neither of which is synced.
+    rig.disk.hold_syncs(true);
+    rig.append(lane, true, 0x0101_0101_0101_0101, 64);
+    rig.store.insert_record(vec![2; 2 * KIB]);
+    rig.turn();
+    rig.drain(lane);
+    rig.store.insert_record(vec![2; 2 * KIB]);
+    rig.turn();
+    let (name, mut bytes) = segments(&rig.disk).remove(0);
+    let entry = bytes.windows(64).position(|window| window == [1; 64]).unwrap();
+    bytes[entry..entry + 64].fill(0);
+    rig.disk.cut_power();
+    rig.disk.set_file(&name, Some(&bytes));
+    rig.disk.hold_syncs(false);
+
+    let mut rig = rig.reopen();
+    rig.append(rig.lane(), true, 7, 64);
+    rig.sync();
+    assert_eq!(read_all(&rig.crash().disk).unwrap(), [7]);
+}
+
+#[test]
+fn any_wrong_byte_that_was_synced_is_refused_and_then_repaired() {
+    let (name, bytes) = segments(&stopped(4, 1)).remove(0);
+    let last_frame = 25;
+    for offset in 0..bytes.len() - last_frame {
+        let (disk, mut bytes) = (stopped(4, 1), bytes.clone());
+        bytes[offset] ^= 0x10;
+        disk.set_file(&name, Some(&bytes));
+        assert_refused(&disk, &name);
+        assert_eq!(segments(&disk)[0].1, bytes, "a refusal changes nothing");
+
+        let report = repair(Box::new(disk.clone())).unwrap();
+        assert!(report.to_string().contains(&name));
+        let numbers = read_all(&disk).unwrap();
+        assert!(numbers.is_sorted() && numbers.len() as u64 == report.entries_saved);
+        assert!(report.entries_saved >= 3 && report.entries_saved + report.entries_damaged == 4);
+        assert_eq!(repair(Box::new(disk)).unwrap().entries_saved, report.entries_saved);
+    }
+}
+
+#[test]
+fn damage_deep_in_a_backlog_is_found_on_reading_and_costs_one_page() {
+    let disk = stopped(10_000, 100);
+    let (name, mut bytes) = segments(&disk).remove(2);
+    let entry = bytes.windows(16).position(|it| it[0] > 0 && it[..8] == it[8..]).unwrap();
+    bytes[entry] ^= 1;
+    disk.set_file(&name, Some(&bytes));
+    assert!(Rig::open(&disk, 64 * KIB).is_ok(), "starting reads no backlog");
+    assert_refused(&disk, &name);
+
+    let report = repair(Box::new(disk.clone())).unwrap();
+    assert!((1..20).contains(&report.entries_damaged));
+    assert_eq!(report.entries_saved + report.entries_damaged, 10_000);
+    assert_eq!(read_all(&disk).unwrap().len() as u64, report.entries_saved);
+}
+
+#[test]
+fn a_missing_file_is_refused_and_the_rest_is_saved() {
+    for (index, name) in stopped(10_000, 100).files().into_keys().enumerate().take(5) {
+        if name.starts_with("format") {
+            continue;
+        }
+        let disk = stopped(10_000, 100);
+        disk.set_file(&name, None);
+        assert_refused(&disk, if index == 0 { "checkpoint" } else { "log-" });
+        let report = repair(Box::new(disk.clone())).unwrap();
+        assert!(report.entries_saved > 9_300, "{report}");
+        assert_eq!(read_all(&disk).unwrap().len() as u64, report.entries_saved);
+    }
+}
+
+#[test]
+fn a_repair_that_loses_power_can_be_run_again() {
+    let damaged = || {
+        let disk = stopped(300, 20);
+        let (name, mut bytes) = segments(&disk).remove(0);
+        bytes[9_000] ^= 1;
+        disk.set_file(&name, Some(&bytes));
+        disk
+    };
+    let saved = repair(Box::new(damaged())).unwrap().entries_saved;
+    for cut in 0..40 {
+        let disk = damaged();
+        disk.fail_after(cut);
+        let is_finished = repair(Box::new(disk.clone())).is_ok();
+        disk.cut_power();
+        if !is_finished {
+            repair(Box::new(disk.clone())).unwrap();
+        }
+        assert_eq!(read_all(&disk).unwrap().len() as u64, saved, "cut at {cut}");
+    }
+}
+
+#[test]
+fn repairing_a_sound_directory_loses_nothing() {
+    let disk = stopped(1_000, 50);
+    assert!(repair(Box::new(disk.clone())).unwrap().to_string().starts_with("Nothing was lost."));
+    assert_eq!(read_all(&disk).unwrap(), all(0..1_000));
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let disk = stopped(5, 1);
+    disk.set_file("format-2", Some(&[]));
+    let before = disk.files();
+    assert!(read_all(&disk).unwrap_err().to_string().contains("has format 2"));
+    assert!(repair(Box::new(disk.clone())).is_err());
+    assert!(disk.files() == before);
+}

@@ -1,0 +1,10 @@
+//! The store through its public calls, on a simulated disk and on a real one.
+
+mod damage;
+mod directory;
+mod lanes;
+mod model;
+mod power;
+mod rig;
+mod room;
+mod waiting;
