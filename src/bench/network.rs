@@ -278,7 +278,7 @@ impl Link {
             let Some(bytes) = self.client.outbox.slices().next() else { break };
             match self.stream.write(&bytes) {
                 Ok(count) => self.client.outbox.advance(count),
-                // After a real failure the broker's reason may be waiting, so the next read reports it.
+                // A real failure is left to the next read, which may find the broker's reason.
                 Err(_) => self.writable = false,
             }
         }

@@ -25,7 +25,8 @@ pub fn plot(reports: &[Report]) -> String {
     let (width, height) = (RIGHT + 40.0, BOTTOM + LINE_HEIGHT * (curves.len() + 3) as f64);
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' \
-         font-family='sans-serif' font-size='13'>\n<rect width='100%' height='100%' fill='white'/>\n"
+         font-family='sans-serif' font-size='13'>\n\
+         <rect width='100%' height='100%' fill='white'/>\n"
     );
     svg += &label(LEFT, TOP - 16.0, "start", "Latency by percentile");
     for power in (low as i32..=high as i32).map(f64::from) {

@@ -57,6 +57,7 @@ impl Report {
 
     pub fn to_json(&self) -> Value {
         let percentiles = |histogram| Value::from_iter(percentiles(histogram));
+        let resident = self.broker_cost.map(|cost| [cost.resident_before, cost.resident_after]);
         json!({
             "workload": self.workload,
             "broker": self.broker,
@@ -68,7 +69,7 @@ impl Report {
             "confirm_latency_us": self.confirm_latency.as_ref().map(percentiles),
             "generator_busy": self.generator_busy,
             "broker_cpu_seconds": self.broker_cost.map(|cost| cost.cpu_seconds),
-            "broker_resident_bytes": self.broker_cost.map(|cost| [cost.resident_before, cost.resident_after]),
+            "broker_resident_bytes": resident,
             "warnings": self.warnings,
         })
     }
@@ -91,7 +92,7 @@ impl fmt::Display for Report {
                 (cost.cpu_seconds / seconds * 100.0, cost.resident_after as f64 / 1048576.0);
             write!(
                 out,
-                "\n  broker      {each} ns of CPU each, {busy:.0}% of a core, {resident:.1} MiB resident"
+                "\n  broker      {each} ns of CPU each, {busy:.0}% of a core, {resident:.1} MiB"
             )?;
         }
         self.warnings.iter().try_for_each(|warning| write!(out, "\n  warning: {warning}"))
