@@ -93,8 +93,8 @@ impl FileDisk {
         Ok(&self.files[0].1)
     }
 
-    /// Says whether nothing is left. It goes one file at a time: a block of metadata is locked while
-    /// it is written, and the loop would stall on it if it queued behind another file's data.
+    /// Says whether nothing is left. It goes one file at a time: a block of metadata is locked
+    /// while it is written, and the loop would stall on it if it queued behind other files' data.
     fn sync_next(&mut self) -> io::Result<bool> {
         while let Some(name) = self.files_to_sync.pop() {
             self.file(&name, false)?;
