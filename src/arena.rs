@@ -4,6 +4,7 @@
 //! key therefore never reaches its slot's next tenant.
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
@@ -140,5 +141,51 @@ impl<T> IndexMut<Key<T>> for Arena<T> {
     #[track_caller]
     fn index_mut(&mut self, key: Key<T>) -> &mut T {
         self.get_mut(key).expect("a live key")
+    }
+}
+
+/// Keys that are due some attention, first come first served, each listed once.
+pub struct RunQueue<T> {
+    order: VecDeque<Key<T>>,
+    /// By slot, the key that is in `order`.
+    listed: Vec<Option<Key<T>>>,
+}
+
+impl<T> Default for RunQueue<T> {
+    fn default() -> Self {
+        Self { order: VecDeque::new(), listed: Vec::new() }
+    }
+}
+
+impl<T> RunQueue<T> {
+    #[inline]
+    pub fn push(&mut self, key: Key<T>) {
+        if self.listed.get(key.slot()) != Some(&Some(key)) {
+            self.listed.resize(self.listed.len().max(key.slot() + 1), None);
+            self.listed[key.slot()] = Some(key);
+            self.order.push_back(key);
+        }
+    }
+
+    /// The key may have gone stale while it waited.
+    pub fn pop(&mut self) -> Option<Key<T>> {
+        let key = self.order.pop_front()?;
+        self.listed[key.slot()].take_if(|listed| *listed == key);
+        Some(key)
+    }
+
+    /// Moves every key to the end of `other`.
+    pub fn move_to(&mut self, other: &mut Self) {
+        while let Some(key) = self.pop() {
+            other.push(key);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
     }
 }

@@ -1,5 +1,11 @@
 //! Leveret is an AMQP 0-9-1 broker that stands in for one RabbitMQ node.
 
+mod server;
+
+pub use server::{Config, Error, Handle, Server};
+
+// The rest is open to the binary and the tests. It is not part of the library's promise.
+
 #[doc(hidden)]
 pub mod amqp;
 #[doc(hidden)]
@@ -8,7 +14,13 @@ pub mod arena;
 #[doc(hidden)]
 pub mod bench;
 #[doc(hidden)]
+pub mod broker;
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod client;
+#[doc(hidden)]
+pub mod protocol;
 #[doc(hidden)]
 pub mod random;
 #[doc(hidden)]

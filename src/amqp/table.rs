@@ -200,6 +200,7 @@ macro_rules! value_from {
 value_from! {
     bool => Value::Boolean,
     i64 => |integer| Value::Integer(integer, b'l'),
+    Option<u64> => |count: Option<u64>| count.map_or(Value::Void, |count| (count as i64).into()),
     &'a str => |text: &'a str| Value::Text(text.as_bytes()),
     &'a [u8] => Value::Text,
     Table<'a> => Value::Table,
@@ -214,6 +215,11 @@ impl<'a> Table<'a> {
     /// Checks the entries of a table, given without its leading size.
     pub fn parse(entries: &'a [u8]) -> Result<Self, Malformed> {
         Value::Table(Self(entries)).check(1).map(|()| Self(entries))
+    }
+
+    /// Like `parse`, for a table of ours that holds a client's, and so may be one level deeper.
+    pub fn parse_nested(entries: &'a [u8]) -> Result<Self, Malformed> {
+        Value::Table(Self(entries)).check(0).map(|()| Self(entries))
     }
 
     pub fn as_bytes(self) -> &'a [u8] {
@@ -240,6 +246,11 @@ impl<'a> Table<'a> {
 
     pub fn integer(self, key: &str) -> Option<i64> {
         self.get(key)?.as_integer()
+    }
+
+    /// The integer under `key`, if there is one and it is not negative.
+    pub fn count(self, key: &str) -> Option<u64> {
+        self.integer(key)?.try_into().ok()
     }
 
     /// Whether `key` is there and true.

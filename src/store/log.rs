@@ -174,7 +174,7 @@ impl Log {
         self.segment_mut(extent.position).live -= extent.size();
     }
 
-    /// Writes the rest of a chunk, as far as `budget` and the disk allow. Says if that was all.
+    /// Writes the rest of a chunk, as far as `budget` and the disk allow. Says whether that was all.
     pub fn write_chunk(
         &mut self,
         cache: &mut Cache,

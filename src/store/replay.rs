@@ -74,7 +74,7 @@ impl Survey {
         Ok(bytes)
     }
 
-    /// Visits each whole frame from `from` on, with its position and what it knew as synced.
+    /// Visits each whole frame from `from` on, with its position and the position it knew as synced.
     pub fn scan(
         &self,
         files: &mut Files,

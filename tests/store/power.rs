@@ -5,6 +5,8 @@ use leveret::store::*;
 use crate::model::{Saved, Workload};
 use crate::rig::{KIB, Rig};
 
+const STEPS: usize = 110;
+
 fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..std::env::var("STORE_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
@@ -44,26 +46,19 @@ fn is_expected(error: &Error) -> bool {
     cause.kind() == std::io::ErrorKind::StorageFull || cause.to_string() == "the power is off"
 }
 
-/// How many steps take a workload well past its first checkpoint, and how many operations they are.
-fn run_past_a_checkpoint(seed: u64) -> (usize, u64) {
-    let mut runs = (40..1000).step_by(20).filter_map(|steps| {
-        let disk = small_disk(seed);
-        assert!(Allowed(vec![Saved::default()]).live(&disk, seed, steps));
-        let is_first = |name: String| name.starts_with("checkpoint-0000000000000000");
-        (!disk.files().into_keys().any(is_first)).then(|| (steps, disk.operations()))
-    });
-    runs.nth(1).unwrap()
-}
-
 /// The first operation of a workload at which a cut does harm. A second cut follows each, during
 /// the recovery or soon after.
 fn first_harmful_cut(seed: u64, prepare: impl Fn(&SimulatedDisk)) -> Option<u64> {
-    let (steps, operations) = run_past_a_checkpoint(seed);
-    (0..operations).find(|&cut| {
+    let whole_run = small_disk(seed);
+    assert!(Allowed(vec![Saved::default()]).live(&whole_run, seed, STEPS));
+    let marker = whole_run.files().into_keys().find(|name| name.starts_with("checkpoint")).unwrap();
+    assert!(!marker.starts_with("checkpoint-0000000000000000"), "the run has a checkpoint");
+
+    (0..whole_run.operations()).find(|&cut| {
         let (disk, mut allowed) = (small_disk(seed), Allowed(vec![Saved::default()]));
         prepare(&disk);
         disk.fail_after(cut);
-        let mut is_sound = allowed.live(&disk, seed, steps);
+        let mut is_sound = allowed.live(&disk, seed, STEPS);
         if cut % 4 == 0 {
             disk.kill()
         } else {

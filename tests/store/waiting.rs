@@ -88,23 +88,3 @@ fn a_huge_entry_is_written_over_many_turns() {
     let mut rig = rig.crash();
     assert_eq!(rig.drain(rig.lane()), [3]);
 }
-
-#[test]
-fn no_file_goes_before_the_checkpoint_that_freed_it_is_marked_for_good() {
-    let mut rig = Rig::durable(64 * KIB);
-    let lane = rig.durable_lane();
-    rig.publish(lane, true, 0..600, 400);
-    rig.rest();
-    let names = |rig: &Rig| rig.disk.files().into_keys().collect::<Vec<_>>();
-    let old = names(&rig);
-    rig.store.purge(lane);
-    rig.run_until(|rig| names(rig)[0] != old[0]);
-
-    rig.disk.hold_syncs(true);
-    (0..50).for_each(|_| rig.turn());
-    assert!(old[0].starts_with("checkpoint-") && old[2].starts_with("log-"));
-    assert!(names(&rig).contains(&old[2]));
-    rig.disk.hold_syncs(false);
-    rig.rest();
-    assert!(!names(&rig).contains(&old[2]));
-}

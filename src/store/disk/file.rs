@@ -25,9 +25,6 @@ pub struct FileDisk {
     /// The most recently used first. One without a name only keeps a descriptor in reserve.
     files: VecDeque<(String, File)>,
     syncer: Syncer,
-    /// What the sync that is under way has yet to start on.
-    files_to_sync: Vec<String>,
-    directory_is_to_sync: bool,
     segment_size: u64,
 }
 
@@ -48,15 +45,7 @@ impl FileDisk {
 
     fn with_lock(path: &Path, directory: File) -> io::Result<Self> {
         let (files, syncer) = (VecDeque::new(), Syncer::new()?);
-        let mut disk = Self {
-            path: path.into(),
-            directory,
-            files,
-            syncer,
-            files_to_sync: Vec::new(),
-            directory_is_to_sync: false,
-            segment_size: 0,
-        };
+        let mut disk = Self { path: path.into(), directory, files, syncer, segment_size: 0 };
         disk.segment_size = (disk.space()?.total / 32).clamp(256 << 10, 4 << 20);
         disk.reserve_descriptors();
         Ok(disk)
@@ -91,21 +80,6 @@ impl FileDisk {
             kept?;
         }
         Ok(&self.files[0].1)
-    }
-
-    /// Says whether nothing is left. It goes one file at a time: a block of metadata is locked
-    /// while it is written, and the loop would stall on it if it queued behind other files' data.
-    fn sync_next(&mut self) -> io::Result<bool> {
-        while let Some(name) = self.files_to_sync.pop() {
-            self.file(&name, false)?;
-            if !self.syncer.start(&self.files[0].1, false)? {
-                return Ok(false);
-            }
-        }
-        match std::mem::take(&mut self.directory_is_to_sync) {
-            true => self.syncer.start(&self.directory, true),
-            false => Ok(true),
-        }
     }
 
     fn close(&mut self, name: &str) {
@@ -194,17 +168,18 @@ impl Disk for FileDisk {
     }
 
     fn start_sync(&mut self, names: &[String], directory: bool) -> io::Result<bool> {
-        (self.files_to_sync, self.directory_is_to_sync) = (names.to_vec(), directory);
-        self.sync_next()
+        for name in names {
+            self.file(name, false)?;
+            self.syncer.start(&self.files[0].1, false)?;
+        }
+        if directory {
+            self.syncer.start(&self.directory, true)?;
+        }
+        Ok(self.syncer.is_idle())
     }
 
     fn finish_sync(&mut self, wait: Wait) -> io::Result<bool> {
-        while self.syncer.finish(wait)? {
-            let is_done = self.sync_next()?;
-            if is_done || wait == Wait::No {
-                return Ok(is_done);
-            }
-        }
-        Ok(false)
+        self.syncer.collect(wait)?;
+        Ok(self.syncer.is_idle())
     }
 }

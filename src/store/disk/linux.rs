@@ -18,6 +18,7 @@ use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use super::Wait;
 
+const MOST_IN_FLIGHT: usize = 64;
 const READ_AHEAD: u64 = 2 << 20;
 const IOCB_CMD_FSYNC: u16 = 2;
 const IOCB_CMD_FDSYNC: u16 = 3;
@@ -38,7 +39,7 @@ struct Request {
 
 /// `struct io_event` of `linux/aio_abi.h`.
 #[repr(C)]
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Completion {
     data_and_request: [u64; 2],
     result: i64,
@@ -50,24 +51,28 @@ pub struct Syncer {
     event: OwnedFd,
     /// Zero until the first sync, and for good if the kernel refuses.
     context: libc::c_ulong,
-    is_in_flight: bool,
+    in_flight: usize,
 }
 
 impl Syncer {
     pub fn new() -> io::Result<Self> {
         let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { event, context: 0, is_in_flight: false })
+        Ok(Self { event, context: 0, in_flight: 0 })
     }
 
     pub fn descriptor(&self) -> Option<RawFd> {
         Some(self.event.as_raw_fd())
     }
 
-    /// Says whether it is done already. The file may be closed meanwhile: the kernel holds it.
-    pub fn start(&mut self, file: &File, with_metadata: bool) -> io::Result<bool> {
+    pub fn is_idle(&self) -> bool {
+        self.in_flight == 0
+    }
+
+    /// The kernel keeps its own reference to the file, which may be closed meanwhile.
+    pub fn start(&mut self, file: &File, with_metadata: bool) -> io::Result<()> {
         if self.context == 0 {
             // SAFETY: the kernel writes one word, to a place that outlives the call.
-            unsafe { libc::syscall(libc::SYS_io_setup, 1 as c_long, &raw mut self.context) };
+            unsafe { libc::syscall(libc::SYS_io_setup, MOST_IN_FLIGHT, &raw mut self.context) };
         }
         let mut request = Request {
             opcode: if with_metadata { IOCB_CMD_FSYNC } else { IOCB_CMD_FDSYNC },
@@ -81,36 +86,35 @@ impl Syncer {
         let submitted = unsafe {
             libc::syscall(libc::SYS_io_submit, self.context, 1 as c_long, requests.as_ptr())
         };
-        self.is_in_flight = submitted == 1;
-        match (self.is_in_flight, with_metadata) {
-            (true, _) => {}
-            (false, true) => file.sync_all()?,
-            (false, false) => file.sync_data()?,
+        match submitted {
+            1 => self.in_flight += 1,
+            _ if with_metadata => file.sync_all()?,
+            _ => file.sync_data()?,
         }
-        Ok(!self.is_in_flight)
+        Ok(())
     }
 
-    /// Says whether the sync is done. One that failed is an error.
-    pub fn finish(&mut self, wait: Wait) -> io::Result<bool> {
-        let mut completion = Completion::default();
-        while self.is_in_flight {
-            let (least, most) = (c_long::from(wait == Wait::Yes), 1 as c_long);
-            let (out, no_timeout) = (&raw mut completion, std::ptr::null::<libc::timespec>());
-            // SAFETY: the kernel writes at most one completion, to a place that outlives the call.
+    /// Takes the results of finished syncs. One that failed is an error.
+    pub fn collect(&mut self, wait: Wait) -> io::Result<()> {
+        while self.in_flight > 0 {
+            let mut completions = [Completion::default(); MOST_IN_FLIGHT];
+            let (least, most) = (c_long::from(wait == Wait::Yes), MOST_IN_FLIGHT);
+            let (out, no_timeout) = (completions.as_mut_ptr(), std::ptr::null::<libc::timespec>());
+            // SAFETY: the kernel writes at most `most` completions, and `out` has room for them.
             let count = unsafe {
                 libc::syscall(libc::SYS_io_getevents, self.context, least, most, out, no_timeout)
             };
-            match (count, io::Error::last_os_error()) {
-                (0, _) => return Ok(false),
-                (1, _) => self.is_in_flight = false,
-                (_, error) if error.kind() == io::ErrorKind::Interrupted => {}
-                (_, error) => return Err(error),
+            let count = match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
+                Ok(0) => break,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                other => other?,
+            };
+            self.in_flight -= count;
+            if let Some(failed) = completions[..count].iter().find(|done| done.result < 0) {
+                return Err(io::Error::from_raw_os_error(-failed.result as i32));
             }
         }
-        match completion.result {
-            0.. => Ok(true),
-            code => Err(io::Error::from_raw_os_error(-code as i32)),
-        }
+        Ok(())
     }
 }
 

@@ -18,12 +18,16 @@ impl Syncer {
         None
     }
 
-    pub fn start(&mut self, file: &File, with_metadata: bool) -> io::Result<bool> {
-        if with_metadata { file.sync_all() } else { file.sync_data() }.map(|()| true)
+    pub fn is_idle(&self) -> bool {
+        true
     }
 
-    pub fn finish(&mut self, _: Wait) -> io::Result<bool> {
-        Ok(true)
+    pub fn start(&mut self, file: &File, with_metadata: bool) -> io::Result<()> {
+        if with_metadata { file.sync_all() } else { file.sync_data() }
+    }
+
+    pub fn collect(&mut self, _: Wait) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -1,0 +1,256 @@
+//! Who may log in, and what they may do.
+//!
+//! A connection keeps only its user's name. Every check looks the user up again, so a change takes
+//! effect on connections that are already open.
+
+mod password;
+mod user;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub use password::{Hashing, PasswordHash};
+pub use user::{Permission, Right, TopicPermission, User};
+
+use super::context::Context;
+use super::exchange::{Exchange, ExchangeKind};
+use super::limits::Limits;
+use super::message::Message;
+use super::name::{Name, Resource};
+use super::topology::VirtualHost;
+use crate::amqp::method::ExchangeDeclare;
+use crate::amqp::{Exception, Table};
+use crate::exception;
+use crate::store::RecordId;
+
+/// On whose behalf something is done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Identity {
+    User(Name),
+    /// The broker's own process: an embedding program, a shovel or `ctl`. It may do anything.
+    Host,
+}
+
+impl Identity {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::User(name) => name,
+            Self::Host => "(internal)",
+        }
+    }
+}
+
+/// Why a login failed. This is for the log; the client is told less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    UnknownUser,
+    WrongPassword,
+    NotFromLoopback,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::UnknownUser => "there is no such user; add one with `leveret ctl add_user`",
+            Self::WrongPassword => {
+                "the password is wrong; set a new one with `leveret ctl change_password`"
+            }
+            Self::NotFromLoopback => {
+                "this user may connect only from this machine; for other machines, \
+                 add a user with `leveret ctl add_user` and `leveret ctl set_permissions`"
+            }
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Access {
+    users: BTreeMap<Name, User>,
+    /// Rises with each change, which voids what channels remember of earlier checks.
+    version: u64,
+}
+
+impl Access {
+    pub fn users(&self) -> impl ExactSizeIterator<Item = &User> {
+        self.users.values()
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.users.get(name.as_bytes())
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Changes a user, adding it first if it is new.
+    pub fn edit_user(&mut self, context: &mut Context, name: &str, edit: impl FnOnce(&mut User)) {
+        let user = self.users.entry(name.into()).or_default();
+        user.name = name.into();
+        edit(user);
+        let fields = user.to_record();
+        context.save(&mut user.record, fields);
+        self.version += 1;
+    }
+
+    pub fn remove_user(&mut self, context: &mut Context, name: &str) -> Option<User> {
+        let user = self.users.remove(name.as_bytes())?;
+        context.erase(user.record);
+        self.version += 1;
+        Some(user)
+    }
+
+    /// Takes away every permission in a virtual host that is being deleted.
+    pub fn forget_vhost(&mut self, context: &mut Context, vhost: &Name) {
+        let concerned = self.users().filter(|user| {
+            user.permissions.contains_key(vhost)
+                || user.topic_permissions.keys().any(|(own, _)| own == vhost)
+        });
+        for name in concerned.map(|user| user.name.clone()).collect::<Vec<_>>() {
+            self.edit_user(context, &name, |user| {
+                user.permissions.remove(vhost);
+                user.topic_permissions.retain(|(own, _), _| own != vhost);
+            });
+        }
+    }
+
+    pub(super) fn restore_user(&mut self, id: RecordId, fields: Table) -> Option<()> {
+        let user = User::from_record(id, fields)?;
+        self.users.insert(user.name.clone(), user);
+        Some(())
+    }
+
+    /// With no password, the caller vouches that a certificate has proved the name.
+    pub fn log_in(
+        &self,
+        name: &[u8],
+        password: Option<&[u8]>,
+        from_loopback: bool,
+        limits: &Limits,
+    ) -> Result<&User, Refusal> {
+        let (user, nobody) = (self.users.get(name), PasswordHash::default());
+        // Hash even for an unknown name, so that the time taken does not tell which names exist.
+        let hash = user.map_or(&nobody, |user| &user.password);
+        let accepted = password.is_none_or(|password| hash.accepts(password));
+        let user = user.ok_or(Refusal::UnknownUser)?;
+        if !accepted {
+            return Err(Refusal::WrongPassword);
+        }
+        if !from_loopback && limits.loopback_users.iter().any(|only| **only == *user.name) {
+            return Err(Refusal::NotFromLoopback);
+        }
+        Ok(user)
+    }
+
+    pub fn may_enter(&self, who: &Identity, vhost: &str) -> bool {
+        *who == Identity::Host || self.permission(who, vhost).is_some()
+    }
+
+    pub fn check(&self, who: &Identity, right: Right, resource: Resource) -> Result<(), Exception> {
+        let name = if resource.name.is_empty() { "amq.default" } else { resource.name };
+        let permission = self.permission(who, resource.vhost);
+        if *who == Identity::Host || permission.is_some_and(|it| it.allows(right, name)) {
+            return Ok(());
+        }
+        let (right, resource, user) = (right.name(), Resource { name, ..resource }, who.name());
+        Err(exception!(AccessRefused, "{right} access to {resource} refused for user '{user}'"))
+    }
+
+    /// A new queue's dead letters are published on the word of whoever declares it.
+    pub fn check_queue_declare(
+        &self,
+        who: &Identity,
+        vhost: &VirtualHost,
+        name: &str,
+        arguments: Table,
+    ) -> Result<(), Exception> {
+        let onward =
+            arguments.text("x-dead-letter-exchange").filter(|_| vhost.queue(name).is_err());
+        self.check_declare(who, Resource::queue(name, &vhost.name), onward)
+    }
+
+    /// The same holds for what a new exchange passes to its alternate.
+    pub fn check_exchange_declare(
+        &self,
+        who: &Identity,
+        vhost: &VirtualHost,
+        declare: &ExchangeDeclare,
+    ) -> Result<(), Exception> {
+        let onward = declare.arguments.text("alternate-exchange");
+        let onward = onward.filter(|_| vhost.exchange(declare.exchange).is_err());
+        self.check_declare(who, Resource::exchange(declare.exchange, &vhost.name), onward)
+    }
+
+    fn check_declare(
+        &self,
+        who: &Identity,
+        new: Resource,
+        onward: Option<&str>,
+    ) -> Result<(), Exception> {
+        self.check(who, Right::Configure, new)?;
+        let Some(onward) = onward else { return Ok(()) };
+        self.check(who, Right::Read, new)?;
+        self.check(who, Right::Write, Resource::exchange(onward, new.vhost))
+    }
+
+    /// A message may name only its own publisher in `user_id`.
+    pub fn check_user_id(&self, who: &Identity, claimed: &[u8]) -> Result<(), Exception> {
+        let Identity::User(name) = who else { return Ok(()) };
+        if claimed == name.as_bytes()
+            || self.user(name).is_some_and(|it| it.has_tag("impersonator"))
+        {
+            return Ok(());
+        }
+        let claimed = String::from_utf8_lossy(claimed);
+        Err(exception!(
+            PreconditionFailed,
+            "user_id property set to '{claimed}' but authenticated user was '{name}'"
+        ))
+    }
+
+    /// Checks every key that a message is routed by, so that `CC` is no way round a topic permission.
+    pub fn check_routing_keys(
+        &self,
+        who: &Identity,
+        exchange: &Exchange,
+        message: &Message,
+    ) -> Result<(), Exception> {
+        let mut keys = [message.routing_key].into_iter().chain(message.copy_keys());
+        keys.try_for_each(|key| self.check_topic(who, Right::Write, exchange, key))
+    }
+
+    /// What limits the routing keys of `who` on `exchange`, if anything does.
+    pub fn topic_permission(
+        &self,
+        who: &Identity,
+        exchange: &Exchange,
+    ) -> Option<&TopicPermission> {
+        let (Identity::User(name), ExchangeKind::Topic) = (who, exchange.kind) else { return None };
+        self.user(name)?
+            .topic_permissions
+            .get(&(exchange.vhost_name.clone(), exchange.name.clone()))
+    }
+
+    pub fn check_topic(
+        &self,
+        who: &Identity,
+        right: Right,
+        exchange: &Exchange,
+        routing_key: &[u8],
+    ) -> Result<(), Exception> {
+        let key = String::from_utf8_lossy(routing_key);
+        if self.topic_permission(who, exchange).is_none_or(|it| it.allows(right, &key)) {
+            return Ok(());
+        }
+        let (right, exchange, user) = (right.name(), exchange.resource(), who.name());
+        Err(exception!(
+            AccessRefused,
+            "{right} access to topic '{key}' in {exchange} refused for user '{user}'"
+        ))
+    }
+
+    fn permission(&self, who: &Identity, vhost: &str) -> Option<&Permission> {
+        let Identity::User(name) = who else { return None };
+        self.user(name)?.permissions.get(vhost.as_bytes())
+    }
+}

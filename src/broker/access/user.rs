@@ -1,0 +1,144 @@
+//! A user, and what it may do in each virtual host.
+
+use std::collections::BTreeMap;
+
+use super::password::{Hashing, PasswordHash};
+use crate::amqp::{ArrayBuf, Exception, Table, TableBuf, Value};
+use crate::broker::name::Name;
+use crate::broker::pattern::Pattern;
+use crate::store::RecordId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    Configure,
+    Write,
+    Read,
+}
+
+impl Right {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Configure => "configure",
+            Self::Write => "write",
+            Self::Read => "read",
+        }
+    }
+}
+
+/// For each right, a pattern on the names of queues and exchanges. An empty one matches none.
+#[derive(Clone)]
+pub struct Permission([Pattern; 3]);
+
+impl Permission {
+    pub fn new(configure: &str, write: &str, read: &str) -> Result<Self, Exception> {
+        Ok(Self([Pattern::new(configure)?, Pattern::new(write)?, Pattern::new(read)?]))
+    }
+
+    pub fn full() -> Self {
+        Self::new(".*", ".*", ".*").expect("a valid pattern")
+    }
+
+    pub fn pattern(&self, right: Right) -> &str {
+        self.0[right as usize].source()
+    }
+
+    pub fn allows(&self, right: Right, name: &str) -> bool {
+        !self.pattern(right).is_empty() && self.0[right as usize].matches(name)
+    }
+}
+
+/// Patterns on the routing keys that may be published to, and bound from, a topic exchange.
+#[derive(Clone)]
+pub struct TopicPermission {
+    /// As given, with `{username}` and `{vhost}` still in them.
+    pub write: String,
+    pub read: String,
+    expanded: Permission,
+}
+
+impl TopicPermission {
+    pub fn new(user: &str, vhost: &str, write: &str, read: &str) -> Result<Self, Exception> {
+        let expand = |pattern: &str| match pattern {
+            "" => "^$".into(),
+            _ => pattern
+                .replace("{username}", &regex_lite::escape(user))
+                .replace("{vhost}", &regex_lite::escape(vhost)),
+        };
+        let expanded = Permission::new("", &expand(write), &expand(read))?;
+        Ok(Self { write: write.into(), read: read.into(), expanded })
+    }
+
+    pub fn allows(&self, right: Right, routing_key: &str) -> bool {
+        self.expanded.allows(right, routing_key)
+    }
+}
+
+#[derive(Default)]
+pub struct User {
+    pub name: Name,
+    pub password: PasswordHash,
+    pub tags: Vec<String>,
+    /// By virtual host.
+    pub permissions: BTreeMap<Name, Permission>,
+    /// By virtual host and exchange.
+    pub topic_permissions: BTreeMap<(Name, Name), TopicPermission>,
+    pub max_connections: Option<u64>,
+    pub max_channels: Option<u64>,
+    pub(super) record: Option<RecordId>,
+}
+
+impl User {
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+
+    pub(super) fn to_record(&self) -> TableBuf {
+        let mut permissions = ArrayBuf::default();
+        for (vhost, permission) in &self.permissions {
+            let patterns = [Right::Configure, Right::Write, Right::Read]
+                .map(|right| (right.name(), permission.pattern(right)));
+            permissions.push(&TableBuf::from_iter(patterns).with("vhost", &**vhost));
+        }
+        for ((vhost, exchange), TopicPermission { write, read, .. }) in &self.topic_permissions {
+            let fields: [(_, &str); 4] =
+                [("vhost", vhost), ("exchange", exchange), ("write", write), ("read", read)];
+            permissions.push(&TableBuf::from_iter(fields));
+        }
+        TableBuf::default()
+            .with("record", "user")
+            .with("name", &*self.name)
+            .with("hashing", self.password.hashing.name())
+            .with("password", Value::Bytes(&self.password.bytes))
+            .with("tags", &self.tags.iter().map(String::as_str).collect::<ArrayBuf>())
+            .with("permissions", &permissions)
+            .with("max-connections", self.max_connections)
+            .with("max-channels", self.max_channels)
+    }
+
+    pub(super) fn from_record(id: RecordId, fields: Table) -> Option<Self> {
+        let mut user = Self {
+            name: fields.text("name")?.into(),
+            password: PasswordHash {
+                hashing: Hashing::from_name(fields.text("hashing")?)?,
+                bytes: fields.get("password")?.as_bytes()?.into(),
+            },
+            tags: fields.items("tags").filter_map(Value::as_str).map(Into::into).collect(),
+            max_connections: fields.count("max-connections"),
+            max_channels: fields.count("max-channels"),
+            record: Some(id),
+            ..Self::default()
+        };
+        for entry in fields.items("permissions").filter_map(Value::as_table) {
+            let (vhost, write, read) =
+                (entry.text("vhost")?, entry.text("write")?, entry.text("read")?);
+            if let Some(exchange) = entry.text("exchange") {
+                let permission = TopicPermission::new(&user.name, vhost, write, read).ok()?;
+                user.topic_permissions.insert((vhost.into(), exchange.into()), permission);
+            } else {
+                let permission = Permission::new(entry.text("configure")?, write, read).ok()?;
+                user.permissions.insert(vhost.into(), permission);
+            }
+        }
+        Some(user)
+    }
+}

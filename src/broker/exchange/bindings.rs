@@ -1,0 +1,133 @@
+//! The bindings of one exchange, grouped by binding key.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use slab::Slab;
+
+use super::Exchange;
+use super::topic::{TopicTrie, Walk};
+use crate::amqp::TableBuf;
+use crate::arena::Key;
+use crate::broker::name::Name;
+use crate::broker::queue::Queue;
+use crate::store::RecordId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Destination {
+    Queue(Key<Queue>),
+    Exchange(Key<Exchange>),
+}
+
+/// The exchanges and binding keys that lead to a destination, for when it is deleted.
+pub type Inbound = BTreeSet<(Key<Exchange>, Name)>;
+
+/// Within its exchange and binding key, a binding is known by its destination and arguments.
+pub struct Binding {
+    pub destination: Destination,
+    /// In canonical form.
+    pub arguments: TableBuf,
+    /// Of the destination's name.
+    pub name_hash: u32,
+    pub record: Option<RecordId>,
+}
+
+/// The bindings that share a binding key, in order and never none.
+pub struct Group {
+    pub key: Name,
+    pub bindings: Vec<Binding>,
+}
+
+impl Group {
+    fn search(&self, destination: Destination, arguments: &TableBuf) -> Result<usize, usize> {
+        let wanted = (destination, arguments);
+        self.bindings.binary_search_by(|it| (it.destination, &it.arguments).cmp(&wanted))
+    }
+
+    /// Those that lead to `destination`. They differ in their arguments.
+    pub fn to(&self, destination: Destination) -> &[Binding] {
+        let rest =
+            &self.bindings[self.bindings.partition_point(|it| it.destination < destination)..];
+        &rest[..rest.partition_point(|it| it.destination == destination)]
+    }
+}
+
+#[derive(Default)]
+pub struct Bindings {
+    groups: Slab<Group>,
+    by_key: BTreeMap<Name, usize>,
+    /// Only a topic exchange has one.
+    by_pattern: Option<TopicTrie>,
+}
+
+impl Bindings {
+    pub fn with_patterns() -> Self {
+        Self { by_pattern: Some(TopicTrie::default()), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.by_key.values().map(|&group| &self.groups[group])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Binding)> {
+        self.groups().flat_map(|group| group.bindings.iter().map(|binding| (&group.key, binding)))
+    }
+
+    pub fn group(&self, key: &[u8]) -> Option<&Group> {
+        self.by_key.get(key).map(|&group| &self.groups[group])
+    }
+
+    /// Reports each group whose key matches as a topic pattern. Returns the steps taken.
+    pub fn find_topic<'a>(
+        &'a self,
+        key: &[u8],
+        walk: &mut Walk,
+        mut found: impl FnMut(&'a Group),
+    ) -> usize {
+        let trie = self.by_pattern.as_ref();
+        trie.map_or(0, |trie| trie.find(key, walk, |group| found(&self.groups[group])))
+    }
+
+    pub fn contains(&self, key: &str, destination: Destination, arguments: &TableBuf) -> bool {
+        self.group(key.as_bytes()).is_some_and(|it| it.search(destination, arguments).is_ok())
+    }
+
+    pub fn insert(&mut self, key: &Name, binding: Binding) {
+        let group = *self.by_key.entry(key.clone()).or_insert_with(|| {
+            let group =
+                self.groups.insert(Group { key: key.clone(), bindings: Vec::with_capacity(1) });
+            self.by_pattern.iter_mut().for_each(|trie| trie.insert(key.as_bytes(), group));
+            group
+        });
+        let group = &mut self.groups[group];
+        if let Err(at) = group.search(binding.destination, &binding.arguments) {
+            group.bindings.insert(at, binding);
+        }
+    }
+
+    /// Removes one of the bindings from `key` to `destination`, whatever its arguments.
+    pub fn remove_any(&mut self, key: &str, destination: Destination) -> Option<Binding> {
+        let arguments = self.group(key.as_bytes())?.to(destination).last()?.arguments.clone();
+        self.remove(key, destination, &arguments)
+    }
+
+    pub fn remove(
+        &mut self,
+        key: &str,
+        destination: Destination,
+        arguments: &TableBuf,
+    ) -> Option<Binding> {
+        let index = *self.by_key.get(key.as_bytes())?;
+        let group = &mut self.groups[index];
+        let binding = group.bindings.remove(group.search(destination, arguments).ok()?);
+        if group.bindings.is_empty() {
+            self.groups.remove(index);
+            self.by_key.remove(key.as_bytes());
+            self.by_pattern.iter_mut().for_each(|trie| trie.remove(key.as_bytes()));
+        }
+        Some(binding)
+    }
+}

@@ -1,0 +1,37 @@
+//! Answering deliveries: `basic.ack`, `basic.nack`, `basic.reject` and `basic.recover`.
+
+use super::Request;
+use crate::amqp::Exception;
+use crate::amqp::method::BasicRecoverOk;
+use crate::broker::clients::{Channel, Mode, Outcome, Requeue};
+use crate::exception;
+
+/// In a transaction the deliveries are only promised, and stay outstanding until the commit.
+#[inline]
+pub fn settle(
+    request: &mut Request,
+    tag: u64,
+    multiple: bool,
+    outcome: Outcome,
+) -> Result<(), Exception> {
+    if let Channel { mode: Mode::Transaction(transaction), unacked, .. } = request.channel() {
+        return unacked.claim(tag, multiple, |run, mask| {
+            run.promised |= mask;
+            transaction.settlements.push_back((run.first_tag, mask, outcome));
+        });
+    }
+    request.with_settler(|unacked, settler| {
+        unacked.claim(tag, multiple, |run, mask| settler.settle(run, mask, outcome))
+    })
+}
+
+pub fn recover(request: &mut Request, requeue: bool, no_wait: bool) -> Result<(), Exception> {
+    if !requeue {
+        return Err(exception!(NotImplemented, "requeue=false"));
+    }
+    request.with_settler(|unacked, settler| {
+        unacked.claim_all(|run, mask| settler.settle(run, mask, Outcome::Requeued(Requeue::Asked)));
+    });
+    request.reply(no_wait, BasicRecoverOk {});
+    Ok(())
+}

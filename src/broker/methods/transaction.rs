@@ -1,0 +1,76 @@
+//! The `tx` class. Publishes and acks wait for the commit; declarations do not.
+
+use std::mem;
+
+use super::{Progress, Request, publish};
+use crate::amqp::Exception;
+use crate::amqp::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
+use crate::broker::clients::{Mode, Transaction};
+use crate::exception;
+
+pub fn select(request: &mut Request) -> Result<(), Exception> {
+    match &mut request.channel().mode {
+        Mode::Confirm(_) => {
+            return Err(exception!(PreconditionFailed, "cannot switch from confirm to tx mode"));
+        }
+        mode @ Mode::Plain => *mode = Mode::Transaction(Box::default()),
+        Mode::Transaction(_) => {}
+    }
+    request.reply(false, TxSelectOk {});
+    Ok(())
+}
+
+pub fn roll_back(request: &mut Request) -> Result<(), Exception> {
+    if !mem::take(open(request)?).settlements.is_empty() {
+        request.channel().unacked.break_promises();
+    }
+    request.reply(false, TxRollbackOk {});
+    Ok(())
+}
+
+/// Publishes go first: a crash in the middle of a long commit then repeats work, and loses none.
+pub fn commit(request: &mut Request) -> Result<Progress, Exception> {
+    loop {
+        let is_paused = request.broker.clients.connections[request.connection].is_paused;
+        if is_paused || request.broker.context.agenda.budget.is_spent() {
+            return Ok(Progress::Again);
+        }
+        let transaction = open(request)?;
+        if let Some((mut published, route)) = transaction.publishes.pop_front() {
+            request.broker.desk.router.route = route;
+            let receipt = publish::enqueue(request, &mut published);
+            open(request)?.receipt.refused |= receipt.refused;
+            open(request)?.receipt.persistent |= receipt.persistent;
+            request.broker.context.agenda.budget.spend(4);
+        } else if let Some((first_tag, mask, outcome)) = transaction.settlements.pop_front() {
+            let mut queue = None;
+            request.with_settler(|unacked, settler| {
+                unacked.claim_promised(first_tag, mask, |run, mask| {
+                    queue = Some(run.source.queue);
+                    settler.settle(run, mask, outcome);
+                });
+            });
+            let queue = queue.and_then(|queue| request.broker.topology.queues.get(queue));
+            open(request)?.receipt.persistent |= queue.is_some_and(|queue| queue.is_durable());
+        } else {
+            break;
+        }
+    }
+    let receipt = mem::take(open(request)?).receipt;
+    if receipt.refused {
+        return Err(exception!(PreconditionFailed, "partial tx completion"));
+    }
+    if receipt.persistent {
+        let point = request.broker.context.store.barrier();
+        request.hold_replies(point);
+    }
+    request.reply(false, TxCommitOk {});
+    Ok(Progress::Done)
+}
+
+fn open<'a>(request: &'a mut Request) -> Result<&'a mut Transaction, Exception> {
+    match &mut request.channel().mode {
+        Mode::Transaction(transaction) => Ok(transaction),
+        _ => Err(exception!(PreconditionFailed, "channel is not transactional")),
+    }
+}

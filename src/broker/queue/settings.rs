@@ -1,0 +1,167 @@
+//! How a queue behaves, worked out from its arguments and its policies.
+
+use std::time::Duration;
+
+use crate::amqp::method::QueueDeclare;
+use crate::amqp::{Exception, Table, Value};
+use crate::broker::arguments::{self, OF_QUEUES};
+use crate::broker::name::{Name, Resource};
+use crate::exception;
+
+/// RabbitMQ's, for quorum queues. Here it holds only if the message has somewhere to go.
+const QUORUM_DELIVERY_LIMIT: u64 = 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum QueueKind {
+    #[default]
+    Classic,
+    /// As on a single RabbitMQ node: durable, with every message persistent. Not replicated.
+    Quorum,
+}
+
+impl QueueKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Classic, Self::Quorum].into_iter().find(|kind| kind.name() == name)
+    }
+
+    /// Checks all that a new queue of this type is declared with. `declare` names the type.
+    pub fn check(self, declare: &QueueDeclare, resource: Resource) -> Result<(), Exception> {
+        let (given, kind) = (declare.arguments, self.name());
+        if given.text("x-queue-type") == Some("stream") {
+            return Err(arguments::invalid(
+                "x-queue-type",
+                resource,
+                ": streams are not supported",
+            ));
+        }
+        arguments::check(OF_QUEUES, given, resource)?;
+        let dead_letters = given.get("x-dead-letter-exchange").is_some();
+        if !dead_letters && given.get("x-dead-letter-routing-key").is_some() {
+            let why = ": x-dead-letter-exchange is not set";
+            return Err(arguments::invalid("x-dead-letter-routing-key", resource, why));
+        }
+        if let Some(name) = arguments::foreign_to(self, given) {
+            return Err(arguments::invalid(name, resource, format_args!(" of queue type {kind}")));
+        }
+        if given.get("x-delivery-limit").is_some() && !(declare.durable || dead_letters) {
+            let why = " of queue type classic, unless it is durable or has a dead-letter exchange";
+            return Err(arguments::invalid("x-delivery-limit", resource, why));
+        }
+        match (self, Self::unfit_for_quorum(declare)) {
+            (Self::Quorum, Some(flag)) => {
+                Err(exception!(PreconditionFailed, "invalid property '{flag}' for {resource}"))
+            }
+            (Self::Quorum, None) if declare.queue.is_empty() => Err(exception!(
+                PreconditionFailed,
+                "Cannot declare a server-named queue for type quorum"
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The flag, if any, that a quorum queue cannot have.
+    pub fn unfit_for_quorum(declare: &QueueDeclare) -> Option<&'static str> {
+        match declare {
+            QueueDeclare { auto_delete: true, .. } => Some("auto-delete"),
+            QueueDeclare { exclusive: true, .. } => Some("exclusive-owner"),
+            QueueDeclare { durable: false, .. } => Some("non-durable"),
+            _ => None,
+        }
+    }
+}
+
+/// What a queue does with a publish that would take it past its length limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Overflow {
+    #[default]
+    DropHead,
+    RejectPublish,
+    /// Rejects it, and dead-letters it too.
+    RejectPublishDlx,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetterRoute {
+    pub exchange: Name,
+    pub routing_key: Option<Name>,
+    /// Keep a message that no queue takes, and try again later.
+    pub at_least_once: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueSettings {
+    pub kind: QueueKind,
+    /// In milliseconds.
+    pub message_ttl: Option<u64>,
+    /// How long the queue lasts unused.
+    pub expires: Option<Duration>,
+    pub max_length: Option<u64>,
+    pub max_length_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub dead_letter: Option<DeadLetterRoute>,
+    pub max_priority: u8,
+    pub single_active_consumer: bool,
+    /// Whether a redelivery carries `x-delivery-count`.
+    pub counts_deliveries: bool,
+    pub delivery_limit: Option<u64>,
+    pub consumer_timeout: Option<Duration>,
+}
+
+impl QueueSettings {
+    /// Both tables have been checked.
+    pub fn new(own: Table, policy: Table) -> Self {
+        let value = |name| arguments::effective(name, own, policy);
+        let text = |name| value(name).and_then(Value::as_str);
+        let count = |name| value(name)?.as_integer().and_then(|it| u64::try_from(it).ok());
+
+        let kind = text("x-queue-type").and_then(QueueKind::from_name).unwrap_or_default();
+        let is_quorum = kind == QueueKind::Quorum;
+        let overflow = match text("x-overflow") {
+            Some("reject-publish") => Overflow::RejectPublish,
+            Some("reject-publish-dlx") => Overflow::RejectPublishDlx,
+            _ => Overflow::DropHead,
+        };
+        let dead_letter = text("x-dead-letter-exchange").map(|exchange| DeadLetterRoute {
+            exchange: exchange.into(),
+            routing_key: text("x-dead-letter-routing-key").map(Name::from),
+            at_least_once: is_quorum
+                && overflow == Overflow::RejectPublish
+                && text("x-dead-letter-strategy") == Some("at-least-once"),
+        });
+        let limits_deliveries = value("x-delivery-limit").is_some();
+        let delivery_limit = match limits_deliveries {
+            true => count("x-delivery-limit"),
+            false => (is_quorum && dead_letter.is_some()).then_some(QUORUM_DELIVERY_LIMIT),
+        };
+        Self {
+            kind,
+            message_ttl: count("x-message-ttl"),
+            expires: count("x-expires").map(Duration::from_millis),
+            max_length: count("x-max-length"),
+            max_length_bytes: count("x-max-length-bytes"),
+            overflow,
+            dead_letter,
+            max_priority: count("x-max-priority").unwrap_or(0) as u8,
+            single_active_consumer: own.flag("x-single-active-consumer"),
+            counts_deliveries: is_quorum || limits_deliveries,
+            delivery_limit,
+            consumer_timeout: count("x-consumer-timeout").map(Duration::from_millis),
+        }
+    }
+
+    /// The lane for a message of this priority. A quorum queue knows only normal and high.
+    #[inline]
+    pub fn level_of(&self, priority: u8) -> u8 {
+        match self.kind {
+            QueueKind::Classic => priority.min(self.max_priority),
+            QueueKind::Quorum => (priority > 4).into(),
+        }
+    }
+}

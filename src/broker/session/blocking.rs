@@ -1,0 +1,69 @@
+//! What happens to a publisher's frames while memory or disk is short.
+//!
+//! From its first publish on they are set aside, up to a bound, and handled in order when the
+//! shortage ends. Only acks may overtake, since they are what ends it.
+
+use crate::amqp::MethodId;
+use crate::amqp::frame::{self, Frame};
+use crate::amqp::method::{
+    BasicAck, BasicNack, BasicPublish, BasicReject, ConnectionBlocked, Encode,
+};
+use crate::arena::Key;
+use crate::broker::clients::{ChannelSlot, Clients, Connection, Mode};
+use crate::store::Shortage;
+
+/// With this much set aside, the connection is no longer read.
+pub const READ_AHEAD: usize = 1 << 20;
+
+/// Sets the frame aside, and returns true, unless it can be handled now. `bytes` are all of it.
+pub fn defer(
+    clients: &mut Clients,
+    key: Key<Connection>,
+    frame: Frame,
+    bytes: &[u8],
+    shortage: Option<Shortage>,
+) -> bool {
+    let method = (frame.kind == frame::METHOD).then(|| MethodId::of(frame.payload));
+    let connection = &clients.connections[key];
+    if !connection.is_blocked {
+        match shortage.filter(|_| method == Some(BasicPublish::ID)) {
+            Some(shortage) => block(clients, key, shortage),
+            None => return false,
+        }
+    } else if frame.kind == frame::HEARTBEAT
+        || may_overtake(clients, connection, frame.channel, method)
+    {
+        return false;
+    }
+    let deferred = &mut clients.connections[key].deferred;
+    deferred.is_sealed |= method.is_some_and(|method| method != BasicPublish::ID);
+    deferred.frames.extend_from_slice(bytes);
+    true
+}
+
+fn block(clients: &mut Clients, key: Key<Connection>, shortage: Shortage) {
+    let connection = &mut clients.connections[key];
+    connection.is_blocked = true;
+    clients.blocked.push(key);
+    if connection.has_capability("connection.blocked") {
+        let reason = match shortage {
+            Shortage::Memory => "low on memory",
+            Shortage::Disk => "low on disk",
+        };
+        clients.send(key, 0, ConnectionBlocked { reason });
+    }
+}
+
+fn may_overtake(
+    clients: &Clients,
+    connection: &Connection,
+    number: u16,
+    method: Option<MethodId>,
+) -> bool {
+    let Some(&ChannelSlot::Open(channel)) = connection.channels.get(&number) else { return false };
+    let channel = &clients.channels[channel];
+    matches!(method, Some(BasicAck::ID | BasicNack::ID | BasicReject::ID))
+        && !connection.deferred.is_sealed
+        && channel.assembly.is_idle()
+        && !matches!(channel.mode, Mode::Transaction(_))
+}

@@ -1,0 +1,293 @@
+//! One connection's input: bytes become frames, and each frame goes where its phase and channel say.
+//!
+//! Frames are handled in the order in which they came. An error is a value, and this is the one
+//! place that turns it into a `channel.close` or a `connection.close`.
+
+mod blocking;
+mod handshake;
+pub mod liveness;
+
+use std::mem;
+
+use handshake::Handshake;
+
+use super::Broker;
+use super::agenda::{Budget, Timer};
+use super::clients::{Channel, ChannelSlot, Connection, Phase};
+use super::methods::{Progress, Request};
+use super::topology::VirtualHost;
+use crate::amqp::frame::{self, Frame};
+use crate::amqp::method::{
+    BasicPublish, ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecret,
+    ConnectionUpdateSecretOk, Encode,
+};
+use crate::amqp::{Exception, Malformed, Method, MethodId};
+use crate::arena::Key;
+use crate::exception;
+use crate::protocol::{Consumed, Next};
+
+/// An error of the connection, and the method that caused it.
+struct Fault(Exception, MethodId);
+
+impl From<Exception> for Fault {
+    fn from(exception: Exception) -> Self {
+        Self(exception, MethodId::default())
+    }
+}
+
+pub struct Session<'a> {
+    pub broker: &'a mut Broker,
+    pub key: Key<Connection>,
+}
+
+impl Session<'_> {
+    pub fn handle_input(&mut self, input: &[u8]) -> Consumed {
+        let now = self.broker.context.now.moment;
+        let consumed = match self.handle_deferred() {
+            Next::MoreInput => self.handle_frames(input),
+            next => Consumed { bytes: 0, next },
+        };
+        let connection = self.connection();
+        (connection.last_heard, connection.next_input) = (now, consumed.next);
+        if consumed.next == Next::Unblocked {
+            let timers = &mut self.broker.context.agenda.timers;
+            timers.set(Timer::Connection(self.key), now + liveness::PROBE_INTERVAL);
+        }
+        consumed
+    }
+
+    /// Catches up on what was set aside while the connection was blocked.
+    fn handle_deferred(&mut self) -> Next {
+        let connection = self.connection();
+        if connection.is_blocked || connection.deferred.frames.is_empty() {
+            return Next::MoreInput;
+        }
+        let frames = mem::take(&mut connection.deferred).frames;
+        let Consumed { bytes, next } = self.handle_frames(&frames);
+        let deferred = &mut self.connection().deferred;
+        deferred.frames.extend_from_slice(&frames[bytes..]);
+        deferred.is_sealed |= bytes < frames.len();
+        next
+    }
+
+    fn handle_frames(&mut self, input: &[u8]) -> Consumed {
+        let mut rest = input;
+        let next = loop {
+            let connection = &self.broker.clients.connections[self.key];
+            match connection.phase {
+                Phase::Garbled | Phase::Closed | Phase::Dropped => {
+                    return Consumed { bytes: input.len(), next: Next::MoreInput };
+                }
+                Phase::AwaitingProtocolHeader => {
+                    let Some((header, after)) = rest.split_first_chunk() else {
+                        break Next::MoreInput;
+                    };
+                    self.handshake().handle_protocol_header(header);
+                    rest = after;
+                    continue;
+                }
+                _ if connection.deferred.frames.len() >= blocking::READ_AHEAD => {
+                    break Next::Unblocked;
+                }
+                _ if connection.is_paused || connection.output.is_clogged() => break Next::Resumed,
+                _ => {}
+            }
+            match Frame::parse(rest, connection.frame_max) {
+                Ok(None) => break Next::MoreInput,
+                Ok(Some(_)) if self.broker.context.agenda.budget.is_spent() => break Next::Turn,
+                Ok(Some(frame)) => {
+                    let (bytes, after) = rest.split_at(frame.size());
+                    match self.handle_frame(frame, bytes) {
+                        Ok(Progress::Done) => {}
+                        Ok(Progress::Again) => break Next::Turn,
+                        Err(fault) => self.fail(fault),
+                    }
+                    rest = after;
+                }
+                Err(malformed) => {
+                    self.fail(Exception::from(malformed).into());
+                    let phase = &mut self.connection().phase;
+                    *phase = if *phase == Phase::Closed { Phase::Closed } else { Phase::Garbled };
+                }
+            }
+        };
+        Consumed { bytes: input.len() - rest.len(), next }
+    }
+
+    fn fail(&mut self, Fault(exception, cause): Fault) {
+        match self.connection().phase {
+            Phase::Open(_) => self.broker.teardown().fail_connection(self.key, &exception, cause),
+            Phase::AwaitingCloseOk => {}
+            _ => self.handshake().refuse(exception.reason()),
+        }
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, frame: Frame, bytes: &[u8]) -> Result<Progress, Fault> {
+        let Broker { clients, context, .. } = &mut *self.broker;
+        context.agenda.budget.spend(1);
+        let connection = &clients.connections[self.key];
+        let (slot, shortage) =
+            (connection.channels.get(&frame.channel).copied(), context.store.shortage());
+        let is_open = connection.vhost().is_some();
+        if is_open
+            && (connection.is_blocked || shortage.is_some())
+            && blocking::defer(clients, self.key, frame, bytes, shortage)
+        {
+            return Ok(Progress::Done);
+        }
+        match (frame.kind, slot) {
+            (frame::METHOD | frame::HEADER | frame::BODY, Some(ChannelSlot::Open(channel))) => {
+                return self.handle_on_channel(channel, frame);
+            }
+            (frame::METHOD, _) => self.handle_off_channel(frame)?,
+            (frame::HEARTBEAT, _) if frame.channel == 0 => {}
+            (frame::HEADER | frame::BODY, Some(ChannelSlot::AwaitingCloseOk)) => {}
+            (kind @ (frame::HEADER | frame::BODY | frame::HEARTBEAT), _) => {
+                let number = frame.channel;
+                return Err(exception!(
+                    UnexpectedFrame,
+                    "frame of type {kind} on channel {number}"
+                )
+                .into());
+            }
+            (kind, _) => return Err(exception!(FrameError, "unknown frame type {kind}").into()),
+        }
+        Ok(Progress::Done)
+    }
+
+    /// A frame on an open channel.
+    #[inline]
+    fn handle_on_channel(&mut self, key: Key<Channel>, frame: Frame) -> Result<Progress, Fault> {
+        let mut request = Request { broker: self.broker, key, connection: self.key };
+        let assembly = &request.channel().assembly;
+        let was_idle = assembly.is_idle();
+        let result = match frame.kind {
+            frame::METHOD if was_idle => request.handle_method(&parse(frame)?),
+            frame::METHOD => Err(assembly.unexpected()),
+            frame::HEADER => request.handle_header(frame.payload).map(|()| Progress::Done),
+            _ => request.handle_body(frame.payload).map(|()| Progress::Done),
+        };
+        result.or_else(|exception| {
+            let cause = match frame.kind {
+                _ if !was_idle => BasicPublish::ID,
+                frame::METHOD => MethodId::of(frame.payload),
+                _ => MethodId::default(),
+            };
+            self.broker.teardown().fail_channel(key, &exception, cause);
+            Ok(Progress::Done)
+        })
+    }
+
+    /// A method for the connection itself, or for a channel that is not open.
+    fn handle_off_channel(&mut self, frame: Frame) -> Result<(), Fault> {
+        self.broker.context.agenda.budget.spend(Budget::HEAVY);
+        let (number, id, method) = (frame.channel, MethodId::of(frame.payload), parse(frame)?);
+        let connection = self.connection();
+        let is_closing = connection.channels.contains_key(&number);
+        match (connection.phase, number, method) {
+            (_, 0, Method::ConnectionClose(_)) => self.acknowledge_close(),
+            (Phase::AwaitingCloseOk, 0, Method::ConnectionCloseOk(_)) => {
+                self.broker.teardown().end_connection(self.key, Phase::Closed);
+            }
+            (Phase::AwaitingCloseOk, ..) => {}
+            (Phase::Open(_), 0, Method::ConnectionUpdateSecret(update)) => {
+                self.update_secret(update).map_err(|exception| Fault(exception, id))?;
+            }
+            (Phase::Open(_), 0, _) => {
+                let text = "unexpected method in connection state running";
+                return Err(Fault(exception!(ChannelError, "{text}"), id));
+            }
+            (Phase::Open(_), _, Method::ChannelCloseOk(_)) => {
+                connection.channels.remove(&number);
+            }
+            (Phase::Open(_), _, Method::ChannelClose(_)) if is_closing => {
+                self.broker.clients.send(self.key, number, ChannelCloseOk {});
+            }
+            (Phase::Open(_), ..) if is_closing => {}
+            (Phase::Open(vhost), _, Method::ChannelOpen(_)) => self.open_channel(vhost, number)?,
+            (Phase::Open(_), ..) => {
+                return Err(Fault(exception!(ChannelError, "expected 'channel.open'"), id));
+            }
+            (_, 0, method) => self.handshake().handle_method(method, id),
+            _ => {
+                return Err(exception!(
+                    ChannelError,
+                    "channel {number} is used before connection.open"
+                )
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    fn open_channel(&mut self, vhost: Key<VirtualHost>, number: u16) -> Result<(), Exception> {
+        let Broker { clients, topology, access, context, .. } = &mut *self.broker;
+        let connection = &mut clients.connections[self.key];
+        let (open, user) = (connection.channels.len(), connection.identity.name());
+        if open >= connection.channel_max.into() {
+            return Err(exception!(
+                NotAllowed,
+                "number of channels opened ({open}) has reached the negotiated channel_max ({open})"
+            ));
+        }
+        let own = clients.usage_by_user.get(user).map_or(0, |usage| usage.channels);
+        if let Some(most) =
+            access.user(user).and_then(|it| it.max_channels).filter(|&most| own >= most)
+        {
+            return Err(exception!(
+                NotAllowed,
+                "number of channels opened for user '{user}' has reached the maximum allowed user \
+                 limit of ({most})"
+            ));
+        }
+        if clients.channels.len() >= context.limits.channels {
+            return Err(exception!(
+                NotAllowed,
+                "the limit of {} channels is reached",
+                context.limits.channels
+            ));
+        }
+        let channel = Channel::new(self.key, number, vhost, topology.vhosts[vhost].name.clone());
+        connection.channels.insert(number, ChannelSlot::Open(clients.channels.insert(channel)));
+        clients.count_usage(self.key, 0, 1);
+        clients.send(self.key, number, ChannelOpenOk::default());
+        Ok(())
+    }
+
+    /// Passwords do not expire, so there is nothing to renew; but a wrong one is not let pass.
+    fn update_secret(&mut self, update: ConnectionUpdateSecret) -> Result<(), Exception> {
+        let Broker { clients, access, .. } = &mut *self.broker;
+        let user = access.user(clients.connections[self.key].identity.name());
+        if user.is_some_and(|user| !user.password.accepts(update.new_secret.0)) {
+            return Err(exception!(NotAllowed, "New secret was refused"));
+        }
+        clients.send(self.key, 0, ConnectionUpdateSecretOk {});
+        Ok(())
+    }
+
+    /// Its exclusive queues are gone before the answer is sent, and the answer is its last frame.
+    fn acknowledge_close(&mut self) {
+        self.broker.teardown().end_connection(self.key, Phase::Closed);
+        if let Some(point) = self.connection().output.held_until() {
+            self.broker.clients.hold(self.key, 0, point);
+        }
+        self.broker.clients.send(self.key, 0, ConnectionCloseOk {});
+    }
+
+    fn handshake(&mut self) -> Handshake<'_> {
+        Handshake { broker: self.broker, key: self.key }
+    }
+
+    fn connection(&mut self) -> &mut Connection {
+        &mut self.broker.clients.connections[self.key]
+    }
+}
+
+#[inline]
+fn parse(frame: Frame) -> Result<Method, Fault> {
+    Method::parse(frame.payload).map_err(|malformed| match malformed {
+        Malformed::NotUtf8 => Exception::from(malformed).into(),
+        _ => Fault(malformed.into(), MethodId::of(frame.payload)),
+    })
+}

@@ -1,0 +1,84 @@
+//! What the poll loop needs of anything that talks over a socket.
+//!
+//! The loop moves bytes and knows nothing of what they mean. The other side of this trait gives
+//! them meaning and has no socket, so a test can stand in for the loop.
+
+use std::net::SocketAddr;
+
+use crate::amqp::Outbox;
+use crate::arena::Key;
+
+/// Who is at the other end.
+#[derive(Clone, Debug, Default)]
+pub struct Peer {
+    /// The remote and the local address. `None` within the process or over a Unix socket, both of
+    /// which are trusted.
+    pub addresses: Option<(SocketAddr, SocketAddr)>,
+    pub is_tls: bool,
+    /// The name in a verified client certificate.
+    pub certificate_name: Option<String>,
+}
+
+impl Peer {
+    pub fn is_trusted(&self) -> bool {
+        self.addresses.is_none()
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.addresses.is_none_or(|(remote, _)| remote.ip().to_canonical().is_loopback())
+    }
+}
+
+/// How far some input was handled. The caller keeps the rest, and offers it again first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Consumed {
+    pub bytes: usize,
+    pub next: Next,
+}
+
+/// When to offer input again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Next {
+    /// When more has arrived.
+    #[default]
+    MoreInput,
+    /// In the next turn: this one's budget is spent.
+    Turn,
+    /// When `poll_resumed` says so, which will be soon.
+    Resumed,
+    /// The same, but it may take long. If the peer goes meanwhile, its input is dropped.
+    Unblocked,
+}
+
+pub trait Protocol {
+    /// The state kept for one socket.
+    type Session;
+
+    fn connect(&mut self, peer: Peer) -> Key<Self::Session>;
+
+    /// `input` may be empty, or no more than was offered before.
+    fn handle_input(&mut self, session: Key<Self::Session>, input: &[u8]) -> Consumed;
+
+    /// Whether this turn has room for more input, from anyone.
+    fn has_budget(&self) -> bool;
+
+    /// A session that wants its input offered again.
+    fn poll_resumed(&mut self) -> Option<Key<Self::Session>>;
+
+    /// A session that has new output, or is finished.
+    fn poll_output(&mut self) -> Option<Key<Self::Session>>;
+
+    fn outbox(&mut self, session: Key<Self::Session>) -> &mut Outbox;
+
+    /// Follows every advance of the outbox.
+    fn handle_written(&mut self, session: Key<Self::Session>);
+
+    /// Nothing more can be sent. What has arrived is still offered, and then the socket ends.
+    fn handle_write_failure(&mut self, session: Key<Self::Session>);
+
+    /// Whether the socket is to be closed now.
+    fn is_finished(&self, session: Key<Self::Session>) -> bool;
+
+    /// The socket is gone, and the session goes with it.
+    fn disconnect(&mut self, session: Key<Self::Session>);
+}

@@ -1,0 +1,53 @@
+//! A listening socket.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use mio::event::Source;
+use mio::net::{TcpListener, UnixListener};
+
+use super::stream::Stream;
+use crate::protocol::Peer;
+
+/// How many connections the kernel may keep waiting. It caps this at its own limit.
+const BACKLOG: i32 = 8192;
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    /// Also returns the address, with the port that was picked if it was zero.
+    pub fn tcp(address: SocketAddr) -> io::Result<(Self, SocketAddr)> {
+        let listener = TcpListener::bind(address)?;
+        rustix::net::listen(&listener, BACKLOG)?;
+        let address = listener.local_addr()?;
+        Ok((Self::Tcp(listener), address))
+    }
+
+    pub fn source(&mut self) -> &mut dyn Source {
+        match self {
+            Self::Tcp(listener) => listener,
+            Self::Unix(listener) => listener,
+        }
+    }
+
+    /// `None` for a client that was gone again before it could be accepted.
+    pub fn accept(&self) -> io::Result<Option<(Stream, Peer)>> {
+        let accepted = match self {
+            Self::Unix(listener) => {
+                listener.accept().map(|(stream, _)| Some((Stream::Unix(stream), Peer::default())))
+            }
+            Self::Tcp(listener) => listener.accept().map(|(stream, remote)| {
+                stream.set_nodelay(true).ok()?;
+                let addresses = Some((remote, stream.local_addr().ok()?));
+                Some((Stream::Tcp(stream), Peer { addresses, ..Peer::default() }))
+            }),
+        };
+        accepted.or_else(|error| match error.kind() {
+            ErrorKind::ConnectionAborted | ErrorKind::Interrupted => Ok(None),
+            _ => Err(error),
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! One connected socket: reading for its session, and writing what the session has to say.
+//!
+//! mio reports that a socket has become ready only once, so each remembers that for itself.
+
+use std::io::{ErrorKind, IoSlice};
+
+use mio::event::Event;
+
+use super::stream::Stream;
+use crate::arena::Key;
+use crate::protocol::{Consumed, Next, Protocol};
+
+/// The most that one socket reads in a turn.
+const READ_SIZE: usize = 128 << 10;
+
+/// The most pieces in one write.
+const MAX_SLICES: usize = 64;
+
+/// What is to happen to a socket after a read or a write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum After {
+    /// Nothing, until an event or its session says so.
+    Rest,
+    /// The same again, in the next turn.
+    Repeat,
+    Close,
+}
+
+pub struct Socket<S> {
+    pub stream: Stream,
+    pub session: Key<S>,
+    /// What has been read and not yet handled, such as half a frame.
+    unhandled: Vec<u8>,
+    next: Next,
+    is_readable: bool,
+    is_writable: bool,
+    /// The peer has closed its side, or is gone. Its last bytes may still be unread.
+    has_hung_up: bool,
+    is_broken: bool,
+    /// Something was read, and nothing has been written since.
+    pub owes_acknowledgement: bool,
+}
+
+impl<S> Socket<S> {
+    pub fn new(stream: Stream, session: Key<S>) -> Self {
+        Self {
+            stream,
+            session,
+            unhandled: Vec::new(),
+            next: Next::MoreInput,
+            is_readable: false,
+            is_writable: true,
+            has_hung_up: false,
+            is_broken: false,
+            owes_acknowledgement: false,
+        }
+    }
+
+    /// Returns whether there is now reason to read, and whether to write.
+    pub fn handle_event(&mut self, event: &Event) -> (bool, bool) {
+        self.has_hung_up |= event.is_read_closed() || event.is_error();
+        self.is_readable |= event.is_readable() || self.has_hung_up;
+        let was_stuck = !self.is_writable;
+        self.is_writable |= event.is_writable() || self.has_hung_up;
+        let is_waiting = matches!(self.next, Next::Resumed | Next::Unblocked);
+        (self.has_hung_up || (self.is_readable && !is_waiting), was_stuck && self.is_writable)
+    }
+
+    /// Reads once, into the buffer that all sockets share, and offers the input to the session.
+    pub fn read(
+        &mut self,
+        protocol: &mut impl Protocol<Session = S>,
+        buffer: &mut Vec<u8>,
+    ) -> After {
+        let kept = self.unhandled.len();
+        let mut has_ended = false;
+        let mut fresh = 0;
+        // A session that has not dealt with what it was offered is not given more.
+        if self.is_readable && self.next == Next::MoreInput {
+            buffer.resize(buffer.len().max(kept + READ_SIZE), 0);
+            match self.stream.read(&mut buffer[kept..kept + READ_SIZE]) {
+                Ok((0, _)) => has_ended = true,
+                Ok((count, is_more)) => {
+                    (fresh, self.is_readable) = (count, is_more || self.has_hung_up)
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
+                Err(error) => has_ended = error.kind() != ErrorKind::Interrupted,
+            }
+        }
+
+        let Consumed { bytes, next } = if fresh == 0 {
+            let consumed = protocol.handle_input(self.session, &self.unhandled);
+            self.unhandled.drain(..consumed.bytes);
+            consumed
+        } else {
+            buffer[..kept].copy_from_slice(&self.unhandled);
+            let consumed = protocol.handle_input(self.session, &buffer[..kept + fresh]);
+            self.unhandled.clear();
+            self.unhandled.extend_from_slice(&buffer[consumed.bytes..kept + fresh]);
+            consumed
+        };
+        if self.unhandled.is_empty() {
+            self.unhandled = Vec::new();
+        }
+        self.owes_acknowledgement |= bytes > 0 || fresh > 0;
+        self.next = next;
+        match next {
+            Next::MoreInput if has_ended => After::Close,
+            Next::MoreInput if self.is_readable => After::Repeat,
+            Next::Turn => After::Repeat,
+            Next::Unblocked if self.has_hung_up => After::Close,
+            Next::MoreInput | Next::Resumed | Next::Unblocked => After::Rest,
+        }
+    }
+
+    /// Writes once.
+    pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) -> After {
+        let outbox = protocol.outbox(self.session);
+        let mut written = if self.is_broken { outbox.len() } else { 0 };
+        if self.is_writable && !self.is_broken && !outbox.is_empty() {
+            let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+            let count = slices.iter_mut().zip(outbox.slices()).map(|(to, from)| *to = from).count();
+            match self.stream.write(&slices[..count]) {
+                Ok(count) => (written, self.owes_acknowledgement) = (count, false),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_writable = false,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(_) => {
+                    // The error event that comes with this has the socket read to its end.
+                    (self.is_broken, written) = (true, outbox.len());
+                    protocol.handle_write_failure(self.session);
+                }
+            }
+        }
+        let outbox = protocol.outbox(self.session);
+        outbox.advance(written);
+        let is_drained = outbox.is_empty();
+        if written > 0 {
+            protocol.handle_written(self.session);
+        }
+        match protocol.is_finished(self.session) {
+            true => After::Close,
+            false if self.is_writable && !is_drained => After::Repeat,
+            false => After::Rest,
+        }
+    }
+}

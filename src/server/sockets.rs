@@ -1,0 +1,221 @@
+//! All the sockets of one protocol, and whose turn it is among them.
+//!
+//! A socket sits at the slot of its session's key, and that slot is also its mio token.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use mio::event::Event;
+use mio::{Interest, Registry, Token};
+
+use super::listener::Listener;
+use super::socket::{After, Socket};
+use super::stream::Stream;
+use crate::arena::{Key, RunQueue};
+use crate::protocol::Protocol;
+use crate::time::Moment;
+
+const ACCEPTS_PER_TURN: usize = 32;
+const WRITES_PER_TURN: usize = 256;
+
+/// How long to leave clients waiting when there is no descriptor for them.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A token's top bits tell the sets of sockets apart. Within a set, the last is its listeners'.
+pub const TOKENS_PER_SET: usize = 1 << 24;
+
+pub struct Sockets<S> {
+    first_token: usize,
+    listeners: Vec<Listener>,
+    /// When to accept next, if clients may be waiting.
+    accept_at: Option<Moment>,
+    /// Whether clients have been left waiting, and that has been logged.
+    is_turning_away: bool,
+    by_slot: Vec<Option<Socket<S>>>,
+    /// How many more there may be.
+    room: usize,
+    to_read: RunQueue<S>,
+    /// Those whose peers have left. They come second, so that a crowd leaving delays nobody else.
+    to_drain: RunQueue<S>,
+    to_write: RunQueue<S>,
+    have_read: Vec<Key<S>>,
+}
+
+impl<S> Sockets<S> {
+    pub fn new(set: usize, most: usize) -> Self {
+        Self {
+            first_token: set * TOKENS_PER_SET,
+            listeners: Vec::new(),
+            accept_at: None,
+            is_turning_away: false,
+            by_slot: Vec::new(),
+            room: most,
+            to_read: RunQueue::default(),
+            to_drain: RunQueue::default(),
+            to_write: RunQueue::default(),
+            have_read: Vec::new(),
+        }
+    }
+
+    pub fn listen(&mut self, registry: &Registry, mut listener: Listener) -> io::Result<()> {
+        let token = Token(self.first_token + TOKENS_PER_SET - 1);
+        registry.register(listener.source(), token, Interest::READABLE)?;
+        self.listeners.push(listener);
+        Ok(())
+    }
+
+    /// Takes on the socket of a session. If that fails, the session is disconnected.
+    pub fn adopt(
+        &mut self,
+        registry: &Registry,
+        protocol: &mut impl Protocol<Session = S>,
+        mut stream: Stream,
+        session: Key<S>,
+    ) {
+        let (slot, interest) = (session.slot(), Interest::READABLE | Interest::WRITABLE);
+        if let Err(error) =
+            registry.register(stream.source(), Token(self.first_token + slot), interest)
+        {
+            log::warn!("cannot watch a new socket: {error}");
+            return protocol.disconnect(session);
+        }
+        self.by_slot.resize_with(self.by_slot.len().max(slot + 1), || None);
+        self.by_slot[slot] = Some(Socket::new(stream, session));
+        self.room = self.room.saturating_sub(1);
+    }
+
+    /// Only takes note. Nothing is closed until all of a batch is noted, so no event meets a
+    /// reused token.
+    pub fn handle_event(&mut self, event: &Event) {
+        let slot = event.token().0 % TOKENS_PER_SET;
+        if slot == TOKENS_PER_SET - 1 {
+            self.accept_at.get_or_insert(Moment::default());
+        } else if let Some(Some(socket)) = self.by_slot.get_mut(slot) {
+            let (reads, writes) = socket.handle_event(event);
+            match reads {
+                true if event.is_read_closed() => self.to_drain.push(socket.session),
+                true => self.to_read.push(socket.session),
+                false => {}
+            }
+            if writes {
+                self.to_write.push(socket.session);
+            }
+        }
+    }
+
+    /// When the sockets next need a turn, if no event comes.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        let is_idle =
+            self.to_read.is_empty() && self.to_drain.is_empty() && self.to_write.is_empty();
+        if is_idle { self.accept_at } else { Some(Moment::default()) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_slot.iter().all(Option::is_none)
+    }
+
+    pub fn accept(
+        &mut self,
+        registry: &Registry,
+        protocol: &mut impl Protocol<Session = S>,
+        now: Moment,
+    ) {
+        if self.accept_at.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        for listener in 0..self.listeners.len() {
+            match self.accept_some(listener, registry, protocol) {
+                Ok(()) => self.accept_at = self.accept_at.or(Some(now)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut self.is_turning_away, true) {
+                        log::warn!("new connections must wait until others close: {error}");
+                    }
+                    self.accept_at = Some(now + ACCEPT_RETRY);
+                }
+            }
+        }
+        self.is_turning_away &= self.accept_at.is_some();
+    }
+
+    /// `Ok` means that more may be waiting.
+    fn accept_some(
+        &mut self,
+        listener: usize,
+        registry: &Registry,
+        protocol: &mut impl Protocol<Session = S>,
+    ) -> io::Result<()> {
+        for _ in 0..ACCEPTS_PER_TURN {
+            if self.room == 0 {
+                return Err(io::Error::other("the limit on connections or open files is reached"));
+            }
+            if let Some((stream, peer)) = self.listeners[listener].accept()? {
+                let session = protocol.connect(peer);
+                self.adopt(registry, protocol, stream, session);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads each ready socket once, as far as the turn's budget goes.
+    pub fn read(&mut self, protocol: &mut impl Protocol<Session = S>, buffer: &mut Vec<u8>) {
+        while let Some(session) = protocol.poll_resumed() {
+            self.to_read.push(session);
+        }
+        let (mut ready, mut left) = (self.to_read.len(), self.to_drain.len());
+        while ready + left > 0 && protocol.has_budget() {
+            // In turns, so that neither kind can starve the other.
+            for is_draining in [false, true] {
+                let (list, count) = match is_draining {
+                    false => (&mut self.to_read, &mut ready),
+                    true => (&mut self.to_drain, &mut left),
+                };
+                let Some(session) = (*count > 0).then(|| list.pop()).flatten() else { continue };
+                *count -= 1;
+                match find(&mut self.by_slot, session).map(|socket| socket.read(protocol, buffer)) {
+                    Some(After::Close) => {
+                        find(&mut self.by_slot, session).map(|socket| socket.write(protocol));
+                        self.close(protocol, session);
+                    }
+                    Some(After::Repeat) => list.push(session),
+                    Some(After::Rest) => self.have_read.push(session),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// Writes once to each socket that has output.
+    pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) {
+        while let Some(session) = protocol.poll_output() {
+            self.to_write.push(session);
+        }
+        for _ in 0..self.to_write.len().min(WRITES_PER_TURN) {
+            let Some(session) = self.to_write.pop() else { break };
+            match find(&mut self.by_slot, session).map(|socket| socket.write(protocol)) {
+                Some(After::Close) => self.close(protocol, session),
+                Some(After::Repeat) => self.to_write.push(session),
+                Some(After::Rest) | None => {}
+            }
+        }
+        for session in self.have_read.drain(..) {
+            if let Some(socket) = find(&mut self.by_slot, session)
+                && std::mem::take(&mut socket.owes_acknowledgement)
+            {
+                socket.stream.acknowledge();
+            }
+        }
+    }
+
+    /// Closing the descriptor also takes it out of the poll.
+    fn close(&mut self, protocol: &mut impl Protocol<Session = S>, session: Key<S>) {
+        self.by_slot[session.slot()] = None;
+        self.room += 1;
+        protocol.disconnect(session);
+    }
+}
+
+/// `None` if the session has ended since it was listed, or has no socket.
+fn find<S>(by_slot: &mut [Option<Socket<S>>], session: Key<S>) -> Option<&mut Socket<S>> {
+    by_slot.get_mut(session.slot())?.as_mut().filter(|socket| socket.session == session)
+}
