@@ -3,4 +3,6 @@
 #[cfg(feature = "bench")]
 mod checks;
 mod client;
+#[cfg(feature = "bench")]
+mod command;
 mod url;

@@ -1,0 +1,109 @@
+//! `leveret bench` against a running Leveret.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+
+use leveret::amqp::{Frame, MethodId, frame};
+use leveret::bench::NAMED;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
+
+struct Broker {
+    process: Child,
+    address: String,
+    _directory: TempDir,
+}
+
+impl Broker {
+    fn start() -> Self {
+        let directory = TempDir::new().unwrap();
+        let mut command = Command::new(LEVERET);
+        command.args(["--bind", "127.0.0.1", "--port", "0", "--http-port", "0", "--data-dir"]);
+        command.arg(directory.path()).env("RUST_LOG", "info").stderr(Stdio::piped());
+        let mut process = command.spawn().unwrap();
+        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
+        let ready = log.find(|line| line.contains("ready:")).unwrap();
+        thread::spawn(|| log.count());
+        let port =
+            ready.split("127.0.0.1:").nth(1).unwrap().split(|c: char| !c.is_numeric()).next();
+        Self { process, address: format!("127.0.0.1:{}", port.unwrap()), _directory: directory }
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+fn bench(address: &str, words: &str) -> Command {
+    let mut command = Command::new(LEVERET);
+    command.args(["bench", "--url", &format!("amqp://{address}")]).args(words.split(' '));
+    command
+}
+
+/// Passes a connection on to the broker, and tells of each method that the client sends.
+fn tap(mut client: TcpStream, broker: &str, methods: Sender<&'static str>) -> io::Result<()> {
+    let mut broker = TcpStream::connect(broker)?;
+    let (mut from, mut to) = (broker.try_clone()?, client.try_clone()?);
+    thread::spawn(move || io::copy(&mut from, &mut to));
+    io::copy(&mut (&client).take(frame::PROTOCOL_HEADER.len() as u64), &mut broker)?;
+    let (mut bytes, mut byte) = (Vec::new(), [0]);
+    while client.read_exact(&mut byte).is_ok() {
+        bytes.extend(byte);
+        if let Some(frame) = Frame::parse(&bytes, u32::MAX).unwrap() {
+            methods.send(MethodId::of(frame.payload).name()).ok();
+            broker.write_all(&bytes)?;
+            bytes.clear();
+        }
+    }
+    broker.shutdown(Shutdown::Both)
+}
+
+#[test]
+fn every_named_workload_accounts_for_its_messages() {
+    let broker = Broker::start();
+    for (name, _) in NAMED {
+        let output = bench(&broker.address, &format!("{name} --count 50 --json")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let reports = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+        let counts: Vec<_> = reports.map(|report| report.unwrap()["count"].clone()).collect();
+        let expected: &[u64] = match *name {
+            "fanout" => &[500],
+            "backlog" => &[50, 50],
+            _ => &[50],
+        };
+        assert_eq!(counts, expected, "{name}");
+    }
+}
+
+#[test]
+fn ctrl_c_removes_what_was_declared() {
+    let (broker, listener) = (Broker::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (sender, methods) = mpsc::channel();
+    let (tapped, address) = (listener.local_addr().unwrap().to_string(), broker.address.clone());
+    thread::spawn(move || {
+        for client in listener.incoming() {
+            let (address, sender) = (address.clone(), sender.clone());
+            thread::spawn(move || tap(client?, &address, sender));
+        }
+    });
+    let run =
+        bench(&tapped, "fanout --rate 100 --duration 600").stderr(Stdio::piped()).spawn().unwrap();
+    methods.iter().find(|&method| method == "BasicPublish").unwrap();
+    kill_process(Pid::from_child(&run), Signal::INT).unwrap();
+
+    let output = run.wait_with_output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).trim().ends_with("interrupted"));
+    let deletions: Vec<_> =
+        methods.try_iter().filter(|method| method.ends_with("Delete")).collect();
+    assert_eq!(deletions, [&["QueueDelete"; 10][..], &["ExchangeDelete"]].concat());
+}
