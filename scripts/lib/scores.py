@@ -66,6 +66,8 @@ class Scores:
         holds = None
         if limits and LEVERET in values:
             holds = values[LEVERET] >= min(limits) if figure.is_rate else values[LEVERET] <= max(limits)
+        if not holds and len(limits) < len(targets):
+            holds = None  # It may yet reach the target whose broker was left out.
         words = " or ".join(
             f"{target.amount:g}x {target.row or target.broker}" if target.broker else show(figure.metric, target.amount)
             for target in targets
