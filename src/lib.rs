@@ -20,6 +20,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod client;
 #[doc(hidden)]
+pub mod link;
+#[doc(hidden)]
 pub mod protocol;
 #[doc(hidden)]
 pub mod random;

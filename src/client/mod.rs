@@ -142,6 +142,11 @@ impl Client {
         Ok(())
     }
 
+    /// For a caller that has stopped reading, and so cannot hear the broker's heartbeats.
+    pub fn excuse_silence(&mut self) {
+        self.silence = 0;
+    }
+
     fn handle_method<'a>(&mut self, channel: u16, payload: &'a [u8]) -> Result<Event<'a>, Error> {
         let method = Method::parse(payload)?;
         let confirm = |tag, multiple, accepted| Event::Confirm { channel, tag, multiple, accepted };

@@ -5,7 +5,7 @@
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Url {
     pub tls: bool,
     pub user: String,
