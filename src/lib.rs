@@ -20,6 +20,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod client;
 #[doc(hidden)]
+pub mod demo;
+#[doc(hidden)]
 pub mod link;
 #[doc(hidden)]
 pub mod protocol;

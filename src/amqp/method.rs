@@ -67,6 +67,13 @@ macro_rules! methods {
                 reader.finish()?;
                 Ok(method)
             }
+
+            /// What `parse` reads.
+            pub fn to_payload(self) -> Vec<u8> {
+                let mut payload = Vec::new();
+                match self { $(Self::$name(method) => method.encode(&mut Writer::new(&mut payload)),)* }
+                payload
+            }
         }
 
         impl MethodId {

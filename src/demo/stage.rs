@@ -1,0 +1,311 @@
+//! A broker and its clients in one process, with no sockets and a clock that moves only when told.
+//!
+//! The stage stands where the poll loop stands, and takes the same phases in the same order. Like
+//! the loop, it offers input and takes output only when the broker says so. Nothing happens until
+//! [`Stage::settle`] or [`Stage::advance`], and the same calls always give the same result.
+
+use std::mem;
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
+use super::heard::{Heard, Letter};
+use crate::amqp::method::{ChannelOpen, Encode};
+use crate::arena::Key;
+use crate::broker::Broker;
+use crate::broker::clients::Connection;
+use crate::broker::limits::Limits;
+use crate::client::{Client, Inbox};
+use crate::protocol::{Consumed, Next, Peer, Protocol};
+use crate::store::{SimulatedDisk, Store};
+use crate::time::{Moment, Time};
+
+const MEMORY_BUDGET: usize = 16 << 20;
+/// The most that is read from one client in a turn.
+const READ_SIZE: usize = 128 << 10;
+/// The wall clock at the start: noon on the first day of 2030.
+const OPENING_TIME: u64 = 1_893_499_200_000;
+const MOST_TURNS: usize = 1_000_000;
+
+pub struct Stage {
+    pub broker: Broker,
+    /// Unused by an in-memory broker.
+    pub disk: SimulatedDisk,
+    pub now: Time,
+    actors: Vec<Actor>,
+    holds_syncs: bool,
+    starts: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ActorId(usize);
+
+/// A client, and both ends of its socket.
+pub struct Actor {
+    /// What goes into its outbox reaches the broker in the next turn.
+    pub client: Client,
+    pub heard: Vec<Heard>,
+    /// `None` once the socket is closed.
+    pub connection: Option<Key<Connection>>,
+    /// While it is not, the broker's output for it piles up.
+    pub is_reading: bool,
+    pub sends_heartbeats: bool,
+    inbox: Inbox,
+    /// Read by the broker's side, and not yet handled.
+    unhandled: Vec<u8>,
+    next: Next,
+    has_output: bool,
+    has_hung_up: bool,
+}
+
+/// Starting and stopping. A new broker has the virtual host `/` and the user `guest`.
+impl Stage {
+    pub fn in_memory() -> Self {
+        Self::around(Store::in_memory(MEMORY_BUDGET), SimulatedDisk::new(1))
+    }
+
+    /// The seed decides how long the disk's syncs take, and what a power cut leaves behind.
+    pub fn durable(seed: u64) -> Self {
+        let disk = SimulatedDisk::new(seed);
+        let (store, _) = Store::open(Box::new(disk.clone()), MEMORY_BUDGET).expect("a new disk");
+        Self::around(store, disk)
+    }
+
+    fn around(store: Store, disk: SimulatedDisk) -> Self {
+        let now = Time { moment: Moment(0), wall: OPENING_TIME };
+        let mut broker = Broker::new(store, Limits::default(), [0; 32], now);
+        broker.seed("/", "guest", "guest");
+        let mut stage =
+            Self { broker, disk, now, actors: Vec::new(), holds_syncs: false, starts: 0 };
+        stage.broker.context.store.barrier();
+        stage.settle();
+        stage
+    }
+
+    /// Stops the broker in good order, and starts it again from the disk.
+    pub fn restart(&mut self) {
+        self.hold_syncs(false);
+        self.broker.shut_down().expect("the disk works");
+        self.write();
+        self.cut_power();
+    }
+
+    /// Loses every connection and whatever was not synced, and starts again from the disk.
+    pub fn cut_power(&mut self) {
+        self.disk.cut_power();
+        self.hold_syncs(false);
+        self.actors.iter_mut().for_each(|actor| actor.connection = None);
+        let budget = self.broker.context.store.usage().memory_budget as usize;
+        let (store, recovered) =
+            Store::open(Box::new(self.disk.clone()), budget).expect("the store recovers");
+        self.starts = self.starts.wrapping_add(1);
+        let limits = self.broker.context.limits.clone();
+        self.broker = Broker::new(store, limits, [self.starts; 32], self.now);
+        self.broker.restore(recovered).expect("the broker reads its own records");
+        self.settle();
+    }
+
+    /// While they are held, no sync of the disk finishes.
+    pub fn hold_syncs(&mut self, held: bool) {
+        self.holds_syncs = held;
+        self.disk.hold_syncs(held);
+    }
+}
+
+/// The clients.
+impl Stage {
+    /// Logs in as `guest` with no heartbeats, opens channel 1, and forgets the answers.
+    pub fn connect(&mut self) -> ActorId {
+        self.connect_to("amqp://?heartbeat=0")
+    }
+
+    /// The same with the user, virtual host and heartbeat of a URL. It must be let in.
+    pub fn connect_to(&mut self, url: &str) -> ActorId {
+        let client = Client::new(&url.parse().expect("a valid URL"), "stage", self.now.moment);
+        let id = self.enter(client, Peer::default());
+        self.settle();
+        assert_eq!(self[id].heard.last(), Some(&Heard::Opened));
+        self.call(id, ChannelOpen::default());
+        id
+    }
+
+    /// Only opens a socket.
+    pub fn enter(&mut self, client: Client, peer: Peer) -> ActorId {
+        self.broker.begin_turn(self.now);
+        self.actors.push(Actor {
+            client,
+            heard: Vec::new(),
+            connection: Some(self.broker.connect(peer)),
+            is_reading: true,
+            sends_heartbeats: true,
+            inbox: Inbox::default(),
+            unhandled: Vec::new(),
+            next: Next::MoreInput,
+            has_output: false,
+            has_hung_up: false,
+        });
+        ActorId(self.actors.len() - 1)
+    }
+
+    /// Sends a method on channel 1, settles, and takes all that the client has heard.
+    pub fn call(&mut self, id: ActorId, method: impl Encode) -> Vec<Heard> {
+        self[id].client.send(1, method);
+        self.settle();
+        mem::take(&mut self[id].heard)
+    }
+
+    /// Takes the messages out of what the client has heard, and leaves the rest.
+    pub fn take_letters(&mut self, id: ActorId) -> Vec<Letter> {
+        let letters = self[id].heard.extract_if(.., |heard| matches!(heard, Heard::Message(_)));
+        let letter = |heard| if let Heard::Message(letter) = heard { Some(letter) } else { None };
+        letters.filter_map(letter).collect()
+    }
+
+    /// Closes the client's socket without a word. What it has already sent still arrives.
+    pub fn hang_up(&mut self, id: ActorId) {
+        self[id].has_hung_up = true;
+    }
+}
+
+/// Time.
+impl Stage {
+    /// One turn of the loop.
+    pub fn turn(&mut self) {
+        self.broker.begin_turn(self.now);
+        self.read();
+        self.broker.take_disk_completions().expect("the disk works");
+        self.broker.handle_timeouts();
+        self.broker.dispatch();
+        self.write();
+        self.broker.commit().expect("the disk works");
+        self.broker.do_chores().expect("the disk works");
+    }
+
+    /// Takes turns until nothing is left to do at this moment.
+    pub fn settle(&mut self) {
+        for _ in 0..MOST_TURNS {
+            self.turn();
+            let is_due = self.broker.next_deadline().is_some_and(|at| at <= self.now.moment);
+            let is_syncing = self.disk.is_syncing() && !self.holds_syncs;
+            if !is_due && !is_syncing && !self.actors.iter().any(Actor::is_busy) {
+                return;
+            }
+        }
+        panic!("the broker never comes to rest");
+    }
+
+    /// Moves the clock from one deadline to the next, and settles at each.
+    pub fn advance(&mut self, duration: Duration) {
+        let end = self.now.moment + duration;
+        self.settle();
+        while self.now.moment < end {
+            let heartbeats = self.actors.iter().filter_map(Actor::next_heartbeat);
+            let next = heartbeats.chain(self.broker.next_deadline()).fold(end, Moment::min);
+            let moment = next.max(self.now.moment);
+            let wall = self.now.wall + (moment.0 / 1000 - self.now.moment.0 / 1000);
+            self.now = Time { moment, wall };
+            for actor in self.actors.iter_mut().filter(|actor| actor.sends_heartbeats) {
+                actor.sends_heartbeats = actor.client.handle_timeout(moment).is_ok();
+            }
+            self.settle();
+        }
+    }
+
+    fn read(&mut self) {
+        while let Some(key) = self.broker.poll_resumed() {
+            find(&mut self.actors, key).into_iter().for_each(|actor| actor.next = Next::Turn);
+        }
+        for actor in &mut self.actors {
+            if actor.has_input() && self.broker.has_budget() {
+                actor.offer_input(&mut self.broker);
+            }
+        }
+    }
+
+    fn write(&mut self) {
+        while let Some(key) = self.broker.poll_output() {
+            find(&mut self.actors, key).into_iter().for_each(|actor| actor.has_output = true);
+        }
+        self.actors.iter_mut().for_each(|actor| actor.take_output(&mut self.broker));
+    }
+}
+
+fn find(actors: &mut [Actor], key: Key<Connection>) -> Option<&mut Actor> {
+    actors.iter_mut().find(|actor| actor.connection == Some(key))
+}
+
+impl Actor {
+    fn is_busy(&self) -> bool {
+        self.has_input() || (self.connection.is_some() && self.has_output && self.is_reading)
+    }
+
+    fn has_input(&self) -> bool {
+        self.connection.is_some()
+            && match self.next {
+                Next::MoreInput => self.has_hung_up || !self.client.outbox.is_empty(),
+                Next::Turn => true,
+                Next::Resumed => false,
+                Next::Unblocked => self.has_hung_up,
+            }
+    }
+
+    fn next_heartbeat(&self) -> Option<Moment> {
+        self.client.next_deadline().filter(|_| self.sends_heartbeats && self.connection.is_some())
+    }
+
+    fn offer_input(&mut self, broker: &mut Broker) {
+        let Some(key) = self.connection else { return };
+        let outbox = &mut self.client.outbox;
+        if self.next == Next::MoreInput {
+            let size = outbox.slices().next().map_or(0, |slice| slice.len().min(READ_SIZE));
+            outbox.slices().take(1).for_each(|slice| self.unhandled.extend(&slice[..size]));
+            outbox.advance(size);
+        }
+        let Consumed { bytes, next } = broker.handle_input(key, &self.unhandled);
+        self.unhandled.drain(..bytes);
+        self.next = next;
+        let has_ended = next == Next::Unblocked || (next == Next::MoreInput && outbox.is_empty());
+        if self.has_hung_up && has_ended {
+            self.connection = None;
+            broker.disconnect(key);
+        }
+    }
+
+    fn take_output(&mut self, broker: &mut Broker) {
+        let Some(key) = self.connection.filter(|_| self.has_output) else { return };
+        if self.is_reading || self.has_hung_up {
+            self.has_output = false;
+            let bytes = broker.outbox(key).take_bytes();
+            if !bytes.is_empty() {
+                broker.handle_written(key);
+            }
+            if !self.has_hung_up {
+                self.hear(&bytes);
+            }
+        }
+        if broker.is_finished(key) {
+            self.connection = None;
+            broker.disconnect(key);
+        }
+    }
+
+    fn hear(&mut self, bytes: &[u8]) {
+        self.inbox.extend(bytes);
+        while let Some(event) = self.client.next_event(&mut self.inbox).expect("valid AMQP") {
+            self.heard.push(event.into());
+        }
+    }
+}
+
+impl Index<ActorId> for Stage {
+    type Output = Actor;
+
+    fn index(&self, id: ActorId) -> &Actor {
+        &self.actors[id.0]
+    }
+}
+
+impl IndexMut<ActorId> for Stage {
+    fn index_mut(&mut self, id: ActorId) -> &mut Actor {
+        &mut self.actors[id.0]
+    }
+}

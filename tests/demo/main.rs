@@ -1,0 +1,3 @@
+//! The stage, the scenes that play on it, and the pages that teach from them.
+
+mod stage;
