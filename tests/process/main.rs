@@ -1,0 +1,8 @@
+//! The real binary, on real sockets and a real disk: what a virtual clock cannot show.
+
+#![cfg(target_os = "linux")]
+
+mod kill;
+mod lifecycle;
+mod rig;
+mod sockets;
