@@ -1,6 +1,7 @@
 //! What every part of the broker works with: the time, the store, the agenda and the trace.
 
 use super::agenda::Agenda;
+use super::firehose::Firehose;
 use super::limits::Limits;
 use super::trace::Trace;
 use crate::amqp::TableBuf;
@@ -14,6 +15,7 @@ pub struct Context {
     pub store: Store,
     pub agenda: Agenda,
     pub trace: Trace,
+    pub firehose: Firehose,
     pub random: Random,
     pub limits: Limits,
     /// Over all queues, deleted ones included.

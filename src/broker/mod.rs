@@ -15,6 +15,7 @@ mod dead_letter;
 mod delay;
 pub mod dispatch;
 pub mod exchange;
+mod firehose;
 pub mod limits;
 pub mod message;
 mod methods;
@@ -36,6 +37,7 @@ use clients::{Clients, Connection, Phase};
 use context::{Context, Traffic};
 use dispatch::{Dispatcher, Stopped};
 use exchange::Destination;
+use firehose::Firehose;
 use limits::Limits;
 use post::{Desk, Post};
 use session::{Session, liveness};
@@ -50,6 +52,9 @@ use crate::protocol::{Consumed, Peer, Protocol};
 use crate::random::Random;
 use crate::store::{self, Recovered, Shortage, Store, SyncPoint};
 use crate::time::{Moment, Time};
+
+/// Where RabbitMQ's tools expect the name of a node.
+pub const NODE_NAME: &str = "leveret@localhost";
 
 /// The steps that one connection or queue may take before the next has its go.
 const SLICE: u64 = 8 << 10;
@@ -78,6 +83,7 @@ impl Broker {
             store,
             agenda: Agenda::default(),
             trace: Trace::default(),
+            firehose: Firehose::default(),
             random: Random::new(seed),
             limits,
             traffic: Traffic::default(),
@@ -214,6 +220,7 @@ impl Broker {
         }
         self.context.store.do_chores(self.context.now.moment)?;
         self.heed_store();
+        firehose::pour(self.post());
         Ok(())
     }
 
@@ -325,6 +332,9 @@ impl Protocol for Broker {
     }
 
     fn outbox(&mut self, key: Key<Connection>) -> &mut Outbox {
+        if self.context.trace.shows_frames() {
+            Session { broker: self, key }.trace_output();
+        }
         &mut self.clients.connections[key].output.outbox
     }
 

@@ -9,6 +9,7 @@ use std::fmt;
 use super::clients::{Crowded, Outcome, Requeue};
 use super::name::Name;
 use super::queue::DeathReason;
+use crate::amqp::{MethodId, frame};
 use crate::time::{Moment, Time};
 
 const RING_SIZE: usize = 8192;
@@ -78,6 +79,23 @@ pub enum Transition {
         first: u64,
         last: u64,
     },
+    /// Only while someone asks for frames. It holds none of the frame's fields, so no secret.
+    Frame {
+        connection: u64,
+        channel: u16,
+        direction: Direction,
+        kind: u8,
+        /// Of a method frame.
+        method: MethodId,
+        size: usize,
+    },
+}
+
+/// As the broker sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    In,
+    Out,
 }
 
 /// One step of a message from an exchange towards its queues.
@@ -111,13 +129,16 @@ pub struct Trace {
     end: u64,
     now: Time,
     listened_until: Moment,
+    frames_until: Moment,
     is_on: bool,
+    shows_frames: bool,
 }
 
 impl Trace {
     pub fn set_time(&mut self, now: Time) {
         self.now = now;
         self.is_on = now.moment < self.listened_until;
+        self.shows_frames = now.moment < self.frames_until;
         if !self.is_on {
             self.ring = VecDeque::new();
         }
@@ -127,6 +148,17 @@ impl Trace {
     pub fn listen_until(&mut self, moment: Moment) {
         self.listened_until = self.listened_until.max(moment);
         self.set_time(self.now);
+    }
+
+    /// The same, with an event for every frame as well.
+    pub fn listen_to_frames_until(&mut self, moment: Moment) {
+        self.frames_until = self.frames_until.max(moment);
+        self.listen_until(moment);
+    }
+
+    #[inline]
+    pub fn shows_frames(&self) -> bool {
+        self.shows_frames
     }
 
     #[inline]
@@ -231,8 +263,28 @@ impl fmt::Display for Transition {
                 }
                 write!(out, " on connection {connection}, channel {channel}")
             }
+            Self::Frame { connection, channel, direction, kind, method, size } => {
+                out.write_str(if *direction == Direction::In { "received " } else { "sent " })?;
+                match *kind {
+                    frame::METHOD => write_method_name(*method, out)?,
+                    frame::HEADER => out.write_str("a content header")?,
+                    frame::BODY => write!(out, "{size} bytes of body")?,
+                    frame::HEARTBEAT => out.write_str("a heartbeat")?,
+                    _ => write!(out, "a frame of unknown type {kind}")?,
+                }
+                write!(out, " on connection {connection}, channel {channel}")
+            }
         }
     }
+}
+
+/// As the specification spells it: `queue.declare-ok`.
+fn write_method_name(method: MethodId, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let mut separators = ["", "."].into_iter();
+    method.name().chars().try_for_each(|letter| {
+        let separator = if letter.is_uppercase() { separators.next().unwrap_or("-") } else { "" };
+        write!(out, "{separator}{}", letter.to_ascii_lowercase())
+    })
 }
 
 impl fmt::Display for Hop {

@@ -9,6 +9,7 @@ use crate::amqp::method::{BasicDeliver, BasicGetOk};
 use crate::arena::{Arena, Key};
 use crate::broker::agenda::Timer;
 use crate::broker::context::Context;
+use crate::broker::firehose;
 use crate::broker::message::Message;
 use crate::broker::queue::{Queue, Taken};
 use crate::broker::trace::Transition;
@@ -132,6 +133,9 @@ impl Courier<'_> {
             consumer: taker.consumer.map(|key| self.clients.consumers[key].tag.clone()),
             redelivered,
         });
+        if context.firehose.is_on() {
+            firehose::tap_delivery(self, taker.channel, taken, context);
+        }
     }
 }
 

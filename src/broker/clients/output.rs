@@ -31,6 +31,8 @@ pub struct Output {
     /// The outbox's length after the last delivery. Deliveries do not count as unread replies:
     /// a client may well go on publishing before it reads them.
     deliveries_end: usize,
+    /// How much of the outbox the trace is past. A frame begins there.
+    pub traced: usize,
     /// The socket takes no more.
     pub is_broken: bool,
     /// The consumers that wait for room here.
@@ -84,6 +86,7 @@ impl Output {
     }
 
     pub fn note_written(&mut self) {
+        self.traced = self.outbox.len();
         self.deliveries_end = self.deliveries_end.min(self.outbox.len());
     }
 

@@ -9,7 +9,9 @@ use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::access::Right;
 use crate::broker::clients::{Assembly, Confirms, Mode, Publish};
+use crate::broker::dispatch::Dispatcher;
 use crate::broker::exchange::Exchange;
+use crate::broker::firehose;
 use crate::broker::limits::UNQUEUED_SIZE;
 use crate::broker::message::{Message, Sender};
 use crate::broker::post::Receipt;
@@ -78,6 +80,10 @@ fn finish(request: &mut Request, mut publish: Publish) -> Result<(), Exception> 
     let message = publish.draft.message();
     let exchange = writable_exchange(request, &message)?;
     request.broker.post().receive(exchange, &message);
+    if request.broker.context.firehose.is_on() {
+        let Dispatcher { clients, post } = request.broker.dispatcher();
+        firehose::tap_publish(clients, post, request.key, &message);
+    }
 
     let Broker { clients, desk, .. } = &mut *request.broker;
     if let Mode::Transaction(transaction) = &mut clients.channels[request.key].mode {

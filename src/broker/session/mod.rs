@@ -6,6 +6,7 @@
 mod blocking;
 mod handshake;
 pub mod liveness;
+mod wiretap;
 
 use std::mem;
 
@@ -16,6 +17,7 @@ use super::agenda::{Budget, Timer};
 use super::clients::{Channel, ChannelSlot, Connection, Phase};
 use super::methods::{Progress, Request};
 use super::topology::VirtualHost;
+use super::trace::Direction;
 use crate::amqp::frame::{self, Frame};
 use crate::amqp::method::{
     BasicPublish, ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecret,
@@ -96,6 +98,9 @@ impl Session<'_> {
                 Ok(None) => break Next::MoreInput,
                 Ok(Some(_)) if self.broker.context.agenda.budget.is_spent() => break Next::Turn,
                 Ok(Some(frame)) => {
+                    if self.broker.context.trace.shows_frames() {
+                        self.trace_frame(Direction::In, frame);
+                    }
                     let (bytes, after) = rest.split_at(frame.size());
                     match self.handle_frame(frame, bytes) {
                         Ok(Progress::Done) => {}

@@ -60,6 +60,7 @@ impl Editor<'_> {
     pub fn put_vhost(&mut self, name: &str, settings: VirtualHostSettings) -> Key<VirtualHost> {
         let key = self.topology.vhost(name).unwrap_or_else(|| self.insert_vhost(name));
         let vhost = &mut self.topology.vhosts[key];
+        self.context.firehose.switch(key, settings.tracing);
         vhost.settings = settings;
         let fields = records::of_vhost(vhost);
         self.context.save(&mut vhost.record, fields);
@@ -83,6 +84,7 @@ impl Editor<'_> {
     /// broker stops first, at the next start.
     pub fn remove_vhost(&mut self, key: Key<VirtualHost>) {
         let Some(vhost) = self.topology.vhosts.remove(key) else { return };
+        self.context.firehose.switch(key, false);
         self.topology.vhosts_by_name.remove(&vhost.name);
         self.topology.parameters.clear(self.context, |it| it.vhost.as_ref() == Some(&vhost.name));
         vhost.policies.values().for_each(|policy| self.context.erase(policy.record));
