@@ -31,3 +31,5 @@ pub mod random;
 pub mod store;
 #[doc(hidden)]
 pub mod time;
+#[doc(hidden)]
+pub mod tls;

@@ -56,6 +56,9 @@ pub trait Protocol {
 
     fn connect(&mut self, peer: Peer) -> Key<Self::Session>;
 
+    /// The name in the peer's verified certificate, if it has one. It comes before any input.
+    fn handle_certificate(&mut self, _: Key<Self::Session>, _name: String) {}
+
     /// `input` may be empty, or no more than was offered before.
     fn handle_input(&mut self, session: Key<Self::Session>, input: &[u8]) -> Consumed;
 

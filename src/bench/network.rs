@@ -3,7 +3,7 @@
 //! mio reports an edge once, so a link stays on the active list until it has nothing more to read.
 //! A close that we did not ask for, of a channel or a connection, ends the run.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -98,7 +98,7 @@ impl Network {
         let mut stream = self.dialer.connect()?;
         let link = LinkKey(self.links.vacant_key());
         let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(&mut stream, Token(link.0), interest)?;
+        self.poll.registry().register(stream.socket(), Token(link.0), interest)?;
         let client = match self.target.is_relay {
             true => Client::default(),
             false => Client::new(&self.target.url, "leveret bench", Moment(self.now() / 1000)),
@@ -265,7 +265,8 @@ impl Link {
         if self.readable {
             self.readable = match self.inbox.read_from(&mut self.stream) {
                 Ok((0, _)) => return Err("the broker hung up".into()),
-                Ok((_, full)) => full || self.ending,
+                Ok((_, full)) => full || self.ending || self.stream.may_have_more(),
+                Err(error) if error.kind() == ErrorKind::Interrupted => true,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => false,
                 Err(error) => return Err(format!("cannot read from the broker: {error}").into()),
             };

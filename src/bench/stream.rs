@@ -1,30 +1,67 @@
 //! The byte stream to a broker. Nothing else in the benchmark knows what kind it is.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use mio::net::TcpStream;
+
 use super::Result;
 use crate::client::Url;
+use crate::tls;
 
-/// Never blocks. A read that leaves room in its buffer has taken all that there was.
-pub type Stream = mio::net::TcpStream;
+/// Never blocks.
+pub enum Stream {
+    Plain(TcpStream),
+    Secure(tls::Stream),
+}
+
+impl Stream {
+    pub fn socket(&mut self) -> &mut TcpStream {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Secure(stream) => stream.socket(),
+        }
+    }
+
+    /// Whether more may be waiting even though the last read left room in its buffer.
+    pub fn may_have_more(&self) -> bool {
+        matches!(self, Self::Secure(stream) if stream.may_have_more())
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.write(bytes),
+            Self::Secure(stream) => stream.write(bytes),
+        }
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(socket) => socket.read(buffer),
+            Self::Secure(stream) => stream.read(buffer),
+        }
+    }
+}
 
 /// Makes streams to one broker, and looks its name up only once.
 pub struct Dialer {
     addresses: Vec<SocketAddr>,
     timeout: Duration,
+    /// With the name that the broker's certificate must have.
+    tls: Option<(tls::Connector, String)>,
 }
 
 impl Dialer {
     pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
-        if url.tls {
-            return Err("amqps is not supported by the benchmark: use an amqp:// URL".into());
-        }
+        let connector = url.tls.then(|| tls::Connector::new(&url.into())).transpose()?;
+        let tls = connector.map(|connector| (connector, tls::server_name(url).into()));
         let addresses = url.address().to_socket_addrs();
         let addresses =
             addresses.map_err(|error| format!("cannot look up {}: {error}", url.host))?;
-        Ok(Self { addresses: addresses.collect(), timeout })
+        Ok(Self { addresses: addresses.collect(), timeout, tls })
     }
 
     pub fn connect(&mut self) -> Result<Stream> {
@@ -47,6 +84,10 @@ impl Dialer {
         socket.set_nonblocking(true)?;
         // Ending with a reset leaves no port waiting, which churn would soon run out of.
         rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
-        Ok(Stream::from_std(socket))
+        let socket = TcpStream::from_std(socket);
+        match &self.tls {
+            Some((connector, name)) => connector.connect(name, socket).map(Stream::Secure),
+            None => Ok(Stream::Plain(socket)),
+        }
     }
 }

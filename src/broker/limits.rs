@@ -21,6 +21,8 @@ pub struct Limits {
     pub consumer_timeout: Option<Duration>,
     /// The users who may log in only from this machine.
     pub loopback_users: Vec<String>,
+    /// The ways to log in. EXTERNAL is offered only to a client with a certificate.
+    pub mechanisms: Vec<&'static str>,
     /// These count over the whole broker.
     pub connections: usize,
     pub channels: usize,
@@ -40,6 +42,7 @@ impl Default for Limits {
             handshake_time: Duration::from_secs(10),
             consumer_timeout: None,
             loopback_users: vec!["guest".into()],
+            mechanisms: vec!["PLAIN", "AMQPLAIN", "EXTERNAL"],
             connections: 65_536,
             channels: 250_000,
             consumers: 250_000,

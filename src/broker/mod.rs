@@ -312,6 +312,10 @@ impl Protocol for Broker {
         key
     }
 
+    fn handle_certificate(&mut self, key: Key<Connection>, name: String) {
+        self.clients.connections[key].peer.certificate_name = Some(name);
+    }
+
     fn handle_input(&mut self, key: Key<Connection>, input: &[u8]) -> Consumed {
         // The read and the write that follows are system calls, which take many steps' time.
         self.context.agenda.budget.spend(Budget::HEAVY * 4);

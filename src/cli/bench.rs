@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use getopts::{Matches, Options};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bench::{self, NAMED, Result, SETTINGS, Target, Workload};
@@ -29,9 +28,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
             NAMED.iter().map(|(name, line)| format!("    {name:<14}{line}\n")).collect();
         return Ok(write!(io::stdout(), "{}\nWorkloads:\n{named}", options.usage(USAGE))?);
     }
-    // Each client takes a descriptor. If this is refused, running out is reported when it happens.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    crate::server::raise_descriptor_limit(); // Each client takes a descriptor.
     match matches.free.split_first() {
         Some((first, rest)) if first == "relay" => relay(rest),
         _ => measure(&matches),

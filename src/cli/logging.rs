@@ -1,12 +1,24 @@
-//! Log lines on standard error, filtered by `RUST_LOG`.
+//! The log on standard error, filtered by `RUST_LOG`, and the trace on standard output.
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::time::SystemTime;
 
-pub fn start() {
-    let environment = env_logger::Env::default().default_filter_or("info");
-    let mut builder = env_logger::Builder::from_env(environment);
+use env_logger::{Builder, Env, Target};
+
+use super::outlet::Outlet;
+use crate::broker::trace::{Event, Trace};
+use crate::time::{Moment, Utc};
+
+/// About a millisecond's work. The trace keeps the rest for later turns, as far as its ring goes.
+const EVENTS_PER_TURN: usize = 1024;
+
+pub fn start() -> io::Result<()> {
+    let mut builder = Builder::from_env(Env::default().default_filter_or("info"));
+    builder.target(Target::Pipe(Box::new(Outlet::new(io::stderr().as_fd())?)));
     builder.format(|out, record| {
-        write!(out, "{:<5} ", record.level())?;
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        write!(out, "{} {:<5} ", Utc(wall), record.level())?;
         // Clients choose the names in a message, and must not be able to forge a line.
         for character in record.args().to_string().chars() {
             match character.is_control() {
@@ -16,5 +28,35 @@ pub fn start() {
         }
         writeln!(out)
     });
-    builder.init();
+    builder.try_init().map_err(io::Error::other)
+}
+
+/// Prints a line for each of the broker's decisions.
+pub struct Tracer {
+    outlet: Outlet,
+    position: u64,
+}
+
+impl Tracer {
+    pub fn start(trace: &mut Trace) -> io::Result<Self> {
+        trace.listen_until(Moment(u64::MAX));
+        Ok(Self { outlet: Outlet::new(io::stdout().as_fd())?, position: trace.end() })
+    }
+
+    /// Returns whether there is more to print.
+    pub fn print(&mut self, trace: &Trace) -> bool {
+        let (missed, events) = trace.since(self.position);
+        self.outlet.note_dropped(missed);
+        self.position += missed;
+        let mut lines = Vec::new();
+        for Event { wall, vhost, transition } in events.take(EVENTS_PER_TURN) {
+            _ = match vhost.as_ref().filter(|name| &***name != "/") {
+                Some(vhost) => writeln!(lines, "{} in {vhost:?}: {transition}", Utc(*wall)),
+                None => writeln!(lines, "{} {transition}", Utc(*wall)),
+            };
+            self.position += 1;
+        }
+        self.outlet.send(&lines);
+        self.position < trace.end()
+    }
 }

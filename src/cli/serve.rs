@@ -1,58 +1,84 @@
-//! Running the broker, and repairing its data directory.
+//! Running the broker as a process: signals, the descriptor limit, and saying that it is ready.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
-use getopts::Options;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::Outcome;
-use crate::store::{self, FileDisk};
-use crate::{Config, Server};
+use super::logging::{self, Tracer};
+use super::settings::{self, Settings};
+use super::{Outcome, VERSION};
+use crate::{Handle, Server};
 
 pub fn run(arguments: &[String]) -> Outcome {
-    let mut options = Options::new();
-    options.optmulti("", "bind", "listen on this address (default 127.0.0.1 and ::1)", "ADDR");
-    options.optopt("", "port", "the AMQP port (default 5672; 0 picks a free one)", "PORT");
-    options.optopt("", "http-port", "the HTTP port (default 15672)", "PORT");
-    options.optopt("", "data-dir", "where durable data is kept", "DIR");
-    options.optflag("", "in-memory", "keep nothing across a restart");
-    options.optopt("", "memory-budget", "memory for messages, in bytes", "SIZE");
-    options.optflag("", "busy-poll", "never sleep: a whole core for a lower latency");
-    let matches = options.parse(arguments)?;
-    let mut config = match matches.opt_present("in-memory") {
-        true => Config::in_memory(),
-        false => Config::durable(data_dir(matches.opt_str("data-dir"))?),
-    };
-    config.bind = matches.opt_strs("bind").iter().map(|it| it.parse()).collect::<Result<_, _>>()?;
-    config.port = matches.opt_get_default("port", config.port)?;
-    config.http_port = matches.opt_get("http-port")?;
-    config.memory_budget = matches.opt_get("memory-budget")?;
-    config.busy_poll = matches.opt_present("busy-poll");
-
-    let server = Server::bind(config)?;
-    for signal in [SIGTERM, SIGINT] {
-        signal_hook::low_level::pipe::register(signal, server.handle().0.try_clone()?)?;
+    let matches = super::parse(&settings::options(), arguments)?;
+    if matches.opt_present("help") {
+        return Ok(write!(io::stdout(), "{}{}", super::usage(), settings::help())?);
     }
-    let urls: Vec<_> = server.addresses().iter().map(|it| format!("amqp://{it}")).collect();
-    log::info!("Leveret {} ready: {}", env!("CARGO_PKG_VERSION"), urls.join(" "));
-    Ok(server.run()?)
-}
+    if matches.opt_present("version") {
+        return Ok(writeln!(io::stdout(), "leveret {VERSION}")?);
+    }
+    logging::start()?;
+    crate::server::raise_descriptor_limit();
+    let Settings { config, traces, .. } = Settings::gather(&matches)?;
+    match &config.data_dir {
+        Some(directory) => log::info!("the data directory is {}", directory.display()),
+        None => log::warn!("in memory: nothing is kept across a restart, confirmed or not"),
+    }
+    let mut server = Server::bind(config)?;
+    let is_hung_up = catch_signals(&server.handle())?;
+    let mut tracer = traces.then(|| Tracer::start(server.trace())).transpose()?;
+    log::info!("Leveret {VERSION} ready: {}", server.urls().join(" "));
+    notify("READY=1");
 
-pub fn repair(arguments: &[String]) -> Outcome {
-    let mut options = Options::new();
-    options.optopt("", "data-dir", "the directory to repair", "DIR");
-    let directory = data_dir(options.parse(arguments)?.opt_str("data-dir"))?;
-    println!("{}", store::repair(Box::new(FileDisk::open(&directory)?))?);
+    let mut is_behind = false;
+    while !server.is_stopping() {
+        server.turn(is_behind.then_some(Duration::ZERO))?;
+        is_behind = tracer.as_mut().is_some_and(|tracer| tracer.print(server.trace()));
+        if is_hung_up.load(SeqCst) && is_hung_up.swap(false, SeqCst) {
+            match server.reload_certificates() {
+                Ok(()) => log::info!("SIGHUP: any TLS files have been read again"),
+                Err(error) => log::error!("{error}; the old certificate stays in use"),
+            }
+        }
+    }
+    notify("STOPPING=1");
+    server.shut_down()?;
+    log::info!("stopped");
     Ok(())
 }
 
-/// It does not depend on where the command is typed.
-fn data_dir(given: Option<String>) -> Result<PathBuf, &'static str> {
-    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let data_home =
-        variable("XDG_DATA_HOME").or_else(|| Some(variable("HOME")?.join(".local/share")));
-    let chosen = given.map(PathBuf::from).or_else(|| variable("LEVERET_DATA_DIR"));
-    chosen
-        .or_else(|| Some(data_home?.join("leveret")))
-        .ok_or("HOME is not set: give --data-dir or --in-memory")
+/// Each signal sets a flag and wakes the loop. Returns SIGHUP's flag.
+fn catch_signals(handle: &Handle) -> io::Result<Arc<AtomicBool>> {
+    let (is_stopping, is_hung_up) = (&handle.is_stopping, Arc::default());
+    for (signal, flag) in [(SIGTERM, is_stopping), (SIGINT, is_stopping), (SIGHUP, &is_hung_up)] {
+        signal_hook::flag::register(signal, flag.clone())?;
+        signal_hook::low_level::pipe::register(signal, handle.bell.rope.try_clone()?)?;
+    }
+    Ok(is_hung_up)
+}
+
+/// Tells systemd, if it has asked.
+fn notify(state: &str) {
+    let send = |name: &OsStr| {
+        let socket = UnixDatagram::unbound()?;
+        socket.set_nonblocking(true)?;
+        socket.send_to_addr(state.as_bytes(), &socket_address(name)?)
+    };
+    if let Some(Err(error)) = std::env::var_os("NOTIFY_SOCKET").map(|name| send(&name)) {
+        log::warn!("cannot notify the service manager: {error}");
+    }
+}
+
+fn socket_address(name: &OsStr) -> io::Result<SocketAddr> {
+    #[cfg(target_os = "linux")]
+    if let Some(name) = name.as_encoded_bytes().strip_prefix(b"@") {
+        use std::os::linux::net::SocketAddrExt;
+        return SocketAddr::from_abstract_name(name);
+    }
+    SocketAddr::from_pathname(name)
 }

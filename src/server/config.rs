@@ -1,20 +1,33 @@
 //! How a server is to be set up.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::broker::limits::Limits;
+use crate::tls;
 
 /// How a [`Server`](crate::Server) is to be set up.
-#[derive(Clone, Debug)]
+///
+/// Unless told otherwise it listens on loopback alone, on port 5672, serves no HTTP, and has the
+/// virtual host `/` and the user `guest`, whose password is `guest`.
+///
+/// ```
+/// let config = leveret::Config::in_memory().port(0).memory_budget(64 << 20);
+/// leveret::Server::bind(config)?;
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
 pub struct Config {
     /// None means 127.0.0.1, and ::1 where the machine has it.
     pub(crate) bind: Vec<IpAddr>,
-    pub(crate) port: u16,
-    pub(crate) http_port: Option<u16>,
+    pub(crate) amqp: Service,
+    pub(crate) http: Service,
     /// `None` keeps everything in memory.
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) memory_budget: Option<usize>,
+    pub(crate) disk_free_limit: Option<u64>,
     pub(crate) busy_poll: bool,
     pub(crate) limits: Limits,
     /// These three seed a new broker.
@@ -23,17 +36,40 @@ pub struct Config {
     pub(crate) default_password: String,
 }
 
+/// Where one protocol is served.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Service {
+    pub plain: Vec<Endpoint>,
+    pub secure: Vec<Endpoint>,
+    pub tls: tls::Settings,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Endpoint {
+    /// `None` stands for each address that the server binds.
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl From<u16> for Endpoint {
+    fn from(port: u16) -> Self {
+        Self { ip: None, port }
+    }
+}
+
 impl Config {
     /// A broker that keeps nothing across a restart.
     pub fn in_memory() -> Self {
         Self {
             bind: Vec::new(),
-            port: 5672,
-            http_port: None,
+            amqp: Service { plain: vec![5672.into()], ..Service::default() },
+            http: Service::default(),
             data_dir: None,
             memory_budget: None,
+            disk_free_limit: None,
             busy_poll: false,
-            limits: Limits::default(),
+            // As in RabbitMQ, a certificate is a login only where the operator says so.
+            limits: Limits { mechanisms: vec!["PLAIN", "AMQPLAIN"], ..Limits::default() },
             default_vhost: "/".into(),
             default_user: "guest".into(),
             default_password: "guest".into(),
@@ -45,13 +81,69 @@ impl Config {
         Self { data_dir: Some(data_dir.into()), ..Self::in_memory() }
     }
 
-    /// The AMQP port. Zero picks a free one.
-    pub fn port(self, port: u16) -> Self {
-        Self { port, ..self }
+    /// Listens on `address` in place of loopback. Each call adds one.
+    pub fn bind(mut self, address: impl Into<IpAddr>) -> Self {
+        self.bind.push(address.into());
+        self
+    }
+
+    /// The AMQP port. Zero picks a free one, and `None` leaves only TLS and in-process links.
+    pub fn port(mut self, port: impl Into<Option<u16>>) -> Self {
+        self.amqp.plain = port.into().map(Endpoint::from).into_iter().collect();
+        self
+    }
+
+    /// Serves the HTTP API, the metrics and the page on `port`. Zero picks a free one.
+    #[cfg(feature = "admin")]
+    pub fn http_port(mut self, port: u16) -> Self {
+        self.http.plain = vec![port.into()];
+        self
+    }
+
+    /// Also serves AMQP over TLS on `port`, with these PEM files. Zero picks a free one.
+    #[cfg(feature = "tls")]
+    pub fn tls(
+        mut self,
+        port: u16,
+        certificate: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        self.amqp.secure = vec![port.into()];
+        (self.amqp.tls.certificate, self.amqp.tls.key) =
+            (Some(certificate.into()), Some(key.into()));
+        self
+    }
+
+    /// The bytes of memory for messages. Past it, a durable broker keeps them on disk alone (the
+    /// default is 16 MiB), and one in memory blocks its publishers (512 MiB).
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: Some(bytes), ..self }
+    }
+
+    /// Never sleeps, which spends a whole core for a lower latency.
+    pub fn busy_poll(self) -> Self {
+        Self { busy_poll: true, ..self }
+    }
+
+    /// The administrator that a new broker starts with, in place of `guest`.
+    pub fn default_user(self, name: &str, password: &str) -> Self {
+        Self { default_user: name.into(), default_password: password.into(), ..self }
     }
 
     /// With no disk to spill to, the budget is where publishers are blocked, so it is far larger.
     pub(crate) fn memory_budget_or_default(&self) -> usize {
         self.memory_budget.unwrap_or(if self.data_dir.is_some() { 16 << 20 } else { 512 << 20 })
+    }
+}
+
+/// Shows no password.
+impl fmt::Debug for Config {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Config")
+            .field("bind", &self.bind)
+            .field("amqp", &self.amqp)
+            .field("http", &self.http)
+            .field("data_dir", &self.data_dir)
+            .finish_non_exhaustive()
     }
 }

@@ -2,33 +2,36 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use mio::event::Source;
 use mio::net::{TcpListener, UnixListener};
 
 use super::stream::Stream;
 use crate::protocol::Peer;
+use crate::tls::Acceptor;
 
 /// How many connections the kernel may keep waiting. It caps this at its own limit.
 const BACKLOG: i32 = 8192;
 
 pub enum Listener {
-    Tcp(TcpListener),
+    /// With TLS, if it has an acceptor.
+    Tcp(TcpListener, Option<Arc<Acceptor>>),
     Unix(UnixListener),
 }
 
 impl Listener {
     /// Also returns the address, with the port that was picked if it was zero.
-    pub fn tcp(address: SocketAddr) -> io::Result<(Self, SocketAddr)> {
+    pub fn tcp(address: SocketAddr, tls: Option<Arc<Acceptor>>) -> io::Result<(Self, SocketAddr)> {
         let listener = TcpListener::bind(address)?;
         rustix::net::listen(&listener, BACKLOG)?;
         let address = listener.local_addr()?;
-        Ok((Self::Tcp(listener), address))
+        Ok((Self::Tcp(listener, tls), address))
     }
 
     pub fn source(&mut self) -> &mut dyn Source {
         match self {
-            Self::Tcp(listener) => listener,
+            Self::Tcp(listener, _) => listener,
             Self::Unix(listener) => listener,
         }
     }
@@ -39,10 +42,14 @@ impl Listener {
             Self::Unix(listener) => {
                 listener.accept().map(|(stream, _)| Some((Stream::Unix(stream), Peer::default())))
             }
-            Self::Tcp(listener) => listener.accept().map(|(stream, remote)| {
+            Self::Tcp(listener, tls) => listener.accept().map(|(stream, remote)| {
                 stream.set_nodelay(true).ok()?;
                 let addresses = Some((remote, stream.local_addr().ok()?));
-                Some((Stream::Tcp(stream), Peer { addresses, ..Peer::default() }))
+                let stream = match tls {
+                    Some(acceptor) => Stream::Tls(acceptor.accept(stream).ok()?),
+                    None => Stream::Tcp(stream),
+                };
+                Some((stream, Peer { addresses, is_tls: tls.is_some(), ..Peer::default() }))
             }),
         };
         accepted.or_else(|error| match error.kind() {

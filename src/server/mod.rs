@@ -3,31 +3,35 @@
 mod clock;
 mod config;
 mod error;
+mod handle;
 mod listener;
+mod ports;
 mod socket;
 mod sockets;
 mod start;
 mod stream;
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use clock::Clock;
 pub use config::Config;
+pub(crate) use config::Endpoint;
 pub use error::Error;
-use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
+pub use handle::Handle;
+use mio::{Events, Poll, Token};
+use ports::Ports;
 use sockets::{Sockets, TOKENS_PER_SET};
+pub(crate) use start::raise_descriptor_limit;
 
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
+use crate::broker::trace::Trace;
 
 /// The first set of tokens is the server's own.
-const STOP: Token = Token(0);
+const BELL: Token = Token(0);
 const DISK: Token = Token(1);
 const AMQP_SET: usize = 1;
 
@@ -41,14 +45,12 @@ pub struct Server {
     clock: Clock,
     broker: Broker,
     amqp: Sockets<Connection>,
-    addresses: Vec<SocketAddr>,
+    amqp_ports: Ports,
     /// Every socket is read into this.
     buffer: Vec<u8>,
     busy_poll: bool,
     disk_is_ready: bool,
-    /// A byte written to the handle makes the other end readable.
-    stop: (Handle, UnixStream),
-    is_stopping: bool,
+    handle: Handle,
 }
 
 impl Server {
@@ -79,40 +81,62 @@ impl Server {
         }
         let room = start::room_for_connections().min(config.limits.connections);
         let mut amqp = Sockets::new(AMQP_SET, room);
-        let addresses = start::listen(&mut amqp, poll.registry(), &config.bind, config.port)?;
-
-        let (sender, receiver) = UnixStream::pair()?;
-        sender.set_nonblocking(true)?;
-        poll.registry().register(&mut SourceFd(&receiver.as_raw_fd()), STOP, Interest::READABLE)?;
+        let amqp_ports =
+            Ports::open("amqp", &config.amqp, &config.bind, &mut amqp, poll.registry())?;
+        let handle = Handle::new(poll.registry(), BELL)?;
         Ok(Self {
             poll,
             events: Events::with_capacity(1024),
             clock,
             broker,
             amqp,
-            addresses,
+            amqp_ports,
             buffer: Vec::new(),
             busy_poll: config.busy_poll,
             disk_is_ready: false,
-            stop: (Handle(Arc::new(sender)), receiver),
-            is_stopping: false,
+            handle,
         })
     }
 
     /// Where it listens for AMQP.
     pub fn addresses(&self) -> &[SocketAddr] {
-        &self.addresses
+        &self.amqp_ports.plain
+    }
+
+    /// Where it listens for AMQP over TLS.
+    #[cfg(feature = "tls")]
+    pub fn tls_addresses(&self) -> &[SocketAddr] {
+        &self.amqp_ports.secure
+    }
+
+    /// Reads the TLS files again, for connections to come. A bad file leaves the old one in use.
+    pub fn reload_certificates(&self) -> Result<(), Error> {
+        self.amqp_ports.reload_certificates()
+    }
+
+    /// Whether a [`Handle`] has asked it to stop. A loop around [`turn`](Self::turn) should then
+    /// end, and call [`shut_down`](Self::shut_down).
+    pub fn is_stopping(&self) -> bool {
+        self.handle.is_stopping.load(SeqCst)
+    }
+
+    pub(crate) fn urls(&self) -> Vec<String> {
+        self.amqp_ports.urls().collect()
+    }
+
+    pub(crate) fn trace(&mut self) -> &mut Trace {
+        &mut self.broker.context.trace
     }
 
     /// A way to stop it from any thread.
     pub fn handle(&self) -> Handle {
-        self.stop.0.clone()
+        self.handle.clone()
     }
 
     /// Serves until a [`Handle`] stops it, and then shuts down.
     pub fn run(mut self) -> Result<(), Error> {
-        while !self.is_stopping {
-            self.turn(self.busy_poll.then_some(Duration::ZERO))?;
+        while !self.is_stopping() {
+            self.turn(None)?;
         }
         self.shut_down()
     }
@@ -135,6 +159,7 @@ impl Server {
             self.broker.next_deadline().into_iter().chain(self.amqp.next_deadline()).min();
         // By the last turn's clock, which errs only towards waking a little late.
         let until_deadline = deadline.map(|at| at.since(self.broker.context.now.moment));
+        let timeout = if self.busy_poll { Some(Duration::ZERO) } else { timeout };
         self.poll_for(until_deadline.into_iter().chain(timeout).min())
     }
 
@@ -145,23 +170,12 @@ impl Server {
         }
         for event in &self.events {
             match event.token() {
-                STOP => self.is_stopping = true,
+                BELL => self.handle.bell.silence(),
                 DISK => self.disk_is_ready = true,
                 Token(token) if token / TOKENS_PER_SET == AMQP_SET => self.amqp.handle_event(event),
                 _ => {}
             }
         }
         Ok(())
-    }
-}
-
-/// Stops a [`Server`] from any thread.
-#[derive(Clone, Debug)]
-pub struct Handle(pub(crate) Arc<UnixStream>);
-
-impl Handle {
-    /// Asks the server to stop. It does nothing if the server has stopped already.
-    pub fn stop(&self) {
-        _ = (&*self.0).write(&[0]);
     }
 }

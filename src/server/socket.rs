@@ -60,6 +60,8 @@ impl<S> Socket<S> {
     pub fn handle_event(&mut self, event: &Event) -> (bool, bool) {
         self.has_hung_up |= event.is_read_closed() || event.is_error();
         self.is_readable |= event.is_readable() || self.has_hung_up;
+        // It is reading that moves a TLS handshake on, even if that waited for room to write.
+        self.is_readable |= self.stream.tls().is_some_and(|tls| tls.has_unsent());
         let was_stuck = !self.is_writable;
         self.is_writable |= event.is_writable() || self.has_hung_up;
         let is_waiting = matches!(self.next, Next::Resumed | Next::Unblocked);
@@ -85,6 +87,9 @@ impl<S> Socket<S> {
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
                 Err(error) => has_ended = error.kind() != ErrorKind::Interrupted,
+            }
+            if let Some(name) = self.stream.tls().and_then(|tls| tls.take_login_name()) {
+                protocol.handle_certificate(self.session, name);
             }
         }
 

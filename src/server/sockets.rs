@@ -3,6 +3,7 @@
 //! A socket sits at the slot of its session's key, and that slot is also its mio token.
 
 use std::io::{self, ErrorKind};
+use std::iter;
 use std::time::Duration;
 
 use mio::event::Event;
@@ -17,6 +18,8 @@ use crate::time::Moment;
 
 const ACCEPTS_PER_TURN: usize = 32;
 const WRITES_PER_TURN: usize = 256;
+/// A step of a TLS handshake takes up to a millisecond, and several with a long RSA key.
+const HANDSHAKES_PER_TURN: usize = 1;
 
 /// How long to leave clients waiting when there is no descriptor for them.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -37,6 +40,8 @@ pub struct Sockets<S> {
     to_read: RunQueue<S>,
     /// Those whose peers have left. They come second, so that a crowd leaving delays nobody else.
     to_drain: RunQueue<S>,
+    /// Those in a TLS handshake, which have a budget of their own.
+    to_greet: RunQueue<S>,
     to_write: RunQueue<S>,
     have_read: Vec<Key<S>>,
 }
@@ -52,6 +57,7 @@ impl<S> Sockets<S> {
             room: most,
             to_read: RunQueue::default(),
             to_drain: RunQueue::default(),
+            to_greet: RunQueue::default(),
             to_write: RunQueue::default(),
             have_read: Vec::new(),
         }
@@ -93,6 +99,9 @@ impl<S> Sockets<S> {
         } else if let Some(Some(socket)) = self.by_slot.get_mut(slot) {
             let (reads, writes) = socket.handle_event(event);
             match reads {
+                true if socket.stream.tls().is_some_and(|tls| tls.is_handshaking()) => {
+                    self.to_greet.push(socket.session)
+                }
                 true if event.is_read_closed() => self.to_drain.push(socket.session),
                 true => self.to_read.push(socket.session),
                 false => {}
@@ -105,8 +114,8 @@ impl<S> Sockets<S> {
 
     /// When the sockets next need a turn, if no event comes.
     pub fn next_deadline(&self) -> Option<Moment> {
-        let is_idle =
-            self.to_read.is_empty() && self.to_drain.is_empty() && self.to_write.is_empty();
+        let lists = [&self.to_read, &self.to_drain, &self.to_greet, &self.to_write];
+        let is_idle = lists.into_iter().all(RunQueue::is_empty);
         if is_idle { self.accept_at } else { Some(Moment::default()) }
     }
 
@@ -160,6 +169,9 @@ impl<S> Sockets<S> {
     /// Reads each ready socket once, as far as the turn's budget goes.
     pub fn read(&mut self, protocol: &mut impl Protocol<Session = S>, buffer: &mut Vec<u8>) {
         while let Some(session) = protocol.poll_resumed() {
+            self.to_read.push(session);
+        }
+        for session in iter::from_fn(|| self.to_greet.pop()).take(HANDSHAKES_PER_TURN) {
             self.to_read.push(session);
         }
         let (mut ready, mut left) = (self.to_read.len(), self.to_drain.len());

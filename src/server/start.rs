@@ -1,14 +1,9 @@
 //! The steps of starting a server that can fail, each with a plain error.
 
-use std::io::ErrorKind;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::listener::Listener;
-use super::sockets::Sockets;
 use super::{Config, Error};
 use crate::broker::Broker;
 use crate::store::{FileDisk, Store};
@@ -34,7 +29,10 @@ pub fn open_broker(
     if let Some(descriptor) = disk.completion_descriptor() {
         registry.register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
     }
-    let (store, recovered) = Store::open(Box::new(disk), budget)?;
+    let (mut store, recovered) = Store::open(Box::new(disk), budget)?;
+    if let Some(bytes) = config.disk_free_limit {
+        store.set_disk_free_limit(bytes);
+    }
     let mut broker = Broker::new(store, limits, seed, now);
     broker
         .restore(recovered)
@@ -50,38 +48,9 @@ pub fn room_for_connections() -> usize {
     files - RESERVED_DESCRIPTORS.min(files / 2)
 }
 
-/// Listens on each address, or on loopback if there is none. Port zero becomes one free port.
-pub fn listen<S>(
-    sockets: &mut Sockets<S>,
-    registry: &Registry,
-    bind: &[IpAddr],
-    mut port: u16,
-) -> Result<Vec<SocketAddr>, Error> {
-    let loopback = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-    let (picks_port, mut addresses) = (port == 0, Vec::new());
-    for &ip in if bind.is_empty() { &loopback } else { bind } {
-        let address = SocketAddr::new(ip, port);
-        match Listener::tcp(address) {
-            Ok((listener, address)) => {
-                sockets.listen(registry, listener)?;
-                addresses.push(address);
-                port = address.port();
-            }
-            // Not every machine has IPv6, and nobody asked for it by name.
-            Err(error)
-                if bind.is_empty()
-                    && ip.is_ipv6()
-                    && (picks_port || error.kind() != ErrorKind::AddrInUse) =>
-            {
-                log::debug!("not listening on {address}: {error}");
-            }
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                return Err(Error::new(format!(
-                    "cannot listen on {address}: the port is in use; stop the program that has it, or choose another port"
-                )));
-            }
-            Err(error) => return Err(Error::new(format!("cannot listen on {address}: {error}"))),
-        }
-    }
-    Ok(addresses)
+/// For a program of ours that holds many sockets. If it is refused, running out is reported then.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // macOS calls its hard limit infinite, and yet refuses that.
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
 }

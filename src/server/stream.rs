@@ -5,8 +5,11 @@ use std::io::{self, IoSlice, Read, Write};
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
 
+use crate::tls;
+
 pub enum Stream {
     Tcp(TcpStream),
+    Tls(tls::Stream),
     Unix(UnixStream),
 }
 
@@ -14,8 +17,13 @@ impl Stream {
     pub fn source(&mut self) -> &mut dyn Source {
         match self {
             Self::Tcp(stream) => stream,
+            Self::Tls(stream) => stream.socket(),
             Self::Unix(stream) => stream,
         }
+    }
+
+    pub fn tls(&mut self) -> Option<&mut tls::Stream> {
+        if let Self::Tls(stream) = self { Some(stream) } else { None }
     }
 
     /// Also says whether more may be waiting. A short read has emptied the socket, and whatever
@@ -24,6 +32,10 @@ impl Stream {
         let count = match self {
             Self::Tcp(stream) => stream.read(buffer)?,
             Self::Unix(stream) => stream.read(buffer)?,
+            Self::Tls(stream) => {
+                let count = stream.read(buffer).inspect_err(|error| log_fault(stream, error))?;
+                return Ok((count, stream.may_have_more()));
+            }
         };
         Ok((count, count == buffer.len()))
     }
@@ -32,16 +44,29 @@ impl Stream {
         match (self, slices) {
             (Self::Tcp(stream), [only]) => stream.write(only),
             (Self::Tcp(stream), _) => stream.write_vectored(slices),
+            (Self::Tls(stream), _) => stream.write_vectored(slices),
             (Self::Unix(stream), _) => stream.write_vectored(slices),
         }
     }
 
     /// Has TCP acknowledge what was read now, since no reply will carry that. A client that leaves
     /// Nagle's algorithm on would otherwise hold its next request for 40 ms.
-    pub fn acknowledge(&self) {
+    pub fn acknowledge(&mut self) {
         #[cfg(target_os = "linux")]
-        if let Self::Tcp(stream) = self {
-            _ = rustix::net::sockopt::set_tcp_quickack(stream, true); // Only ever a hint.
+        {
+            let socket = match self {
+                Self::Tcp(stream) => stream,
+                Self::Tls(stream) => stream.socket(),
+                _ => return,
+            };
+            _ = rustix::net::sockopt::set_tcp_quickack(socket, true); // Only ever a hint.
         }
+    }
+}
+
+fn log_fault(stream: &mut tls::Stream, error: &io::Error) {
+    if error.kind() == io::ErrorKind::InvalidData {
+        let peer = stream.socket().peer_addr().map(|address| address.to_string());
+        log::warn!("{}: TLS failed: {error}", peer.as_deref().unwrap_or("a peer that has left"));
     }
 }

@@ -53,17 +53,14 @@ impl Handshake<'_> {
             .with("product", "Leveret")
             .with("version", env!("CARGO_PKG_VERSION"))
             .with("platform", "Rust");
-        let mechanisms: &[u8] = match self.connection().peer.certificate_name {
-            Some(_) => b"PLAIN AMQPLAIN EXTERNAL",
-            None => b"PLAIN AMQPLAIN",
-        };
+        let mechanisms = self.mechanisms().join(" ");
         self.advance(
             Phase::AwaitingStartOk,
             ConnectionStart {
                 version_major: 0,
                 version_minor: 9,
                 server_properties: properties.as_table(),
-                mechanisms: LongString(mechanisms),
+                mechanisms: LongString(mechanisms.as_bytes()),
                 locales: LongString(b"en_US"),
             },
         );
@@ -87,7 +84,20 @@ impl Handshake<'_> {
         self.broker.teardown().end_connection(self.key, Phase::Closed);
     }
 
+    fn mechanisms(&self) -> Vec<&'static str> {
+        let peer = &self.broker.clients.connections[self.key].peer;
+        let mut offered = self.broker.context.limits.mechanisms.clone();
+        offered.retain(|&name| name != "EXTERNAL" || peer.certificate_name.is_some());
+        if peer.is_trusted() && !offered.contains(&"PLAIN") {
+            offered.push("PLAIN"); // The broker's own clients know no other.
+        }
+        offered
+    }
+
     fn log_in(&mut self, start_ok: ConnectionStartOk) {
+        if !self.mechanisms().contains(&start_ok.mechanism) {
+            return self.refuse(&format!("mechanism '{}' was not offered", start_ok.mechanism));
+        }
         self.connection().client_properties = start_ok.client_properties.to_buf();
         let Broker { clients, access, context, .. } = &mut *self.broker;
         let connection = &mut clients.connections[self.key];

@@ -1,0 +1,29 @@
+//! `leveret repair`.
+
+use std::io::{self, Write};
+
+use getopts::Options;
+
+use super::Outcome;
+use crate::store::{self, FileDisk};
+
+const USAGE: &str = "\
+Usage: leveret repair [--data-dir DIR]
+
+Makes a damaged data directory usable again, and says what was lost. Stop the broker first.";
+
+pub fn run(arguments: &[String]) -> Outcome {
+    let mut options = Options::new();
+    options.optopt("", "data-dir", "the directory to repair", "DIR");
+    options.optflag("h", "help", "print this");
+    let matches = super::parse(&options, arguments)?;
+    if matches.opt_present("help") {
+        return Ok(write!(io::stdout(), "{}", options.usage(USAGE))?);
+    }
+    let directory = super::data_dir(matches.opt_str("data-dir"))?;
+    if !directory.is_dir() {
+        return Err(format!("there is no data directory at {}", directory.display()).into());
+    }
+    let report = store::repair(Box::new(FileDisk::open(&directory)?))?;
+    Ok(writeln!(io::stdout(), "{report}")?)
+}

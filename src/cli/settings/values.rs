@@ -1,0 +1,110 @@
+//! Reading one value. An error says what was wanted, and follows "'…' is not".
+
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Given;
+use crate::server::Endpoint;
+
+type Read<T> = Result<T, String>;
+
+/// Bytes, with RabbitMQ's units: `kB`, `MB` and `GB` count in thousands, the others in 1024s.
+pub fn size(text: &str) -> Option<u64> {
+    let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: u64 = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "tb" => 1_000_000_000_000,
+        "k" | "ki" | "kib" => 1 << 10,
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        "t" | "ti" | "tib" => 1 << 40,
+        _ => return None,
+    };
+    let (whole, fraction) = digits.trim_end().split_once('.').unwrap_or((digits.trim_end(), ""));
+    let scale = 10_u64.checked_pow(fraction.len().try_into().ok()?)?;
+    let scaled: u64 = format!("{whole}{fraction}").parse().ok()?;
+    (fraction.is_empty() || unit > 1).then_some(scaled.checked_mul(unit)? / scale)
+}
+
+impl Given<'_> {
+    pub fn number<T: TryFrom<u64>>(&self, least: u64, most: u64) -> Read<T> {
+        within(self.text.parse().ok(), least, most)
+            .ok_or_else(|| format!("a whole number from {least} to {most}"))
+    }
+
+    /// A limit on how many there may be of something.
+    pub fn count(&self) -> Read<usize> {
+        const MOST: u64 = 10_000_000;
+        if self.text == "infinity" { Ok(MOST as usize) } else { self.number(1, MOST) }
+    }
+
+    pub fn size<T: TryFrom<u64>>(&self, least: &str, most: &str) -> Read<T> {
+        let bound = |text| size(text).expect("a size in the table");
+        within(size(self.text), bound(least), bound(most))
+            .ok_or_else(|| format!("a size from {least} to {most}"))
+    }
+
+    pub fn milliseconds(&self) -> Read<Duration> {
+        self.number(1, crate::broker::limits::LONGEST_WAIT).map(Duration::from_millis)
+    }
+
+    pub fn switch(&self) -> Read<bool> {
+        self.choice(&[("true", true), ("false", false)])
+    }
+
+    pub fn choice<T: Copy>(&self, choices: &[(impl AsRef<str> + Display, T)]) -> Read<T> {
+        let chosen = choices.iter().find(|(word, _)| word.as_ref().eq_ignore_ascii_case(self.text));
+        chosen.map(|&(_, value)| value).ok_or_else(|| {
+            choices.iter().map(|(word, _)| word.to_string()).collect::<Vec<_>>().join(" or ")
+        })
+    }
+
+    pub fn name(&self) -> Read<String> {
+        match self.text.len() {
+            1..=255 => Ok(self.text.into()),
+            _ => Err("a name of 1 to 255 bytes".into()),
+        }
+    }
+
+    pub fn path(&self) -> Read<Option<PathBuf>> {
+        if self.text.is_empty() { Err("a path".into()) } else { Ok(Some(self.text.into())) }
+    }
+
+    pub fn ip(&self) -> Read<IpAddr> {
+        let bare = self.text.trim_matches(['[', ']']);
+        bare.parse().map_err(|_| "an IP address, such as 127.0.0.1, 0.0.0.0 or ::".into())
+    }
+
+    /// RabbitMQ writes an IPv6 address without brackets: `::1:5672`.
+    pub fn endpoint(&self) -> Read<Endpoint> {
+        let unbracketed = || {
+            let (ip, port) = self.text.rsplit_once(':')?;
+            Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok()?))
+        };
+        let address = self.text.parse().ok().or_else(unbracketed);
+        let endpoint = address.map(|it| Endpoint { ip: Some(it.ip()), port: it.port() });
+        endpoint
+            .or_else(|| self.text.parse::<u16>().ok().map(Endpoint::from))
+            .ok_or_else(|| "a port from 0 to 65535, ADDRESS:PORT, or none".into())
+    }
+
+    /// Adds to a list, which `none` leaves empty.
+    pub fn add_to<T>(&self, list: &mut Vec<T>, read: impl Fn(&Self) -> Read<T>) -> Read<()> {
+        if self.is_first || self.text == "none" {
+            list.clear();
+        }
+        if self.text != "none" {
+            list.push(read(self)?);
+        }
+        Ok(())
+    }
+}
+
+fn within<T: TryFrom<u64>>(value: Option<u64>, least: u64, most: u64) -> Option<T> {
+    value.filter(|value| (least..=most).contains(value))?.try_into().ok()
+}

@@ -1,0 +1,72 @@
+//! TLS 1.2 and 1.3, by rustls on ring. Every peer's certificate is verified or not asked for.
+//!
+//! Without the `tls` feature the same types exist but cannot be made, so no caller needs a `cfg`.
+
+#[cfg(not(feature = "tls"))]
+mod absent;
+#[cfg(feature = "tls")]
+mod names;
+#[cfg(feature = "tls")]
+mod setup;
+#[cfg(feature = "tls")]
+mod stream;
+
+use std::path::PathBuf;
+
+#[cfg(not(feature = "tls"))]
+pub use absent::{Acceptor, Connector, Stream};
+#[cfg(feature = "tls")]
+pub use {
+    setup::{Acceptor, Connector},
+    stream::Stream,
+};
+
+use crate::client::Url;
+
+/// One side's PEM files, and what a server asks of its clients.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// One's own, followed by any intermediates.
+    pub certificate: Option<PathBuf>,
+    /// `None` if it is in the certificate's file.
+    pub key: Option<PathBuf>,
+    /// Who may sign the peer's certificate. Without them, a client trusts the system's.
+    pub authorities: Option<PathBuf>,
+    /// `None` allows both.
+    pub only_version: Option<Version>,
+    pub verifies_clients: bool,
+    /// Whether a client without a certificate is let in. Unless this says so, it is only where
+    /// clients are not verified.
+    pub admits_anonymous: Option<bool>,
+    pub login_name: LoginName,
+}
+
+/// A client's files, from the query of an `amqps` URL.
+impl From<&Url> for Settings {
+    fn from(url: &Url) -> Self {
+        let file = |name| url.parameter(name).map(PathBuf::from);
+        let (certificate, key, authorities) =
+            (file("certfile"), file("keyfile"), file("cacertfile"));
+        Self { certificate, key, authorities, ..Self::default() }
+    }
+}
+
+/// The name that the certificate of the broker at `url` must have.
+pub fn server_name(url: &Url) -> &str {
+    url.parameter("server_name_indication").unwrap_or(url.address().0)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    Tls12,
+    Tls13,
+}
+
+/// Which part of a client's certificate names its user.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LoginName {
+    /// The whole subject, such as `O=Example,CN=worker`.
+    #[default]
+    Distinguished,
+    Common,
+}
