@@ -22,10 +22,14 @@ UNITS: dict[str, tuple[str, list[tuple[float, str]]]] = {
 }
 
 
+def three_digits(number: float) -> str:
+    return f"{float(f'{number:.3g}'):g}"
+
+
 def show(metric: str, value: float) -> str:
     units = UNITS[metric.split()[-1]][1]
     scale, unit = next((unit for unit in units if value >= unit[0] * 0.9995), units[-1])
-    return f"{float(f'{value / scale:.3g}'):g} {unit}".strip()
+    return f"{three_digits(value / scale)} {unit}".strip()
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,8 @@ class Scores:
         for broker, seconds in line.cpu_seconds_each.items():
             figures[broker] += f" ({show('cpu', seconds)})"
         ours = line.values.get(LEVERET)
-        ratios = (f"{ours / theirs:.2f}" if ours and (theirs := line.values.get(other)) else "" for other in others)
+        theirs = map(line.values.get, others)
+        ratios = (three_digits(ours / value) if ours and value else "" for value in theirs)
         return [
             f"{' '.join([line.row, *phase])}, {UNITS[kind][0]}",
             *(figures.get(broker, "") for broker in self.brokers),
