@@ -96,11 +96,13 @@ impl<T> Arena<T> {
     }
 
     /// Returns `None` once the value is gone, even if its slot has a new tenant.
+    #[inline(always)]
     pub fn get(&self, key: Key<T>) -> Option<&T> {
         let (tenant, value) = self.slots.get(key.slot())?;
         (*tenant == key).then_some(value)
     }
 
+    #[inline(always)]
     pub fn get_mut(&mut self, key: Key<T>) -> Option<&mut T> {
         let (tenant, value) = self.slots.get_mut(key.slot())?;
         (*tenant == key).then_some(value)
@@ -131,6 +133,7 @@ impl<T> Arena<T> {
 impl<T> Index<Key<T>> for Arena<T> {
     type Output = T;
 
+    #[inline(always)]
     #[track_caller]
     fn index(&self, key: Key<T>) -> &T {
         self.get(key).expect("a live key")
@@ -138,6 +141,7 @@ impl<T> Index<Key<T>> for Arena<T> {
 }
 
 impl<T> IndexMut<Key<T>> for Arena<T> {
+    #[inline(always)]
     #[track_caller]
     fn index_mut(&mut self, key: Key<T>) -> &mut T {
         self.get_mut(key).expect("a live key")
@@ -158,13 +162,18 @@ impl<T> Default for RunQueue<T> {
 }
 
 impl<T> RunQueue<T> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Key<T>) {
         if self.listed.get(key.slot()) != Some(&Some(key)) {
-            self.listed.resize(self.listed.len().max(key.slot() + 1), None);
-            self.listed[key.slot()] = Some(key);
-            self.order.push_back(key);
+            self.add(key);
         }
+    }
+
+    #[inline(never)]
+    fn add(&mut self, key: Key<T>) {
+        self.listed.resize(self.listed.len().max(key.slot() + 1), None);
+        self.listed[key.slot()] = Some(key);
+        self.order.push_back(key);
     }
 
     /// The key may have gone stale while it waited.

@@ -11,7 +11,7 @@ mod properties;
 mod table;
 
 pub use exception::{Exception, ReplyCode};
-pub use field::{Field, LongString, Malformed, Reader, Writer};
+pub use field::{Field, LongString, Malformed, Reader, Writer, append};
 pub use frame::{ContentHeader, Frame};
 pub use method::{Method, MethodId};
 pub use outbox::{Content, Outbox};

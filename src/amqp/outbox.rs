@@ -9,7 +9,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::field::Writer;
+use super::field::{Writer, append};
 use super::frame::{self, BASIC_CLASS};
 use super::method::Encode;
 
@@ -50,36 +50,42 @@ impl Outbox {
         self.len() == 0
     }
 
+    #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
     }
 
     pub fn heartbeat(&mut self) {
-        self.open_frame(frame::HEARTBEAT, 0, 0);
+        self.raw(&head(frame::HEARTBEAT, 0, 0));
         self.buffer.push(frame::END);
     }
 
     #[inline]
     pub fn method(&mut self, channel: u16, method: impl Encode) {
-        let [high, low] = channel.to_be_bytes();
-        self.raw(&[frame::METHOD, high, low]);
-        Writer::new(&mut self.buffer).sized(|writer| method.encode(writer));
+        let start = self.buffer.len();
+        self.raw(&head(frame::METHOD, channel, 0));
+        method.encode(&mut Writer::new(&mut self.buffer));
         self.buffer.push(frame::END);
+        let frame = &mut self.buffer[start..];
+        let size = (frame.len() - frame::OVERHEAD) as u32;
+        frame[3..7].copy_from_slice(&size.to_be_bytes());
     }
 
     /// A content header, and the body in as many frames as `frame_max` requires.
-    #[inline]
+    #[inline(always)]
     pub fn content(&mut self, channel: u16, content: Content, frame_max: u32) {
-        self.open_frame(frame::HEADER, channel, 12 + content.properties.len());
-        let mut writer = Writer::new(&mut self.buffer);
-        writer.write(u32::from(BASIC_CLASS) << 16).write(content.body.len() as u64);
-        self.raw(content.properties);
+        let mut header = [0; 19];
+        header[..7].copy_from_slice(&head(frame::HEADER, channel, 12 + content.properties.len()));
+        header[7..9].copy_from_slice(&BASIC_CLASS.to_be_bytes());
+        header[11..].copy_from_slice(&(content.body.len() as u64).to_be_bytes());
+        self.raw(&header);
+        append(&mut self.buffer, content.properties);
         self.buffer.push(frame::END);
 
         let mut rest = content.body;
         while !rest.is_empty() {
             let size = rest.len().min(frame_max as usize - frame::OVERHEAD);
-            self.open_frame(frame::BODY, channel, size);
+            self.raw(&head(frame::BODY, channel, size));
             match content.shared {
                 Some(owner) => self.lend(owner.clone(), owner.len() - rest.len(), size),
                 None => self.raw(&rest[..size]),
@@ -146,14 +152,16 @@ impl Outbox {
         self.buffer.capacity()
     }
 
-    #[inline]
-    fn open_frame(&mut self, kind: u8, channel: u16, size: usize) {
-        let head = u64::from(kind) << 48 | u64::from(channel) << 32 | size as u64;
-        self.raw(&head.to_be_bytes()[1..]);
-    }
-
+    #[inline(never)]
     fn lend(&mut self, owner: Arc<Vec<u8>>, start: usize, size: usize) {
         self.loans.push_back(Loan { at: self.buffer.len(), owner, range: start..start + size });
         self.loaned += size;
     }
+}
+
+/// What comes before a frame's payload.
+#[inline(always)]
+fn head(kind: u8, channel: u16, size: usize) -> [u8; 7] {
+    let ([high, low], size) = (channel.to_be_bytes(), (size as u32).to_be_bytes());
+    [kind, high, low, size[0], size[1], size[2], size[3]]
 }

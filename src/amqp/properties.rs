@@ -9,7 +9,7 @@ macro_rules! properties {
         pub struct Properties<'a> { $(pub $name: Option<$kind>,)* }
 
         impl<'a> Properties<'a> {
-            #[inline]
+            #[inline(always)]
             pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
                 let mut reader = Reader::new(bytes);
                 let present: u16 = reader.read()?;
@@ -18,6 +18,12 @@ macro_rules! properties {
                 };
                 reader.finish()?;
                 Ok(properties)
+            }
+
+            /// For bytes that have passed `parse` before.
+            #[inline(never)]
+            pub fn parse_again(bytes: &'a [u8]) -> Self {
+                Self::parse(bytes).unwrap_or_default()
             }
 
             pub fn encode(&self) -> Vec<u8> {

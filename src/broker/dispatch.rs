@@ -66,7 +66,7 @@ impl Dispatcher<'_> {
     ///
     /// Most queues are served later in the turn. But one that seems full may have consumers with
     /// room, and a message with no time to live must find its consumer at once.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&mut self, draft: &mut Draft) -> Receipt {
         let (Post { topology, context, desk }, message) = (&self.post, draft.message());
         let is_urgent = |queue: &Queue| {
@@ -188,7 +188,7 @@ impl Dispatcher<'_> {
 }
 
 /// Delivers or drops the head of a queue, or sets a timer for when it expires.
-#[inline]
+#[inline(always)]
 fn move_head(
     mut courier: Courier,
     wants_head: bool,

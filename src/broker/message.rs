@@ -1,16 +1,15 @@
 //! A message as the store keeps it: an envelope, the properties as they came in, and the body.
 //!
 //! ```text
-//! arrived u64 | time to live u64 | priority u8 | flags u8 | exchange | routing key |
-//! BCC, as a table | properties, as a long string | body
+//! arrived u64 | time to live u64 | priority u8 | flags u8 | the sizes of the next four: u8 u8 u32 u32
+//! exchange | routing key | BCC, as a table | properties | body
 //! ```
-//! A [`Draft`] writes these bytes as frames arrive; a [`Message`] is a view of them.
+//! Numbers are little-endian. A [`Draft`] writes these bytes as frames arrive, and a [`Message`]
+//! is a view of them.
 
 use super::access::{Access, Identity};
 use super::limits::{COPY_KEYS, LONGEST_WAIT};
-use crate::amqp::{
-    Content, Exception, LongString, Malformed, Properties, Reader, Table, TableBuf, Value, Writer,
-};
+use crate::amqp::{Content, Exception, Properties, Table, TableBuf, Value, append};
 use crate::exception;
 
 /// A request's `reply_to` that asks for the reply to come straight back to its channel.
@@ -31,31 +30,45 @@ pub struct Envelope {
     pub has_copies: bool,
 }
 
-impl Envelope {
-    const SIZE: usize = 18;
+/// The part of fixed size, and where its fields begin.
+type Head = [u8; 28];
+const ARRIVED: usize = 0;
+const TIME_TO_LIVE: usize = 8;
+const PRIORITY: usize = 16;
+const FLAGS: usize = 17;
+const EXCHANGE_SIZE: usize = 18;
+const ROUTING_KEY_SIZE: usize = 19;
+const HIDDEN_SIZE: usize = 20;
+const PROPERTIES_SIZE: usize = 24;
 
-    #[inline]
-    fn to_bytes(self) -> [u8; Self::SIZE] {
-        let mut bytes = [0; Self::SIZE];
-        bytes[..8].copy_from_slice(&self.arrived.to_be_bytes());
-        bytes[8..16].copy_from_slice(&self.time_to_live.unwrap_or(u64::MAX).to_be_bytes());
-        bytes[16] = self.priority;
-        bytes[17] = u8::from(self.persistent)
-            | u8::from(self.has_died) << 1
-            | u8::from(self.has_copies) << 2;
-        bytes
+#[inline(always)]
+fn field<const N: usize>(head: &Head, at: usize) -> [u8; N] {
+    *head[at..].first_chunk().expect("a field of the head")
+}
+
+impl Envelope {
+    #[inline(always)]
+    fn read(head: &Head) -> Self {
+        let time_to_live = u64::from_le_bytes(field(head, TIME_TO_LIVE));
+        Self {
+            arrived: u64::from_le_bytes(field(head, ARRIVED)),
+            time_to_live: (time_to_live != u64::MAX).then_some(time_to_live),
+            priority: head[PRIORITY],
+            persistent: head[FLAGS] & 1 != 0,
+            has_died: head[FLAGS] & 2 != 0,
+            has_copies: head[FLAGS] & 4 != 0,
+        }
     }
 
-    #[inline]
-    fn read(reader: &mut Reader) -> Result<Self, Malformed> {
-        Ok(Self {
-            arrived: reader.read()?,
-            time_to_live: Some(reader.read()?).filter(|&time| time != u64::MAX),
-            priority: reader.read()?,
-            persistent: reader.read()?,
-            has_died: reader.read()?,
-            has_copies: reader.read()?,
-        })
+    #[inline(always)]
+    fn write(self, head: &mut Head) {
+        head[ARRIVED..][..8].copy_from_slice(&self.arrived.to_le_bytes());
+        head[TIME_TO_LIVE..][..8]
+            .copy_from_slice(&self.time_to_live.unwrap_or(u64::MAX).to_le_bytes());
+        head[PRIORITY] = self.priority;
+        head[FLAGS] = u8::from(self.persistent)
+            | u8::from(self.has_died) << 1
+            | u8::from(self.has_copies) << 2;
     }
 }
 
@@ -70,23 +83,19 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn view(bytes: &'a [u8]) -> Self {
-        let read = |mut reader: Reader<'a>| -> Result<Self, Malformed> {
-            Ok(Self {
-                envelope: Envelope::read(&mut reader)?,
-                exchange: reader.read()?,
-                routing_key: reader.read()?,
-                hidden: reader.read::<LongString>()?.0,
-                properties: reader.read::<LongString>()?.0,
-                body: reader.rest(),
-            })
-        };
-        read(Reader::new(bytes)).expect("bytes written by a draft")
+        let (head, rest) = bytes.split_first_chunk().expect("bytes written by a draft");
+        let size = |at| u32::from_le_bytes(field(head, at)) as usize;
+        let (exchange, rest) = rest.split_at(head[EXCHANGE_SIZE].into());
+        let (routing_key, rest) = rest.split_at(head[ROUTING_KEY_SIZE].into());
+        let (hidden, rest) = rest.split_at(size(HIDDEN_SIZE));
+        let (properties, body) = rest.split_at(size(PROPERTIES_SIZE));
+        Self { envelope: Envelope::read(head), exchange, routing_key, hidden, properties, body }
     }
 
     pub fn properties(&self) -> Properties<'a> {
-        Properties::parse(self.properties).unwrap_or_default() // Checked on the way in.
+        Properties::parse_again(self.properties)
     }
 
     pub fn headers(&self) -> Table<'a> {
@@ -131,47 +140,69 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Starts afresh, keeping the memory.
-    #[inline]
+    /// Starts afresh, keeping the memory. Both names are short strings.
+    #[inline(always)]
     pub fn address(&mut self, exchange: &[u8], routing_key: &[u8]) {
+        let (exchange_size, key_size) = (exchange.len() as u8, routing_key.len() as u8);
         self.bytes.clear();
-        self.bytes.extend_from_slice(&[0; Envelope::SIZE]);
-        Writer::new(&mut self.bytes).write(exchange).write(routing_key);
+        self.bytes.extend_from_slice(&Head::default());
+        (self.bytes[EXCHANGE_SIZE], self.bytes[ROUTING_KEY_SIZE]) = (exchange_size, key_size);
+        append(&mut self.bytes, &exchange[..exchange_size.into()]);
+        append(&mut self.bytes, &routing_key[..key_size.into()]);
     }
 
     /// Adds properties that the broker has made or has already checked.
-    #[inline]
+    #[inline(always)]
     pub fn describe(&mut self, envelope: Envelope, hidden_headers: Table, properties: &[u8]) {
-        self.bytes[..Envelope::SIZE].copy_from_slice(&envelope.to_bytes());
-        Writer::new(&mut self.bytes).write(hidden_headers).write(LongString(properties));
+        let head: &mut Head = self.bytes.first_chunk_mut().expect("an addressed draft");
+        envelope.write(head);
+        for (at, part) in [(HIDDEN_SIZE, hidden_headers.as_bytes()), (PROPERTIES_SIZE, properties)]
+        {
+            head[at..][..4].copy_from_slice(&(part.len() as u32).to_le_bytes());
+        }
+        append(&mut self.bytes, hidden_headers.as_bytes());
+        append(&mut self.bytes, properties);
     }
 
-    /// Checks and adds the properties that a client sent. They stay as they are unless they must
-    /// change: `BCC` is hidden, a direct `reply_to` is resolved, and type `L` becomes `l`.
-    #[inline]
+    /// Checks and adds the properties that a client sent. Mostly they stay as they are.
+    #[inline(always)]
     pub fn accept(&mut self, encoded: &[u8], sender: Sender, wall: u64) -> Result<(), Exception> {
-        let mut properties = Properties::parse(encoded)?;
+        let properties = Properties::parse(encoded)?;
         if let Some(claimed) = properties.user_id {
             sender.access.check_user_id(sender.who, claimed)?;
         }
-        let headers = properties.headers.unwrap_or_default();
+        let headers = properties.headers.map_or(Ok(Findings::default()), inspect)?;
         let envelope = Envelope {
             arrived: wall,
             time_to_live: properties.expiration.map(parse_expiration).transpose()?,
             priority: properties.priority.unwrap_or(0),
             persistent: properties.is_persistent(),
             has_died: false,
-            has_copies: !headers.is_empty() && check_copy_keys(headers)?,
+            has_copies: headers.has_copies,
         };
         let replies_directly = properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes());
-        if !(replies_directly || envelope.has_copies || headers.as_bytes().contains(&b'L')) {
-            self.describe(envelope, Table::default(), encoded);
-            return Ok(());
+        if replies_directly || headers.has_copies || headers.may_have_long {
+            return self.amend(envelope, encoded, sender);
         }
-        if replies_directly {
+        self.describe(envelope, Table::default(), encoded);
+        Ok(())
+    }
+
+    /// Adds properties that must change: `BCC` is hidden, a direct `reply_to` is resolved, and by
+    /// being written again an integer of type `L` becomes `l`, which more clients can read.
+    #[inline(never)]
+    fn amend(
+        &mut self,
+        envelope: Envelope,
+        encoded: &[u8],
+        sender: Sender,
+    ) -> Result<(), Exception> {
+        let mut properties = Properties::parse_again(encoded);
+        if properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
             let missing = || exception!(PreconditionFailed, "fast reply consumer does not exist");
             properties.reply_to = Some(sender.reply_queue.ok_or_else(missing)?.as_bytes());
         }
+        let headers = properties.headers.unwrap_or_default();
         let shown = headers.without(&["BCC"]);
         let hidden: TableBuf = headers.iter().filter(|(key, _)| *key == b"BCC").collect();
         properties.headers = properties.headers.map(|_| shown.as_table());
@@ -184,7 +215,7 @@ impl Draft {
         self.bytes.extend_from_slice(bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&self) -> Message<'_> {
         Message::view(&self.bytes)
     }
@@ -198,6 +229,21 @@ fn parse_expiration(expiration: &[u8]) -> Result<u64, Exception> {
             "invalid expiration '{text}': expected milliseconds, from 0 to {LONGEST_WAIT}"
         )
     })
+}
+
+/// What the broker must know of a message's headers.
+#[derive(Default)]
+struct Findings {
+    has_copies: bool,
+    may_have_long: bool,
+}
+
+#[inline(never)]
+fn inspect(headers: Table) -> Result<Findings, Exception> {
+    // Looking for a letter is far quicker than walking the table, and mostly settles it.
+    let has_letter = |letter| headers.as_bytes().contains(&letter);
+    let has_copies = has_letter(b'C') && check_copy_keys(headers)?;
+    Ok(Findings { has_copies, may_have_long: has_letter(b'L') })
 }
 
 /// Returns whether there is a `CC` or `BCC` header.

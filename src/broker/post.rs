@@ -16,6 +16,9 @@ use super::trace::Transition;
 use crate::arena::Key;
 use crate::store::Target;
 
+/// Of a larger body the store keeps one copy, however many queues it goes to.
+const COPIED_SIZE: usize = 32 << 10;
+
 /// What became of a message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Receipt {
@@ -41,7 +44,7 @@ pub struct Post<'a> {
 
 impl Post<'_> {
     /// Routes a message that a client has published, and counts it.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, key: Key<Exchange>, message: &Message) {
         let exchange = &mut self.topology.exchanges[key];
         exchange.published += 1;
@@ -127,7 +130,7 @@ impl Post<'_> {
             targets.push(Target { lane: delay.lane, persistent: *durable });
             agenda.delays.push(key);
         }
-        agenda.budget.spend_on_bytes(body_size);
+        agenda.budget.spend_on_bytes(body_size.min(COPIED_SIZE) * targets.len());
         if !targets.is_empty() {
             store.append(targets, &mut draft.bytes, body_size as u32);
         }

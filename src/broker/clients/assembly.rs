@@ -39,7 +39,7 @@ impl Assembly {
     }
 
     /// The draft that a content header is to describe.
-    #[inline]
+    #[inline(always)]
     pub fn awaiting_header(&mut self, class: u16) -> Result<&mut Draft, Exception> {
         match self {
             Self::AwaitingHeader(_) if class != BASIC_CLASS => Err(exception!(
@@ -52,7 +52,7 @@ impl Assembly {
     }
 
     /// Follows `awaiting_header`. An empty message has no body frame, and is complete at once.
-    #[inline]
+    #[inline(always)]
     pub fn expect_body(&mut self, size: u64) -> Option<Publish> {
         if let Self::AwaitingHeader(publish) = mem::take(self) {
             *self = Self::AwaitingBody { publish, missing: size };
@@ -61,7 +61,7 @@ impl Assembly {
     }
 
     /// Memory grows with the bytes that arrive, never by the size that was declared.
-    #[inline]
+    #[inline(always)]
     pub fn handle_body(&mut self, bytes: &[u8]) -> Result<Option<Publish>, Exception> {
         match self {
             Self::AwaitingBody { publish, missing } if bytes.len() as u64 <= *missing => {
@@ -73,7 +73,7 @@ impl Assembly {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_if_complete(&mut self) -> Option<Publish> {
         if !matches!(self, Self::AwaitingBody { missing: 0, .. }) {
             return None;

@@ -28,7 +28,7 @@ pub struct Courier<'a> {
 
 impl Courier<'_> {
     /// The consumer whose turn it is. Those before it that have no room are parked until they have.
-    #[inline]
+    #[inline(always)]
     pub fn next_taker(&mut self, context: &mut Context) -> Option<Taker> {
         let Clients { connections, channels, consumers, .. } = &mut *self.clients;
         loop {
@@ -62,7 +62,7 @@ impl Courier<'_> {
     }
 
     /// Writes `basic.deliver` or `basic.get-ok` and the content. Only the latter says what is `left`.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, taker: Taker, entry: &Entry, message: &Message, left: u64) {
         let counted = (self.queue.settings.counts_deliveries && entry.returns > 0)
             .then(|| message.properties_with_header("x-delivery-count", entry.returns.into()));
@@ -94,7 +94,7 @@ impl Courier<'_> {
     }
 
     /// The head has been sent. It is now the channel's to settle, or with `no_ack` gone.
-    #[inline]
+    #[inline(always)]
     pub fn hand_over(&mut self, taker: Taker, taken: Taken, context: &mut Context) {
         self.report(taker, taken, context);
         let Taken { lane, ticket, .. } = taken;
@@ -119,7 +119,7 @@ impl Courier<'_> {
     }
 
     /// Counts and traces a delivery.
-    #[inline]
+    #[inline(always)]
     fn report(&mut self, taker: Taker, taken: Taken, context: &mut Context) {
         let Taken { ticket, redelivered, .. } = taken;
         for traffic in [&mut self.queue.traffic, &mut context.traffic] {
@@ -149,7 +149,7 @@ pub struct Settler<'a> {
 
 impl Settler<'_> {
     /// Lets `pick` choose among the channel's unacked deliveries and settle them.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(
         clients: &mut Clients,
         channel: Key<Channel>,
@@ -164,7 +164,7 @@ impl Settler<'_> {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, run: &mut Run, mask: u64, outcome: Outcome) {
         run.outstanding &= !mask;
         if let Some(key) = run.source.consumer {

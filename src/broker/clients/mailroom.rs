@@ -21,7 +21,7 @@ pub struct Mailroom {
 
 impl Mailroom {
     /// Where a channel's next frames go.
-    #[inline]
+    #[inline(always)]
     pub fn outbox<'a>(
         &mut self,
         key: Key<Connection>,

@@ -40,7 +40,7 @@ pub struct Output {
 }
 
 impl Output {
-    #[inline]
+    #[inline(always)]
     pub fn of_channel(&mut self, channel: u16) -> &mut Outbox {
         match self.holds.iter_mut().rfind(|hold| hold.channel == channel) {
             Some(hold) => &mut hold.frames,
@@ -70,17 +70,17 @@ impl Output {
         self.outbox.is_empty() && self.holds.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self) -> bool {
         self.outbox.len() < DELIVERY_ROOM && !self.is_broken
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_room_on(&self, channel: u16) -> bool {
         self.has_room() && self.holds.iter().all(|hold| hold.channel != channel)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_delivery(&mut self) {
         self.deliveries_end = self.outbox.len();
     }
@@ -91,7 +91,7 @@ impl Output {
     }
 
     /// Whether the client asks for more than it reads.
-    #[inline]
+    #[inline(always)]
     pub fn is_clogged(&self) -> bool {
         let held: usize = self.holds.iter().map(|hold| hold.frames.len()).sum();
         self.outbox.len() + held > self.deliveries_end + REPLY_ROOM || self.holds.len() >= MAX_HOLDS

@@ -26,6 +26,8 @@ use crate::store::SyncPoint;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
+    /// Done, and nothing has changed that the next frame need look at first.
+    Flowing,
     Done,
     /// There is more to do, so the same frame is to be handled again in the next turn.
     Again,
@@ -40,11 +42,11 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// The methods that come once for each message.
-    #[inline]
-    pub fn handle_method(&mut self, method: &Method) -> Result<Progress, Exception> {
+    #[inline(always)]
+    pub fn handle_method(&mut self, method: Method) -> Result<Progress, Exception> {
         let refusal =
             |requeue| if requeue { Outcome::Requeued(Requeue::Asked) } else { Outcome::Rejected };
-        match *method {
+        match method {
             Method::BasicPublish(it) => publish::begin(self, it),
             Method::BasicAck(it) => {
                 settle::settle(self, it.delivery_tag, it.multiple, Outcome::Acked)
@@ -57,15 +59,15 @@ impl Request<'_> {
             }
             Method::BasicGet(it) => return consume::get(self, it),
             Method::TxCommit(_) => return transaction::commit(self),
-            _ => self.handle_set_up(method),
+            other => return self.handle_set_up(other).map(|()| Progress::Done),
         }
-        .map(|()| Progress::Done)
+        .map(|()| Progress::Flowing)
     }
 
     #[inline(never)]
-    fn handle_set_up(&mut self, method: &Method) -> Result<(), Exception> {
+    fn handle_set_up(&mut self, method: Method) -> Result<(), Exception> {
         self.broker.context.agenda.budget.spend(Budget::HEAVY);
-        match *method {
+        match method {
             Method::ExchangeDeclare(it) => exchange::declare(self, it)?,
             Method::ExchangeDelete(it) => exchange::delete(self, it)?,
             Method::ExchangeBind(it) => exchange::bind(self, it)?,
@@ -104,14 +106,14 @@ impl Request<'_> {
         Ok(())
     }
 
-    #[inline]
-    pub fn handle_header(&mut self, payload: &[u8]) -> Result<(), Exception> {
-        publish::handle_header(self, payload)
+    #[inline(always)]
+    pub fn handle_header(&mut self, payload: &[u8]) -> Result<Progress, Exception> {
+        publish::handle_header(self, payload).map(|()| Progress::Flowing)
     }
 
-    #[inline]
-    pub fn handle_body(&mut self, payload: &[u8]) -> Result<(), Exception> {
-        publish::handle_body(self, payload)
+    #[inline(always)]
+    pub fn handle_body(&mut self, payload: &[u8]) -> Result<Progress, Exception> {
+        publish::handle_body(self, payload).map(|()| Progress::Flowing)
     }
 
     #[inline]

@@ -35,7 +35,7 @@ pub fn select_confirms(request: &mut Request, select: ConfirmSelect) -> Result<(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn begin(request: &mut Request, publish: BasicPublish) -> Result<(), Exception> {
     if publish.immediate {
         return Err(exception!(NotImplemented, "immediate=true"));
@@ -47,7 +47,7 @@ pub fn begin(request: &mut Request, publish: BasicPublish) -> Result<(), Excepti
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn handle_header(request: &mut Request, payload: &[u8]) -> Result<(), Exception> {
     let Broker { clients, access, context, .. } = &mut *request.broker;
     let (channel, header) = (&mut clients.channels[request.key], ContentHeader::parse(payload)?);
@@ -65,7 +65,7 @@ pub fn handle_header(request: &mut Request, payload: &[u8]) -> Result<(), Except
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn handle_body(request: &mut Request, payload: &[u8]) -> Result<(), Exception> {
     request
         .channel()
@@ -103,7 +103,7 @@ fn finish(request: &mut Request, mut publish: Publish) -> Result<(), Exception> 
 }
 
 /// The message's exchange, if it exists and the channel's user may publish this to it.
-#[inline]
+#[inline(always)]
 fn writable_exchange(request: &mut Request, message: &Message) -> Result<Key<Exchange>, Exception> {
     let Broker { clients, topology, access, .. } = &*request.broker;
     let writable = &clients.channels[request.key].writable;
@@ -137,7 +137,7 @@ fn check_writable(request: &mut Request, name: &str) -> Result<(Key<Exchange>, b
 }
 
 /// Puts the message in the queues on the desk's route, or returns it.
-#[inline]
+#[inline(always)]
 pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
     if publish.mandatory && request.broker.desk.router.route.is_nowhere() {
         give_back(request, &publish.draft.message());
@@ -147,6 +147,7 @@ pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
     let is_behind = store.cache_is_behind() || (receipt.persistent && store.journal_is_behind());
     if is_behind && store.shortage().is_none() {
         request.broker.clients.pause(request.connection);
+        request.broker.context.agenda.budget.allow(0);
     }
     receipt
 }
@@ -162,7 +163,7 @@ fn give_back(request: &mut Request, message: &Message) {
     outbox.content(number, message.content(), frame_max);
 }
 
-#[inline]
+#[inline(always)]
 fn confirm(request: &mut Request, receipt: Receipt) {
     let Broker { clients, context, .. } = &mut *request.broker;
     let Mode::Confirm(confirms) = &mut clients.channels[request.key].mode else { return };

@@ -13,7 +13,7 @@ pub struct Lanes {
 
 impl Lanes {
     /// The lane for `level`, made now if need be. It outlives a restart if `record` does.
-    #[inline]
+    #[inline(always)]
     pub fn at(&mut self, level: u8, record: Option<RecordId>, store: &mut Store) -> LaneKey {
         match self.levels.iter().find(|&&(own, _)| own == level) {
             Some(&(_, lane)) => lane,
@@ -36,7 +36,7 @@ impl Lanes {
     }
 
     /// The lane that holds the head of the queue, if any can.
-    #[inline]
+    #[inline(always)]
     pub fn head(&self, kind: QueueKind, store: &Store) -> Option<LaneKey> {
         if let [(_, only)] = self.levels[..] {
             return Some(only);
@@ -51,7 +51,7 @@ impl Lanes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_taken(&mut self, lane: LaneKey) {
         let was_highest = self.iter().next() == Some(lane);
         self.streak = if was_highest { self.streak.saturating_add(1) } else { 0 };

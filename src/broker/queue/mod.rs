@@ -147,7 +147,7 @@ impl Queue {
     }
 
     /// Where the store is to put a new message.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, envelope: Envelope, store: &mut Store) -> Target {
         let level = self.settings.level_of(envelope.priority);
         self.head_is_watched &= level == 0; // A higher priority may be the new head.
@@ -159,12 +159,12 @@ impl Queue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn would_refuse(&self, body_size: usize, store: &Store) -> bool {
         self.settings.overflow != Overflow::DropHead && self.is_too_long(1, body_size as u64, store)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn must_drop_head(&self, store: &Store) -> bool {
         self.settings.overflow == Overflow::DropHead && self.is_too_long(0, 0, store)
     }
@@ -179,7 +179,7 @@ impl Queue {
     }
 
     /// By the wall clock.
-    #[inline]
+    #[inline(always)]
     pub fn expiry_of(&self, envelope: Envelope) -> Option<u64> {
         let shortest = envelope.time_to_live.into_iter().chain(self.settings.message_ttl).min();
         shortest.map(|time| envelope.arrived + time)
@@ -187,7 +187,7 @@ impl Queue {
 
     /// Why the head is past delivering, if it is. In its last millisecond it can still go to a
     /// consumer that has room: that is how a time to live of zero works.
-    #[inline]
+    #[inline(always)]
     pub fn doom(
         &self,
         envelope: Envelope,
@@ -204,7 +204,7 @@ impl Queue {
     }
 
     /// The head stops being ready.
-    #[inline]
+    #[inline(always)]
     pub fn take_head(&mut self, head: Taken, store: &mut Store) {
         store.take(head.lane, head.ticket);
         self.lanes.note_taken(head.lane);

@@ -46,13 +46,13 @@ impl Rotation {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&self) -> Option<Key<Consumer>> {
         self.lines.first()?.1.front().copied()
     }
 
     /// Sends `next` to the back of its line.
-    #[inline]
+    #[inline(always)]
     pub fn rotate(&mut self) {
         let line = &mut self.lines[0].1;
         if let Some(served) = line.pop_front() {

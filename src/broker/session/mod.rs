@@ -6,6 +6,7 @@
 mod blocking;
 mod handshake;
 pub mod liveness;
+mod stretch;
 mod wiretap;
 
 use std::mem;
@@ -20,8 +21,8 @@ use super::topology::VirtualHost;
 use super::trace::Direction;
 use crate::amqp::frame::{self, Frame};
 use crate::amqp::method::{
-    BasicPublish, ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecret,
-    ConnectionUpdateSecretOk, Encode,
+    ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecret,
+    ConnectionUpdateSecretOk,
 };
 use crate::amqp::{Exception, Malformed, Method, MethodId};
 use crate::arena::Key;
@@ -30,6 +31,15 @@ use crate::protocol::{Consumed, Next};
 
 /// An error of the connection, and the method that caused it.
 struct Fault(Exception, MethodId);
+
+impl Fault {
+    fn malformed(frame: Frame, malformed: Malformed) -> Self {
+        match malformed {
+            Malformed::NotUtf8 => Exception::from(malformed).into(),
+            _ => Self(malformed.into(), MethodId::of(frame.payload)),
+        }
+    }
+}
 
 impl From<Exception> for Fault {
     fn from(exception: Exception) -> Self {
@@ -97,18 +107,11 @@ impl Session<'_> {
             match Frame::parse(rest, connection.frame_max) {
                 Ok(None) => break Next::MoreInput,
                 Ok(Some(_)) if self.broker.context.agenda.budget.is_spent() => break Next::Turn,
-                Ok(Some(frame)) => {
-                    if self.broker.context.trace.shows_frames() {
-                        self.trace_frame(Direction::In, frame);
-                    }
-                    let (bytes, after) = rest.split_at(frame.size());
-                    match self.handle_frame(frame, bytes) {
-                        Ok(Progress::Done) => {}
-                        Ok(Progress::Again) => break Next::Turn,
-                        Err(fault) => self.fail(fault),
-                    }
-                    rest = after;
-                }
+                Ok(Some(frame)) => match self.handle_frame(frame, &mut rest) {
+                    Ok(Progress::Again) => break Next::Turn,
+                    Ok(_) => {}
+                    Err(fault) => self.fail(fault),
+                },
                 Err(malformed) => {
                     self.fail(Exception::from(malformed).into());
                     let phase = &mut self.connection().phase;
@@ -127,23 +130,31 @@ impl Session<'_> {
         }
     }
 
-    #[inline]
-    fn handle_frame(&mut self, frame: Frame, bytes: &[u8]) -> Result<Progress, Fault> {
+    /// Handles the frame at the front of `rest`, and perhaps more like it, and moves past them.
+    fn handle_frame(&mut self, frame: Frame, rest: &mut &[u8]) -> Result<Progress, Fault> {
+        let is_traced = self.broker.context.trace.shows_frames();
+        if is_traced {
+            self.trace_frame(Direction::In, frame);
+        }
         let Broker { clients, context, .. } = &mut *self.broker;
+        let (connection, shortage) = (&clients.connections[self.key], context.store.shortage());
+        let slot = connection.channels.get(&frame.channel).copied();
+        let may_block =
+            connection.vhost().is_some() && (connection.is_blocked || shortage.is_some());
+        let (all, (bytes, after)) = (*rest, rest.split_at(frame.size()));
+        *rest = after;
         context.agenda.budget.spend(1);
-        let connection = &clients.connections[self.key];
-        let (slot, shortage) =
-            (connection.channels.get(&frame.channel).copied(), context.store.shortage());
-        let is_open = connection.vhost().is_some();
-        if is_open
-            && (connection.is_blocked || shortage.is_some())
-            && blocking::defer(clients, self.key, frame, bytes, shortage)
-        {
+        if may_block && blocking::defer(clients, self.key, frame, bytes, shortage) {
             return Ok(Progress::Done);
         }
         match (frame.kind, slot) {
-            (frame::METHOD | frame::HEADER | frame::BODY, Some(ChannelSlot::Open(channel))) => {
-                return self.handle_on_channel(channel, frame);
+            (frame::METHOD | frame::HEADER | frame::BODY, Some(ChannelSlot::Open(key))) => {
+                let request = Request { broker: self.broker, key, connection: self.key };
+                let offered = if may_block || is_traced { bytes } else { all };
+                let mut left = offered;
+                let progress = stretch::handle(request, frame.channel, &mut left);
+                *rest = &all[offered.len() - left.len()..];
+                return progress;
             }
             (frame::METHOD, _) => self.handle_off_channel(frame)?,
             (frame::HEARTBEAT, _) if frame.channel == 0 => {}
@@ -161,33 +172,12 @@ impl Session<'_> {
         Ok(Progress::Done)
     }
 
-    /// A frame on an open channel.
-    #[inline]
-    fn handle_on_channel(&mut self, key: Key<Channel>, frame: Frame) -> Result<Progress, Fault> {
-        let mut request = Request { broker: self.broker, key, connection: self.key };
-        let assembly = &request.channel().assembly;
-        let was_idle = assembly.is_idle();
-        let result = match frame.kind {
-            frame::METHOD if was_idle => request.handle_method(&parse(frame)?),
-            frame::METHOD => Err(assembly.unexpected()),
-            frame::HEADER => request.handle_header(frame.payload).map(|()| Progress::Done),
-            _ => request.handle_body(frame.payload).map(|()| Progress::Done),
-        };
-        result.or_else(|exception| {
-            let cause = match frame.kind {
-                _ if !was_idle => BasicPublish::ID,
-                frame::METHOD => MethodId::of(frame.payload),
-                _ => MethodId::default(),
-            };
-            self.broker.teardown().fail_channel(key, &exception, cause);
-            Ok(Progress::Done)
-        })
-    }
-
     /// A method for the connection itself, or for a channel that is not open.
     fn handle_off_channel(&mut self, frame: Frame) -> Result<(), Fault> {
         self.broker.context.agenda.budget.spend(Budget::HEAVY);
-        let (number, id, method) = (frame.channel, MethodId::of(frame.payload), parse(frame)?);
+        let (number, id, method) =
+            (frame.channel, MethodId::of(frame.payload), Method::parse(frame.payload));
+        let method = method.map_err(|malformed| Fault::malformed(frame, malformed))?;
         let connection = self.connection();
         let is_closing = connection.channels.contains_key(&number);
         match (connection.phase, number, method) {
@@ -287,12 +277,4 @@ impl Session<'_> {
     fn connection(&mut self) -> &mut Connection {
         &mut self.broker.clients.connections[self.key]
     }
-}
-
-#[inline]
-fn parse(frame: Frame) -> Result<Method, Fault> {
-    Method::parse(frame.payload).map_err(|malformed| match malformed {
-        Malformed::NotUtf8 => Exception::from(malformed).into(),
-        _ => Fault(malformed.into(), MethodId::of(frame.payload)),
-    })
 }
