@@ -1,8 +1,28 @@
 //! Leveret is an AMQP 0-9-1 broker that stands in for one RabbitMQ node.
+//!
+//! As a library it runs inside your program: build a [`Config`], bind a [`Server`], and run it. A
+//! [`Handle`] stops it from any thread, and a [`Link`] publishes and consumes without a socket.
+//! It starts no thread, installs no logger or signal handler, and never exits the process.
+//!
+//! ```
+//! use leveret::{Config, Queue, Server};
+//!
+//! let server = Server::bind(Config::in_memory().port(0).queue(Queue::durable("jobs")))?;
+//! let (url, handle) = (format!("amqp://{}", server.addresses()[0]), server.handle());
+//! let thread = std::thread::spawn(move || server.run());
+//! // Any AMQP client can now connect to `url`.
+//! handle.stop();
+//! thread.join().unwrap()?;
+//! # Ok::<(), leveret::Error>(())
+//! ```
+
+#![deny(missing_docs)]
 
 mod server;
 
-pub use server::{Config, Error, Handle, Server};
+pub use server::{
+    Binding, Config, Delivery, Error, Exchange, Handle, Link, Message, Queue, Server, Value,
+};
 
 // The rest is open to the binary and the tests. It is not part of the library's promise.
 

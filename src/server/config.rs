@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use super::{Binding, Exchange, Queue};
 use crate::broker::limits::Limits;
 use crate::tls;
 
@@ -13,8 +14,15 @@ use crate::tls;
 /// virtual host `/` and the user `guest`, whose password is `guest`.
 ///
 /// ```
-/// let config = leveret::Config::in_memory().port(0).memory_budget(64 << 20);
-/// leveret::Server::bind(config)?;
+/// use leveret::{Binding, Config, Exchange, Queue, Server};
+///
+/// let config = Config::in_memory()
+///     .port(0)
+///     .user("worker", "secret")
+///     .exchange(Exchange::durable("events", "topic"))
+///     .queue(Queue::durable("orders"))
+///     .binding(Binding::new("events", "order.*", "orders"));
+/// Server::bind(config)?;
 /// # Ok::<(), leveret::Error>(())
 /// ```
 #[derive(Clone)]
@@ -34,6 +42,11 @@ pub struct Config {
     pub(crate) default_vhost: String,
     pub(crate) default_user: String,
     pub(crate) default_password: String,
+    /// These are made at every start, in the default virtual host. A user is a name and a password.
+    pub(crate) users: Vec<(String, String)>,
+    pub(crate) exchanges: Vec<Exchange>,
+    pub(crate) queues: Vec<Queue>,
+    pub(crate) bindings: Vec<Binding>,
 }
 
 /// Where one protocol is served.
@@ -73,6 +86,10 @@ impl Config {
             default_vhost: "/".into(),
             default_user: "guest".into(),
             default_password: "guest".into(),
+            users: Vec::new(),
+            exchanges: Vec::new(),
+            queues: Vec::new(),
+            bindings: Vec::new(),
         }
     }
 
@@ -128,6 +145,37 @@ impl Config {
     /// The administrator that a new broker starts with, in place of `guest`.
     pub fn default_user(self, name: &str, password: &str) -> Self {
         Self { default_user: name.into(), default_password: password.into(), ..self }
+    }
+
+    /// The virtual host that a new broker starts with, in place of `/`. The users and the topology
+    /// given here belong to it.
+    pub fn default_vhost(self, name: &str) -> Self {
+        Self { default_vhost: name.into(), ..self }
+    }
+
+    /// Adds a user, or sets its password. It may use every queue and exchange of the default
+    /// virtual host, from any machine, and is no administrator.
+    pub fn user(mut self, name: &str, password: &str) -> Self {
+        self.users.push((name.into(), password.into()));
+        self
+    }
+
+    /// Declares an exchange before any client is let in.
+    pub fn exchange(mut self, exchange: Exchange) -> Self {
+        self.exchanges.push(exchange);
+        self
+    }
+
+    /// Declares a queue before any client is let in.
+    pub fn queue(mut self, queue: Queue) -> Self {
+        self.queues.push(queue);
+        self
+    }
+
+    /// Makes a binding, after the exchanges and queues.
+    pub fn binding(mut self, binding: Binding) -> Self {
+        self.bindings.push(binding);
+        self
     }
 
     /// With no disk to spill to, the budget is where publishers are blocked, so it is far larger.

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-/// Why a [`Server`](crate::Server) could not start, or had to stop. Its text is for the operator.
-#[derive(Debug)]
+/// Why a [`Server`](crate::Server) could not start or had to stop, or why a
+/// [`Link`](crate::Link) was refused. Its text names the cause.
+#[derive(Clone, Debug)]
 pub struct Error(String);
 
 impl Error {

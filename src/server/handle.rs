@@ -1,5 +1,6 @@
 //! How other threads and signal handlers reach the loop: they leave a mark, then ring its bell.
 
+use std::fmt;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -8,6 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
+
+use super::link::pipe::Switchboard;
+use super::{Error, Link};
 
 /// Reaches a [`Server`](crate::Server) from any thread.
 ///
@@ -19,10 +23,11 @@ use mio::{Interest, Registry, Token};
 /// thread.join().unwrap()?;
 /// # Ok::<(), leveret::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Handle {
     pub(crate) is_stopping: Arc<AtomicBool>,
     pub(crate) bell: Arc<Bell>,
+    pub(super) switchboard: Arc<Switchboard>,
 }
 
 impl Handle {
@@ -32,7 +37,7 @@ impl Handle {
         ear.set_nonblocking(true)?;
         registry.register(&mut SourceFd(&ear.as_raw_fd()), token, Interest::READABLE)?;
         let bell = Arc::new(Bell { rope, ear, is_ringing: AtomicBool::new(false) });
-        Ok(Self { is_stopping: Arc::default(), bell })
+        Ok(Self { is_stopping: Arc::default(), bell, switchboard: Arc::default() })
     }
 
     /// Asks the server to stop, and does not wait. It does nothing if the server has stopped.
@@ -40,10 +45,41 @@ impl Handle {
         self.is_stopping.store(true, SeqCst);
         self.bell.ring();
     }
+
+    /// Whether the server has been asked to stop.
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    /// Opens a link to a virtual host. Another thread must be running the server; the thread that
+    /// does uses [`Server::link`](crate::Server::link).
+    ///
+    /// ```
+    /// use leveret::{Config, Message, Queue, Server};
+    ///
+    /// let server = Server::bind(Config::in_memory().port(0).queue(Queue::durable("jobs")))?;
+    /// let handle = server.handle();
+    /// let thread = std::thread::spawn(move || server.run());
+    ///
+    /// let mut link = handle.link("/")?;
+    /// link.publish("", "jobs", &Message::new("resize").mandatory())?;
+    /// link.wait_for_confirms()?;
+    /// handle.stop();
+    /// thread.join().unwrap()?;
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn link(&self, vhost: &str) -> Result<Link<'static>, Error> {
+        Link::open(self.clone(), None, vhost)
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Handle").field("is_stopping", &self.is_stopping).finish_non_exhaustive()
+    }
 }
 
 /// A socket pair, because a signal handler may write to one. Both ends live as long as any handle.
-#[derive(Debug)]
 pub(crate) struct Bell {
     pub rope: UnixStream,
     ear: UnixStream,

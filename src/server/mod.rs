@@ -4,6 +4,7 @@ mod clock;
 mod config;
 mod error;
 mod handle;
+mod link;
 mod listener;
 mod ports;
 mod socket;
@@ -13,7 +14,6 @@ mod stream;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use clock::Clock;
@@ -21,6 +21,8 @@ pub use config::Config;
 pub(crate) use config::Endpoint;
 pub use error::Error;
 pub use handle::Handle;
+use link::pipe::Operator;
+pub use link::{Binding, Delivery, Exchange, Link, Message, Queue, Value};
 use mio::{Events, Poll, Token};
 use ports::Ports;
 use sockets::{Sockets, TOKENS_PER_SET};
@@ -39,6 +41,21 @@ const AMQP_SET: usize = 1;
 const FAREWELL_TIME: Duration = Duration::from_secs(1);
 
 /// A broker with its listening sockets.
+///
+/// [`run`](Self::run) it, or [`turn`](Self::turn) it from a loop of your own. Dropping it without
+/// [`shut_down`](Self::shut_down) is like a crash: only what was confirmed is sure to be kept.
+///
+/// ```
+/// let mut server = leveret::Server::bind(leveret::Config::in_memory().port(0))?;
+/// println!("amqp://{}", server.addresses()[0]);
+/// # server.handle().stop();
+/// while !server.is_stopping() {
+///     server.turn(Some(std::time::Duration::from_millis(10)))?;
+///     // The host's own work goes here.
+/// }
+/// server.shut_down()?;
+/// # Ok::<(), leveret::Error>(())
+/// ```
 pub struct Server {
     poll: Poll,
     events: Events,
@@ -51,6 +68,7 @@ pub struct Server {
     busy_poll: bool,
     disk_is_ready: bool,
     handle: Handle,
+    links: Operator,
 }
 
 impl Server {
@@ -60,6 +78,7 @@ impl Server {
         let (broker, now) = (&mut self.broker, self.clock.now());
         broker.begin_turn(now);
         self.amqp.accept(self.poll.registry(), broker, now.moment);
+        self.links.answer(self.poll.registry(), &mut self.amqp, broker);
         self.amqp.read(broker, &mut self.buffer); // Frames become transitions, which wake queues.
         if std::mem::take(&mut self.disk_is_ready) {
             broker.take_disk_completions()?; // Frees the confirms that waited for a sync.
@@ -75,27 +94,32 @@ impl Server {
     /// Opens the store and starts to listen. Clients are served once the server is run.
     pub fn bind(config: Config) -> Result<Self, Error> {
         let (poll, clock) = (Poll::new()?, Clock::start());
-        let mut broker = start::open_broker(&config, poll.registry(), DISK, clock.now())?;
-        if broker.is_new() {
-            broker.seed(&config.default_vhost, &config.default_user, &config.default_password);
-        }
+        let broker = start::open_broker(&config, poll.registry(), DISK, clock.now())?;
         let room = start::room_for_connections().min(config.limits.connections);
-        let mut amqp = Sockets::new(AMQP_SET, room);
-        let amqp_ports =
-            Ports::open("amqp", &config.amqp, &config.bind, &mut amqp, poll.registry())?;
         let handle = Handle::new(poll.registry(), BELL)?;
-        Ok(Self {
+        let mut server = Self {
             poll,
             events: Events::with_capacity(1024),
             clock,
             broker,
-            amqp,
-            amqp_ports,
+            amqp: Sockets::new(AMQP_SET, room),
+            amqp_ports: Ports::default(),
             buffer: Vec::new(),
             busy_poll: config.busy_poll,
             disk_is_ready: false,
+            links: Operator(handle.switchboard.clone()),
             handle,
-        })
+        };
+        start::provision(&mut server, &config)?; // First, so that no client finds it half done.
+        let registry = server.poll.registry();
+        server.amqp_ports =
+            Ports::open("amqp", &config.amqp, &config.bind, &mut server.amqp, registry)?;
+        Ok(server)
+    }
+
+    /// Opens a link to a virtual host. Whenever the link waits, it turns the server.
+    pub fn link(&mut self, vhost: &str) -> Result<Link<'_>, Error> {
+        Link::open(self.handle(), Some(self), vhost)
     }
 
     /// Where it listens for AMQP.
@@ -117,7 +141,7 @@ impl Server {
     /// Whether a [`Handle`] has asked it to stop. A loop around [`turn`](Self::turn) should then
     /// end, and call [`shut_down`](Self::shut_down).
     pub fn is_stopping(&self) -> bool {
-        self.handle.is_stopping.load(SeqCst)
+        self.handle.is_stopping()
     }
 
     pub(crate) fn urls(&self) -> Vec<String> {
@@ -128,7 +152,7 @@ impl Server {
         &mut self.broker.context.trace
     }
 
-    /// A way to stop it from any thread.
+    /// A way to reach it from any thread.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
@@ -159,7 +183,8 @@ impl Server {
             self.broker.next_deadline().into_iter().chain(self.amqp.next_deadline()).min();
         // By the last turn's clock, which errs only towards waking a little late.
         let until_deadline = deadline.map(|at| at.since(self.broker.context.now.moment));
-        let timeout = if self.busy_poll { Some(Duration::ZERO) } else { timeout };
+        let timeout =
+            if self.busy_poll || self.links.has_calls() { Some(Duration::ZERO) } else { timeout };
         self.poll_for(until_deadline.into_iter().chain(timeout).min())
     }
 

@@ -68,6 +68,10 @@ impl<S> Socket<S> {
         (self.has_hung_up || (self.is_readable && !is_waiting), was_stuck && self.is_writable)
     }
 
+    pub fn wake(&mut self, has_hung_up: bool) {
+        (self.is_readable, self.is_writable, self.has_hung_up) = (true, true, has_hung_up);
+    }
+
     /// Reads once, into the buffer that all sockets share, and offers the input to the session.
     pub fn read(
         &mut self,

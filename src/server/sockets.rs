@@ -35,8 +35,9 @@ pub struct Sockets<S> {
     /// Whether clients have been left waiting, and that has been logged.
     is_turning_away: bool,
     by_slot: Vec<Option<Socket<S>>>,
-    /// How many more there may be.
-    room: usize,
+    count: usize,
+    /// With this many, no more are accepted.
+    most: usize,
     to_read: RunQueue<S>,
     /// Those whose peers have left. They come second, so that a crowd leaving delays nobody else.
     to_drain: RunQueue<S>,
@@ -54,7 +55,8 @@ impl<S> Sockets<S> {
             accept_at: None,
             is_turning_away: false,
             by_slot: Vec::new(),
-            room: most,
+            count: 0,
+            most,
             to_read: RunQueue::default(),
             to_drain: RunQueue::default(),
             to_greet: RunQueue::default(),
@@ -79,15 +81,15 @@ impl<S> Sockets<S> {
         session: Key<S>,
     ) {
         let (slot, interest) = (session.slot(), Interest::READABLE | Interest::WRITABLE);
-        if let Err(error) =
-            registry.register(stream.source(), Token(self.first_token + slot), interest)
+        if let Some(source) = stream.source()
+            && let Err(error) = registry.register(source, Token(self.first_token + slot), interest)
         {
             log::warn!("cannot watch a new socket: {error}");
             return protocol.disconnect(session);
         }
         self.by_slot.resize_with(self.by_slot.len().max(slot + 1), || None);
         self.by_slot[slot] = Some(Socket::new(stream, session));
-        self.room = self.room.saturating_sub(1);
+        self.count += 1;
     }
 
     /// Only takes note. Nothing is closed until all of a batch is noted, so no event meets a
@@ -112,6 +114,15 @@ impl<S> Sockets<S> {
         }
     }
 
+    /// In place of an event, for a stream that cannot be polled.
+    pub fn wake(&mut self, session: Key<S>, has_hung_up: bool) {
+        if let Some(socket) = find(&mut self.by_slot, session) {
+            socket.wake(has_hung_up);
+            self.to_read.push(session);
+            self.to_write.push(session);
+        }
+    }
+
     /// When the sockets next need a turn, if no event comes.
     pub fn next_deadline(&self) -> Option<Moment> {
         let lists = [&self.to_read, &self.to_drain, &self.to_greet, &self.to_write];
@@ -120,7 +131,7 @@ impl<S> Sockets<S> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_slot.iter().all(Option::is_none)
+        self.count == 0
     }
 
     pub fn accept(
@@ -155,7 +166,7 @@ impl<S> Sockets<S> {
         protocol: &mut impl Protocol<Session = S>,
     ) -> io::Result<()> {
         for _ in 0..ACCEPTS_PER_TURN {
-            if self.room == 0 {
+            if self.count >= self.most {
                 return Err(io::Error::other("the limit on connections or open files is reached"));
             }
             if let Some((stream, peer)) = self.listeners[listener].accept()? {
@@ -222,7 +233,7 @@ impl<S> Sockets<S> {
     /// Closing the descriptor also takes it out of the poll.
     fn close(&mut self, protocol: &mut impl Protocol<Session = S>, session: Key<S>) {
         self.by_slot[session.slot()] = None;
-        self.room += 1;
+        self.count -= 1;
         protocol.disconnect(session);
     }
 }

@@ -4,8 +4,9 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Config, Error};
+use super::{Config, Error, Server};
 use crate::broker::Broker;
+use crate::broker::access::{Hashing, PasswordHash, Permission};
 use crate::store::{FileDisk, Store};
 use crate::time::Time;
 
@@ -38,6 +39,31 @@ pub fn open_broker(
         .restore(recovered)
         .map_err(|error| Error::new(format!("{}: {error}", directory.display())))?;
     Ok(broker)
+}
+
+/// Makes the users and the topology that `config` names.
+pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
+    let Config { default_vhost: vhost, users, exchanges, queues, bindings, .. } = config;
+    if server.broker.is_new() {
+        server.broker.seed(vhost, &config.default_user, &config.default_password);
+    }
+    if users.len() + exchanges.len() + queues.len() + bindings.len() == 0 {
+        return Ok(());
+    }
+    let mut link = server.link(vhost)?;
+    exchanges.iter().try_for_each(|exchange| link.declare_exchange(exchange))?;
+    queues.iter().try_for_each(|queue| link.declare_queue(queue).map(drop))?;
+    bindings.iter().try_for_each(|binding| link.bind(binding))?;
+    drop(link);
+    let Broker { access, context, .. } = &mut server.broker;
+    for (name, password) in users {
+        let password = PasswordHash::new(password, Hashing::default(), &mut context.random);
+        access.edit_user(context, name, |user| {
+            user.password = password;
+            user.permissions.insert(vhost.as_str().into(), Permission::full());
+        });
+    }
+    Ok(())
 }
 
 /// How many connections fit in the process's limit on open files.

@@ -5,20 +5,25 @@ use std::io::{self, IoSlice, Read, Write};
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
 
+use super::link::pipe::BrokerEnd;
 use crate::tls;
 
 pub enum Stream {
     Tcp(TcpStream),
     Tls(tls::Stream),
     Unix(UnixStream),
+    /// From a link within the process.
+    Pipe(BrokerEnd),
 }
 
 impl Stream {
-    pub fn source(&mut self) -> &mut dyn Source {
+    /// What there is to poll.
+    pub fn source(&mut self) -> Option<&mut dyn Source> {
         match self {
-            Self::Tcp(stream) => stream,
-            Self::Tls(stream) => stream.socket(),
-            Self::Unix(stream) => stream,
+            Self::Tcp(stream) => Some(stream),
+            Self::Tls(stream) => Some(stream.socket()),
+            Self::Unix(stream) => Some(stream),
+            Self::Pipe(_) => None,
         }
     }
 
@@ -32,6 +37,7 @@ impl Stream {
         let count = match self {
             Self::Tcp(stream) => stream.read(buffer)?,
             Self::Unix(stream) => stream.read(buffer)?,
+            Self::Pipe(pipe) => return pipe.read(buffer),
             Self::Tls(stream) => {
                 let count = stream.read(buffer).inspect_err(|error| log_fault(stream, error))?;
                 return Ok((count, stream.may_have_more()));
@@ -46,6 +52,7 @@ impl Stream {
             (Self::Tcp(stream), _) => stream.write_vectored(slices),
             (Self::Tls(stream), _) => stream.write_vectored(slices),
             (Self::Unix(stream), _) => stream.write_vectored(slices),
+            (Self::Pipe(pipe), _) => pipe.write(slices),
         }
     }
 
