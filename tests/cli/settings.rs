@@ -1,0 +1,169 @@
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::net::UnixDatagram;
+
+use leveret::amqp::Method;
+use leveret::client::{Client, Event, Inbox};
+use leveret::time::Moment;
+use rustix::process::Signal;
+
+use crate::rig::{Connection, Process};
+use crate::{ConfigFile, assert_says, leveret, refusal};
+
+fn printed(arguments: &[&str]) -> String {
+    let output = leveret(arguments).output().unwrap();
+    assert!(output.status.success());
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The heartbeat and the frame size that the broker proposes.
+fn tuning(broker: &mut Process) -> (u16, u32) {
+    Connection::dial(broker.address()).expect(|event| match event {
+        Event::Method(_, Method::ConnectionTune(tune)) => Some((tune.heartbeat, tune.frame_max)),
+        _ => None,
+    })
+}
+
+fn logs_in(address: SocketAddr, url: &str) -> bool {
+    let mut socket = TcpStream::connect(address).unwrap();
+    let mut client = Client::new(&url.parse().unwrap(), "test", Moment(0));
+    let mut inbox = Inbox::default();
+    loop {
+        socket.write_all(&client.outbox.take_bytes()).unwrap();
+        assert_ne!(inbox.read_from(&mut socket).unwrap().0, 0);
+        while let Some(event) = client.next_event(&mut inbox).unwrap() {
+            if let Event::Opened | Event::Closed(_) = event {
+                return matches!(event, Event::Opened);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_manual_names_every_flag_and_key_in_the_help() {
+    let (help, manual) = (printed(&["--help"]), include_str!("../../docs/configuration.md"));
+    let words = help.split_once("Listening:").unwrap().1.split([' ', '\n', '[', ']', ',']);
+    let names: Vec<_> = words.filter(|it| it.starts_with("--") || it.contains('_')).collect();
+    assert!(names.contains(&"--port") && names.contains(&"ssl_options.certfile"));
+    for name in names {
+        assert_says(manual, name.trim_matches(['(', ')', ':', ';']));
+    }
+    assert_eq!(printed(&["--version"]), format!("leveret {}\n", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn a_bad_command_line_is_refused_by_name() {
+    for (arguments, complaint) in [
+        (&["--prot", "1"][..], "'prot'"),
+        (&["serve"], "'serve' is neither"),
+        (&["--port", "70000"], "--port: '70000' is not a port"),
+        (&["--bind", "everywhere"], "not an IP address"),
+        (&["--memory-budget", "16"], "not a size from 64KiB"),
+        (&["--memory-budget", "1,5GB"], "not a size"),
+        (&["--memory-budget", "99999999999TiB"], "not a size"),
+        (&["--in-memory", "--data-dir", "data"], "not both"),
+        (&["--in-memory", "--port", "none"], "nothing would listen"),
+        (&["--config", "missing.conf"], "cannot read missing.conf"),
+        (&["repair", "now"], "'now' is neither"),
+        (&[], "HOME is not set"),
+    ] {
+        assert_says(&refusal(arguments), complaint);
+    }
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = holder.local_addr().unwrap().to_string();
+    let complaint = refusal(&["--in-memory", "--port", &address, "--http-port", "none"]);
+    assert_says(&complaint, &format!("AMQP on {address}: the port is in use"));
+}
+
+#[test]
+fn repair_makes_no_directory() {
+    let scratch = tempfile::tempdir().unwrap();
+    let missing = scratch.path().join("typo");
+    assert_says(
+        &refusal(&["repair", "--data-dir", missing.to_str().unwrap()]),
+        "no data directory",
+    );
+    assert!(!missing.exists());
+}
+
+#[test]
+fn a_file_is_read_as_people_save_it_and_flags_override_it() {
+    let text =
+        "\u{feff}heartbeat=5\r\n\r\n # a note\r\n\tframe_max = 0.5 MiB # more\r\nheartbeat = 7";
+    let file = ConfigFile::new(text);
+    assert_eq!(tuning(&mut Process::start(&file.flags())), (7, 512 << 10));
+    let flags = [&file.flags()[..], &["--frame-max", "8kB"]].concat();
+    assert_eq!(tuning(&mut Process::start(&flags)), (7, 8000));
+}
+
+#[test]
+fn a_key_with_no_effect_is_named_in_a_warning() {
+    let file = ConfigFile::new("auth_backends.1 = internal\ncluster_formation.token = hush\n");
+    let mut broker = Process::start(&file.flags());
+    broker.address();
+    assert_says(&broker.log(), "line 2: cluster_formation.token has no effect");
+    assert_says(&broker.log(), "nothing is kept");
+    assert!(!broker.log().contains("auth_backends") && !broker.log().contains("hush"));
+}
+
+#[test]
+fn a_guard_that_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
+    for (line, complaint) in [
+        ("auth_backends.1 = ldap", "cannot honour auth_backends.1"),
+        ("ssl_options.password = hush", "cannot honour ssl_options.password"),
+        ("default_password = hush", "cannot honour default_password"),
+        ("ssl_options.versions.1 = tlsv1.1", "not tlsv1.2 or tlsv1.3"),
+        ("auth_mechanisms.1 = ANONYMOUS", "not PLAIN or"),
+        ("default_pass hush", "line 1: expected `key = value`"),
+        ("default_pass = 'hush", "does not end at its quote"),
+        ("default_pass = #hush", "has no value"),
+        ("default_pass = encrypted:hush", "cannot decrypt"),
+        ("default_pass = $(hush)", "is not set"),
+    ] {
+        let said = refusal(&ConfigFile::new(line).flags());
+        assert_says(&said, complaint);
+        assert!(!said.contains("hush"), "{said}");
+    }
+}
+
+#[test]
+fn the_environment_seeds_the_first_user_and_overrides_the_file() {
+    let file = ConfigFile::new("default_user = ann\ndefault_pass = 'a#b'\ndefault_vhost = $(SITE)");
+    let mut broker =
+        Process::start_after("export RABBITMQ_DEFAULT_USER=bob SITE=shop", &file.flags());
+    let address = broker.address();
+    assert!(logs_in(address, "amqp://bob:a%23b@/shop"));
+    assert!(!logs_in(address, "amqp://ann:a%23b@/shop"));
+    assert!(!logs_in(address, "amqp://guest:guest@/shop"));
+    assert!(!broker.log().contains("a#b"));
+}
+
+#[test]
+fn the_service_manager_hears_of_start_and_stop() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = scratch.path().join("notify");
+    let manager = UnixDatagram::bind(&path).unwrap();
+    let hear = || {
+        let mut state = [0; 64];
+        manager.recv(&mut state).map(|size| state[..size].to_vec()).unwrap()
+    };
+    let set_up = format!("export NOTIFY_SOCKET={}", path.display());
+    let mut broker = Process::start_after(&set_up, &["--in-memory"]);
+    assert_eq!(hear(), b"READY=1");
+    broker.signal(Signal::HUP);
+    broker.connect();
+    broker.signal(Signal::TERM);
+    assert_eq!(hear(), b"STOPPING=1");
+    assert!(broker.wait().success());
+}
+
+#[test]
+fn a_low_soft_limit_on_descriptors_is_raised() {
+    let mut broker = Process::start_after("ulimit -S -n 40", &["--in-memory"]);
+    let mut clients: Vec<_> = (0..60).map(|_| broker.connect()).collect();
+    assert_eq!(clients[59].declare("jobs"), 0);
+}

@@ -1,0 +1,205 @@
+use std::fs;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+
+use leveret::amqp::frame::PROTOCOL_HEADER;
+use leveret::amqp::method::{ConnectionStartOk, ConnectionTune, Encode};
+use leveret::amqp::{Frame, LongString, MethodId, Outbox};
+use leveret::tls::{Connector, Settings, Stream, Version};
+use rustix::process::Signal;
+
+use crate::rig::{Process, wait_for};
+use crate::{ConfigFile, assert_says, refusal};
+
+const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/certificates");
+const SERVER: &str = "
+    listeners.ssl.default = 127.0.0.1:0
+    ssl_options.certfile = @/server.pem
+    ssl_options.keyfile = @/server.key
+";
+const VERIFY: &str = "
+    ssl_options.cacertfile = @/authority.pem
+    ssl_options.verify = verify_peer
+";
+
+fn file(name: &str) -> Option<PathBuf> {
+    Some(format!("{FILES}/{name}").into())
+}
+
+/// `@` stands for the directory of the certificates.
+fn config(lines: &[&str]) -> ConfigFile {
+    ConfigFile::new(&[SERVER, &lines.join("\n")].concat().replace('@', FILES))
+}
+
+fn start(lines: &[&str]) -> Process {
+    let file = config(lines);
+    let mut broker = Process::start(&file.flags());
+    broker.address();
+    broker
+}
+
+fn address(broker: &Process) -> String {
+    broker.log().split_once("amqps://").unwrap().1.split_whitespace().next().unwrap().into()
+}
+
+fn anonymous() -> Settings {
+    Settings { authorities: file("authority.pem"), ..Settings::default() }
+}
+
+fn holder_of(name: &str) -> Settings {
+    let (certificate, key) = (file(&format!("{name}.pem")), file(&format!("{name}.key")));
+    Settings { certificate, key, ..anonymous() }
+}
+
+/// Sends `bytes` over a stream that blocks, and returns which method comes back.
+fn exchange(stream: &mut Stream, bytes: &[u8]) -> io::Result<MethodId> {
+    stream.write_all(bytes)?;
+    let mut answer = [0; 8192];
+    loop {
+        match stream.read(&mut answer) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(_) => {
+                return Ok(MethodId::of(Frame::parse(&answer, 8192).unwrap().unwrap().payload));
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {} // Only the handshake came.
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn greet_as(broker: &Process, host: &str, settings: &Settings) -> io::Result<Stream> {
+    let socket = mio::net::TcpStream::from_std(TcpStream::connect(address(broker))?);
+    let mut stream = Connector::new(settings)?.connect(host, socket)?;
+    exchange(&mut stream, PROTOCOL_HEADER)?;
+    Ok(stream)
+}
+
+fn greet(broker: &Process, settings: &Settings) -> io::Result<Stream> {
+    greet_as(broker, "127.0.0.1", settings)
+}
+
+/// With PLAIN it is `guest` who tries.
+fn logs_in(mut stream: Stream, mechanism: &str) -> bool {
+    let (mut outbox, response) = (Outbox::default(), LongString(b"\0guest\0guest"));
+    outbox.method(0, ConnectionStartOk { mechanism, response, ..Default::default() });
+    exchange(&mut stream, &outbox.take_bytes()).is_ok_and(|method| method == ConnectionTune::ID)
+}
+
+#[test]
+fn both_versions_are_served_unless_one_is_named() {
+    let only = |version| Settings { only_version: Some(version), ..anonymous() };
+    let broker = start(&[]);
+    assert!(logs_in(greet(&broker, &only(Version::Tls12)).unwrap(), "PLAIN"));
+    assert!(logs_in(greet(&broker, &only(Version::Tls13)).unwrap(), "PLAIN"));
+    let broker = start(&["ssl_options.versions.1 = tlsv1.3"]);
+    assert!(greet(&broker, &only(Version::Tls12)).is_err());
+    assert!(greet(&broker, &only(Version::Tls13)).is_ok());
+}
+
+#[test]
+fn a_client_checks_the_server_s_authority_and_name() {
+    let broker = start(&[]);
+    let distrustful = Settings { authorities: file("other.pem"), ..Settings::default() };
+    assert_says(&greet(&broker, &distrustful).err().unwrap().to_string(), "UnknownIssuer");
+    let mistaken = greet_as(&broker, "elsewhere.example", &anonymous());
+    assert_says(&mistaken.err().unwrap().to_string(), "not valid for name");
+}
+
+#[test]
+fn intermediates_are_taken_from_among_the_authorities() {
+    let own = "ssl_options.certfile = @/indirect.pem\nssl_options.keyfile = @/indirect.key";
+    assert!(greet(&start(&[own]), &anonymous()).is_err());
+    let broker = start(&[own, "ssl_options.cacertfile = @/intermediate.pem"]);
+    assert!(greet(&broker, &anonymous()).is_ok());
+}
+
+#[test]
+fn a_client_certificate_is_required_unless_it_is_made_optional() {
+    let strict = start(&[VERIFY]);
+    let lenient = start(&[VERIFY, "ssl_options.fail_if_no_peer_cert = false"]);
+    for (broker, admits_anonymous) in [(strict, false), (lenient, true)] {
+        assert_eq!(greet(&broker, &anonymous()).is_ok(), admits_anonymous);
+        assert!(greet(&broker, &holder_of("stranger")).is_err());
+        assert!(greet(&broker, &holder_of("client")).is_ok());
+        assert_says(&broker.log(), "TLS failed");
+    }
+}
+
+#[test]
+fn a_certificate_is_a_login_only_where_the_operator_says_so() {
+    let by_name = "ssl_cert_login_from = common_name\ndefault_user = worker";
+    let by_subject = r"default_user = O=Hares\, Ltd,CN=worker";
+    let external = "auth_mechanisms.1 = EXTERNAL";
+    for (lines, mechanism, is_let_in) in [
+        (&[by_name, external][..], "EXTERNAL", true),
+        (&[by_subject, external], "EXTERNAL", true),
+        (&["default_user = worker", external], "EXTERNAL", false),
+        (&[by_name], "EXTERNAL", false),
+        (&[external], "PLAIN", false),
+    ] {
+        let broker = start(&[&[VERIFY], lines].concat());
+        let stream = greet(&broker, &holder_of("client")).unwrap();
+        assert_eq!(logs_in(stream, mechanism), is_let_in, "{lines:?}: {}", broker.log());
+    }
+}
+
+#[test]
+fn sighup_takes_a_new_certificate_and_keeps_the_old_one_if_it_is_bad() {
+    let both = tempfile::NamedTempFile::new().unwrap();
+    let install = |certificate, key| {
+        let parts = [certificate, key].map(|name| fs::read(file(name).unwrap()).unwrap());
+        fs::write(&both, parts.concat()).unwrap();
+    };
+    install("server.pem", "server.key");
+    let path = both.path().display();
+    let broker = start(&[&format!("ssl_options.certfile = {path}\nssl_options.keyfile = {path}")]);
+    let hang_up = |said| {
+        broker.signal(Signal::HUP);
+        wait_for(|| broker.log().contains(said).then_some(()));
+    };
+
+    install("stranger.pem", "server.key");
+    hang_up("the key is not its own; the old certificate stays");
+    let earlier = greet(&broker, &anonymous()).unwrap();
+
+    install("stranger.pem", "stranger.key");
+    hang_up("read again");
+    assert!(greet(&broker, &anonymous()).is_err());
+    assert!(greet(&broker, &Settings { authorities: file("other.pem"), ..anonymous() }).is_ok());
+    assert!(logs_in(earlier, "PLAIN"));
+}
+
+#[test]
+fn a_bad_set_up_stops_the_start_and_names_the_file() {
+    for (line, complaint) in [
+        ("ssl_options.certfile = @/missing.pem", "missing.pem for TLS: No such file"),
+        ("ssl_options.certfile = @/server.key", "server.key for TLS: it holds no certificate"),
+        ("ssl_options.keyfile = @/client.pem", "client.pem for TLS: it holds no private key"),
+        ("ssl_options.verify = verify_peer", "needs the authorities"),
+        ("ssl_options.fail_if_no_peer_cert = true", "needs verify"),
+    ] {
+        assert_says(&refusal(&config(&["listeners.tcp = none", line]).flags()), complaint);
+    }
+}
+
+#[test]
+fn plain_amqp_or_silence_on_the_tls_port_is_cut_off() {
+    let broker = start(&["handshake_timeout = 100"]);
+    for bytes in [&PROTOCOL_HEADER[..], b""] {
+        let (mut socket, mut answer) = (TcpStream::connect(address(&broker)).unwrap(), Vec::new());
+        socket.write_all(bytes).unwrap();
+        socket.read_to_end(&mut answer).unwrap();
+        assert!(answer.len() < 32, "more than an alert came");
+    }
+}
+
+#[cfg(feature = "bench")]
+#[test]
+fn the_benchmark_loses_nothing_over_tls_when_the_sockets_fill() {
+    let broker = start(&[]);
+    let url = format!("amqps://{}?cacertfile={FILES}/authority.pem", address(&broker));
+    let flags = ["bench", "--url", &url, "--size", "3000000", "--count", "12"];
+    let output = crate::leveret(&flags).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
