@@ -108,6 +108,11 @@ impl<T> Arena<T> {
         (*tenant == key).then_some(value)
     }
 
+    /// How many values there have ever been.
+    pub fn insertions(&self) -> u64 {
+        self.insertions
+    }
+
     pub fn len(&self) -> usize {
         self.slots.len()
     }

@@ -26,6 +26,9 @@ pub use server::{
 
 // The rest is open to the binary and the tests. It is not part of the library's promise.
 
+#[cfg(feature = "admin")]
+#[doc(hidden)]
+pub mod admin;
 #[doc(hidden)]
 pub mod amqp;
 #[doc(hidden)]

@@ -58,3 +58,16 @@ pub struct Traffic {
     pub acked: u64,
     pub unroutable: u64,
 }
+
+impl std::iter::Sum for Traffic {
+    fn sum<I: Iterator<Item = Self>>(traffic: I) -> Self {
+        traffic.fold(Self::default(), |sum, one| Self {
+            published: sum.published + one.published,
+            delivered: sum.delivered + one.delivered,
+            fetched: sum.fetched + one.fetched,
+            redelivered: sum.redelivered + one.redelivered,
+            acked: sum.acked + one.acked,
+            unroutable: sum.unroutable + one.unroutable,
+        })
+    }
+}

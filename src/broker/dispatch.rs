@@ -15,7 +15,7 @@ use super::post::{Post, Receipt};
 use super::queue::{Death, DeathReason, Queue, Taken};
 use super::trace::Transition;
 use crate::arena::Key;
-use crate::store::{Entry, Fetch, LaneKey};
+use crate::store::{Fetch, LaneKey};
 
 /// How long a dead letter that must not be lost waits for its next try.
 const DEAD_LETTER_RETRY: Duration = Duration::from_secs(1);
@@ -118,16 +118,14 @@ impl Dispatcher<'_> {
 
     /// Answers a `basic.get`, unless the queue is empty or not ready to.
     pub fn get(&mut self, key: Key<Queue>, getter: Taker) -> Result<(), Stopped> {
-        let Taken { lane, ticket, redelivered } = self.take_next(key)?;
+        let taken = self.take_next(key)?;
         let (queue, context) = (&mut self.post.topology.queues[key], &mut *self.post.context);
         let left = queue.counts(&context.store).ready;
-        let Fetch::Ready(entry) = context.store.read(lane, ticket.sequence) else {
-            unreachable!("a page is not evicted in the phase that has read it");
-        };
+        let entry = taken.entry(&mut context.store);
         let (message, mut courier) =
             (Message::view(entry.bytes), Courier { clients: self.clients, key, queue });
-        courier.send(getter, &Entry { redelivered, ..entry }, &message, left);
-        courier.hand_over(getter, Taken { lane, ticket, redelivered }, context);
+        courier.send(getter, &entry, &message, left);
+        courier.hand_over(getter, taken, context);
         Ok(())
     }
 

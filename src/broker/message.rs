@@ -164,6 +164,10 @@ impl Draft {
         append(&mut self.bytes, properties);
     }
 
+    pub fn set_envelope(&mut self, envelope: Envelope) {
+        envelope.write(self.bytes.first_chunk_mut().expect("an addressed draft"));
+    }
+
     /// Checks and adds the properties that a client sent. Mostly they stay as they are.
     #[inline(always)]
     pub fn accept(&mut self, encoded: &[u8], sender: Sender, wall: u64) -> Result<(), Exception> {

@@ -34,6 +34,9 @@ pub struct Config {
     pub(crate) http: Service,
     /// `None` keeps everything in memory.
     pub(crate) data_dir: Option<PathBuf>,
+    /// Where a broker with no data directory has its control socket, if anywhere.
+    #[cfg(feature = "admin")]
+    pub(crate) control_dir: Option<PathBuf>,
     pub(crate) memory_budget: Option<usize>,
     pub(crate) disk_free_limit: Option<u64>,
     pub(crate) busy_poll: bool,
@@ -78,6 +81,8 @@ impl Config {
             amqp: Service { plain: vec![5672.into()], ..Service::default() },
             http: Service::default(),
             data_dir: None,
+            #[cfg(feature = "admin")]
+            control_dir: None,
             memory_budget: None,
             disk_free_limit: None,
             busy_poll: false,

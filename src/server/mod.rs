@@ -2,6 +2,10 @@
 
 mod clock;
 mod config;
+#[cfg(feature = "admin")]
+mod console;
+#[cfg(feature = "admin")]
+mod control;
 mod error;
 mod handle;
 mod link;
@@ -36,6 +40,8 @@ use crate::broker::trace::Trace;
 const BELL: Token = Token(0);
 const DISK: Token = Token(1);
 const AMQP_SET: usize = 1;
+#[cfg(feature = "admin")]
+const HTTP_SET: usize = 2;
 
 /// How long a stopping server waits for clients to take their last frames.
 const FAREWELL_TIME: Duration = Duration::from_secs(1);
@@ -63,6 +69,8 @@ pub struct Server {
     broker: Broker,
     amqp: Sockets<Connection>,
     amqp_ports: Ports,
+    #[cfg(feature = "admin")]
+    console: console::Console,
     /// Every socket is read into this.
     buffer: Vec<u8>,
     busy_poll: bool,
@@ -86,6 +94,8 @@ impl Server {
         broker.handle_timeouts(); // After reading: a heartbeat that has arrived still counts.
         broker.dispatch(); // Each woken queue: the next message to the next consumer with room.
         self.amqp.write(broker); // Before the journal: deliveries need not wait for the disk.
+        #[cfg(feature = "admin")]
+        self.console.serve(self.poll.registry(), broker, &mut self.buffer); // HTTP and `ctl`.
         broker.commit()?; // One sync covers every publisher of this turn.
         broker.do_chores()?; // A slice of the long work: paging, cleaning, policies.
         Ok(())
@@ -104,6 +114,8 @@ impl Server {
             broker,
             amqp: Sockets::new(AMQP_SET, room),
             amqp_ports: Ports::default(),
+            #[cfg(feature = "admin")]
+            console: console::Console::new(),
             buffer: Vec::new(),
             busy_poll: config.busy_poll,
             disk_is_ready: false,
@@ -114,6 +126,8 @@ impl Server {
         let registry = server.poll.registry();
         server.amqp_ports =
             Ports::open("amqp", &config.amqp, &config.bind, &mut server.amqp, registry)?;
+        #[cfg(feature = "admin")]
+        server.console.open(&config, registry, &server.amqp_ports, room)?;
         Ok(server)
     }
 
@@ -135,7 +149,7 @@ impl Server {
 
     /// Reads the TLS files again, for connections to come. A bad file leaves the old one in use.
     pub fn reload_certificates(&self) -> Result<(), Error> {
-        self.amqp_ports.reload_certificates()
+        self.ports().try_for_each(Ports::reload_certificates)
     }
 
     /// Whether a [`Handle`] has asked it to stop. A loop around [`turn`](Self::turn) should then
@@ -145,7 +159,16 @@ impl Server {
     }
 
     pub(crate) fn urls(&self) -> Vec<String> {
-        self.amqp_ports.urls().collect()
+        self.ports().flat_map(Ports::urls).collect()
+    }
+
+    fn ports(&self) -> impl Iterator<Item = &Ports> {
+        [
+            &self.amqp_ports,
+            #[cfg(feature = "admin")]
+            &self.console.ports,
+        ]
+        .into_iter()
     }
 
     pub(crate) fn trace(&mut self) -> &mut Trace {
@@ -181,6 +204,8 @@ impl Server {
     fn wait_for_events(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         let deadline =
             self.broker.next_deadline().into_iter().chain(self.amqp.next_deadline()).min();
+        #[cfg(feature = "admin")]
+        let deadline = deadline.into_iter().chain(self.console.next_deadline(&self.broker)).min();
         // By the last turn's clock, which errs only towards waking a little late.
         let until_deadline = deadline.map(|at| at.since(self.broker.context.now.moment));
         let timeout =
@@ -198,6 +223,10 @@ impl Server {
                 BELL => self.handle.bell.silence(),
                 DISK => self.disk_is_ready = true,
                 Token(token) if token / TOKENS_PER_SET == AMQP_SET => self.amqp.handle_event(event),
+                #[cfg(feature = "admin")]
+                Token(token) if token / TOKENS_PER_SET == HTTP_SET => {
+                    self.console.sockets.handle_event(event)
+                }
                 _ => {}
             }
         }

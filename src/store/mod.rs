@@ -103,6 +103,18 @@ pub struct Counts {
     pub held_weight: u64,
 }
 
+impl std::iter::Sum for Counts {
+    #[inline]
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), |sum, one| Self {
+            ready: sum.ready + one.ready,
+            ready_weight: sum.ready_weight + one.ready_weight,
+            held: sum.held + one.held,
+            held_weight: sum.held_weight + one.held_weight,
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
     Memory,
@@ -331,9 +343,10 @@ impl Store {
             return Some(Shortage::Disk);
         }
         let is_short = self.memory_is_short || self.memory_held() > self.memory_limit();
-        is_short.then_some(Shortage::Memory)
+        (is_short || self.memory_budget == 0).then_some(Shortage::Memory)
     }
 
+    /// Zero is a shortage for as long as it stands.
     pub fn set_memory_budget(&mut self, bytes: usize) {
         self.memory_budget = bytes;
         self.has_news = true;

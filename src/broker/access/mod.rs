@@ -84,13 +84,19 @@ impl Access {
     }
 
     /// Changes a user, adding it first if it is new.
-    pub fn edit_user(&mut self, context: &mut Context, name: &str, edit: impl FnOnce(&mut User)) {
+    pub fn edit_user<R>(
+        &mut self,
+        context: &mut Context,
+        name: &str,
+        edit: impl FnOnce(&mut User) -> R,
+    ) -> R {
         let user = self.users.entry(name.into()).or_default();
         user.name = name.into();
-        edit(user);
+        let result = edit(user);
         let fields = user.to_record();
         context.save(&mut user.record, fields);
         self.version += 1;
+        result
     }
 
     pub fn remove_user(&mut self, context: &mut Context, name: &str) -> Option<User> {

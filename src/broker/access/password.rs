@@ -48,6 +48,11 @@ impl PasswordHash {
         Self { hashing, bytes: hashing.salted(&random.bytes()[..SALT_SIZE], password.as_bytes()) }
     }
 
+    /// Whether it is empty, or has the size that its algorithm gives.
+    pub fn is_well_formed(&self) -> bool {
+        self.bytes.is_empty() || self.bytes.len() == self.hashing.salted(&[0; SALT_SIZE], &[]).len()
+    }
+
     /// Takes the same time however much of the hash is right, and whether or not there is one.
     pub fn accepts(&self, password: &[u8]) -> bool {
         let salt = self.bytes.first_chunk().unwrap_or(&[0; SALT_SIZE]);

@@ -58,11 +58,6 @@ impl Lanes {
     }
 
     pub fn counts(&self, store: &Store) -> Counts {
-        self.iter().map(|lane| store.counts(lane)).fold(Counts::default(), |sum, one| Counts {
-            ready: sum.ready + one.ready,
-            ready_weight: sum.ready_weight + one.ready_weight,
-            held: sum.held + one.held,
-            held_weight: sum.held_weight + one.held_weight,
-        })
+        self.iter().map(|lane| store.counts(lane)).sum()
     }
 }

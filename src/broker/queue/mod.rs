@@ -26,7 +26,7 @@ use crate::amqp::method::QueueDeclare;
 use crate::amqp::{Exception, TableBuf};
 use crate::arena::Key;
 use crate::exception;
-use crate::store::{Counts, LaneKey, RecordId, Store, Target, Ticket};
+use crate::store::{Counts, Entry, Fetch, LaneKey, RecordId, Store, Target, Ticket};
 use crate::time::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,16 @@ pub struct Taken {
     pub lane: LaneKey,
     pub ticket: Ticket,
     pub redelivered: bool,
+}
+
+impl Taken {
+    /// Only for the phase of the turn in which it was taken.
+    pub fn entry(self, store: &mut Store) -> Entry<'_> {
+        let Fetch::Ready(entry) = store.read(self.lane, self.ticket.sequence) else {
+            unreachable!("a page is not evicted in the phase that has read it");
+        };
+        Entry { redelivered: self.redelivered, ..entry }
+    }
 }
 
 /// A message that is to be dead-lettered. It stays in its lane until it is in the next queue.
@@ -122,6 +132,11 @@ impl Queue {
         if self.owner.is_some_and(|owner| owner != caller) { Err(self.locked()) } else { Ok(()) }
     }
 
+    /// For an operator, who has no connection.
+    pub fn check_not_exclusive(&self) -> Result<(), Exception> {
+        if self.owner.is_some() { Err(self.locked()) } else { Ok(()) }
+    }
+
     pub fn check_equivalent(
         &self,
         declare: &QueueDeclare,
@@ -171,7 +186,7 @@ impl Queue {
 
     /// Only ready messages count towards the limits.
     #[inline]
-    fn is_too_long(&self, more: u64, more_bytes: u64, store: &Store) -> bool {
+    pub fn is_too_long(&self, more: u64, more_bytes: u64, store: &Store) -> bool {
         let QueueSettings { max_length, max_length_bytes, .. } = self.settings;
         max_length.is_some_and(|most| self.counts(store).ready + more > most)
             || max_length_bytes
@@ -214,27 +229,37 @@ impl Queue {
     /// Ends the deliveries that have a bit in `mask`.
     #[inline]
     pub fn settle(&mut self, run: &Run, mask: u64, outcome: Outcome, context: &mut Context) {
-        let lane = run.source.lane;
         for ticket in run.tickets(mask) {
-            context.agenda.budget.spend(1);
-            context.trace.emit(&self.vhost_name, || Transition::Settled {
-                queue: self.name.clone(),
-                sequence: ticket.sequence,
-                outcome,
-            });
-            match outcome {
-                Outcome::Acked => {
-                    context.store.settle(lane, ticket);
-                    self.traffic.acked += 1;
-                    context.traffic.acked += 1;
-                }
-                Outcome::Rejected => {
-                    self.discard(Death { lane, ticket, reason: DeathReason::Rejected }, context);
-                }
-                Outcome::Requeued(_) => {
-                    context.store.put_back(lane, ticket, self.settings.counts_deliveries);
-                    self.head_is_watched = false;
-                }
+            self.settle_one(run.source.lane, ticket, outcome, context);
+        }
+    }
+
+    #[inline]
+    pub fn settle_one(
+        &mut self,
+        lane: LaneKey,
+        ticket: Ticket,
+        outcome: Outcome,
+        context: &mut Context,
+    ) {
+        context.agenda.budget.spend(1);
+        context.trace.emit(&self.vhost_name, || Transition::Settled {
+            queue: self.name.clone(),
+            sequence: ticket.sequence,
+            outcome,
+        });
+        match outcome {
+            Outcome::Acked => {
+                context.store.settle(lane, ticket);
+                self.traffic.acked += 1;
+                context.traffic.acked += 1;
+            }
+            Outcome::Rejected => {
+                self.discard(Death { lane, ticket, reason: DeathReason::Rejected }, context);
+            }
+            Outcome::Requeued(_) => {
+                context.store.put_back(lane, ticket, self.settings.counts_deliveries);
+                self.head_is_watched = false;
             }
         }
     }

@@ -1,0 +1,182 @@
+//! The broker's trace, for readers that poll. Each request keeps it recording a little longer.
+
+use std::time::Duration;
+
+use super::publish::describe_hop;
+use crate::admin::Scene;
+use crate::admin::call::Call;
+use crate::admin::gate::{Caller, Role};
+use crate::admin::http::Failure;
+use crate::admin::job::{self, Job, Outcome, Step};
+use crate::admin::json::{self, Object};
+use crate::broker::Broker;
+use crate::broker::clients::{self, Crowded};
+use crate::broker::trace::{Event, Hop, Transition};
+
+const LEASE: Duration = Duration::from_secs(3);
+const DEFAULT_LIMIT: usize = 1000;
+
+pub fn list(call: &mut Call) -> Outcome {
+    let (vhost, queue) = (call.request.option("vhost"), call.request.option("queue"));
+    if vhost.as_ref().is_some_and(|vhost| !call.caller.may_see(vhost, call.broker())) {
+        return Err(Failure::not_allowed("Access refused."));
+    }
+    let shows_frames = call.request.flag("frames");
+    if shows_frames && !call.caller_is(Role::Monitoring) {
+        return Err(Failure::not_allowed("Not monitor user"));
+    }
+    let context = &mut call.scene.broker.context;
+    context.trace.listen_until(context.now.moment + LEASE);
+    if shows_frames {
+        context.trace.listen_to_frames_until(context.now.moment + LEASE);
+    }
+    let end = context.trace.end();
+    job::later(Reading {
+        caller: call.caller.clone(),
+        vhost,
+        queue,
+        shows_frames,
+        next: call.request.number("since")?.map_or(end, |since| end.min(since as u64)),
+        end,
+        limit: call.request.number("limit")?.unwrap_or(DEFAULT_LIMIT),
+        dropped: 0,
+    })
+}
+
+struct Reading {
+    caller: Caller,
+    vhost: Option<String>,
+    queue: Option<String>,
+    shows_frames: bool,
+    /// The positions in the trace that are still to be read.
+    next: u64,
+    end: u64,
+    limit: usize,
+    dropped: u64,
+}
+
+impl Job for Reading {
+    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+        if output.is_empty() {
+            output.extend_from_slice(b"{\"events\":[");
+        }
+        let (dropped, event) = {
+            let (dropped, mut events) = scene.broker.context.trace.since(self.next);
+            (dropped, events.next())
+        };
+        (self.next, self.dropped) = (self.next + dropped, self.dropped + dropped);
+        let Some(event) = event.filter(|_| self.next < self.end && self.limit > 0) else {
+            output
+                .extend(format!("],\"next\":{},\"dropped\":{}}}", self.next, self.dropped).bytes());
+            return Ok(Step::done_with_json(output));
+        };
+        let start = output.len();
+        if self.wants(event, scene.broker) {
+            json::separate(output);
+            Object::write(output, &[], |object| describe(event, object));
+            self.limit -= 1;
+        }
+        self.next += 1;
+        scene.broker.context.agenda.budget.spend(4 + (output.len() - start) / 8);
+        Ok(Step::Again)
+    }
+}
+
+impl Reading {
+    fn wants(&self, event: &Event, broker: &Broker) -> bool {
+        let is_in_scope = |vhost: &str| {
+            self.vhost.as_ref().is_none_or(|it| it == vhost) && self.caller.may_see(vhost, broker)
+        };
+        event.vhost.as_deref().is_none_or(is_in_scope)
+            && (self.shows_frames || !matches!(event.transition, Transition::Frame { .. }))
+            && (self.queue.is_none() || self.queue.as_deref() == queue_of(&event.transition))
+    }
+}
+
+fn queue_of(transition: &Transition) -> Option<&str> {
+    match transition {
+        Transition::Routed(Hop::ToQueue { queue, .. })
+        | Transition::Queued { queue }
+        | Transition::Refused { queue }
+        | Transition::Delivered { queue, .. }
+        | Transition::PassedOver { queue, .. }
+        | Transition::Settled { queue, .. }
+        | Transition::Died { queue, .. }
+        | Transition::DeadLettered { queue, .. } => Some(queue),
+        _ => None,
+    }
+}
+
+fn describe(event: &Event, object: &mut Object) {
+    let kind = describe_transition(&event.transition, object);
+    object
+        .field("type", kind)
+        .field("time", event.wall)
+        .field("vhost", &event.vhost)
+        .optional("queue", queue_of(&event.transition))
+        .field("text", event.transition.to_string());
+}
+
+/// Writes its fields but for the queue, and returns its type.
+fn describe_transition(transition: &Transition, object: &mut Object) -> &'static str {
+    match transition {
+        Transition::Published { exchange, routing_key, size } => {
+            object
+                .field("exchange", exchange)
+                .field("routing_key", routing_key)
+                .field("size", size);
+            "published"
+        }
+        Transition::Routed(hop) => {
+            let kind = describe_hop(hop, object);
+            object.field("hop", kind);
+            "matched"
+        }
+        Transition::Unroutable { exchange, routing_key } => {
+            object.field("exchange", exchange).field("routing_key", routing_key);
+            "unroutable"
+        }
+        Transition::Queued { .. } => "queued",
+        Transition::Refused { .. } => "refused",
+        Transition::Delivered { sequence, consumer, redelivered, .. } => {
+            object.field("sequence", sequence).field("consumer", consumer);
+            object.field("redelivered", redelivered);
+            "delivered"
+        }
+        Transition::PassedOver { consumer, reason, .. } => {
+            let reason = match reason {
+                Crowded::Prefetch => "prefetch",
+                Crowded::ChannelPrefetch => "channel_prefetch",
+                Crowded::Output => "output",
+            };
+            object.field("consumer", consumer).field("reason", reason);
+            "passed_over"
+        }
+        Transition::Settled { sequence, outcome, .. } => {
+            object.field("sequence", sequence);
+            match outcome {
+                clients::Outcome::Acked => "acked",
+                clients::Outcome::Rejected => "rejected",
+                clients::Outcome::Requeued(_) => "requeued",
+            }
+        }
+        Transition::Died { sequence, reason, .. } => {
+            object.field("sequence", sequence).field("reason", reason.name());
+            "died"
+        }
+        Transition::DeadLettered { sequence, exchange, .. } => {
+            object.field("sequence", sequence).field("exchange", exchange);
+            "dead_lettered"
+        }
+        Transition::Frame { connection, channel, size, .. } => {
+            object.field("connection", connection).field("channel", channel).field("size", size);
+            "frame"
+        }
+        Transition::Synced => "synced",
+        Transition::Confirmed { connection, channel, first, last } => {
+            object.field("connection", connection).field("channel", channel);
+            object.field("first", first).field("last", last);
+            "confirmed"
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Exchanges.
+
+use crate::admin::Scene;
+use crate::admin::call::Call;
+use crate::admin::http::Failure;
+use crate::admin::job::{self, Outcome};
+use crate::admin::json::Object;
+use crate::admin::listing::Rows;
+use crate::amqp::method::ExchangeDeclare;
+use crate::arena::Key;
+use crate::broker::access::Right;
+use crate::broker::exchange::{Destination, Exchange};
+use crate::broker::topology::VirtualHost;
+
+pub fn keys(vhosts: &[&VirtualHost]) -> Vec<Key<Exchange>> {
+    vhosts.iter().flat_map(|vhost| vhost.exchanges.values().copied()).collect()
+}
+
+/// Whether every virtual host has one of this name, or may have.
+pub fn is_standard(name: &str) -> bool {
+    name.is_empty() || name.starts_with("amq.")
+}
+
+pub fn describe(scene: &mut Scene, &key: &Key<Exchange>, object: &mut Object) -> Option<()> {
+    let (exchange, context) = (scene.broker.topology.exchanges.get(key)?, &scene.broker.context);
+    object
+        .field("name", &exchange.name)
+        .field("vhost", &exchange.vhost_name)
+        .field("type", exchange.type_name())
+        .field("durable", exchange.durable)
+        .field("auto_delete", exchange.auto_delete)
+        .field("internal", exchange.internal)
+        .field("arguments", &exchange.arguments);
+    object.field("policy", &exchange.policy.name).object("message_stats", |stats| {
+        let counters = [("publish_in", exchange.published)];
+        scene.rates.exchanges.of(key).describe(&counters, context.now.moment, stats);
+    });
+    if let Some(delay) = &exchange.delay {
+        let counts = context.store.counts(delay.lane);
+        object.field("messages_delayed", counts.ready + counts.held);
+    }
+    Some(())
+}
+
+pub fn list(call: &mut Call) -> Outcome {
+    Rows::new(keys(&call.vhosts()?), describe).list(call)
+}
+
+pub fn get(call: &mut Call) -> Outcome {
+    Rows::new(call.exchange("name").ok(), describe).first(call)
+}
+
+pub fn put(call: &mut Call) -> Outcome {
+    let (vhost, name) = (call.vhost()?, call.fields.name("name")?);
+    let arguments = call.fields.table("arguments")?;
+    let declare = ExchangeDeclare {
+        exchange: &name,
+        kind: call.fields.text_or("type", "direct")?,
+        durable: call.fields.flag_or("durable", false)?,
+        auto_delete: call.fields.flag_or("auto_delete", false)?,
+        internal: call.fields.flag_or("internal", false)?,
+        arguments: arguments.as_table(),
+        ..Default::default()
+    };
+    call.broker().access.check_exchange_declare(&call.caller.0, vhost, &declare)?;
+    let (is_new, vhost) = (vhost.exchange(&name).is_err(), call.vhost_key()?);
+    call.scene.broker.editor().declare_exchange(vhost, &declare)?;
+    job::stored(is_new)
+}
+
+pub fn delete(call: &mut Call) -> Outcome {
+    let key = call.exchange("name").map_err(|_| Failure::not_found())?;
+    call.check(Right::Configure, Destination::Exchange(key))?;
+    let Exchange { vhost, ref name, .. } = call.broker().topology.exchanges[key];
+    let (name, if_unused) = (name.clone(), call.request.flag("if-unused"));
+    job::deleted(call.scene.broker.editor().delete_exchange(vhost, &name, if_unused)?)
+}

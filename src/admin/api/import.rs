@@ -1,0 +1,288 @@
+//! Reading a definitions file. Nothing is deleted, and nothing changes unless all of it is good.
+//!
+//! Each entry goes to the handler that a PUT of it would reach. That is done twice: first as a
+//! rehearsal, on a scratch broker that has the real one's names and limits, and then in earnest.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
+use crate::admin::Scene;
+use crate::admin::call::{Call, Handler};
+use crate::admin::fields::{Fields, without_byte_order_mark};
+use crate::admin::gate::Caller;
+use crate::admin::http::{Failure, Request, Response};
+use crate::admin::job::{self, Job, Outcome, Step};
+use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
+use crate::broker::Broker;
+use crate::broker::access::Identity;
+use crate::broker::agenda::Budget;
+use crate::broker::exchange::Destination;
+use crate::store::Store;
+
+/// In the order in which they depend on each other. A virtual host's own file has the last five.
+const SECTIONS: [(&str, Handler); 10] = [
+    ("users", users::put),
+    ("vhosts", vhosts::put),
+    ("permissions", permissions::put),
+    ("topic_permissions", permissions::put_topic),
+    ("global_parameters", parameters::put_global),
+    ("policies", policies::put::<false>),
+    ("parameters", parameters::put),
+    ("queues", queues::put),
+    ("exchanges", exchanges::put),
+    ("bindings", bindings::put),
+];
+
+/// The beginnings of the policy keys that tune a cluster or a federation.
+const CLUSTER_KEYS: [&str; 4] = ["ha-", "queue-master-locator", "federation-", "initial-cluster-"];
+
+const MOST_WARNINGS: usize = 100;
+
+pub fn import(call: &mut Call) -> Outcome {
+    let vhost = call.fields.has("vhost").then(|| call.vhost()).transpose()?;
+    let vhost = vhost.map(|vhost| vhost.name.to_string());
+    let text = without_byte_order_mark(file_in(call.request)?).to_vec();
+    let members: BTreeMap<String, &RawValue> = serde_json::from_slice(&text).map_err(|error| {
+        Failure::bad(format!("not_json: the definitions are not an object: {error}"))
+    })?;
+    let mut sections = VecDeque::new();
+    for &(name, handler) in &SECTIONS[if vhost.is_some() { 5 } else { 0 }..] {
+        let Some(list) = members.get(name).map(|it| it.get()).filter(|&it| it != "null") else {
+            continue;
+        };
+        let entries = list.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        let entries = entries.ok_or_else(|| Failure::bad(format!("'{name}' must be a list")))?;
+        let start = entries.as_ptr().addr() - text.as_ptr().addr();
+        sections.push_back(Section { name, handler, rest: start..start + entries.len(), done: 0 });
+    }
+    let rehearsal = Rehearsal::new(call.scene.broker, sections.clone());
+    let file = File { text, vhost, warnings: Vec::new() };
+    job::later(Import { file, rehearsal: Some(rehearsal), sections })
+}
+
+/// The body itself, or the part of a form that is called `file`.
+fn file_in(request: &Request) -> Result<&[u8], Failure> {
+    let kind = request.header("content-type").unwrap_or("application/json");
+    if kind.starts_with("application/json") {
+        return Ok(&request.body);
+    }
+    let boundary =
+        kind.strip_prefix("multipart/form-data").and_then(|it| it.split_once("boundary="));
+    let (_, boundary) = boundary.ok_or_else(|| {
+        Failure::new(415, "unsupported_media_type", "send application/json, or a form with a file")
+    })?;
+    let form = str::from_utf8(&request.body).map_err(|_| Failure::bad("the form is not UTF-8"))?;
+    let delimiter = format!("--{}", boundary.trim_matches('"'));
+    let mut parts = form.split(&delimiter).filter_map(|part| part.split_once("\r\n\r\n"));
+    let file = parts.find(|(head, _)| head.contains(" name=\"file\""));
+    Ok(file.ok_or_else(|| Failure::bad("the form has no field 'file'"))?.1.as_bytes())
+}
+
+struct Import {
+    file: File,
+    rehearsal: Option<Rehearsal>,
+    sections: VecDeque<Section>,
+}
+
+impl Job for Import {
+    fn step(&mut self, scene: &mut Scene, _: &mut Vec<u8>) -> Result<Step, Failure> {
+        scene.broker.context.agenda.budget.spend(Budget::HEAVY * 4);
+        if let Some(rehearsal) = &mut self.rehearsal {
+            if !rehearsal.step(&mut self.file, scene)? {
+                self.rehearsal = None;
+                self.file.warnings.clear(); // They are about to come again.
+            }
+            return Ok(Step::Again);
+        }
+        if scene.broker.context.store.journal_is_behind() {
+            return Ok(Step::Wait);
+        }
+        if self.file.apply_next(&mut self.sections, scene)? {
+            return Ok(Step::Again);
+        }
+        Ok(Step::Done(match &self.file.warnings[..] {
+            [] => Response::empty(204),
+            warnings => Response::value(200, &json!({ "warnings": warnings })),
+        }))
+    }
+}
+
+struct Rehearsal {
+    broker: Box<Broker>,
+    /// What the real broker has, and this one has no stand-in for yet.
+    missing: Vec<Destination>,
+    sections: VecDeque<Section>,
+}
+
+impl Rehearsal {
+    fn new(real: &Broker, sections: VecDeque<Section>) -> Self {
+        let (limits, now) = (real.context.limits.clone(), real.context.now);
+        let mut broker = Box::new(Broker::new(Store::in_memory(0), limits, [0; 32], now));
+        let mut missing = Vec::new();
+        for (_, vhost) in real.topology.vhosts.iter() {
+            broker.editor().put_vhost(&vhost.name, vhost.settings.clone());
+            missing.extend(vhost.contents());
+        }
+        for user in real.access.users() {
+            broker.access.edit_user(&mut broker.context, &user.name, |_| {});
+        }
+        broker.topology.binding_count = real.topology.binding_count;
+        Self { broker, missing, sections }
+    }
+
+    /// Returns whether there is more to do.
+    fn step(&mut self, file: &mut File, scene: &mut Scene) -> Result<bool, Failure> {
+        if let Some(original) = self.missing.pop() {
+            self.add_stand_in(original, scene.broker);
+            return Ok(true);
+        }
+        self.broker.context.agenda.chores.clear();
+        let mut scene = Scene { broker: &mut self.broker, rates: scene.rates, ..*scene };
+        file.apply_next(&mut self.sections, &mut scene)
+    }
+
+    /// `None` if the original is gone.
+    fn add_stand_in(&mut self, original: Destination, real: &Broker) -> Option<()> {
+        match original {
+            Destination::Queue(key) => {
+                let queue = real.topology.queues.get(key)?;
+                let vhost = self.broker.topology.vhost(&queue.vhost_name)?;
+                let declare = QueueDeclare { queue: &queue.name, ..Default::default() };
+                self.broker.editor().insert_queue(vhost, &declare, queue.owner, None);
+            }
+            Destination::Exchange(key) => {
+                let exchange = real.topology.exchanges.get(key)?;
+                let vhost = self.broker.topology.vhost(&exchange.vhost_name)?;
+                let (exchange, kind) = (&*exchange.name, exchange.kind.name());
+                let declare = ExchangeDeclare { exchange, kind, ..Default::default() };
+                self.broker.editor().declare_exchange(vhost, &declare).ok()?;
+            }
+        }
+        Some(())
+    }
+}
+
+#[derive(Clone)]
+struct Section {
+    name: &'static str,
+    handler: Handler,
+    /// Where its remaining entries are in the file's text.
+    rest: Range<usize>,
+    done: usize,
+}
+
+struct File {
+    text: Vec<u8>,
+    /// Where everything goes, if the file is that of one virtual host.
+    vhost: Option<String>,
+    warnings: Vec<String>,
+}
+
+impl File {
+    /// Takes one entry from the first section. Returns whether there is more to do.
+    fn apply_next(
+        &mut self,
+        sections: &mut VecDeque<Section>,
+        scene: &mut Scene,
+    ) -> Result<bool, Failure> {
+        let Some(section) = sections.front_mut() else { return Ok(false) };
+        let reader = serde_json::Deserializer::from_slice(&self.text[section.rest.clone()]);
+        let mut entries = reader.into_iter::<&RawValue>();
+        let Some(Ok(entry)) = entries.next() else { return Ok(sections.pop_front().is_some()) };
+        let after = &self.text[section.rest.start + entries.byte_offset()..section.rest.end];
+        section.rest.start = section.rest.end - after.trim_ascii_start().len().saturating_sub(1);
+        section.done += 1;
+        scene.broker.context.agenda.budget.spend(entry.get().len() / 2);
+
+        let place = format!("entry {} of '{}'", section.done, section.name);
+        let fault = |place: &str, it: Failure| Failure::bad(format!("{place}: {}", it.reason));
+        let fields = Fields::parse(entry.get().as_bytes()).map_err(|it| fault(&place, it))?;
+        let name = ["name", "user", "source"].into_iter().find_map(|it| fields.text(it).ok());
+        let place = format!("{place} ({:?})", name.unwrap_or_default());
+        self.apply(section, fields, &place, scene).map_err(|it| fault(&place, it))?;
+        Ok(true)
+    }
+
+    fn apply(
+        &mut self,
+        section: &Section,
+        mut fields: Fields,
+        place: &str,
+        scene: &mut Scene,
+    ) -> Result<(), Failure> {
+        self.vhost.iter().for_each(|vhost| fields.set("vhost", vhost.as_str()));
+        if !fields.has("durable") {
+            fields.set("durable", true);
+        }
+        if let Ok(vhost) = fields.text("vhost")
+            && scene.broker.topology.vhost(vhost).is_none()
+        {
+            return Err(Failure::bad(format!("there is no vhost '{vhost}'")));
+        }
+        let warn = |text| {
+            if self.warnings.len() < MOST_WARNINGS {
+                self.warnings.push(format!("{place}: {text}"));
+            }
+        };
+        if is_wanted(section.name, &mut fields, scene.broker, warn)? {
+            let scene = Scene { broker: scene.broker, rates: scene.rates, ..*scene };
+            let (caller, request) = (Caller(Identity::Host), &Request::default());
+            (section.handler)(&mut Call { scene, caller, request, fields: &fields })?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether an entry is to be applied. What has no meaning here is taken out of it, with a warning.
+fn is_wanted(
+    section: &str,
+    fields: &mut Fields,
+    broker: &Broker,
+    mut warn: impl FnMut(String),
+) -> Result<bool, Failure> {
+    let vhost = || vhosts::named(broker, fields.text("vhost").ok()?);
+    Ok(match section {
+        // One that exists is left as it is, whatever the file says.
+        "queues" => vhost().is_none_or(|it| it.queue(fields.text("name").unwrap_or("")).is_err()),
+        "exchanges" => {
+            let name = fields.text("name")?;
+            !exchanges::is_standard(name) && vhost().is_none_or(|it| it.exchange(name).is_err())
+        }
+        "bindings" => !fields.text("source")?.is_empty(),
+        "global_parameters" => fields.text("name")? != parameters::CLUSTER_ID,
+        "policies" => drop_cluster_keys(fields, warn)?,
+        "parameters" => match fields.text("component")? {
+            parameters::OPERATOR_POLICY => {
+                let mut policy = fields.object("value")?;
+                let is_wanted = drop_cluster_keys(&mut policy, warn)?;
+                fields.set("value", policy);
+                is_wanted
+            }
+            known if parameters::COMPONENTS.contains(&known) => true,
+            other => {
+                warn(format!("skipped, since the component '{other}' is not supported"));
+                false
+            }
+        },
+        _ => true,
+    })
+}
+
+/// Returns false if that has left nothing of the policy's definition.
+fn drop_cluster_keys(policy: &mut Fields, mut warn: impl FnMut(String)) -> Result<bool, Failure> {
+    let mut definition = policy.object("definition")?;
+    let keys = definition.iter().map(|(key, _)| key.clone());
+    let dropped: Vec<_> =
+        keys.filter(|key| CLUSTER_KEYS.iter().any(|it| key.starts_with(it))).collect();
+    for key in &dropped {
+        warn(format!("'{key}' has no meaning on a single node, and is skipped"));
+        definition.remove(key);
+    }
+    let is_wanted = dropped.is_empty() || definition.iter().next().is_some();
+    policy.set("definition", Value::from(definition));
+    Ok(is_wanted)
+}

@@ -1,0 +1,23 @@
+//! The handlers, a file for each kind of thing.
+//!
+//! A handler checks all that it was given before it changes anything. The gate has checked the
+//! caller's role and virtual host; the permissions within that host are the handler's to check.
+
+pub mod bindings;
+pub mod clients;
+pub mod events;
+pub mod exchanges;
+pub mod export;
+pub mod health;
+pub mod import;
+mod limits;
+pub mod messages;
+pub mod metrics;
+pub mod node;
+pub mod parameters;
+pub mod permissions;
+pub mod policies;
+pub mod publish;
+pub mod queues;
+pub mod users;
+pub mod vhosts;

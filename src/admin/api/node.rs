@@ -1,0 +1,152 @@
+//! The broker as a whole, which RabbitMQ's tools know as a cluster of one node.
+
+use serde_json::json;
+
+use super::{clients, queues};
+use crate::admin::call::Call;
+use crate::admin::http::{Failure, Response};
+use crate::admin::job::{self, Outcome, Reply};
+use crate::admin::json::{Object, Raw};
+use crate::admin::listing::Rows;
+use crate::admin::{Role, Scene, rates};
+use crate::broker::Broker;
+use crate::broker::context::Traffic;
+use crate::broker::topology::ParameterName;
+use crate::store::Shortage;
+
+pub const NAME: &str = "leveret@localhost";
+
+/// The release whose API this is. Tools choose their requests by it.
+pub const RABBITMQ_VERSION: &str = "4.2.5";
+
+pub fn cluster_name(broker: &Broker) -> String {
+    let value = broker.topology.parameters.get(&ParameterName::global("cluster_name"));
+    value.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| NAME.into())
+}
+
+pub fn describe_product(object: &mut Object) {
+    object
+        .field("product_name", "Leveret")
+        .field("product_version", env!("CARGO_PKG_VERSION"))
+        .field("rabbitmq_version", RABBITMQ_VERSION);
+}
+
+/// Its totals cover what the caller may see.
+pub fn overview(call: &mut Call) -> Outcome {
+    let (broker, vhosts) = (call.broker(), call.vhosts()?);
+    let depth = queues::totals(broker, &vhosts);
+    let queues = || queues::keys(&vhosts).into_iter().map(|key| &broker.topology.queues[key]);
+    let totals = json!({
+        "connections": clients::connections(call, Role::Monitoring)?.len(),
+        "channels": clients::channels(call)?.len(),
+        "exchanges": vhosts.iter().map(|vhost| vhost.exchanges.len()).sum::<usize>(),
+        "queues": vhosts.iter().map(|vhost| vhost.queues.len()).sum::<usize>(),
+        "consumers": queues().map(|queue| queue.consumers.members().len()).sum::<usize>(),
+    });
+    let own_traffic: Option<Traffic> =
+        (!call.caller_is(Role::Monitoring)).then(|| queues().map(|queue| queue.traffic).sum());
+
+    let (Scene { broker, node, rates, .. }, mut body) = (&mut call.scene, Vec::new());
+    let (traffic, meter) = match own_traffic {
+        Some(traffic) => (traffic, rates.by_user.entry(call.caller.0.name().into()).or_default()),
+        None => (broker.context.traffic, &mut rates.overall),
+    };
+    let now = broker.context.now.moment;
+    Object::write(&mut body, &[], |object| {
+        describe_product(object);
+        object
+            .field("management_version", RABBITMQ_VERSION)
+            .field("erlang_version", "")
+            .field("erlang_full_version", "")
+            .field("cluster_name", cluster_name(broker))
+            .field("node", NAME)
+            .field("rates_mode", "basic")
+            .field("statistics_db_event_queue", 0u8)
+            .field("object_totals", totals)
+            .object("queue_totals", |totals| queues::describe_depth(depth, totals))
+            .object("message_stats", |it| meter.describe(&rates::counters(&traffic), now, it))
+            .object("churn_rates", |it| rates.churn.describe(&churn(broker), now, it))
+            .objects("listeners", &node.listeners, |(protocol, address), listener| {
+                listener
+                    .field("node", NAME)
+                    .field("protocol", protocol)
+                    .field("ip_address", address.ip().to_string())
+                    .field("port", address.port());
+            });
+    });
+    Ok(Reply::Now(Response::json(body)))
+}
+
+pub fn churn(broker: &Broker) -> [(&'static str, u64); 7] {
+    let Broker { clients, topology, .. } = broker;
+    let (connections, channels, queues) =
+        (&clients.connections, &clients.channels, &topology.queues);
+    [
+        ("connection_created", connections.insertions()),
+        ("connection_closed", connections.insertions() - connections.len() as u64),
+        ("channel_created", channels.insertions()),
+        ("channel_closed", channels.insertions() - channels.len() as u64),
+        ("queue_created", queues.insertions()),
+        ("queue_declared", queues.insertions()),
+        ("queue_deleted", queues.insertions() - queues.len() as u64),
+    ]
+}
+
+pub fn version(_: &mut Call) -> Outcome {
+    job::value(RABBITMQ_VERSION.into())
+}
+
+pub fn get_cluster_name(call: &mut Call) -> Outcome {
+    job::value(json!({ "name": cluster_name(call.broker()) }))
+}
+
+pub fn put_cluster_name(call: &mut Call) -> Outcome {
+    let value = json!(*call.fields.name("name")?).to_string();
+    let Broker { topology, context, .. } = call.scene.broker;
+    topology.parameters.set(context, ParameterName::global("cluster_name"), value);
+    job::no_content()
+}
+
+fn describe(scene: &mut Scene, (): &(), object: &mut Object) -> Option<()> {
+    let Broker { context, clients, .. } = &*scene.broker;
+    let (usage, shortage) = (context.store.usage(), context.store.shortage());
+    object
+        .field("name", NAME)
+        .field("type", if usage.durable { "disc" } else { "ram" })
+        .field("running", true)
+        .field("being_drained", false)
+        .field("partitions", Raw("[]"))
+        .field("uptime", context.now.moment.0 / 1000)
+        .field("mem_used", usage.memory_used)
+        .field("mem_limit", usage.memory_budget)
+        .field("mem_alarm", shortage == Some(Shortage::Memory))
+        .field("disk_used", usage.disk_used)
+        .field("disk_free", usage.disk_free)
+        .field("disk_free_limit", usage.disk_free_limit)
+        .field("disk_free_alarm", shortage == Some(Shortage::Disk))
+        .field("fd_used", clients.connections.len())
+        .field("fd_total", scene.node.most_connections);
+    Some(())
+}
+
+pub fn list(call: &mut Call) -> Outcome {
+    Rows::new([()], describe).list(call)
+}
+
+/// There is only one node, so a script may call it by whatever name it had in RabbitMQ.
+pub fn get(call: &mut Call) -> Outcome {
+    Rows::new([()], describe).first(call)
+}
+
+/// These last until the broker stops.
+pub fn put_limits(call: &mut Call) -> Outcome {
+    let memory = call.fields.integer("memory_budget")?;
+    let disk = call.fields.integer("disk_free_limit")?;
+    if memory.is_none() && disk.is_none() {
+        return Err(Failure::bad("give 'memory_budget' or 'disk_free_limit', in bytes"));
+    }
+    let store = &mut call.scene.broker.context.store;
+    memory.into_iter().for_each(|bytes| store.set_memory_budget(bytes));
+    disk.into_iter().for_each(|bytes| store.set_disk_free_limit(bytes));
+    job::no_content()
+}

@@ -1,0 +1,77 @@
+//! Policies and operator policies. The routes say which with `OPERATOR`.
+
+use super::vhosts;
+use crate::admin::call::Call;
+use crate::admin::fields::Fields;
+use crate::admin::http::Failure;
+use crate::admin::job::{self, Outcome};
+use crate::admin::json::Object;
+use crate::admin::listing::Rows;
+use crate::broker::limits::check_room;
+use crate::broker::topology::{Policy, Rank};
+
+/// In one virtual host. Every declaration tries each of them.
+const MOST_POLICIES: usize = 1024;
+
+const fn rank(is_operator: bool) -> Rank {
+    if is_operator { Rank::Operator } else { Rank::User }
+}
+
+pub fn describe(policy: &Policy, object: &mut Object) {
+    object
+        .field("pattern", policy.pattern.source())
+        .field("apply-to", policy.apply_to)
+        .field("definition", &policy.definition)
+        .field("priority", policy.priority);
+}
+
+pub fn rows(call: &Call, rank: Rank) -> Result<Rows, Failure> {
+    let (named, mut keys) = (call.fields.text("name").ok(), Vec::new());
+    for vhost in call.vhosts()? {
+        let all = vhost.policies.keys();
+        let chosen = all.filter(|(own, name)| *own == rank && named.is_none_or(|it| it == &**name));
+        keys.extend(chosen.map(|key| (vhost.name.clone(), key.clone())));
+    }
+    Ok(Rows::new(keys, |scene, (vhost, key), object| {
+        let policy = vhosts::named(scene.broker, vhost)?.policies.get(key)?;
+        describe(policy, object.field("vhost", vhost).field("name", &policy.name));
+        Some(())
+    }))
+}
+
+pub fn list<const OPERATOR: bool>(call: &mut Call) -> Outcome {
+    rows(call, rank(OPERATOR))?.list(call)
+}
+
+pub fn get<const OPERATOR: bool>(call: &mut Call) -> Outcome {
+    rows(call, rank(OPERATOR))?.first(call)
+}
+
+pub fn put<const OPERATOR: bool>(call: &mut Call) -> Outcome {
+    set(call, rank(OPERATOR), call.fields)
+}
+
+/// `fields` hold all but its name and virtual host.
+pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
+    let (vhost, name) = (call.vhost_key()?, call.fields.name("name")?);
+    let policy = Policy::new(
+        &name,
+        rank,
+        fields.text("pattern")?,
+        fields.text_or("apply-to", "all")?,
+        fields.integer("priority")?.unwrap_or(0),
+        fields.table("definition")?.as_table(),
+    )?;
+    let policies = &call.vhost()?.policies;
+    let is_new = !policies.contains_key(&(rank, name));
+    if is_new {
+        check_room("policies in a vhost", policies.len(), MOST_POLICIES)?;
+    }
+    call.scene.broker.editor().set_policy(vhost, policy);
+    job::stored(is_new)
+}
+
+pub fn delete<const OPERATOR: bool>(call: &mut Call) -> Outcome {
+    let (vhost, name) = (call.vhost_key()?, call.fields.text("name")?);
+    job::deleted(call.scene.broker.editor().clear_policy(vhost, rank(OPERATOR), name))
+}

@@ -1,0 +1,173 @@
+//! Publishing one message, and saying where one would go.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use crate::admin::call::Call;
+use crate::admin::fields::Fields;
+use crate::admin::http::{Failure, Response};
+use crate::admin::job::{self, Outcome, Reply};
+use crate::admin::json::{Object, Raw};
+use crate::amqp::Properties;
+use crate::arena::Key;
+use crate::broker::Broker;
+use crate::broker::access::Right;
+use crate::broker::exchange::{Destination, Exchange, ExchangeKind};
+use crate::broker::message::{Draft, Message, Sender};
+use crate::broker::name::Name;
+use crate::broker::router::Router;
+use crate::broker::trace::Hop;
+
+/// They must fit in one frame, on any connection that the message is delivered to.
+const LARGEST_PROPERTIES: usize = 127 << 10;
+
+/// The properties that are short strings, by their names in JSON.
+fn texts<'p, 'a>(all: &'p mut Properties<'a>) -> [(&'static str, &'p mut Option<&'a [u8]>); 10] {
+    [
+        ("content_type", &mut all.content_type),
+        ("content_encoding", &mut all.content_encoding),
+        ("correlation_id", &mut all.correlation_id),
+        ("reply_to", &mut all.reply_to),
+        ("expiration", &mut all.expiration),
+        ("message_id", &mut all.message_id),
+        ("type", &mut all.kind),
+        ("user_id", &mut all.user_id),
+        ("app_id", &mut all.app_id),
+        ("cluster_id", &mut all.cluster_id),
+    ]
+}
+
+pub fn describe_properties(mut properties: Properties, object: &mut Object) {
+    if properties.encode() == Properties::default().encode() {
+        object.field("properties", Raw("[]")); // As RabbitMQ writes an empty object.
+        return;
+    }
+    object.object("properties", |object| {
+        object
+            .optional("headers", properties.headers)
+            .optional("delivery_mode", properties.delivery_mode)
+            .optional("priority", properties.priority)
+            .optional("timestamp", properties.timestamp);
+        texts(&mut properties)
+            .into_iter()
+            .for_each(|(name, text)| _ = object.optional(name, *text));
+    });
+}
+
+fn encode_properties(fields: &Fields) -> Result<Vec<u8>, Failure> {
+    let headers = fields.table("headers")?;
+    let mut properties = Properties {
+        headers: fields.has("headers").then_some(headers.as_table()),
+        delivery_mode: fields.integer("delivery_mode")?,
+        priority: fields.integer("priority")?,
+        timestamp: fields.integer("timestamp")?,
+        ..Properties::default()
+    };
+    for (name, property) in texts(&mut properties).into_iter().filter(|(it, _)| fields.has(it)) {
+        Name::checked(name, fields.text(name)?)?;
+        *property = Some(fields.text(name)?.as_bytes());
+    }
+    let encoded = Some(properties.encode()).filter(|bytes| bytes.len() <= LARGEST_PROPERTIES);
+    encoded.ok_or_else(|| Failure::bad(format!("the properties exceed {LARGEST_PROPERTIES} bytes")))
+}
+
+/// A message for `exchange` that lacks only its body.
+fn draft(call: &Call, exchange: Key<Exchange>, properties: &Fields) -> Result<Draft, Failure> {
+    let Broker { topology, access, context, .. } = call.broker();
+    let routing_key = Name::checked("'routing_key'", call.fields.text("routing_key")?)?;
+    let mut draft = Draft::default();
+    draft.address(topology.exchanges[exchange].name.as_bytes(), routing_key.as_bytes());
+    let sender = Sender { access, who: &call.caller.0, reply_queue: None };
+    draft.accept(&encode_properties(properties)?, sender, context.now.wall)?;
+    Ok(draft)
+}
+
+pub fn publish(call: &mut Call) -> Outcome {
+    let key = call.exchange("name")?;
+    call.check(Right::Write, Destination::Exchange(key))?;
+    let mut draft = draft(call, key, &call.fields.object("properties")?)?;
+    let payload = call.fields.text("payload")?;
+    match call.fields.text_or("payload_encoding", "string")? {
+        "string" => draft.add_body(payload.as_bytes()),
+        "base64" => BASE64_STANDARD
+            .decode_vec(payload, &mut draft.bytes)
+            .map_err(|error| Failure::bad(format!("'payload' is not base64: {error}")))?,
+        _ => return Err(Failure::bad("'payload_encoding' must be string or base64")),
+    }
+    let (broker, message) = (&mut *call.scene.broker, draft.message());
+    let exchange = &broker.topology.exchanges[key];
+    exchange.check_not_internal()?;
+    broker.access.check_routing_keys(&call.caller.0, exchange, &message)?;
+    broker.context.limits.check_message_size(message.body.len() as u64)?;
+    if broker.context.store.shortage().is_some() {
+        return Err(Failure::unavailable("publishers are blocked: memory or disk space is short"));
+    }
+    let mut post = broker.post();
+    post.receive(key, &message);
+    let is_routed = !post.desk.router.route.is_nowhere();
+    if broker.dispatcher().enqueue(&mut draft).refused {
+        return Err(Failure::bad("the message was rejected by a queue that is full"));
+    }
+    job::value(json!({ "routed": is_routed }))
+}
+
+pub fn explain(call: &mut Call) -> Outcome {
+    let (key, mut router) = (call.exchange("name")?, Router::default());
+    let mut properties = Fields::default();
+    properties.set("headers", call.fields.get("headers").cloned());
+    let (draft, topology) = (draft(call, key, &properties)?, &call.broker().topology);
+    router.find(topology, key, &draft.message(), true);
+
+    let queues = router.route.queues.iter().map(|&queue| topology.queues[queue].name.to_string());
+    let reason = router.route.queues.is_empty();
+    let reason = reason.then(|| why_no_queue(&topology.exchanges[key], &draft.message(), &router));
+    let mut body = Vec::new();
+    Object::write(&mut body, &[], |object| {
+        object.field("queues", queues.collect::<Vec<_>>()).field("reason", reason);
+        object.objects("hops", &router.hops, |hop, object| {
+            let kind = describe_hop(hop, object);
+            object.field("type", kind).field("text", hop.to_string());
+        });
+    });
+    Ok(Reply::Now(Response::json(body)))
+}
+
+/// Also returns the word for its kind.
+pub fn describe_hop(hop: &Hop, object: &mut Object) -> &'static str {
+    let (kind, exchange, binding_key, destination) = match hop {
+        Hop::ToQueue { exchange, binding_key, queue } => {
+            ("queue", exchange, Some(binding_key), Some(queue))
+        }
+        Hop::ToExchange { exchange, binding_key, destination } => {
+            ("exchange", exchange, Some(binding_key), Some(destination))
+        }
+        Hop::ToAlternate { exchange, alternate } => ("alternate", exchange, None, Some(alternate)),
+        Hop::Delayed { exchange, milliseconds } => {
+            object.field("milliseconds", milliseconds);
+            ("delayed", exchange, None, None)
+        }
+    };
+    object
+        .field("exchange", exchange)
+        .optional("binding_key", binding_key)
+        .optional("destination", destination);
+    kind
+}
+
+fn why_no_queue(exchange: &Exchange, message: &Message, router: &Router) -> String {
+    let (name, key) = (&exchange.name, Name::lossy(message.routing_key));
+    match router.hops.last() {
+        _ if !router.route.delays.is_empty() => "it is routed only when its delay is over".into(),
+        Some(
+            Hop::ToExchange { destination: last, .. } | Hop::ToAlternate { alternate: last, .. },
+        ) => {
+            format!("it reaches exchange {last:?}, where no binding leads to a queue")
+        }
+        _ if name.is_empty() => format!("there is no queue named {key:?}"),
+        _ if exchange.bindings.is_empty() => format!("exchange {name:?} has no bindings"),
+        _ if exchange.kind == ExchangeKind::Headers => {
+            format!("no binding of exchange {name:?} matches these headers")
+        }
+        _ => format!("no binding of exchange {name:?} matches the key {key:?}"),
+    }
+}

@@ -1,0 +1,121 @@
+//! Queues. Their counts are read from the store, so they are exact.
+
+use super::{clients, node};
+use crate::admin::call::Call;
+use crate::admin::http::{Failure, Response};
+use crate::admin::job::{self, Outcome, Reply};
+use crate::admin::json::Object;
+use crate::admin::listing::Rows;
+use crate::admin::{Scene, rates};
+use crate::amqp::method::QueueDeclare;
+use crate::arena::Key;
+use crate::broker::Broker;
+use crate::broker::access::Right;
+use crate::broker::exchange::Destination;
+use crate::broker::queue::Queue;
+use crate::broker::topology::{DeleteIf, VirtualHost};
+use crate::store::Counts;
+
+pub fn keys(vhosts: &[&VirtualHost]) -> Vec<Key<Queue>> {
+    vhosts.iter().flat_map(|vhost| vhost.queues.values().copied()).collect()
+}
+
+pub fn totals(broker: &Broker, vhosts: &[&VirtualHost]) -> Counts {
+    let queues = vhosts.iter().flat_map(|vhost| vhost.queues.values());
+    queues.map(|&key| broker.topology.queues[key].counts(&broker.context.store)).sum()
+}
+
+pub fn describe_depth(counts: Counts, object: &mut Object) {
+    object
+        .field("messages_ready", counts.ready)
+        .field("messages_unacknowledged", counts.held)
+        .field("messages", counts.ready + counts.held);
+}
+
+pub fn describe(scene: &mut Scene, &key: &Key<Queue>, object: &mut Object) -> Option<()> {
+    let Broker { topology, context, .. } = &*scene.broker;
+    let queue = topology.queues.get(key)?;
+    let counts = queue.counts(&context.store);
+    object
+        .field("name", &queue.name)
+        .field("vhost", &queue.vhost_name)
+        .field("durable", queue.is_durable())
+        .field("auto_delete", queue.auto_delete)
+        .field("arguments", &queue.arguments);
+    describe_depth(counts, object);
+    object
+        .field("type", queue.settings.kind.name())
+        .field("exclusive", queue.owner.is_some())
+        .field("state", "running")
+        .field("node", node::NAME)
+        .field("consumers", queue.consumers.members().len())
+        .field("message_bytes", counts.ready_weight + counts.held_weight)
+        .field("message_bytes_ready", counts.ready_weight)
+        .field("message_bytes_unacknowledged", counts.held_weight)
+        .field("memory", size_of::<Queue>())
+        .field("policy", &queue.policy.name)
+        .field("operator_policy", &queue.policy.operator_name)
+        .field("effective_policy_definition", &queue.policy.definition);
+    if queue.traffic.published + queue.traffic.delivered > 0 {
+        let ([counters @ .., _], now) = (rates::counters(&queue.traffic), context.now.moment);
+        object
+            .object("message_stats", |it| scene.rates.queues.of(key).describe(&counters, now, it));
+    }
+    Some(())
+}
+
+pub fn list(call: &mut Call) -> Outcome {
+    Rows::new(keys(&call.vhosts()?), describe).list(call)
+}
+
+pub fn get(call: &mut Call) -> Outcome {
+    let key = call.queue("name").map_err(|_| Failure::not_found())?;
+    let rows = Rows::new([key], |scene, key, object| {
+        describe(scene, key, object)?;
+        let consumers = scene.broker.topology.queues[*key].consumers.members();
+        clients::describe_consumers(scene.broker, consumers.iter(), object);
+        Some(())
+    });
+    rows.first(call)
+}
+
+pub fn put(call: &mut Call) -> Outcome {
+    let (vhost, name) = (call.vhost()?, call.fields.name("name")?);
+    let arguments = call.fields.table("arguments")?;
+    let declare = QueueDeclare {
+        queue: &name,
+        durable: call.fields.flag_or("durable", false)?,
+        auto_delete: call.fields.flag_or("auto_delete", false)?,
+        arguments: arguments.as_table(),
+        ..Default::default()
+    };
+    call.broker().access.check_queue_declare(&call.caller.0, vhost, &name, declare.arguments)?;
+    let (is_new, vhost) = (vhost.queue(&name).is_err(), call.vhost_key()?);
+    call.scene.broker.editor().declare_queue(vhost, &name, &declare, None)?;
+    job::stored(is_new)
+}
+
+/// The queue in the path, if the caller has `right` to it and no connection has it to itself.
+pub fn usable(call: &Call, right: Right) -> Result<Key<Queue>, Failure> {
+    let key = call.queue("name")?;
+    call.check(right, Destination::Queue(key))?;
+    call.broker().topology.queues[key].check_not_exclusive()?;
+    Ok(key)
+}
+
+pub fn delete(call: &mut Call) -> Outcome {
+    let key = usable(call, Right::Configure)?;
+    let only_if =
+        DeleteIf { unused: call.request.flag("if-unused"), empty: call.request.flag("if-empty") };
+    dropped(call.scene.broker.editor().delete_queue(key, only_if)?)
+}
+
+pub fn purge(call: &mut Call) -> Outcome {
+    let key = usable(call, Right::Read)?;
+    let Broker { topology, context, .. } = call.scene.broker;
+    dropped(topology.queues[key].purge(context))
+}
+
+fn dropped(messages: u64) -> Outcome {
+    Ok(Reply::Now(Response::empty(204).with("X-Message-Count", messages.to_string())))
+}

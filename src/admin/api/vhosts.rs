@@ -1,0 +1,111 @@
+//! Virtual hosts and their limits.
+
+use super::limits::{self, NewLimits};
+use super::{queues, users};
+use crate::admin::call::Call;
+use crate::admin::http::Failure;
+use crate::admin::job::{self, Outcome};
+use crate::admin::json::Object;
+use crate::admin::listing::{Describe, Rows};
+use crate::broker::Broker;
+use crate::broker::access::{Identity, Permission, User};
+use crate::broker::name::Name;
+use crate::broker::queue::QueueKind;
+use crate::broker::topology::{VirtualHost, VirtualHostSettings};
+
+pub const LIMITS: [&str; 2] = ["max-connections", "max-queues"];
+
+pub fn named<'a>(broker: &'a Broker, name: &str) -> Option<&'a VirtualHost> {
+    broker.topology.vhosts.get(broker.topology.vhost(name)?)
+}
+
+pub fn rows(call: &Call) -> Result<Rows, Failure> {
+    Ok(Rows::new(call.vhosts()?.iter().map(|vhost| vhost.name.clone()), |scene, name, object| {
+        let vhost = named(scene.broker, name)?;
+        let describe_settings = |object: &mut Object| {
+            object
+                .field("description", &vhost.settings.description)
+                .field("tags", &vhost.settings.tags)
+                .field("default_queue_type", vhost.settings.default_queue_type.name());
+        };
+        describe_settings(object.field("name", name));
+        object.object("metadata", describe_settings).field("tracing", vhost.settings.tracing);
+        queues::describe_depth(queues::totals(scene.broker, &[vhost]), object);
+        scene.broker.context.agenda.budget.spend(vhost.queues.len());
+        Some(())
+    }))
+}
+
+pub fn list(call: &mut Call) -> Outcome {
+    rows(call)?.list(call)
+}
+
+pub fn get(call: &mut Call) -> Outcome {
+    rows(call)?.first(call)
+}
+
+/// What is left out stays as it is. Whoever adds a virtual host may do anything in it.
+pub fn put(call: &mut Call) -> Outcome {
+    let name = call.fields.name("name")?;
+    let current = named(call.broker(), &name).map(|vhost| vhost.settings.clone());
+    let (is_new, mut settings) = (current.is_none(), current.unwrap_or_default());
+    for fields in [&call.fields.object("metadata")?, call.fields] {
+        settings.description = fields.text_or("description", &settings.description)?.into();
+        settings.tags = fields.words("tags")?.unwrap_or(settings.tags);
+        settings.tracing = fields.flag_or("tracing", settings.tracing)?;
+        settings.default_queue_type = match fields.text_or("default_queue_type", "")? {
+            "" | "undefined" => settings.default_queue_type,
+            kind => QueueKind::from_name(kind).ok_or_else(|| {
+                Failure::bad(format!("the default queue type '{kind}' is not classic or quorum"))
+            })?,
+        };
+    }
+    call.scene.broker.editor().put_vhost(&name, settings);
+    if let Identity::User(creator) = &call.caller.0
+        && is_new
+        && call.broker().access.user(creator).is_some()
+    {
+        let grant = |user: &mut User| user.permissions.insert(name, Permission::full());
+        users::edit(call.scene.broker, creator, grant);
+    }
+    job::stored(is_new)
+}
+
+pub fn delete(call: &mut Call) -> Outcome {
+    let (key, name) = (call.vhost_key()?, call.vhost()?.name.clone());
+    let broker = &mut *call.scene.broker;
+    let reason = format!("vhost '{name}' is deleted");
+    broker.teardown().force_close(&reason, |_, connection| connection.vhost() == Some(key));
+    broker.access.forget_vhost(&mut broker.context, &name);
+    broker.editor().remove_vhost(key);
+    job::no_content()
+}
+
+pub fn has_limits(vhost: &VirtualHost) -> bool {
+    vhost.settings.max_connections.or(vhost.settings.max_queues).is_some()
+}
+
+pub fn describe_limits(vhost: &VirtualHost, object: &mut Object) {
+    let VirtualHostSettings { max_connections, max_queues, .. } = vhost.settings;
+    object.field("vhost", &vhost.name);
+    object.object("value", |value| limits::describe(LIMITS, [max_connections, max_queues], value));
+}
+
+pub fn list_limits(call: &mut Call) -> Outcome {
+    let limited = call.vhosts()?.into_iter().filter(|vhost| has_limits(vhost));
+    let describe: Describe<Name> =
+        |scene, name, object| named(scene.broker, name).map(|it| describe_limits(it, object));
+    Rows::new(limited.map(|vhost| vhost.name.clone()), describe).list(call)
+}
+
+/// Also serves DELETE, which has no value.
+pub fn put_limit(call: &mut Call) -> Outcome {
+    set_limits(call, NewLimits::in_path(call, LIMITS)?)
+}
+
+pub(super) fn set_limits(call: &mut Call, limits: NewLimits) -> Outcome {
+    let (name, mut settings) = (call.vhost()?.name.clone(), call.vhost()?.settings.clone());
+    limits.apply([&mut settings.max_connections, &mut settings.max_queues]);
+    call.scene.broker.editor().put_vhost(&name, settings);
+    job::no_content()
+}

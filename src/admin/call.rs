@@ -1,0 +1,86 @@
+//! What a handler is given: the broker, the caller, and the fields that it sent.
+//!
+//! The names in a request's path join the fields of its body. They then look just like an entry of
+//! a definitions file, so one handler serves both.
+
+use super::Scene;
+use super::fields::Fields;
+use super::gate::{Admission, Caller, Role};
+use super::http::{Failure, Request};
+use super::job::Outcome;
+use crate::arena::Key;
+use crate::broker::Broker;
+use crate::broker::access::Right;
+use crate::broker::exchange::{Destination, Exchange};
+use crate::broker::queue::Queue;
+use crate::broker::topology::VirtualHost;
+
+pub type Handler = fn(&mut Call) -> Outcome;
+
+pub struct Call<'a> {
+    pub scene: Scene<'a>,
+    pub caller: Caller,
+    pub request: &'a Request,
+    pub fields: &'a Fields,
+}
+
+impl Call<'_> {
+    pub fn make(admission: Admission, request: &Request, scene: &mut Scene) -> Outcome {
+        let Admission { route, names, caller } = admission;
+        let mut fields = match route.takes_fields() {
+            true => Fields::parse(&request.body)?,
+            false => Fields::default(),
+        };
+        // The gate has seen only the path's virtual host.
+        fields.remove("vhost");
+        names.into_iter().for_each(|(name, value)| fields.set(name, value));
+        let scene = Scene { broker: scene.broker, rates: scene.rates, ..*scene };
+        (route.handler)(&mut Call { scene, caller, request, fields: &fields })
+    }
+
+    pub fn broker(&self) -> &Broker {
+        self.scene.broker
+    }
+
+    pub fn caller_is(&self, role: Role) -> bool {
+        self.caller.has(role, self.broker())
+    }
+
+    pub fn check(&self, right: Right, target: Destination) -> Result<(), Failure> {
+        let Broker { access, topology, .. } = self.broker();
+        Ok(access.check(&self.caller.0, right, topology.resource(target))?)
+    }
+
+    pub fn vhost_key(&self) -> Result<Key<VirtualHost>, Failure> {
+        let vhost = self.broker().topology.vhost(self.fields.text("vhost")?);
+        vhost.ok_or_else(|| match self.request.only_reads() {
+            true => Failure::not_found(),
+            false => Failure::new(404, "not_found", "vhost_not_found"),
+        })
+    }
+
+    pub fn vhost(&self) -> Result<&VirtualHost, Failure> {
+        Ok(&self.broker().topology.vhosts[self.vhost_key()?])
+    }
+
+    /// The virtual host that is named, or else all that the caller may see.
+    pub fn vhosts(&self) -> Result<Vec<&VirtualHost>, Failure> {
+        if self.fields.has("vhost") {
+            return Ok(vec![self.vhost()?]);
+        }
+        let topology = &self.broker().topology;
+        let all = topology.vhosts_by_name.values().map(|&key| &topology.vhosts[key]);
+        Ok(all.filter(|vhost| self.caller.may_see(&vhost.name, self.broker())).collect())
+    }
+
+    /// The queue that `field` names.
+    pub fn queue(&self, field: &str) -> Result<Key<Queue>, Failure> {
+        Ok(self.vhost()?.queue(self.fields.text(field)?)?)
+    }
+
+    /// The exchange that `field` names. A path has no empty segment, so it says `amq.default`.
+    pub fn exchange(&self, field: &str) -> Result<Key<Exchange>, Failure> {
+        let name = self.fields.text(field)?;
+        Ok(self.vhost()?.exchange(if name == "amq.default" { "" } else { name })?)
+    }
+}

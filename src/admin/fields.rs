@@ -1,0 +1,176 @@
+//! Reading a JSON object that a client sent. An error names the field.
+//!
+//! Command-line tools send every value as a string, so `"5"`, `"true"` and `"a,b"` are taken for
+//! what they spell. A null counts as left out, and unknown fields are ignored.
+
+use serde_json::{Map, Value as Json};
+
+use super::http::Failure;
+use crate::amqp::{ArrayBuf, TableBuf, Value};
+use crate::broker::name::Name;
+
+/// A parsed value takes many times the memory and time of its text, so their number is bounded.
+const MOST_VALUES: usize = 20_000;
+
+/// Leaves room for the tables of ours that a client's table is kept in.
+const DEEPEST: usize = 32;
+
+#[derive(Clone, Default)]
+pub struct Fields(Map<String, Json>);
+
+impl Fields {
+    pub fn parse(text: &[u8]) -> Result<Self, Failure> {
+        let text = without_byte_order_mark(text);
+        if text.trim_ascii().is_empty() {
+            return Ok(Self::default());
+        }
+        if count_separators(text) > MOST_VALUES {
+            return Err(Failure::bad(format!("the object has more than {MOST_VALUES} values")));
+        }
+        match serde_json::from_slice(text) {
+            Ok(Json::Object(fields)) => Ok(Self(fields)),
+            Ok(_) => Err(Failure::bad("expected a JSON object")),
+            Err(_) => Err(Failure::bad("not_json")),
+        }
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Json>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Json> {
+        self.0.get(name).filter(|value| !value.is_null())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Json)> {
+        self.0.iter()
+    }
+
+    pub fn required(&self, name: &str) -> Result<&Json, Failure> {
+        self.get(name).ok_or_else(|| Failure::bad(format!("'{name}' is missing")))
+    }
+
+    pub fn text(&self, name: &str) -> Result<&str, Failure> {
+        self.required(name)?.as_str().ok_or_else(|| must_be(name, "a string"))
+    }
+
+    pub fn text_or<'a>(&'a self, name: &str, default: &'a str) -> Result<&'a str, Failure> {
+        if self.has(name) { self.text(name) } else { Ok(default) }
+    }
+
+    /// Text that is not empty and fits a short string.
+    pub fn name(&self, name: &str) -> Result<Name, Failure> {
+        match self.text(name)? {
+            "" => Err(Failure::bad(format!("'{name}' is empty"))),
+            text => Ok(Name::checked(&format!("'{name}'"), text)?),
+        }
+    }
+
+    pub fn flag_or(&self, name: &str, default: bool) -> Result<bool, Failure> {
+        let read = |value: &Json| value.as_bool().or_else(|| value.as_str()?.parse().ok());
+        self.get(name).map_or(Some(default), read).ok_or_else(|| must_be(name, "true or false"))
+    }
+
+    pub fn integer<T: TryFrom<i64>>(&self, name: &str) -> Result<Option<T>, Failure> {
+        let Some(value) = self.get(name) else { return Ok(None) };
+        let integer = value.as_i64().or_else(|| value.as_str()?.trim().parse().ok());
+        let integer = integer.ok_or_else(|| must_be(name, "a whole number"))?;
+        integer.try_into().map(Some).map_err(|_| Failure::bad(format!("'{name}' is out of range")))
+    }
+
+    /// A list of strings, or one string with commas in it.
+    pub fn words(&self, name: &str) -> Result<Option<Vec<String>>, Failure> {
+        let words: Option<Vec<&str>> = match self.get(name) {
+            None => return Ok(None),
+            Some(Json::String(text)) => Some(text.split(',').map(str::trim).collect()),
+            Some(other) => other.as_array().and_then(|it| it.iter().map(Json::as_str).collect()),
+        };
+        let words = words.ok_or_else(|| must_be(name, "a list of strings"))?;
+        Ok(Some(words.into_iter().filter(|word| !word.is_empty()).map(Into::into).collect()))
+    }
+
+    /// An object within this one. Erlang writes an empty one as `[]`.
+    pub fn object(&self, name: &str) -> Result<Self, Failure> {
+        match self.get(name) {
+            Some(Json::Object(fields)) => Ok(Self(fields.clone())),
+            Some(other) if other.as_array().is_none_or(|items| !items.is_empty()) => {
+                Err(must_be(name, "an object"))
+            }
+            _ => Ok(Self::default()),
+        }
+    }
+
+    pub fn table(&self, name: &str) -> Result<TableBuf, Failure> {
+        to_table(&self.object(name)?.0, 0)
+    }
+}
+
+impl From<Fields> for Json {
+    fn from(fields: Fields) -> Self {
+        Self::Object(fields.0)
+    }
+}
+
+fn must_be(name: &str, what: &str) -> Failure {
+    Failure::bad(format!("'{name}' must be {what}"))
+}
+
+pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+/// The commas and opening brackets outside strings.
+fn count_separators(text: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut count) = (text.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_string = !in_string,
+            b',' | b'[' | b'{' if !in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+fn to_table(fields: &Map<String, Json>, depth: usize) -> Result<TableBuf, Failure> {
+    let mut table = TableBuf::default();
+    for (key, value) in fields {
+        Name::checked("a key", key)?;
+        convert(value, depth, &mut |value| table.push(key, value))?;
+    }
+    Ok(table)
+}
+
+/// A field value only borrows what it holds, so it is handed to `take` rather than returned.
+fn convert(json: &Json, depth: usize, take: &mut dyn FnMut(Value)) -> Result<(), Failure> {
+    if depth > DEEPEST {
+        return Err(Failure::bad(format!("a value is nested more than {DEEPEST} deep")));
+    }
+    match json {
+        Json::Null => take(Value::Void),
+        Json::Bool(boolean) => take((*boolean).into()),
+        Json::Number(number) => take(match number.as_i64() {
+            Some(integer) => integer.into(),
+            None => Value::Double(number.as_f64().unwrap_or_default()),
+        }),
+        Json::String(text) => take(text.as_str().into()),
+        Json::Object(fields) => take((&to_table(fields, depth + 1)?).into()),
+        Json::Array(items) => {
+            let mut array = ArrayBuf::default();
+            for item in items {
+                convert(item, depth + 1, &mut |value| array.push(value))?;
+            }
+            take((&array).into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! Who is asking, and whether they may. This is settled before a request's body is read.
+//!
+//! A browser on this machine is on loopback too, and runs other people's scripts. So a request
+//! from a page of another origin is refused, and one that calls the broker by another name, or
+//! that came through a proxy, does not count as local.
+
+use std::net::IpAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::http::{Failure, Request};
+use super::routes::{self, Route};
+use crate::broker::Broker;
+use crate::broker::access::Identity;
+use crate::protocol::Peer;
+
+/// What a route asks of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Anyone,
+    /// Anyone on this machine, and otherwise a monitoring user.
+    Scraper,
+    Management,
+    Policymaker,
+    Monitoring,
+    Administrator,
+}
+
+#[derive(Clone)]
+pub struct Caller(pub Identity);
+
+impl Caller {
+    pub fn has(&self, role: Role, broker: &Broker) -> bool {
+        let tags: &[&str] = match role {
+            Role::Anyone => return true,
+            Role::Management => &["administrator", "monitoring", "policymaker", "management"],
+            Role::Policymaker => &["administrator", "policymaker"],
+            Role::Scraper | Role::Monitoring => &["administrator", "monitoring"],
+            Role::Administrator => &["administrator"],
+        };
+        let Identity::User(name) = &self.0 else { return true };
+        broker.access.user(name).is_some_and(|user| tags.iter().any(|tag| user.has_tag(tag)))
+    }
+
+    pub fn may_see(&self, vhost: &str, broker: &Broker) -> bool {
+        self.has(Role::Monitoring, broker) || broker.access.may_enter(&self.0, vhost)
+    }
+
+    /// Queues, exchanges and messages need the AMQP permissions as well.
+    fn may_change(&self, vhost: &str, broker: &Broker) -> bool {
+        self.has(Role::Administrator, broker) || broker.access.may_enter(&self.0, vhost)
+    }
+}
+
+/// A request that may go ahead.
+pub struct Admission {
+    pub route: &'static Route,
+    /// The value of each `{name}` in the route's path.
+    pub names: Vec<(&'static str, String)>,
+    pub caller: Caller,
+}
+
+pub fn admit(request: &Request, peer: &Peer, broker: &Broker) -> Result<Admission, Failure> {
+    let (route, names) = routes::find(request)?;
+    if route.role != Role::Anyone && is_from_another_origin(request) {
+        return Err(Failure::new(403, "forbidden", "a page from another origin may not ask this"));
+    }
+    let is_local = is_local(request, peer);
+    if route.role == Role::Anyone || (route.role == Role::Scraper && is_local) {
+        return Ok(Admission { route, names, caller: Caller(Identity::User("".into())) });
+    }
+    let caller = log_in(request, peer, is_local, broker)?;
+    if !caller.has(route.role, broker) {
+        return Err(Failure::not_allowed(match route.role {
+            _ if !caller.has(Role::Management, broker) => "Not management user",
+            Role::Policymaker => "Not policymaker user",
+            Role::Administrator => "Not administrator user",
+            _ => "Not monitor user",
+        }));
+    }
+    let may = if request.only_reads() { Caller::may_see } else { Caller::may_change };
+    if names.iter().any(|(name, vhost)| *name == "vhost" && !may(&caller, vhost, broker)) {
+        return Err(Failure::not_allowed("Access refused."));
+    }
+    Ok(Admission { route, names, caller })
+}
+
+fn log_in(
+    request: &Request,
+    peer: &Peer,
+    is_local: bool,
+    broker: &Broker,
+) -> Result<Caller, Failure> {
+    let Some((remote, _)) = peer.addresses else { return Ok(Caller(Identity::Host)) };
+    let (name, password) = credentials(request).ok_or_else(Failure::not_logged_in)?;
+    match broker.access.log_in(&name, Some(&password), is_local, &broker.context.limits) {
+        Ok(user) => Ok(Caller(Identity::User(user.name.clone()))),
+        Err(refusal) => {
+            let name = String::from_utf8_lossy(&name[..name.len().min(255)]);
+            let hint = match peer.is_loopback() && !is_local {
+                true => " (a request is local only if sent straight to localhost or an address)",
+                false => "",
+            };
+            log::warn!("{remote}: HTTP login refused for user {name:?}: {refusal}{hint}");
+            Err(Failure::not_logged_in())
+        }
+    }
+}
+
+fn credentials(request: &Request) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (scheme, encoded) = request.header("authorization")?.split_once(' ')?;
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let colon = pair.iter().position(|&byte| byte == b':')?;
+    scheme.eq_ignore_ascii_case("basic").then(|| (pair[..colon].into(), pair[colon + 1..].into()))
+}
+
+/// No script can set either header. The first is right even behind a proxy, but not always sent.
+fn is_from_another_origin(request: &Request) -> bool {
+    match (request.header("sec-fetch-site"), request.header("origin")) {
+        (Some(site), _) => !matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => {
+            origin.split_once("://").is_none_or(|(_, host)| Some(host) != request.header("host"))
+        }
+        (None, None) => false,
+    }
+}
+
+fn is_local(request: &Request, peer: &Peer) -> bool {
+    let host = request.header("host").unwrap_or("localhost");
+    let name = match host.strip_prefix('[') {
+        Some(rest) => rest.split(']').next(),
+        None => host.split(':').next(),
+    };
+    let is_own =
+        |name: &str| name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok();
+    let is_forwarded = request.header("forwarded").or(request.header("x-forwarded-for")).is_some();
+    peer.is_loopback() && name.is_some_and(is_own) && !is_forwarded
+}

@@ -1,0 +1,247 @@
+//! Requests and responses, as far as HTTP/1.1 is concerned.
+
+use std::fmt::{Display, Write};
+
+use serde_json::{Value, json};
+
+use crate::amqp::{Exception, ReplyCode};
+
+const LARGEST_HEAD: usize = 32 << 10;
+const MOST_HEADERS: usize = 64;
+
+/// Room for the largest message in base64, or for the definitions of a very large broker.
+const LARGEST_BODY: usize = 32 << 20;
+
+#[derive(Default)]
+pub struct Request {
+    pub method: String,
+    /// Both are still percent-encoded.
+    pub path: String,
+    pub query: String,
+    headers: Vec<(String, String)>,
+    pub keeps_alive: bool,
+    pub body_size: usize,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    /// Reads the head at the front of `input`, if all of it is there, and also returns its size.
+    pub fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, Failure> {
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut head = httparse::Request::new(&mut headers);
+        let size = match head.parse(&input[..input.len().min(LARGEST_HEAD)]) {
+            Ok(httparse::Status::Complete(size)) => size,
+            Ok(httparse::Status::Partial) if input.len() < LARGEST_HEAD => return Ok(None),
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+                let why = format!("the limit is {MOST_HEADERS} headers in {LARGEST_HEAD} bytes");
+                return Err(Failure::new(431, "headers_too_large", why));
+            }
+            Err(error) => return Err(Failure::bad(format!("this is not HTTP/1.1: {error}"))),
+        };
+        let target = head.path.unwrap_or_default();
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let headers = head.headers.iter().map(|header| {
+            (header.name.to_ascii_lowercase(), String::from_utf8_lossy(header.value).into())
+        });
+        let mut request = Self {
+            method: head.method.unwrap_or_default().into(),
+            path: path.into(),
+            query: query.into(),
+            headers: headers.collect(),
+            ..Self::default()
+        };
+        let closes =
+            request.header("connection").is_some_and(|it| it.eq_ignore_ascii_case("close"));
+        request.keeps_alive = head.version == Some(1) && !closes;
+        request.body_size = request.declared_size()?;
+        Ok(Some((request, size)))
+    }
+
+    fn declared_size(&self) -> Result<usize, Failure> {
+        if self.header("transfer-encoding").is_some() {
+            return Err(Failure::new(411, "length_required", "send a Content-Length, not chunks"));
+        }
+        let mut lengths = self.headers.iter().filter(|(name, _)| name == "content-length");
+        match (lengths.next().map_or(Ok(0), |(_, value)| value.parse()), lengths.next()) {
+            (Ok(size @ ..=LARGEST_BODY), None) => Ok(size),
+            (Ok(size), None) => {
+                let why = format!("the body is {size} bytes; the limit is {LARGEST_BODY}");
+                Err(Failure::new(413, "body_too_large", why))
+            }
+            _ => Err(Failure::bad("Content-Length must be one number")),
+        }
+    }
+
+    /// `name` is in lower case.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn only_reads(&self) -> bool {
+        matches!(self.method.as_str(), "GET" | "HEAD")
+    }
+
+    /// The values that the query gives `name`.
+    pub fn options(&self, name: &str) -> impl Iterator<Item = String> {
+        let pairs = self.query.split('&').filter_map(|pair| pair.split_once('='));
+        pairs
+            .filter(move |(own, _)| *own == name)
+            .filter_map(|(_, it)| decode(&it.replace('+', " ")))
+    }
+
+    pub fn option(&self, name: &str) -> Option<String> {
+        self.options(name).find(|value| !value.is_empty())
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.option(name).is_some_and(|value| value == "true")
+    }
+
+    pub fn number(&self, name: &str) -> Result<Option<usize>, Failure> {
+        let parsed = self.option(name).map(|value| value.parse()).transpose();
+        parsed.map_err(|_| Failure::bad(format!("'{name}' must be a whole number")))
+    }
+}
+
+/// Undoes percent-encoding. `None` if that is malformed, or does not give UTF-8.
+pub fn decode(text: &str) -> Option<String> {
+    let (mut rest, mut bytes) = (text.bytes(), Vec::new());
+    while let Some(byte) = rest.next() {
+        let mut digit = || char::from(rest.next()?).to_digit(16);
+        bytes.push(if byte == b'%' { (digit()? * 16 + digit()?) as u8 } else { byte });
+    }
+    String::from_utf8(bytes).ok()
+}
+
+/// Percent-encodes all but letters, digits and `-._`.
+pub fn encode(text: &str) -> String {
+    let mut encoded = String::new();
+    for byte in text.bytes() {
+        match byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
+            true => encoded.push(byte.into()),
+            false => _ = write!(encoded, "%{byte:02X}"),
+        }
+    }
+    encoded
+}
+
+pub struct Response {
+    pub status: u16,
+    /// No value may hold a line break.
+    headers: Vec<(&'static str, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    pub fn empty(status: u16) -> Self {
+        Self { status, headers: Vec::new(), body: Vec::new() }
+    }
+
+    pub fn new(content_type: &str, body: Vec<u8>) -> Self {
+        Self { body, ..Self::empty(200) }.with("Content-Type", content_type)
+    }
+
+    pub fn json(body: Vec<u8>) -> Self {
+        Self::new("application/json", body).with("Cache-Control", "no-store")
+    }
+
+    pub fn value(status: u16, value: &Value) -> Self {
+        Self { status, ..Self::json(value.to_string().into()) }
+    }
+
+    pub fn with(mut self, header: &'static str, value: impl Into<String>) -> Self {
+        self.headers.push((header, value.into()));
+        self
+    }
+
+    pub fn head(&self, keeps_alive: bool) -> String {
+        let mut head = format!("HTTP/1.1 {} {}\r\n", self.status, phrase(self.status));
+        for (name, value) in &self.headers {
+            _ = write!(head, "{name}: {value}\r\n");
+        }
+        if self.status != 204 {
+            _ = write!(head, "Content-Length: {}\r\n", self.body.len());
+        }
+        if !keeps_alive {
+            head += "Connection: close\r\n";
+        }
+        head + "X-Content-Type-Options: nosniff\r\n\r\n"
+    }
+}
+
+fn phrase(status: u16) -> &'static str {
+    match status {
+        200 => "OK",
+        201 => "Created",
+        204 => "No Content",
+        400 => "Bad Request",
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        404 => "Not Found",
+        405 => "Method Not Allowed",
+        411 => "Length Required",
+        413 => "Content Too Large",
+        415 => "Unsupported Media Type",
+        431 => "Request Header Fields Too Large",
+        503 => "Service Unavailable",
+        _ => "",
+    }
+}
+
+/// Why a request is refused. Scripts match on some of these words, so they are RabbitMQ's.
+#[derive(Debug)]
+pub struct Failure {
+    pub status: u16,
+    error: &'static str,
+    pub reason: String,
+}
+
+impl Failure {
+    pub fn new(status: u16, error: &'static str, reason: impl Display) -> Self {
+        Self { status, error, reason: reason.to_string() }
+    }
+
+    pub fn bad(reason: impl Display) -> Self {
+        Self::new(400, "bad_request", reason)
+    }
+
+    pub fn not_logged_in() -> Self {
+        Self::new(401, "not_authorized", "Not_Authorized")
+    }
+
+    pub fn not_allowed(reason: impl Display) -> Self {
+        Self::new(401, "not_authorised", reason)
+    }
+
+    pub fn not_found() -> Self {
+        Self::new(404, "Object Not Found", "Not Found")
+    }
+
+    pub fn unavailable(reason: impl Display) -> Self {
+        Self::new(503, "unavailable", reason)
+    }
+
+    pub fn out_of_room() -> Self {
+        Self::unavailable("too much is being sent at once; try again, or ask for a page at a time")
+    }
+
+    pub fn response(&self, request: &Request) -> Response {
+        let body = json!({ "error": self.error, "reason": self.reason });
+        let response = Response::value(self.status, &body);
+        // A challenge has a browser show its own dialog, over the page's login form.
+        match self.status == 401 && request.header("x-requested-with").is_none() {
+            true => response.with("WWW-Authenticate", "Basic realm=\"RabbitMQ Management\""),
+            false => response,
+        }
+    }
+}
+
+impl From<Exception> for Failure {
+    fn from(exception: Exception) -> Self {
+        match exception.code() {
+            ReplyCode::AccessRefused => Self::not_allowed(exception.reason()),
+            ReplyCode::NotFound => Self::new(404, "not_found", exception.reason()),
+            _ => Self::bad(exception.reason()),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! A handler's answer: a response now, or work that is too long for one turn.
+
+use serde_json::Value;
+
+use super::Scene;
+use super::http::{Failure, Response};
+
+pub type Outcome = Result<Reply, Failure>;
+
+pub enum Reply {
+    Now(Response),
+    Later(Box<dyn Job>),
+}
+
+/// The broker goes on between steps, so a job keeps keys and looks them up afresh.
+pub trait Job: Send {
+    /// Does one small piece, and charges it to the budget. `output` is kept from step to step.
+    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure>;
+}
+
+pub enum Step {
+    Again,
+    /// The store is not ready.
+    Wait,
+    Done(Response),
+}
+
+impl Step {
+    pub fn done_with_json(output: &mut Vec<u8>) -> Self {
+        Self::Done(Response::json(std::mem::take(output)))
+    }
+}
+
+pub fn later(job: impl Job + 'static) -> Outcome {
+    Ok(Reply::Later(Box::new(job)))
+}
+
+pub fn value(value: Value) -> Outcome {
+    Ok(Reply::Now(Response::value(200, &value)))
+}
+
+pub fn no_content() -> Outcome {
+    Ok(Reply::Now(Response::empty(204)))
+}
+
+/// The answer to a PUT.
+pub fn stored(is_new: bool) -> Outcome {
+    Ok(Reply::Now(Response::empty(if is_new { 201 } else { 204 })))
+}
+
+/// The answer to a DELETE.
+pub fn deleted(was_there: bool) -> Outcome {
+    if was_there { no_content() } else { Err(Failure::not_found()) }
+}

@@ -1,0 +1,225 @@
+//! Lists of things, filtered, sorted, paged and written one row at a time.
+//!
+//! Which rows there are is settled when the request comes. Each is described when its time comes,
+//! and left out if it has gone by then.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::mem;
+
+use serde_json::Value;
+
+use super::Scene;
+use super::call::Call;
+use super::http::{Failure, Request, Response};
+use super::job::{self, Job, Outcome, Reply, Step};
+use super::json::{self, Object};
+use crate::broker::pattern::Pattern;
+
+const DEFAULT_PAGE_SIZE: usize = 100;
+const LARGEST_PAGE_SIZE: usize = 500;
+
+/// Fills in the fields of a thing, or returns `None` if it is gone.
+pub type Describe<K> = fn(&mut Scene, &K, &mut Object) -> Option<()>;
+
+type DescribeRow = dyn Fn(&mut Scene, usize, &mut Object) -> Option<()> + Send;
+
+pub struct Rows {
+    pub count: usize,
+    describe: Box<DescribeRow>,
+}
+
+impl Rows {
+    pub fn new<K: Send + 'static>(
+        keys: impl IntoIterator<Item = K>,
+        describe: Describe<K>,
+    ) -> Self {
+        let keys: Vec<K> = keys.into_iter().collect();
+        Self {
+            count: keys.len(),
+            describe: Box::new(move |scene, row, object| describe(scene, &keys[row], object)),
+        }
+    }
+
+    /// Adds a row to a list. Returns whether it still exists.
+    pub fn write(
+        &self,
+        row: usize,
+        columns: &[String],
+        scene: &mut Scene,
+        output: &mut Vec<u8>,
+    ) -> Result<bool, Failure> {
+        let start = output.len();
+        json::separate(output);
+        let found = Object::write(output, columns, |object| (self.describe)(scene, row, object));
+        scene.broker.context.agenda.budget.spend(16 + (output.len() - start) / 16);
+        if found.is_none() {
+            output.truncate(start);
+        }
+        if output.len() > scene.room { Err(Failure::out_of_room()) } else { Ok(found.is_some()) }
+    }
+
+    /// Answers with the list that the query asks for.
+    pub fn list(self, call: &Call) -> Outcome {
+        let query = Query::parse(call.request)?;
+        let stage = Stage::Choosing { next: 0, chosen: BTreeSet::new() };
+        job::later(Listing { rows: self, query, stage })
+    }
+
+    /// Answers with the first row alone.
+    pub fn first(self, call: &mut Call) -> Outcome {
+        let (columns, mut output) = (columns(call.request.options("columns")), Vec::new());
+        if self.count == 0 || !self.write(0, &columns, &mut call.scene, &mut output)? {
+            return Err(Failure::not_found());
+        }
+        Ok(Reply::Now(Response::json(output)))
+    }
+}
+
+/// The outermost field of each path in lists such as `name,message_stats.publish`.
+fn columns(lists: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut columns = Vec::new();
+    for list in lists {
+        let fields = list.split(',').filter_map(|path| path.trim().split('.').next());
+        columns.extend(fields.filter(|field| !field.is_empty()).take(64).map(String::from));
+    }
+    columns
+}
+
+struct Query {
+    columns: Vec<String>,
+    filter: Option<Pattern>,
+    /// A JSON pointer to the value to sort by.
+    sort: Option<String>,
+    is_reversed: bool,
+    /// The columns that `filter` and `sort` look at.
+    deciding_columns: Vec<String>,
+    /// Its number, from 1, and its size.
+    page: Option<(usize, usize)>,
+}
+
+impl Query {
+    fn parse(request: &Request) -> Result<Self, Failure> {
+        let (page, size) = (request.number("page")?, request.number("page_size")?);
+        let size = size.unwrap_or(DEFAULT_PAGE_SIZE);
+        if page == Some(0) || !(1..=LARGEST_PAGE_SIZE).contains(&size) {
+            let why = format!("pages count from 1, and hold from 1 to {LARGEST_PAGE_SIZE} items");
+            return Err(Failure::bad(why));
+        }
+        let filter = request.option("name").map(|name| match request.flag("use_regex") {
+            true => Pattern::new(&format!("(?i){name}")),
+            false => Pattern::new(&format!("(?i){}", regex_lite::escape(&name))),
+        });
+        let sort = request.option("sort");
+        Ok(Self {
+            columns: columns(request.option("columns")),
+            deciding_columns: columns(filter.iter().map(|_| "name".into()).chain(sort.clone())),
+            filter: filter.transpose()?,
+            sort: sort.map(|path| format!("/{}", path.replace('.', "/"))),
+            is_reversed: request.flag("sort_reverse"),
+            page: page.map(|page| (page, size)),
+        })
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Missing,
+    /// In thousandths.
+    Number(i64),
+    Text(String),
+}
+
+impl Rank {
+    fn of(value: Option<&Value>) -> Self {
+        match value {
+            None | Some(Value::Null) => Self::Missing,
+            Some(Value::Number(it)) => Self::Number((it.as_f64().unwrap_or(0.0) * 1e3) as i64),
+            Some(Value::String(text)) => Self::Text(text.clone()),
+            Some(other) => Self::Text(other.to_string()),
+        }
+    }
+}
+
+enum Stage {
+    /// Finding the rows that pass the filter. The set sorts them as they come.
+    Choosing {
+        next: usize,
+        chosen: BTreeSet<(Rank, usize)>,
+    },
+    Writing(VecDeque<usize>),
+}
+
+struct Listing {
+    rows: Rows,
+    query: Query,
+    stage: Stage,
+}
+
+impl Job for Listing {
+    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+        let Self { rows, query, stage } = self;
+        match stage {
+            Stage::Choosing { .. } if query.deciding_columns.is_empty() => {
+                *stage = Stage::Writing(open((0..rows.count).collect(), rows, query, output)?);
+            }
+            Stage::Choosing { next, chosen } if *next < rows.count => {
+                chosen.extend(rank(*next, rows, query, scene).map(|rank| (rank, *next)));
+                *next += 1;
+            }
+            Stage::Choosing { chosen, .. } => {
+                let order = mem::take(chosen).into_iter().map(|(_, row)| row).collect();
+                *stage = Stage::Writing(open(order, rows, query, output)?);
+            }
+            Stage::Writing(order) => match order.pop_front() {
+                Some(row) => _ = rows.write(row, &query.columns, scene, output)?,
+                None => {
+                    output.extend_from_slice(if query.page.is_some() { b"]}" } else { b"]" });
+                    return Ok(Step::done_with_json(output));
+                }
+            },
+        }
+        Ok(Step::Again)
+    }
+}
+
+/// Where a row belongs in the order, unless it is filtered out.
+fn rank(row: usize, rows: &Rows, query: &Query, scene: &mut Scene) -> Option<Rank> {
+    let mut text = Vec::new();
+    rows.write(row, &query.deciding_columns, scene, &mut text).ok()?;
+    scene.broker.context.agenda.budget.spend(16 + text.len() / 2);
+    let fields: Value = serde_json::from_slice(&text).ok()?;
+    let name = fields["name"].as_str().unwrap_or_default();
+    let rank = Rank::of(query.sort.as_ref().and_then(|pointer| fields.pointer(pointer)));
+    query.filter.as_ref().is_none_or(|filter| filter.matches(name)).then_some(rank)
+}
+
+/// Writes what comes before the first row, and returns the rows that are to follow.
+fn open(
+    mut order: Vec<usize>,
+    rows: &Rows,
+    query: &Query,
+    output: &mut Vec<u8>,
+) -> Result<VecDeque<usize>, Failure> {
+    if query.is_reversed {
+        order.reverse();
+    }
+    if let Some((page, size)) = query.page {
+        let (filtered, pages) = (order.len(), order.len().div_ceil(size));
+        if page > pages.max(1) {
+            return Err(Failure::bad(format!("page_out_of_range: the last page is {pages}")));
+        }
+        order = order.into_iter().skip((page - 1) * size).take(size).collect();
+        Object::open(output, |object| {
+            object
+                .field("page", page)
+                .field("page_count", pages)
+                .field("page_size", size)
+                .field("item_count", order.len())
+                .field("filtered_count", filtered)
+                .field("total_count", rows.count);
+        });
+        json::write_key(output, "items");
+    }
+    output.push(b'[');
+    Ok(order.into())
+}

@@ -1,0 +1,198 @@
+//! The HTTP API as a state machine: requests go in, responses come out, and a [`Broker`] changes.
+//!
+//! Like the broker, it has no socket or clock. `leveret ctl` and the page are its clients, so each
+//! operation exists once. A request passes the `gate`, finds its handler among the `routes`, and
+//! is answered at once or by a `job` that takes several turns. The answer to a change waits until
+//! the change is on disk.
+
+mod api;
+mod call;
+mod fields;
+mod gate;
+mod http;
+mod job;
+mod json;
+mod listing;
+mod rates;
+mod routes;
+mod session;
+
+use std::net::SocketAddr;
+
+use fields::Fields;
+pub use gate::Role;
+use rates::Rates;
+pub use routes::{ROUTES, Route};
+pub use session::Session;
+
+use crate::amqp::Outbox;
+use crate::arena::{Arena, Key, RunQueue};
+use crate::broker::Broker;
+use crate::protocol::{Consumed, Peer, Protocol};
+use crate::time::Moment;
+
+/// How many HTTP connections there may be.
+pub const MOST_SESSIONS: usize = 64;
+
+/// The bytes that all requests and responses may take together.
+const MOST_BUFFERED: usize = 256 << 20;
+
+/// The steps that requests may take in one turn, and jobs as many again: a millisecond or so.
+const PHASE: u64 = 24 << 10;
+
+/// What the API reports and only the server knows.
+#[derive(Default)]
+pub struct Node {
+    /// Each with its protocol, as RabbitMQ names it.
+    pub listeners: Vec<(&'static str, SocketAddr)>,
+    /// How many AMQP connections there is room for.
+    pub most_connections: usize,
+}
+
+#[derive(Default)]
+pub struct Admin {
+    pub node: Node,
+    rates: Rates,
+    sessions: Arena<Session>,
+    resumed: RunQueue<Session>,
+    with_output: RunQueue<Session>,
+}
+
+impl Admin {
+    /// The view through which one turn drives it.
+    pub fn serving<'a>(&'a mut self, broker: &'a mut Broker) -> Service<'a> {
+        let reading_ends = broker.context.agenda.budget.spent() + PHASE;
+        Service { admin: self, broker, reading_ends }
+    }
+
+    /// When the next turn is due if no input comes and no sync completes.
+    pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
+        if !(self.resumed.is_empty() && self.with_output.is_empty()) {
+            return Some(Moment::default());
+        }
+        self.sessions.iter().filter_map(|(_, it)| it.deadline(broker, self.is_crowded())).min()
+    }
+
+    /// Whether idle connections should make way for new ones.
+    fn is_crowded(&self) -> bool {
+        self.sessions.len() >= MOST_SESSIONS
+    }
+
+    /// How many more bytes may be buffered.
+    fn room(&self) -> usize {
+        MOST_BUFFERED.saturating_sub(self.sessions.iter().map(|(_, it)| it.buffered()).sum())
+    }
+}
+
+/// All that a handler may touch.
+struct Scene<'a> {
+    broker: &'a mut Broker,
+    node: &'a Node,
+    rates: &'a mut Rates,
+    /// The bytes that its response may take.
+    room: usize,
+}
+
+/// An [`Admin`] together with the broker that it administers.
+pub struct Service<'a> {
+    admin: &'a mut Admin,
+    broker: &'a mut Broker,
+    /// When the broker's budget says this, the turn has read enough.
+    reading_ends: u64,
+}
+
+impl Service<'_> {
+    /// Gives each job its share of the turn, releases the responses that waited for the disk, and
+    /// ends the connections whose time is up. It belongs between reading and writing.
+    pub fn advance(&mut self) {
+        let (now, is_crowded) = (self.broker.context.now.moment, self.admin.is_crowded());
+        let is_due =
+            |it: &Session| it.deadline(self.broker, is_crowded).is_some_and(|at| at <= now);
+        let due = self.admin.sessions.iter().filter(|(_, session)| is_due(session));
+        let due: Vec<_> = due.map(|(key, _)| key).collect();
+        for &key in &due {
+            self.broker.context.agenda.budget.allow(PHASE / due.len() as u64);
+            let (session, mut scene) = self.lend(key);
+            session.advance(&mut scene);
+            self.admin.with_output.push(key);
+        }
+    }
+
+    /// Has the broker's own process post a definitions file.
+    pub fn begin_import(&mut self, json: &[u8]) -> Key<Session> {
+        let head =
+            format!("POST /api/definitions HTTP/1.0\r\nContent-Length: {}\r\n\r\n", json.len());
+        let key = self.connect(Peer::default());
+        self.handle_input(key, &[head.as_bytes(), json].concat());
+        key
+    }
+
+    /// Takes the import further. In the end it gives its warnings, or the reason why it failed.
+    pub fn poll_import(&mut self, key: Key<Session>) -> Option<Result<Vec<String>, String>> {
+        self.advance();
+        let response = self.outbox(key).take_bytes();
+        let body = response.windows(4).position(|end| end == b"\r\n\r\n")? + 4;
+        self.disconnect(key);
+        let fields = Fields::parse(&response[body..]).unwrap_or_default();
+        Some(match fields.text("reason") {
+            Ok(reason) => Err(reason.into()),
+            Err(_) => Ok(fields.words("warnings").ok().flatten().unwrap_or_default()),
+        })
+    }
+
+    fn lend(&mut self, key: Key<Session>) -> (&mut Session, Scene<'_>) {
+        let room = self.admin.room() + self.admin.sessions[key].buffered();
+        let Admin { node, rates, sessions, .. } = self.admin;
+        (&mut sessions[key], Scene { broker: self.broker, node, rates, room })
+    }
+}
+
+impl Protocol for Service<'_> {
+    type Session = Session;
+
+    fn connect(&mut self, peer: Peer) -> Key<Session> {
+        self.admin.sessions.insert(Session::new(peer, self.broker.context.now.moment))
+    }
+
+    fn handle_input(&mut self, key: Key<Session>, input: &[u8]) -> Consumed {
+        self.broker.context.agenda.budget.spend(1024 + input.len() / 32);
+        self.broker.context.agenda.budget.allow(PHASE);
+        self.admin.with_output.push(key);
+        let (session, mut scene) = self.lend(key);
+        session.handle_input(input, &mut scene)
+    }
+
+    fn has_budget(&self) -> bool {
+        self.broker.context.agenda.budget.spent() < self.reading_ends
+    }
+
+    fn poll_resumed(&mut self) -> Option<Key<Session>> {
+        self.admin.resumed.pop()
+    }
+
+    fn poll_output(&mut self) -> Option<Key<Session>> {
+        self.admin.with_output.pop()
+    }
+
+    fn outbox(&mut self, key: Key<Session>) -> &mut Outbox {
+        &mut self.admin.sessions[key].outbox
+    }
+
+    fn handle_written(&mut self, key: Key<Session>) {
+        if self.admin.sessions[key].handle_written(self.broker.context.now.moment) {
+            self.admin.resumed.push(key);
+        }
+    }
+
+    fn handle_write_failure(&mut self, key: Key<Session>) {
+        self.admin.sessions[key].close();
+    }
+
+    fn is_finished(&self, key: Key<Session>) -> bool {
+        self.admin.sessions[key].is_closed()
+    }
+
+    fn disconnect(&mut self, key: Key<Session>) {
+        self.admin.sessions.remove(key);
+    }
+}

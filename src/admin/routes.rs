@@ -1,0 +1,193 @@
+//! Every endpoint: its method and path, the role that it asks for, and its handler.
+//!
+//! A `{name}` in a path stands for one percent-encoded segment, and becomes a field of the call.
+//! The gate also checks a `{vhost}` against the caller's permissions.
+
+use super::api::{
+    bindings, clients, events, exchanges, export, health, import, messages, metrics, node,
+    parameters, permissions, policies, publish, queues, users, vhosts,
+};
+use super::call::Handler;
+use super::gate::Role;
+use super::http::{Failure, Request, decode};
+
+pub struct Route {
+    pub method: &'static str,
+    pub path: &'static str,
+    pub role: Role,
+    pub(super) handler: Handler,
+}
+
+macro_rules! routes {
+    ($($method:ident $path:literal $role:ident $handler:expr;)*) => {
+        pub static ROUTES: &[Route] = &[$(
+            Route { method: stringify!($method), path: $path, role: Role::$role, handler: $handler },
+        )*];
+    };
+}
+
+routes! {
+    GET    "/healthz"                                  Anyone        health::is_up;
+    GET    "/metrics"                                  Scraper       metrics::totals;
+    GET    "/metrics/per-object"                       Scraper       metrics::per_object;
+    GET    "/metrics/detailed"                         Scraper       metrics::detailed;
+
+    GET    "/api/overview"                             Management    node::overview;
+    GET    "/api/version"                              Management    node::version;
+    GET    "/api/whoami"                               Management    users::whoami;
+    GET    "/api/cluster-name"                         Management    node::get_cluster_name;
+    PUT    "/api/cluster-name"                         Administrator node::put_cluster_name;
+    GET    "/api/nodes"                                Monitoring    node::list;
+    GET    "/api/nodes/{name}"                         Monitoring    node::get;
+    PUT    "/api/nodes/{name}/limits"                  Administrator node::put_limits;
+    GET    "/api/events"                               Management    events::list;
+    GET    "/api/definitions"                          Administrator export::export;
+    GET    "/api/definitions/{vhost}"                  Administrator export::export;
+    POST   "/api/definitions"                          Administrator import::import;
+    POST   "/api/definitions/{vhost}"                  Administrator import::import;
+
+    GET    "/api/aliveness-test/{vhost}"               Management    health::vhost;
+    GET    "/api/healthchecks/node"                    Management    health::is_up;
+    GET    "/api/health/checks/{check}"                Management    health::check;
+    GET    "/api/health/checks/port-listener/{port}"   Management    health::port;
+    GET    "/api/health/checks/protocol-listener/{protocol}" Management health::protocol;
+
+    GET    "/api/vhosts"                               Management    vhosts::list;
+    GET    "/api/vhosts/{vhost}"                       Management    vhosts::get;
+    PUT    "/api/vhosts/{name}"                        Administrator vhosts::put;
+    DELETE "/api/vhosts/{vhost}"                       Administrator vhosts::delete;
+    GET    "/api/vhost-limits"                         Management    vhosts::list_limits;
+    GET    "/api/vhost-limits/{vhost}"                 Management    vhosts::list_limits;
+    PUT    "/api/vhost-limits/{vhost}/{limit}"         Administrator vhosts::put_limit;
+    DELETE "/api/vhost-limits/{vhost}/{limit}"         Administrator vhosts::put_limit;
+
+    GET    "/api/users"                                Administrator users::list;
+    POST   "/api/users/bulk-delete"                    Administrator users::delete_many;
+    GET    "/api/users/{user}"                         Administrator users::get;
+    PUT    "/api/users/{name}"                         Administrator users::put;
+    DELETE "/api/users/{user}"                         Administrator users::delete;
+    POST   "/api/users/{user}/authenticate"            Administrator users::authenticate;
+    POST   "/api/hash-password"                        Administrator users::hash_password;
+    GET    "/api/user-limits"                          Administrator users::list_limits;
+    GET    "/api/user-limits/{user}"                   Administrator users::list_limits;
+    PUT    "/api/user-limits/{user}/{limit}"           Administrator users::put_limit;
+    DELETE "/api/user-limits/{user}/{limit}"           Administrator users::put_limit;
+
+    GET    "/api/permissions"                          Administrator permissions::list;
+    GET    "/api/vhosts/{vhost}/permissions"           Administrator permissions::list;
+    GET    "/api/users/{user}/permissions"             Administrator permissions::list;
+    GET    "/api/permissions/{vhost}/{user}"           Administrator permissions::get;
+    PUT    "/api/permissions/{vhost}/{user}"           Administrator permissions::put;
+    DELETE "/api/permissions/{vhost}/{user}"           Administrator permissions::delete;
+    GET    "/api/topic-permissions"                    Administrator permissions::list_topics;
+    GET    "/api/vhosts/{vhost}/topic-permissions"     Administrator permissions::list_topics;
+    GET    "/api/users/{user}/topic-permissions"       Administrator permissions::list_topics;
+    GET    "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::list_topics;
+    PUT    "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::put_topic;
+    DELETE "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::delete_topics;
+    DELETE "/api/topic-permissions/{vhost}/{user}/{exchange}" Administrator permissions::delete_topics;
+
+    GET    "/api/policies"                             Management    policies::list::<false>;
+    GET    "/api/policies/{vhost}"                     Management    policies::list::<false>;
+    GET    "/api/policies/{vhost}/{name}"              Management    policies::get::<false>;
+    PUT    "/api/policies/{vhost}/{name}"              Policymaker   policies::put::<false>;
+    DELETE "/api/policies/{vhost}/{name}"              Policymaker   policies::delete::<false>;
+    GET    "/api/operator-policies"                    Management    policies::list::<true>;
+    GET    "/api/operator-policies/{vhost}"            Management    policies::list::<true>;
+    GET    "/api/operator-policies/{vhost}/{name}"     Management    policies::get::<true>;
+    PUT    "/api/operator-policies/{vhost}/{name}"     Administrator policies::put::<true>;
+    DELETE "/api/operator-policies/{vhost}/{name}"     Administrator policies::delete::<true>;
+
+    GET    "/api/parameters"                           Administrator parameters::list;
+    GET    "/api/parameters/{component}"               Administrator parameters::list;
+    GET    "/api/parameters/{component}/{vhost}"       Administrator parameters::list;
+    GET    "/api/parameters/{component}/{vhost}/{name}" Administrator parameters::get;
+    PUT    "/api/parameters/{component}/{vhost}/{name}" Administrator parameters::put;
+    DELETE "/api/parameters/{component}/{vhost}/{name}" Administrator parameters::delete;
+    GET    "/api/global-parameters"                    Administrator parameters::list_global;
+    GET    "/api/global-parameters/{name}"             Administrator parameters::get_global;
+    PUT    "/api/global-parameters/{name}"             Administrator parameters::put_global;
+    DELETE "/api/global-parameters/{name}"             Administrator parameters::delete_global;
+
+    GET    "/api/queues"                               Management    queues::list;
+    GET    "/api/queues/{vhost}"                       Management    queues::list;
+    GET    "/api/queues/{vhost}/{name}"                Management    queues::get;
+    PUT    "/api/queues/{vhost}/{name}"                Management    queues::put;
+    DELETE "/api/queues/{vhost}/{name}"                Management    queues::delete;
+    DELETE "/api/queues/{vhost}/{name}/contents"       Management    queues::purge;
+    GET    "/api/queues/{vhost}/{name}/bindings"       Management    bindings::list_to_queue;
+    POST   "/api/queues/{vhost}/{name}/get"            Management    messages::get;
+    POST   "/api/queues/{vhost}/{name}/peek"           Management    messages::peek;
+    POST   "/api/queues/{vhost}/{name}/move"           Management    messages::transfer;
+
+    GET    "/api/exchanges"                            Management    exchanges::list;
+    GET    "/api/exchanges/{vhost}"                    Management    exchanges::list;
+    GET    "/api/exchanges/{vhost}/{name}"             Management    exchanges::get;
+    PUT    "/api/exchanges/{vhost}/{name}"             Management    exchanges::put;
+    DELETE "/api/exchanges/{vhost}/{name}"             Management    exchanges::delete;
+    POST   "/api/exchanges/{vhost}/{name}/publish"     Management    publish::publish;
+    POST   "/api/exchanges/{vhost}/{name}/explain"     Management    publish::explain;
+    GET    "/api/exchanges/{vhost}/{name}/bindings/source" Management bindings::list_from_exchange;
+    GET    "/api/exchanges/{vhost}/{name}/bindings/destination" Management bindings::list_to_exchange;
+
+    GET    "/api/bindings"                             Management    bindings::list;
+    GET    "/api/bindings/{vhost}"                     Management    bindings::list;
+    GET    "/api/bindings/{vhost}/e/{source}/{destination_type}/{destination}" Management bindings::list_between;
+    POST   "/api/bindings/{vhost}/e/{source}/{destination_type}/{destination}" Management bindings::put;
+    GET    "/api/bindings/{vhost}/e/{source}/{destination_type}/{destination}/{key}" Management bindings::get;
+    DELETE "/api/bindings/{vhost}/e/{source}/{destination_type}/{destination}/{key}" Management bindings::delete;
+
+    GET    "/api/connections"                          Management    clients::list_connections;
+    GET    "/api/vhosts/{vhost}/connections"           Management    clients::list_connections;
+    GET    "/api/connections/username/{user}"          Management    clients::list_connections;
+    DELETE "/api/connections/username/{user}"          Management    clients::close_connections;
+    GET    "/api/connections/{connection}"             Management    clients::get_connection;
+    DELETE "/api/connections/{connection}"             Management    clients::close_connections;
+    GET    "/api/channels"                             Management    clients::list_channels;
+    GET    "/api/vhosts/{vhost}/channels"              Management    clients::list_channels;
+    GET    "/api/connections/{connection}/channels"    Management    clients::list_channels;
+    GET    "/api/channels/{name}"                      Management    clients::get_channel;
+    GET    "/api/consumers"                            Management    clients::list_consumers;
+    GET    "/api/consumers/{vhost}"                    Management    clients::list_consumers;
+}
+
+type Names = Vec<(&'static str, String)>;
+
+impl Route {
+    /// Whether its body is one small JSON object. A definitions file is read piece by piece.
+    pub(super) fn takes_fields(&self) -> bool {
+        matches!(self.method, "PUT" | "POST") && !self.path.starts_with("/api/definitions")
+    }
+
+    fn matches(&self, segments: &[String]) -> Option<Names> {
+        let (mut parts, mut names) = (self.path.split('/'), Names::new());
+        for segment in segments {
+            let part = parts.next()?;
+            match part.strip_prefix('{') {
+                Some(name) if !segment.is_empty() => {
+                    names.push((name.trim_end_matches('}'), segment.clone()));
+                }
+                _ if part == segment => {}
+                _ => return None,
+            }
+        }
+        parts.next().is_none().then_some(names)
+    }
+}
+
+/// The first route that fits, and the names in the request's path.
+pub(super) fn find(request: &Request) -> Result<(&'static Route, Names), Failure> {
+    let path = request.path.strip_suffix('/').filter(|it| !it.is_empty()).unwrap_or(&request.path);
+    let segments: Option<Vec<_>> = path.split('/').map(decode).collect();
+    let segments = segments.ok_or_else(|| Failure::bad("the path is not percent-encoded UTF-8"))?;
+    let method = if request.only_reads() { "GET" } else { &request.method };
+    let mut failure = Failure::not_found();
+    for route in ROUTES {
+        match route.matches(&segments) {
+            Some(names) if route.method == method => return Ok((route, names)),
+            Some(_) => failure = Failure::new(405, "method_not_allowed", "Method Not Allowed"),
+            None => {}
+        }
+    }
+    Err(failure)
+}

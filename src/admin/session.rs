@@ -1,0 +1,218 @@
+//! One HTTP connection, from a request's first byte to its response's last.
+//!
+//! It handles one request at a time, and reads nothing while it works. So a job always runs to its
+//! end, even for a client that has gone, and never leaves a message half moved.
+
+use std::mem;
+use std::time::Duration;
+
+use super::Scene;
+use super::call::Call;
+use super::gate::{self, Admission};
+use super::http::{Failure, Request, Response};
+use super::job::{Job, Reply, Step};
+use crate::amqp::Outbox;
+use crate::broker::Broker;
+use crate::protocol::{Consumed, Next, Peer};
+use crate::store::SyncPoint;
+use crate::time::Moment;
+
+/// How long a client may keep the broker waiting, and how long if others want its place.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE_IN_A_CROWD: Duration = Duration::from_secs(1);
+
+/// How soon a job that waits for the store tries again.
+const RETRY: Duration = Duration::from_millis(1);
+
+/// How much of a response is copied out at a time.
+const PIECE: usize = 512 << 10;
+
+enum State {
+    AwaitingHead,
+    /// The body of a request that is refused is counted, but not kept.
+    AwaitingBody {
+        missing: usize,
+        admission: Result<Admission, Failure>,
+    },
+    Working {
+        job: Box<dyn Job>,
+        output: Vec<u8>,
+        due: Moment,
+    },
+    /// The change is made. Its response waits for `point`, and for the chores that it caused.
+    Saving {
+        response: Response,
+        point: SyncPoint,
+    },
+    Sending {
+        body: Vec<u8>,
+        sent: usize,
+    },
+    Closed,
+}
+
+pub struct Session {
+    pub(super) outbox: Outbox,
+    peer: Peer,
+    state: State,
+    /// The one being received or answered.
+    request: Request,
+    last_progress: Moment,
+}
+
+impl Session {
+    pub(super) fn new(peer: Peer, now: Moment) -> Self {
+        let (outbox, request) = Default::default();
+        Self { outbox, peer, state: State::AwaitingHead, request, last_progress: now }
+    }
+
+    pub(super) fn handle_input(&mut self, input: &[u8], scene: &mut Scene) -> Consumed {
+        let mut bytes = 0;
+        if let State::AwaitingHead = self.state {
+            bytes += self.handle_head(input, scene);
+        }
+        bytes += self.handle_body(&input[bytes..], scene);
+        match self.state {
+            State::AwaitingHead | State::AwaitingBody { .. } => {
+                Consumed { bytes, next: Next::MoreInput }
+            }
+            _ => Consumed { bytes, next: Next::Resumed },
+        }
+    }
+
+    fn handle_head(&mut self, input: &[u8], scene: &mut Scene) -> usize {
+        match Request::parse(input) {
+            Ok(None) => 0,
+            Ok(Some((request, size))) => {
+                if request.header("expect").is_some() {
+                    self.outbox.raw(b"HTTP/1.1 100 Continue\r\n\r\n");
+                }
+                let admission = gate::admit(&request, &self.peer, scene.broker);
+                self.state = State::AwaitingBody { missing: request.body_size, admission };
+                self.request = request;
+                size
+            }
+            Err(failure) => {
+                self.request = Request::default(); // Which asks for the connection to be closed.
+                self.respond(Err(failure), scene.broker);
+                input.len()
+            }
+        }
+    }
+
+    fn handle_body(&mut self, input: &[u8], scene: &mut Scene) -> usize {
+        let State::AwaitingBody { missing, admission } = &mut self.state else { return 0 };
+        let piece = &input[..input.len().min(*missing)];
+        *missing -= piece.len();
+        if admission.is_ok() && self.request.body.len() + piece.len() > scene.room {
+            (*admission, self.request.body) = (Err(Failure::out_of_room()), Vec::new());
+        }
+        if admission.is_ok() {
+            self.request.body.extend_from_slice(piece);
+            self.last_progress = scene.broker.context.now.moment;
+        }
+        if *missing == 0
+            && let State::AwaitingBody { admission, .. } =
+                mem::replace(&mut self.state, State::Closed)
+        {
+            match admission.and_then(|admission| Call::make(admission, &self.request, scene)) {
+                Ok(Reply::Later(job)) => {
+                    self.state = State::Working { job, output: Vec::new(), due: Moment::default() };
+                }
+                Ok(Reply::Now(response)) => self.respond(Ok(response), scene.broker),
+                Err(failure) => self.respond(Err(failure), scene.broker),
+            }
+        }
+        piece.len()
+    }
+
+    /// When `advance` is next due.
+    pub(super) fn deadline(&self, broker: &Broker, is_crowded: bool) -> Option<Moment> {
+        match &self.state {
+            State::Working { due, .. } => Some(*due),
+            State::Saving { point, .. } => {
+                let context = &broker.context;
+                let is_saved = context.store.synced() >= *point && context.agenda.chores.is_empty();
+                is_saved.then(Moment::default)
+            }
+            _ => Some(self.last_progress + if is_crowded { PATIENCE_IN_A_CROWD } else { PATIENCE }),
+        }
+    }
+
+    pub(super) fn advance(&mut self, scene: &mut Scene) {
+        match mem::replace(&mut self.state, State::Closed) {
+            State::Working { job, output, .. } => self.work(job, output, scene),
+            State::Saving { response, .. } => self.send(response, scene.broker.context.now.moment),
+            _ => {} // The client's time is up.
+        }
+    }
+
+    fn work(&mut self, mut job: Box<dyn Job>, mut output: Vec<u8>, scene: &mut Scene) {
+        let now = scene.broker.context.now.moment;
+        let due = loop {
+            match job.step(scene, &mut output) {
+                Ok(Step::Again) if scene.broker.context.agenda.budget.is_spent() => break now,
+                Ok(Step::Again) => {}
+                Ok(Step::Wait) => break now + RETRY,
+                Ok(Step::Done(response)) => return self.respond(Ok(response), scene.broker),
+                Err(failure) => return self.respond(Err(failure), scene.broker),
+            }
+        };
+        self.state = State::Working { job, output, due };
+    }
+
+    fn respond(&mut self, outcome: Result<Response, Failure>, broker: &mut Broker) {
+        self.request.body = Vec::new();
+        match outcome {
+            Ok(response) if !self.request.only_reads() => {
+                self.state = State::Saving { response, point: broker.context.store.barrier() };
+            }
+            Ok(response) => self.send(response, broker.context.now.moment),
+            Err(failure) => self.send(failure.response(&self.request), broker.context.now.moment),
+        }
+    }
+
+    fn send(&mut self, response: Response, now: Moment) {
+        self.outbox.raw(response.head(self.request.keeps_alive).as_bytes());
+        let body = if self.request.method == "HEAD" { Vec::new() } else { response.body };
+        self.state = State::Sending { body, sent: 0 };
+        self.handle_written(now);
+    }
+
+    /// Tops up the outbox. Returns whether the response has gone, so that input is wanted again.
+    pub(super) fn handle_written(&mut self, now: Moment) -> bool {
+        let State::Sending { body, sent } = &mut self.state else { return false };
+        self.last_progress = now;
+        let end = body.len().min(*sent + PIECE.saturating_sub(self.outbox.len()));
+        self.outbox.raw(&body[mem::replace(sent, end)..end]);
+        if !self.outbox.is_empty() {
+            return false;
+        }
+        self.outbox = Outbox::default();
+        self.state = if self.request.keeps_alive { State::AwaitingHead } else { State::Closed };
+        true
+    }
+
+    /// Closes the connection, once any job is done.
+    pub(super) fn close(&mut self) {
+        self.request.keeps_alive = false;
+        if !matches!(self.state, State::Working { .. }) {
+            self.state = State::Closed;
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self.state, State::Closed)
+    }
+
+    pub(super) fn buffered(&self) -> usize {
+        self.request.body.len()
+            + match &self.state {
+                State::Working { output: bytes, .. } | State::Sending { body: bytes, .. } => {
+                    bytes.len()
+                }
+                State::Saving { response, .. } => response.body.len(),
+                _ => 0,
+            }
+    }
+}
