@@ -38,8 +38,11 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn start(trace: &mut Trace) -> io::Result<Self> {
+    pub fn start(trace: &mut Trace, with_frames: bool) -> io::Result<Self> {
         trace.listen_until(Moment(u64::MAX));
+        if with_frames {
+            trace.listen_to_frames_until(Moment(u64::MAX));
+        }
         Ok(Self { outlet: Outlet::new(io::stdout().as_fd())?, position: trace.end() })
     }
 

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "bench")]
 mod bench;
+#[cfg(feature = "admin")]
+mod demo;
 mod logging;
 mod outlet;
 mod repair;
@@ -24,6 +26,8 @@ const COMMANDS: &[(&str, &str)] = &[
     ("ctl COMMAND ...", "operate a running broker, in rabbitmqctl's words"),
     #[cfg(feature = "bench")]
     ("bench [OPTIONS]", "measure any AMQP 0-9-1 broker"),
+    #[cfg(feature = "admin")]
+    ("demo NAME", "watch the broker work, in a narrated scene"),
     ("repair [--data-dir DIR]", "make a damaged data directory usable again"),
 ];
 
@@ -33,6 +37,8 @@ pub fn main() -> ExitCode {
     let outcome = match arguments.get(1).map(String::as_str) {
         #[cfg(feature = "bench")]
         Some("bench") => bench::run(&arguments[2..]),
+        #[cfg(feature = "admin")]
+        Some("demo") => demo::run(&arguments[2..]),
         Some("repair") => repair::run(&arguments[2..]),
         _ => serve::run(arguments.get(1..).unwrap_or_default()),
     };

@@ -24,14 +24,16 @@ pub fn run(arguments: &[String]) -> Outcome {
     }
     logging::start()?;
     crate::server::raise_descriptor_limit();
-    let Settings { config, traces, .. } = Settings::gather(&matches)?;
+    let Settings { config, traces, traces_frames, .. } = Settings::gather(&matches)?;
     match &config.data_dir {
         Some(directory) => log::info!("the data directory is {}", directory.display()),
         None => log::warn!("in memory: nothing is kept across a restart, confirmed or not"),
     }
     let mut server = Server::bind(config)?;
     let is_hung_up = catch_signals(&server.handle())?;
-    let mut tracer = traces.then(|| Tracer::start(server.trace())).transpose()?;
+    let mut tracer = (traces || traces_frames)
+        .then(|| Tracer::start(server.trace(), traces_frames))
+        .transpose()?;
     log::info!("Leveret {VERSION} ready: {}", server.urls().join(" "));
     notify("READY=1");
 

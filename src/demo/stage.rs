@@ -5,6 +5,7 @@
 //! [`Stage::settle`] or [`Stage::advance`], and the same calls always give the same result.
 
 use std::mem;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
@@ -113,7 +114,7 @@ impl Stage {
 
 /// The clients.
 impl Stage {
-    /// Logs in as `guest` with no heartbeats, opens channel 1, and forgets the answers.
+    /// Logs in as `guest` from loopback with no heartbeats, opens channel 1, and forgets the answers.
     pub fn connect(&mut self) -> ActorId {
         self.connect_to("amqp://?heartbeat=0")
     }
@@ -121,7 +122,9 @@ impl Stage {
     /// The same with the user, virtual host and heartbeat of a URL. It must be let in.
     pub fn connect_to(&mut self, url: &str) -> ActorId {
         let client = Client::new(&url.parse().expect("a valid URL"), "stage", self.now.moment);
-        let id = self.enter(client, Peer::default());
+        let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let addresses = Some((loopback(0x8000 | self.actors.len() as u16), loopback(5672)));
+        let id = self.enter(client, Peer { addresses, ..Peer::default() });
         self.settle();
         assert_eq!(self[id].heard.last(), Some(&Heard::Opened));
         self.call(id, ChannelOpen::default());

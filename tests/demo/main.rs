@@ -1,3 +1,5 @@
 //! The stage, the scenes that play on it, and the pages that teach from them.
 
+mod pages;
 mod stage;
+mod tracing;

@@ -21,6 +21,7 @@ pub struct Settings {
     pub config: Config,
     pub definitions: Option<PathBuf>,
     pub traces: bool,
+    pub traces_frames: bool,
     in_memory: bool,
     has_http_port: bool,
     /// RabbitMQ gives these apart from their ports.
@@ -70,6 +71,7 @@ impl Settings {
             config: Config::in_memory(),
             definitions: None,
             traces: false,
+            traces_frames: false,
             in_memory: false,
             has_http_port: false,
             http_ip: None,

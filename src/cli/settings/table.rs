@@ -262,6 +262,9 @@ const WATCHING: &[Setting] = &[
     setting(&["--trace"], "print each step of each message on standard output", |to, given| {
         set(&mut to.traces, given.switch()?)
     }),
+    setting(&["--trace-frames"], "the same, and each frame as well", |to, given| {
+        set(&mut to.traces_frames, given.switch()?)
+    }),
     setting(&["--busy-poll"], "never sleep: a whole core for a lower latency", |to, given| {
         set(&mut to.config.busy_poll, given.switch()?)
     }),
