@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::agenda::{Budget, Timer};
-use super::clients::{Clients, Courier, Standing, Taker};
+use super::clients::{Channel, Clients, Courier, Standing};
 use super::context::Context;
 use super::dead_letter;
 use super::exchange::Destination;
@@ -15,7 +15,7 @@ use super::post::{Post, Receipt};
 use super::queue::{Death, DeathReason, Queue, Taken};
 use super::trace::Transition;
 use crate::arena::Key;
-use crate::store::{Fetch, LaneKey};
+use crate::store::{Entry, Fetch, LaneKey, Store};
 
 /// How long a dead letter that must not be lost waits for its next try.
 const DEAD_LETTER_RETRY: Duration = Duration::from_secs(1);
@@ -52,29 +52,44 @@ impl Dispatcher<'_> {
     pub fn serve(&mut self, key: Key<Queue>) -> Stopped {
         self.line_up_unparked();
         let stopped = loop {
-            match self.step(key, false) {
-                Ok(_) if self.post.context.agenda.budget.is_spent() => break Stopped::OutOfBudget,
-                Ok(_) => {}
-                Err(stopped) => break stopped,
+            if let Err(stopped) = self.step(key) {
+                break stopped;
             }
         };
         stopped.park(Destination::Queue(key), self.post.context);
         stopped
     }
 
+    /// Delivers until something is in the way, and then clears that away if it can.
+    fn step(&mut self, key: Key<Queue>) -> Result<(), Stopped> {
+        self.tidy(key)?;
+        let (queue, context) = (&mut self.post.topology.queues[key], &mut *self.post.context);
+        deliver(self.clients, key, queue, context)?;
+        watch_head(key, queue, context)?;
+        check_budget(context)
+    }
+
     /// Puts a published message in the queues on the desk's route.
-    ///
-    /// Most queues are served later in the turn. But one that seems full may have consumers with
-    /// room, and a message with no time to live must find its consumer at once.
     #[inline(always)]
     pub fn enqueue(&mut self, draft: &mut Draft) -> Receipt {
+        match self.post.desk.router.route.is_urgent
+            || draft.message().envelope.time_to_live == Some(0)
+        {
+            true => self.enqueue_urgently(draft),
+            false => self.post.enqueue(draft),
+        }
+    }
+
+    /// Most queues are served later in the turn. But one that seems full may have consumers with
+    /// room, and a message with no time to live must find its consumer at once.
+    fn enqueue_urgently(&mut self, draft: &mut Draft) -> Receipt {
         let (Post { topology, context, desk }, message) = (&self.post, draft.message());
-        let is_urgent = |queue: &Queue| {
+        let cannot_wait = |queue: &Queue| {
             queue.would_refuse(message.body.len(), &context.store)
                 || queue.expiry_of(message.envelope) == Some(message.envelope.arrived)
         };
         let route = &desk.router.route;
-        if !route.queues.iter().any(|&key| topology.queues.get(key).is_some_and(is_urgent)) {
+        if !route.queues.iter().any(|&key| topology.queues.get(key).is_some_and(cannot_wait)) {
             return self.post.enqueue(draft);
         }
         let route = route.clone(); // Serving may route dead letters.
@@ -82,6 +97,7 @@ impl Dispatcher<'_> {
         self.post.desk.router.route.clone_from(&route);
         let receipt = self.post.enqueue(draft);
         route.queues.iter().for_each(|&queue| _ = self.serve(queue));
+        self.post.desk.router.route = route;
         receipt
     }
 
@@ -103,45 +119,56 @@ impl Dispatcher<'_> {
     /// Takes the first message that is still good, for a `basic.get` or an operator. The caller
     /// must settle it or put it back. `Stopped::Idle` means that the queue is empty.
     pub fn take_next(&mut self, key: Key<Queue>) -> Result<Taken, Stopped> {
-        self.serve(key); // Consumers come first.
-        loop {
-            if let Some(taken) = self.step(key, true)? {
-                self.serve(key); // What has expired behind it is no longer to be counted.
-                return Ok(taken);
-            }
-            if self.post.context.agenda.budget.is_spent() {
-                self.post.context.agenda.queues.push(key);
-                return Err(Stopped::OutOfBudget);
-            }
+        let stopped = self.serve(key); // Consumers come first, and what has expired goes.
+        let queue = self.post.topology.queues.get_mut(key).ok_or(Stopped::Idle)?;
+        if !(queue.dying.is_empty() && queue.unsettled.is_empty()) {
+            return Err(stopped);
         }
+        let context = &mut *self.post.context;
+        let (taken, entry) = head(queue, &mut context.store)?;
+        if queue
+            .doom(Message::view(entry.bytes).envelope, entry.returns, context.now.wall, false)
+            .is_some()
+        {
+            queue.head_is_watched = false; // Its timer is due later in this very turn.
+            return Err(Stopped::OutOfBudget);
+        }
+        queue.take_head(taken, &mut context.store);
+        self.serve(key); // What has expired behind it is no longer to be counted.
+        Ok(taken)
     }
 
     /// Answers a `basic.get`, unless the queue is empty or not ready to.
-    pub fn get(&mut self, key: Key<Queue>, getter: Taker) -> Result<(), Stopped> {
+    pub fn get(
+        &mut self,
+        key: Key<Queue>,
+        channel: Key<Channel>,
+        no_ack: bool,
+    ) -> Result<(), Stopped> {
         let taken = self.take_next(key)?;
         let (queue, context) = (&mut self.post.topology.queues[key], &mut *self.post.context);
         let left = queue.counts(&context.store).ready;
         let entry = taken.entry(&mut context.store);
         let (message, mut courier) =
-            (Message::view(entry.bytes), Courier { clients: self.clients, key, queue });
-        courier.send(getter, &entry, &message, left);
-        courier.hand_over(getter, taken, context);
+            (Message::view(entry.bytes), Courier::to_getter(self.clients, channel, no_ack));
+        courier.send(queue, &entry, &message, left);
+        courier.hand_over(key, queue, taken, context);
         Ok(())
     }
 
-    /// One transition of the queue. With `wants_head`, a head that is good is returned, not sent.
-    #[inline]
-    fn step(&mut self, key: Key<Queue>, wants_head: bool) -> Result<Option<Taken>, Stopped> {
-        let queue = self.post.topology.queues.get_mut(key).ok_or(Stopped::Idle)?;
-        let context = &mut *self.post.context;
-        if let Some(&death) = queue.dying.front() {
-            return self.dead_letter(key, death).map(|()| None);
+    /// Finishes the dead-letterings and settlements that the queue has been left with.
+    fn tidy(&mut self, key: Key<Queue>) -> Result<(), Stopped> {
+        loop {
+            let queue = self.post.topology.queues.get_mut(key).ok_or(Stopped::Idle)?;
+            if let Some(&death) = queue.dying.front() {
+                self.dead_letter(key, death)?;
+            } else if let Some((run, outcome)) = queue.unsettled.pop_front() {
+                queue.settle(&run, run.outstanding, outcome, self.post.context);
+            } else {
+                return Ok(());
+            }
+            check_budget(self.post.context)?;
         }
-        if let Some((run, outcome)) = queue.unsettled.pop_front() {
-            queue.settle(&run, run.outstanding, outcome, context);
-            return Ok(None);
-        }
-        move_head(Courier { clients: self.clients, key, queue }, wants_head, context)
     }
 
     /// The letter is stored and the original settled in one commit, so a crash loses neither.
@@ -185,54 +212,83 @@ impl Dispatcher<'_> {
     }
 }
 
-/// Delivers or drops the head of a queue, or sets a timer for when it expires.
-#[inline(always)]
-fn move_head(
-    mut courier: Courier,
-    wants_head: bool,
+/// Round robin: the head of the queue goes to the consumer whose turn it is, again and again.
+/// `Ok` means that the head cannot go: nobody has room, or it is past delivering.
+fn deliver(
+    clients: &mut Clients,
+    key: Key<Queue>,
+    queue: &mut Queue,
     context: &mut Context,
-) -> Result<Option<Taken>, Stopped> {
-    let lane = courier
-        .queue
-        .lanes
-        .head(courier.queue.settings.kind, &context.store)
-        .ok_or(Stopped::Idle)?;
-    let taker = if wants_head { None } else { courier.next_taker(context) };
-    let is_wanted = wants_head || taker.is_some();
-    let is_surplus = !is_wanted && courier.queue.must_drop_head(&context.store);
-    if !is_wanted && !is_surplus && courier.queue.head_is_watched {
-        return Err(Stopped::Idle);
-    }
-    let entry = match context.store.front(lane) {
-        Fetch::Ready(entry) => entry,
-        Fetch::Loading => return Err(Stopped::Loading(lane)),
-        Fetch::Empty => return Err(Stopped::Idle),
-    };
-    let message = Message::view(entry.bytes);
-    let taken = Taken { lane, ticket: entry.ticket, redelivered: entry.redelivered };
-    context.agenda.budget.spend_on_bytes(if entry.shared.is_some() {
-        0
-    } else {
-        entry.bytes.len()
-    });
-
-    let doom = courier.queue.doom(message.envelope, entry.returns, context.now.wall, is_wanted);
-    if let Some(reason) = doom.or(is_surplus.then_some(DeathReason::MaxLength)) {
-        courier.queue.take_head(taken, &mut context.store);
-        courier.queue.discard(Death { lane, ticket: taken.ticket, reason }, context);
-    } else if let Some(taker) = taker {
-        courier.send(taker, &entry, &message, 0);
-        courier.queue.take_head(taken, &mut context.store);
-        courier.hand_over(taker, taken, context);
-    } else if wants_head {
-        courier.queue.take_head(taken, &mut context.store);
-        return Ok(Some(taken));
-    } else {
-        if let Some(expiry) = courier.queue.expiry_of(message.envelope) {
-            context.agenda.timers.set(Timer::QueueHead(courier.key), context.now.moment_of(expiry));
+) -> Result<(), Stopped> {
+    while let Some(consumer) = queue.consumers.next() {
+        let Some(mut courier) = Courier::to_consumer(clients, consumer) else {
+            queue.consumers.step_aside();
+            continue;
+        };
+        // With only one in line, the turn comes straight back to it.
+        while queue.consumers.next() == Some(consumer) {
+            let (taken, entry) = head(queue, &mut context.store)?;
+            let message = Message::view(entry.bytes);
+            if queue.doom(message.envelope, entry.returns, context.now.wall, true).is_some() {
+                queue.head_is_watched = false;
+                return Ok(());
+            }
+            if let Some((reason, tag)) = courier.park_if_crowded() {
+                context.trace.emit(&queue.vhost_name, || Transition::PassedOver {
+                    queue: queue.name.clone(),
+                    consumer: tag.clone(),
+                    reason,
+                });
+                queue.consumers.step_aside();
+                break;
+            }
+            courier.send(queue, &entry, &message, 0);
+            context.agenda.budget.spend_on_bytes(entry.shared.map_or(entry.bytes.len(), |_| 0));
+            queue.take_head(taken, &mut context.store);
+            courier.hand_over(key, queue, taken, context);
+            queue.consumers.rotate();
+            check_budget(context)?;
         }
-        courier.queue.head_is_watched = true;
+    }
+    Ok(())
+}
+
+/// Drops a head that nobody takes if it is past delivering or the queue is too long. Otherwise
+/// sets a timer for when it expires.
+fn watch_head(key: Key<Queue>, queue: &mut Queue, context: &mut Context) -> Result<(), Stopped> {
+    let surplus = queue.must_drop_head(&context.store).then_some(DeathReason::MaxLength);
+    if queue.head_is_watched && surplus.is_none() {
         return Err(Stopped::Idle);
     }
-    Ok(None)
+    let (taken, entry) = head(queue, &mut context.store)?;
+    let envelope = Message::view(entry.bytes).envelope;
+    if let Some(reason) = queue.doom(envelope, entry.returns, context.now.wall, false).or(surplus) {
+        queue.take_head(taken, &mut context.store);
+        queue.discard(Death { lane: taken.lane, ticket: taken.ticket, reason }, context);
+        context.agenda.budget.spend(2);
+        return Ok(());
+    }
+    if let Some(expiry) = queue.expiry_of(envelope) {
+        context.agenda.timers.set(Timer::QueueHead(key), context.now.moment_of(expiry));
+    }
+    queue.head_is_watched = true;
+    Err(Stopped::Idle)
+}
+
+/// The message that is to leave next, and what it will be once it is taken.
+#[inline(always)]
+fn head<'a>(queue: &Queue, store: &'a mut Store) -> Result<(Taken, Entry<'a>), Stopped> {
+    let lane = queue.lanes.head(queue.settings.kind, store).ok_or(Stopped::Idle)?;
+    match store.front(lane) {
+        Fetch::Ready(entry) => {
+            Ok((Taken { lane, ticket: entry.ticket, redelivered: entry.redelivered }, entry))
+        }
+        Fetch::Loading => Err(Stopped::Loading(lane)),
+        Fetch::Empty => Err(Stopped::Idle),
+    }
+}
+
+#[inline(always)]
+fn check_budget(context: &Context) -> Result<(), Stopped> {
+    if context.agenda.budget.is_spent() { Err(Stopped::OutOfBudget) } else { Ok(()) }
 }

@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 
 use super::agenda::Budget;
-use super::clients::{Channel, Clients, Courier};
+use super::clients::{Channel, Clients, Connection};
 use super::context::Context;
 use super::message::{Draft, Envelope, Message};
 use super::post::Post;
-use super::queue::Taken;
+use super::queue::{Queue, Taken};
 use super::topology::VirtualHost;
 use crate::amqp::{ArrayBuf, Properties, Table, TableBuf, Value};
 use crate::arena::Key;
@@ -70,7 +70,8 @@ pub fn tap_publish(clients: &Clients, post: Post, channel: Key<Channel>, message
     if context.firehose.takes(channel.vhost, message) {
         let queues = desk.router.route.queues.iter().map(|&key| &*topology.queues[key].name);
         let queues: ArrayBuf = queues.collect();
-        let headers = describe(clients, channel, message).with("routed_queues", &queues);
+        let headers = describe(&clients.connections[channel.connection], channel, message)
+            .with("routed_queues", &queues);
         let key = [b"publish.", message.exchange].concat();
         let copy = write(&key, headers.as_table(), message.body, context.now.wall);
         context.firehose.keep(channel.vhost, copy, &mut context.agenda.budget);
@@ -79,13 +80,19 @@ pub fn tap_publish(clients: &Clients, post: Post, channel: Key<Channel>, message
 
 /// Copies a message that has just been sent, and is not yet settled.
 #[cold]
-pub fn tap_delivery(courier: &Courier, channel: Key<Channel>, taken: Taken, context: &mut Context) {
+pub fn tap_delivery(
+    connection: &Connection,
+    channel: &Channel,
+    queue: &Queue,
+    taken: Taken,
+    context: &mut Context,
+) {
     let Fetch::Ready(entry) = context.store.read(taken.lane, taken.ticket.sequence) else { return };
-    let (channel, message) = (&courier.clients.channels[channel], Message::view(entry.bytes));
+    let message = Message::view(entry.bytes);
     if context.firehose.takes(channel.vhost, &message) {
-        let headers = describe(courier.clients, channel, &message)
+        let headers = describe(connection, channel, &message)
             .with("redelivered", i64::from(taken.redelivered));
-        let key = format!("deliver.{}", courier.queue.name);
+        let key = format!("deliver.{}", queue.name);
         let copy = write(key.as_bytes(), headers.as_table(), message.body, context.now.wall);
         context.firehose.keep(channel.vhost, copy, &mut context.agenda.budget);
     }
@@ -119,8 +126,7 @@ fn write(routing_key: &[u8], headers: Table, body: &[u8], wall: u64) -> Draft {
     copy
 }
 
-fn describe(clients: &Clients, channel: &Channel, message: &Message) -> TableBuf {
-    let connection = &clients.connections[channel.connection];
+fn describe(connection: &Connection, channel: &Channel, message: &Message) -> TableBuf {
     let keys: ArrayBuf = [message.routing_key].into_iter().chain(message.copy_keys()).collect();
     TableBuf::default()
         .with("channel", i64::from(channel.number))

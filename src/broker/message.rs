@@ -151,6 +151,22 @@ impl Draft {
         append(&mut self.bytes, &routing_key[..key_size.into()]);
     }
 
+    /// Like `address`, but returns true if the draft had this very address already.
+    #[inline(always)]
+    pub fn readdress(&mut self, exchange: &[u8], routing_key: &[u8]) -> bool {
+        let is_same = self.bytes.split_first_chunk().is_some_and(|(head, rest): (&Head, _)| {
+            let sizes = (head[EXCHANGE_SIZE].into(), head[ROUTING_KEY_SIZE].into());
+            sizes == (exchange.len(), routing_key.len())
+                && rest[exchange.len()..].starts_with(routing_key)
+                && (exchange.is_empty() || rest.starts_with(exchange))
+        });
+        match is_same {
+            true => self.bytes.truncate(size_of::<Head>() + exchange.len() + routing_key.len()),
+            false => self.address(exchange, routing_key),
+        }
+        is_same
+    }
+
     /// Adds properties that the broker has made or has already checked.
     #[inline(always)]
     pub fn describe(&mut self, envelope: Envelope, hidden_headers: Table, properties: &[u8]) {
@@ -170,10 +186,15 @@ impl Draft {
 
     /// Checks and adds the properties that a client sent. Mostly they stay as they are.
     #[inline(always)]
-    pub fn accept(&mut self, encoded: &[u8], sender: Sender, wall: u64) -> Result<(), Exception> {
+    pub fn accept<'a>(
+        &mut self,
+        encoded: &[u8],
+        sender: impl Fn() -> Sender<'a>,
+        wall: u64,
+    ) -> Result<(), Exception> {
         let properties = Properties::parse(encoded)?;
         if let Some(claimed) = properties.user_id {
-            sender.access.check_user_id(sender.who, claimed)?;
+            sender().access.check_user_id(sender().who, claimed)?;
         }
         let headers = properties.headers.map_or(Ok(Findings::default()), inspect)?;
         let envelope = Envelope {
@@ -186,7 +207,7 @@ impl Draft {
         };
         let replies_directly = properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes());
         if replies_directly || headers.has_copies || headers.may_have_long {
-            return self.amend(envelope, encoded, sender);
+            return self.amend(envelope, encoded, sender());
         }
         self.describe(envelope, Table::default(), encoded);
         Ok(())

@@ -2,6 +2,8 @@
 //!
 //! Publishes, commits, dead letters and delayed messages all come this way.
 
+use std::mem;
+
 use super::agenda::Budget;
 use super::context::Context;
 use super::dead_letter;
@@ -34,6 +36,8 @@ pub struct Desk {
     pub router: Router,
     pub spare_draft: Draft,
     targets: Vec<Target>,
+    /// A dead letter from each queue that has refused the message and asks for one.
+    overflow: Vec<(Key<Queue>, Draft)>,
 }
 
 pub struct Post<'a> {
@@ -44,17 +48,29 @@ pub struct Post<'a> {
 
 impl Post<'_> {
     /// Routes a message that a client has published, and counts it.
-    #[inline(always)]
     pub fn receive(&mut self, key: Key<Exchange>, message: &Message) {
-        let exchange = &mut self.topology.exchanges[key];
-        exchange.published += 1;
-        self.context.traffic.published += 1;
-        self.context.trace.emit(&exchange.vhost_name, || Transition::Published {
-            exchange: exchange.name.clone(),
-            routing_key: Name::lossy(message.routing_key),
-            size: message.body.len(),
-        });
+        self.route_published(key, message);
+        self.count(key);
+    }
+
+    #[inline]
+    pub fn route_published(&mut self, key: Key<Exchange>, message: &Message) {
+        if self.context.trace.is_on() {
+            let exchange = &self.topology.exchanges[key];
+            self.context.trace.emit(&exchange.vhost_name, || Transition::Published {
+                exchange: exchange.name.clone(),
+                routing_key: Name::lossy(message.routing_key),
+                size: message.body.len(),
+            });
+        }
         self.route(key, message);
+    }
+
+    /// Counts a publish that goes by the desk's route.
+    #[inline(always)]
+    pub fn count(&mut self, key: Key<Exchange>) {
+        self.topology.exchanges[key].published += 1;
+        self.context.traffic.published += 1;
         self.context.traffic.unroutable += u64::from(self.desk.router.route.is_nowhere());
     }
 
@@ -78,25 +94,30 @@ impl Post<'_> {
     }
 
     /// Stores the draft for all on the desk's route, and wakes them. The draft may be left empty.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&mut self, draft: &mut Draft) -> Receipt {
-        let (receipt, overflowed) = self.store(draft);
-        // A dead letter that overflows in its turn is dropped, so that this ends.
-        for (source, mut letter) in overflowed {
-            if self.route_dead_letter(source, &letter.message()) {
-                self.store(&mut letter);
-            }
+        let receipt = self.store(draft);
+        if receipt.refused {
+            self.send_on_overflow();
         }
         receipt
     }
 
-    /// Also returns a dead letter for each queue that refused the message and asks for one.
-    #[inline]
-    fn store(&mut self, draft: &mut Draft) -> (Receipt, Vec<(Key<Queue>, Draft)>) {
-        let Desk { router, targets, .. } = &mut *self.desk;
+    /// A dead letter that overflows in its turn is dropped, so that this ends.
+    fn send_on_overflow(&mut self) {
+        for (source, mut letter) in mem::take(&mut self.desk.overflow) {
+            if self.route_dead_letter(source, &letter.message()) {
+                self.store(&mut letter);
+            }
+        }
+        self.desk.overflow.clear();
+    }
+
+    fn store(&mut self, draft: &mut Draft) -> Receipt {
+        let Desk { router, targets, overflow, .. } = &mut *self.desk;
         let Context { store, agenda, trace, now, .. } = &mut *self.context;
-        let (message, mut refused, mut overflowed) = (draft.message(), false, Vec::new());
-        let body_size = message.body.len();
+        let (Message { envelope, body, .. }, mut refused) = (draft.message(), false);
+        let body_size = body.len();
         targets.clear();
         for &key in &router.route.queues {
             // A transaction's route may be older than the queue's deletion.
@@ -105,14 +126,18 @@ impl Post<'_> {
                 refused = true;
                 trace.emit(&queue.vhost_name, || Transition::Refused { queue: queue.name.clone() });
                 if queue.settings.overflow == Overflow::RejectPublishDlx {
-                    let letter =
-                        dead_letter::write(queue, &message, DeathReason::MaxLength, now.wall);
-                    overflowed.extend(letter.map(|letter| (key, letter)));
+                    let letter = dead_letter::write(
+                        queue,
+                        &draft.message(),
+                        DeathReason::MaxLength,
+                        now.wall,
+                    );
+                    overflow.extend(letter.map(|letter| (key, letter)));
                     agenda.budget.spend(Budget::HEAVY);
                 }
                 continue;
             }
-            targets.push(queue.admit(message.envelope, store));
+            targets.push(queue.admit(envelope, store));
             trace.emit(&queue.vhost_name, || Transition::Queued { queue: queue.name.clone() });
             agenda.queues.push(key);
         }
@@ -130,14 +155,11 @@ impl Post<'_> {
             targets.push(Target { lane: delay.lane, persistent: *durable });
             agenda.delays.push(key);
         }
-        agenda.budget.spend_on_bytes(body_size.min(COPIED_SIZE) * targets.len());
+        agenda.budget.spend(targets.len() * (1 + body_size.min(COPIED_SIZE) / 512));
         if !targets.is_empty() {
             store.append(targets, &mut draft.bytes, body_size as u32);
         }
-        (
-            Receipt { refused, persistent: targets.iter().any(|target| target.persistent) },
-            overflowed,
-        )
+        Receipt { refused, persistent: targets.iter().any(|target| target.persistent) }
     }
 
     /// Whether a queue on the desk's route is too full for the draft.

@@ -22,6 +22,10 @@ pub struct Route {
     pub delays: Vec<Key<Exchange>>,
     /// It is a direct reply, which counts as routed even if its caller has gone.
     pub is_reply: bool,
+    /// Some queue on it cannot wait for the turn's dispatch to decide whether it keeps a message.
+    pub is_urgent: bool,
+    /// Its exchange and routing key alone decided it, so it holds for the next message with both.
+    pub is_by_address: bool,
 }
 
 impl Route {
@@ -55,6 +59,7 @@ impl Router {
         self.route.queues.clear();
         self.route.delays.clear();
         (self.route.is_reply, self.explains) = (false, explains);
+        self.route.is_by_address = !message.envelope.has_copies;
         self.hops.clear();
 
         let mut steps = self.visit(topology, first, message);
@@ -66,17 +71,20 @@ impl Router {
             }
             self.visited.clear();
         }
-        steps += self.route.queues.len();
+        steps += self.route.queues.len() / 4;
         if self.route.queues.len() > 1 {
             self.route.queues.sort_unstable();
             self.route.queues.dedup();
         }
+        self.route.is_urgent =
+            self.route.queues.iter().any(|&key| topology.queues[key].settings.is_urgent());
         steps
     }
 
     #[inline]
     fn visit(&mut self, topology: &Topology, key: Key<Exchange>, message: &Message) -> usize {
         let exchange = &topology.exchanges[key];
+        self.route.is_by_address &= !exchange.reads_properties();
         if let Some(milliseconds) = exchange.delay.as_ref().and_then(|_| delay_of(message)) {
             self.route.delays.push(key);
             self.explain(|| Hop::Delayed { exchange: exchange.name.clone(), milliseconds });

@@ -1,93 +1,93 @@
 //! A message arriving in frames: `basic.publish`, a content header, then body frames.
 
-use std::mem;
-
 use crate::amqp::Exception;
 use crate::amqp::frame::BASIC_CLASS;
 use crate::broker::message::Draft;
 use crate::exception;
 
+#[derive(Default)]
 pub struct Publish {
     pub draft: Draft,
     pub mandatory: bool,
 }
 
-#[derive(Default)]
-pub enum Assembly {
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
     #[default]
     Idle,
-    AwaitingHeader(Publish),
+    AwaitingHeader,
     AwaitingBody {
-        publish: Publish,
         missing: u64,
     },
 }
 
+/// When it is idle, `publish` is the last message, or what the store has left of it.
+#[derive(Default)]
+pub struct Assembly {
+    stage: Stage,
+    pub publish: Publish,
+}
+
 impl Assembly {
+    #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        matches!(self, Self::Idle)
+        self.stage == Stage::Idle
     }
 
     /// The size that the message will have, as far as is known.
     pub fn size(&self) -> usize {
-        match self {
-            Self::AwaitingBody { publish, missing } => {
-                publish.draft.bytes.len() + *missing as usize
-            }
+        match self.stage {
+            Stage::AwaitingBody { missing } => self.publish.draft.bytes.len() + missing as usize,
             _ => 0,
         }
     }
 
-    /// The draft that a content header is to describe.
+    /// Returns whether the exchange and the routing key are those of the last message.
     #[inline(always)]
-    pub fn awaiting_header(&mut self, class: u16) -> Result<&mut Draft, Exception> {
-        match self {
-            Self::AwaitingHeader(_) if class != BASIC_CLASS => Err(exception!(
-                UnexpectedFrame,
-                "expected content header for class 60, got one for class {class} instead"
-            )),
-            Self::AwaitingHeader(publish) => Ok(&mut publish.draft),
-            other => Err(other.unexpected()),
-        }
+    pub fn begin(&mut self, exchange: &[u8], routing_key: &[u8], mandatory: bool) -> bool {
+        (self.stage, self.publish.mandatory) = (Stage::AwaitingHeader, mandatory);
+        self.publish.draft.readdress(exchange, routing_key)
     }
 
-    /// Follows `awaiting_header`. An empty message has no body frame, and is complete at once.
     #[inline(always)]
-    pub fn expect_body(&mut self, size: u64) -> Option<Publish> {
-        if let Self::AwaitingHeader(publish) = mem::take(self) {
-            *self = Self::AwaitingBody { publish, missing: size };
+    pub fn handle_header(&mut self, class: u16, body_size: u64) -> Result<(), Exception> {
+        if self.stage != Stage::AwaitingHeader {
+            return Err(self.unexpected());
         }
-        self.take_if_complete()
+        if class != BASIC_CLASS {
+            return Err(exception!(
+                UnexpectedFrame,
+                "expected content header for class 60, got one for class {class} instead"
+            ));
+        }
+        self.await_body(body_size); // An empty message has no body frame.
+        Ok(())
     }
 
     /// Memory grows with the bytes that arrive, never by the size that was declared.
     #[inline(always)]
-    pub fn handle_body(&mut self, bytes: &[u8]) -> Result<Option<Publish>, Exception> {
-        match self {
-            Self::AwaitingBody { publish, missing } if bytes.len() as u64 <= *missing => {
-                publish.draft.add_body(bytes);
-                *missing -= bytes.len() as u64;
-                Ok(self.take_if_complete())
+    pub fn handle_body(&mut self, bytes: &[u8]) -> Result<(), Exception> {
+        match self.stage {
+            Stage::AwaitingBody { missing } if bytes.len() as u64 <= missing => {
+                self.publish.draft.add_body(bytes);
+                self.await_body(missing - bytes.len() as u64);
+                Ok(())
             }
             _ => Err(self.unexpected()),
         }
     }
 
     #[inline(always)]
-    fn take_if_complete(&mut self) -> Option<Publish> {
-        if !matches!(self, Self::AwaitingBody { missing: 0, .. }) {
-            return None;
-        }
-        let Self::AwaitingBody { publish, .. } = mem::take(self) else { return None };
-        Some(publish)
+    fn await_body(&mut self, missing: u64) {
+        self.stage = if missing == 0 { Stage::Idle } else { Stage::AwaitingBody { missing } };
     }
 
     /// The error for a frame that does not belong in this state.
     pub fn unexpected(&self) -> Exception {
-        let (expected, got) = match self {
-            Self::Idle => ("method frame", "method"),
-            Self::AwaitingHeader(_) => ("content header for class 60", "content header"),
-            Self::AwaitingBody { .. } => ("content body", "content body"),
+        let (expected, got) = match self.stage {
+            Stage::Idle => ("method frame", "method"),
+            Stage::AwaitingHeader => ("content header for class 60", "content header"),
+            Stage::AwaitingBody { .. } => ("content body", "content body"),
         };
         exception!(UnexpectedFrame, "expected {expected}, got non {got} frame instead")
     }

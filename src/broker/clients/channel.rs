@@ -47,7 +47,7 @@ impl Channel {
             vhost,
             vhost_name,
             mode: Mode::Plain,
-            assembly: Assembly::Idle,
+            assembly: Assembly::default(),
             last_delivery_tag: 0,
             unacked: Unacked::default(),
             prefetch: 0,

@@ -56,12 +56,3 @@ pub struct Consumer {
     pub window: Window,
     pub standing: Standing,
 }
-
-/// Who is to get a message.
-#[derive(Clone, Copy)]
-pub struct Taker {
-    pub channel: Key<Channel>,
-    /// `None` for `basic.get`.
-    pub consumer: Option<Key<Consumer>>,
-    pub no_ack: bool,
-}

@@ -2,8 +2,10 @@
 //!
 //! In between it counts against its consumer's window and its channel's, once.
 
-use super::Channel;
-use super::{Clients, Consumer, Crowded, Outcome, Run, Source, Standing, Taker, Unacked, Window};
+use super::{
+    Channel, Clients, Connection, Consumer, Crowded, Mailroom, Outcome, Run, Source, Standing,
+    Unacked, Window,
+};
 use crate::amqp::Content;
 use crate::amqp::method::{BasicDeliver, BasicGetOk};
 use crate::arena::{Arena, Key};
@@ -11,6 +13,7 @@ use crate::broker::agenda::Timer;
 use crate::broker::context::Context;
 use crate::broker::firehose;
 use crate::broker::message::Message;
+use crate::broker::name::Name;
 use crate::broker::queue::{Queue, Taken};
 use crate::broker::trace::Transition;
 use crate::store::Entry;
@@ -19,122 +22,140 @@ use crate::time::Moment;
 /// Ack deadlines are rounded up to this many microseconds, so that deliveries can share one.
 const DEADLINE_GRAIN: u64 = 50_000;
 
-/// Takes messages from the head of one queue to channels.
+/// Carries messages to one consumer, or to a channel's `basic.get`.
 pub struct Courier<'a> {
-    pub clients: &'a mut Clients,
-    pub key: Key<Queue>,
-    pub queue: &'a mut Queue,
+    consumer: Option<(Key<Consumer>, &'a mut Consumer)>,
+    no_ack: bool,
+    channel_key: Key<Channel>,
+    channel: &'a mut Channel,
+    connection: &'a mut Connection,
+    mailroom: &'a mut Mailroom,
 }
 
-impl Courier<'_> {
-    /// The consumer whose turn it is. Those before it that have no room are parked until they have.
+impl<'a> Courier<'a> {
+    /// `None` if the consumer is gone.
     #[inline(always)]
-    pub fn next_taker(&mut self, context: &mut Context) -> Option<Taker> {
-        let Clients { connections, channels, consumers, .. } = &mut *self.clients;
-        loop {
-            let key = self.queue.consumers.next()?;
-            let Some(consumer) = consumers.get_mut(key) else {
-                self.queue.consumers.step_aside();
-                continue;
-            };
-            let channel = &mut channels[consumer.channel];
-            let output = &mut connections[channel.connection].output;
-            let reason = if consumer.window.is_full() {
-                Crowded::Prefetch
-            } else if !consumer.no_ack && channel.is_full() {
-                channel.parked.push(key);
-                Crowded::ChannelPrefetch
-            } else if !output.has_room_on(channel.number) {
-                output.parked.push(key);
-                Crowded::Output
-            } else {
-                let Consumer { channel, no_ack, .. } = *consumer;
-                return Some(Taker { channel, consumer: Some(key), no_ack });
-            };
-            consumer.standing = Standing::Parked(reason);
-            self.queue.consumers.step_aside();
-            context.trace.emit(&self.queue.vhost_name, || Transition::PassedOver {
-                queue: self.queue.name.clone(),
-                consumer: consumer.tag.clone(),
-                reason,
-            });
-        }
+    pub fn to_consumer(clients: &'a mut Clients, key: Key<Consumer>) -> Option<Self> {
+        let Clients { connections, channels, consumers, mailroom, .. } = clients;
+        let consumer = consumers.get_mut(key)?;
+        let Consumer { channel: channel_key, no_ack, .. } = *consumer;
+        let channel = &mut channels[channel_key];
+        let connection = &mut connections[channel.connection];
+        Some(Self {
+            consumer: Some((key, consumer)),
+            no_ack,
+            channel_key,
+            channel,
+            connection,
+            mailroom,
+        })
     }
 
-    /// Writes `basic.deliver` or `basic.get-ok` and the content. Only the latter says what is `left`.
+    pub fn to_getter(clients: &'a mut Clients, channel_key: Key<Channel>, no_ack: bool) -> Self {
+        let Clients { connections, channels, mailroom, .. } = clients;
+        let channel = &mut channels[channel_key];
+        let connection = &mut connections[channel.connection];
+        Self { consumer: None, no_ack, channel_key, channel, connection, mailroom }
+    }
+
+    /// If the consumer has no room, parks it until it has, and says why.
     #[inline(always)]
-    pub fn send(&mut self, taker: Taker, entry: &Entry, message: &Message, left: u64) {
-        let counted = (self.queue.settings.counts_deliveries && entry.returns > 0)
+    pub fn park_if_crowded(&mut self) -> Option<(Crowded, &Name)> {
+        let (key, consumer) = self.consumer.as_mut()?;
+        let reason = if consumer.window.is_full() {
+            Crowded::Prefetch
+        } else if !self.no_ack && self.channel.is_full() {
+            self.channel.parked.push(*key);
+            Crowded::ChannelPrefetch
+        } else if !self.connection.output.has_room_on(self.channel.number) {
+            self.connection.output.parked.push(*key);
+            Crowded::Output
+        } else {
+            return None;
+        };
+        consumer.standing = Standing::Parked(reason);
+        Some((reason, &consumer.tag))
+    }
+
+    /// Writes `basic.deliver`, or `basic.get-ok` with the count of what is `left`, and the content.
+    #[inline(always)]
+    pub fn send(&mut self, queue: &Queue, entry: &Entry, message: &Message, left: u64) {
+        let counted = (entry.returns > 0 && queue.settings.counts_deliveries)
             .then(|| message.properties_with_header("x-delivery-count", entry.returns.into()));
         let mut content = Content { shared: entry.shared, ..message.content() };
         content.properties = counted.as_deref().unwrap_or(content.properties);
 
-        let Clients { connections, channels, consumers, mailroom, .. } = &mut *self.clients;
-        let channel = &mut channels[taker.channel];
-        channel.last_delivery_tag += 1;
-        let Channel { number, last_delivery_tag: delivery_tag, .. } = *channel;
-        let connection = &mut connections[channel.connection];
-        let outbox = mailroom.outbox(channel.connection, &mut connection.output, number);
+        self.channel.last_delivery_tag += 1;
+        let Channel { connection, number, last_delivery_tag: delivery_tag, .. } = *self.channel;
         let (redelivered, Message { exchange, routing_key, .. }) = (entry.redelivered, *message);
-        if let Some(consumer) = taker.consumer {
-            let consumer_tag = consumers[consumer].tag.as_bytes();
-            let deliver =
-                BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key };
-            outbox.method(number, deliver);
-            outbox.content(number, content, connection.frame_max);
-            connection.output.note_delivery();
-            self.queue.consumers.rotate();
+        let outbox = self.mailroom.outbox(connection, &mut self.connection.output, number);
+        if let Some((_, consumer)) = &self.consumer {
+            let consumer_tag = consumer.tag.as_bytes();
+            outbox.method(
+                number,
+                BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key },
+            );
         } else {
             let message_count = left.try_into().unwrap_or(u32::MAX);
-            let get_ok =
-                BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count };
-            outbox.method(number, get_ok);
-            outbox.content(number, content, connection.frame_max);
+            outbox.method(
+                number,
+                BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count },
+            );
+        }
+        outbox.content(number, content, self.connection.frame_max);
+        if self.consumer.is_some() {
+            self.connection.output.note_delivery();
         }
     }
 
-    /// The head has been sent. It is now the channel's to settle, or with `no_ack` gone.
+    /// The message has been sent. It is now the channel's to settle, or with `no_ack` gone.
     #[inline(always)]
-    pub fn hand_over(&mut self, taker: Taker, taken: Taken, context: &mut Context) {
-        self.report(taker, taken, context);
+    pub fn hand_over(
+        &mut self,
+        key: Key<Queue>,
+        queue: &mut Queue,
+        taken: Taken,
+        context: &mut Context,
+    ) {
+        self.report(queue, taken, context);
         let Taken { lane, ticket, .. } = taken;
-        if taker.no_ack {
+        if self.no_ack {
             return context.store.settle(lane, ticket);
         }
-        let channel = &mut self.clients.channels[taker.channel];
-        let mut timeout = self.queue.settings.consumer_timeout.or(context.limits.consumer_timeout);
-        if let Some(consumer) = taker.consumer.map(|key| &mut self.clients.consumers[key]) {
+        let mut timeout = queue.settings.consumer_timeout.or(context.limits.consumer_timeout);
+        if let Some((_, consumer)) = &mut self.consumer {
             consumer.window.used += 1;
-            channel.window.used += 1;
+            self.channel.window.used += 1;
             timeout = consumer.timeout.or(timeout);
         }
         let deadline = timeout.map(|timeout| {
             let deadline =
                 Moment((context.now.moment + timeout).0.next_multiple_of(DEADLINE_GRAIN));
-            context.agenda.timers.set(Timer::AckTimeout(taker.channel), deadline);
+            context.agenda.timers.set(Timer::AckTimeout(self.channel_key), deadline);
             deadline
         });
-        let source = Source { queue: self.key, lane, consumer: taker.consumer, deadline };
-        channel.unacked.push(channel.last_delivery_tag, source, ticket);
+        let consumer = self.consumer.as_ref().map(|(key, _)| *key);
+        let source = Source { queue: key, lane, consumer, deadline };
+        self.channel.unacked.push(self.channel.last_delivery_tag, source, ticket);
     }
 
     /// Counts and traces a delivery.
     #[inline(always)]
-    fn report(&mut self, taker: Taker, taken: Taken, context: &mut Context) {
+    fn report(&self, queue: &mut Queue, taken: Taken, context: &mut Context) {
         let Taken { ticket, redelivered, .. } = taken;
-        for traffic in [&mut self.queue.traffic, &mut context.traffic] {
+        for traffic in [&mut queue.traffic, &mut context.traffic] {
             traffic.delivered += 1;
-            traffic.fetched += u64::from(taker.consumer.is_none());
+            traffic.fetched += u64::from(self.consumer.is_none());
             traffic.redelivered += u64::from(redelivered);
         }
-        context.trace.emit(&self.queue.vhost_name, || Transition::Delivered {
-            queue: self.queue.name.clone(),
+        context.trace.emit(&queue.vhost_name, || Transition::Delivered {
+            queue: queue.name.clone(),
             sequence: ticket.sequence,
-            consumer: taker.consumer.map(|key| self.clients.consumers[key].tag.clone()),
+            consumer: self.consumer.as_ref().map(|(_, consumer)| consumer.tag.clone()),
             redelivered,
         });
         if context.firehose.is_on() {
-            firehose::tap_delivery(self, taker.channel, taken, context);
+            firehose::tap_delivery(self.connection, self.channel, queue, taken, context);
         }
     }
 }

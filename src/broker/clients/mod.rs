@@ -20,7 +20,7 @@ pub use assembly::{Assembly, Publish};
 pub use channel::{Channel, Mode, Transaction};
 pub use confirms::Confirms;
 pub use connection::{ChannelSlot, Connection, Deferred, Phase};
-pub use consumer::{Consumer, Crowded, Standing, Taker, Window};
+pub use consumer::{Consumer, Crowded, Standing, Window};
 pub use delivery::{Courier, Settler};
 pub use mailroom::Mailroom;
 pub use output::Output;

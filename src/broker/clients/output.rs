@@ -3,8 +3,6 @@
 //! A reply that promises durability is held until the disk has synced, and its channel's later
 //! frames are held behind it. Other channels go on.
 
-use std::collections::VecDeque;
-
 use super::Consumer;
 use crate::amqp::Outbox;
 use crate::arena::Key;
@@ -27,7 +25,7 @@ struct Hold {
 pub struct Output {
     pub outbox: Outbox,
     /// In the order in which they come due.
-    holds: VecDeque<Hold>,
+    holds: Vec<Hold>,
     /// The outbox's length after the last delivery. Deliveries do not count as unread replies:
     /// a client may well go on publishing before it reads them.
     deliveries_end: usize,
@@ -52,18 +50,17 @@ impl Output {
     pub fn hold(&mut self, channel: u16, until: SyncPoint) {
         let until = self.held_until().map_or(until, |last| last.max(until));
         if !self.holds.iter().any(|hold| (hold.channel, hold.until) == (channel, until)) {
-            self.holds.push_back(Hold { channel, until, frames: Outbox::default() });
+            self.holds.push(Hold { channel, until, frames: Outbox::default() });
         }
     }
 
     pub fn held_until(&self) -> Option<SyncPoint> {
-        self.holds.back().map(|hold| hold.until)
+        self.holds.last().map(|hold| hold.until)
     }
 
     pub fn release(&mut self, synced: SyncPoint) {
-        while self.holds.front().is_some_and(|hold| hold.until <= synced) {
-            self.holds.pop_front().into_iter().for_each(|hold| self.outbox.append(hold.frames));
-        }
+        let due = self.holds.partition_point(|hold| hold.until <= synced);
+        self.holds.drain(..due).for_each(|hold| self.outbox.append(hold.frames));
     }
 
     pub fn is_empty(&self) -> bool {

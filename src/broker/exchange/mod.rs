@@ -139,6 +139,11 @@ impl Exchange {
         matches!(self.kind, ExchangeKind::Direct | ExchangeKind::Topic)
     }
 
+    pub fn reads_properties(&self) -> bool {
+        self.delay.is_some()
+            || matches!(self.kind, ExchangeKind::Headers | ExchangeKind::ConsistentHash)
+    }
+
     /// Reports each binding that matches, with its binding key. Returns the steps taken.
     #[inline]
     pub fn find(

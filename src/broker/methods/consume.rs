@@ -13,7 +13,7 @@ use crate::broker::Broker;
 use crate::broker::access::Right;
 use crate::broker::agenda::Budget;
 use crate::broker::arguments::{self, OF_CONSUMERS};
-use crate::broker::clients::{Consumer, Crowded, Standing, Taker, Window};
+use crate::broker::clients::{Consumer, Crowded, Standing, Window};
 use crate::broker::dispatch::Stopped;
 use crate::broker::limits::check_room;
 use crate::broker::message::DIRECT_REPLY_TO;
@@ -154,8 +154,7 @@ pub fn get(request: &mut Request, get: BasicGet) -> Result<Progress, Exception> 
     }
     request.broker.context.agenda.budget.spend(Budget::HEAVY / 4);
     request.broker.topology.queues[queue].last_used = request.broker.context.now.moment;
-    let getter = Taker { channel: request.key, consumer: None, no_ack: get.no_ack };
-    match request.broker.dispatcher().get(queue, getter) {
+    match request.broker.dispatcher().get(queue, request.key, get.no_ack) {
         Ok(()) => {}
         Err(Stopped::Idle) => request.reply(false, BasicGetEmpty::default()),
         Err(_) => return Ok(Progress::Again),

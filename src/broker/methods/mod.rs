@@ -11,10 +11,13 @@ mod transaction;
 
 use std::borrow::Cow;
 
+pub use publish::Publisher;
+
 use super::Broker;
 use super::access::{Identity, Right};
 use super::agenda::Budget;
 use super::clients::{Channel, Connection, Outcome, Requeue, Settler, Unacked};
+use super::message::Sender;
 use super::name::{Name, Resource};
 use super::queue::Queue;
 use super::topology::VirtualHost;
@@ -41,13 +44,12 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// The methods that come once for each message.
+    /// Any method but `basic.publish`, which is the [`Publisher`]'s. First those that are frequent.
     #[inline(always)]
     pub fn handle_method(&mut self, method: Method) -> Result<Progress, Exception> {
         let refusal =
             |requeue| if requeue { Outcome::Requeued(Requeue::Asked) } else { Outcome::Rejected };
         match method {
-            Method::BasicPublish(it) => publish::begin(self, it),
             Method::BasicAck(it) => {
                 settle::settle(self, it.delivery_tag, it.multiple, Outcome::Acked)
             }
@@ -106,14 +108,9 @@ impl Request<'_> {
         Ok(())
     }
 
-    #[inline(always)]
-    pub fn handle_header(&mut self, payload: &[u8]) -> Result<Progress, Exception> {
-        publish::handle_header(self, payload).map(|()| Progress::Flowing)
-    }
-
-    #[inline(always)]
-    pub fn handle_body(&mut self, payload: &[u8]) -> Result<Progress, Exception> {
-        publish::handle_body(self, payload).map(|()| Progress::Flowing)
+    fn sender(&self) -> Sender<'_> {
+        let reply_queue = self.broker.clients.channels[self.key].reply_queue.as_deref();
+        Sender { access: &self.broker.access, who: self.identity(), reply_queue }
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use crate::broker::dispatch::Dispatcher;
 use crate::broker::exchange::Exchange;
 use crate::broker::firehose;
 use crate::broker::limits::UNQUEUED_SIZE;
-use crate::broker::message::{Message, Sender};
+use crate::broker::message::{Draft, Message};
 use crate::broker::post::Receipt;
 use crate::exception;
 
@@ -35,71 +35,117 @@ pub fn select_confirms(request: &mut Request, select: ConfirmSelect) -> Result<(
     Ok(())
 }
 
-#[inline(always)]
-pub fn begin(request: &mut Request, publish: BasicPublish) -> Result<(), Exception> {
-    if publish.immediate {
-        return Err(exception!(NotImplemented, "immediate=true"));
-    }
-    let mut draft = mem::take(&mut request.broker.desk.spare_draft);
-    draft.address(publish.exchange, publish.routing_key);
-    request.channel().assembly =
-        Assembly::AwaitingHeader(Publish { draft, mandatory: publish.mandatory });
-    Ok(())
+/// Puts together and publishes the messages of one stretch of a channel's frames.
+///
+/// Nothing is declared, bound or deleted within a stretch. So a message with the same exchange and
+/// routing key as the one before mostly needs neither permission nor route found again.
+pub struct Publisher {
+    pub assembly: Assembly,
+    /// The last message's exchange, if its route is still on the desk and holds for this one.
+    routed_by: Option<Key<Exchange>>,
 }
 
-#[inline(always)]
-pub fn handle_header(request: &mut Request, payload: &[u8]) -> Result<(), Exception> {
-    let Broker { clients, access, context, .. } = &mut *request.broker;
-    let (channel, header) = (&mut clients.channels[request.key], ContentHeader::parse(payload)?);
-    let draft = channel.assembly.awaiting_header(header.class)?;
-    context.limits.check_message_size(header.body_size)?;
-    context.agenda.budget.spend(header.properties.len() / 32);
-    let connection = &clients.connections[request.connection];
-    let sender =
-        Sender { access, who: &connection.identity, reply_queue: channel.reply_queue.as_deref() };
-    draft.accept(header.properties, sender, context.now.wall)?;
-    match channel.assembly.expect_body(header.body_size) {
-        Some(publish) => finish(request, publish),
-        None if header.body_size > SPARE_DRAFT_SIZE as u64 => check_unqueued_size(request),
-        None => Ok(()),
+impl Publisher {
+    /// Takes over the channel's half-sent message, if it has one.
+    pub fn resume(request: &mut Request) -> Self {
+        let mut assembly = mem::take(&mut request.channel().assembly);
+        if assembly.is_idle() {
+            assembly.publish.draft = mem::take(&mut request.broker.desk.spare_draft);
+        }
+        Self { assembly, routed_by: None }
+    }
+
+    /// Leaves a half-sent message with its channel. An idle channel keeps no memory.
+    pub fn suspend(self, request: &mut Request) {
+        if !self.assembly.is_idle() {
+            request.channel().assembly = self.assembly;
+        } else if self.assembly.publish.draft.bytes.capacity() <= SPARE_DRAFT_SIZE {
+            request.broker.desk.spare_draft = self.assembly.publish.draft;
+        }
+    }
+
+    #[inline(always)]
+    pub fn handle_method(&mut self, publish: BasicPublish) -> Result<(), Exception> {
+        if publish.immediate {
+            return Err(exception!(NotImplemented, "immediate=true"));
+        }
+        if !self.assembly.begin(publish.exchange, publish.routing_key, publish.mandatory) {
+            self.routed_by = None;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn handle_header(
+        &mut self,
+        request: &mut Request,
+        payload: &[u8],
+    ) -> Result<(), Exception> {
+        let header = ContentHeader::parse(payload)?;
+        self.assembly.handle_header(header.class, header.body_size)?;
+        let context = &mut request.broker.context;
+        context.limits.check_message_size(header.body_size)?;
+        context.agenda.budget.spend(header.properties.len() / 32);
+        let wall = context.now.wall;
+        self.assembly.publish.draft.accept(header.properties, || request.sender(), wall)?;
+        if header.body_size > SPARE_DRAFT_SIZE as u64 {
+            check_unqueued_size(request, self.assembly.size())?;
+        }
+        if self.assembly.is_idle() { self.finish(request) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    pub fn handle_body(&mut self, request: &mut Request, payload: &[u8]) -> Result<(), Exception> {
+        self.assembly.handle_body(payload)?;
+        if self.assembly.is_idle() { self.finish(request) } else { Ok(()) }
+    }
+
+    /// The whole message has arrived.
+    fn finish(&mut self, request: &mut Request) -> Result<(), Exception> {
+        let publish = &mut self.assembly.publish;
+        let exchange = match self.routed_by.filter(|_| !publish.draft.message().envelope.has_copies)
+        {
+            Some(exchange) => exchange,
+            None => {
+                let (exchange, may_reuse) = route(request, &publish.draft.message())?;
+                self.routed_by = may_reuse.then_some(exchange);
+                exchange
+            }
+        };
+        request.broker.post().count(exchange);
+        if let Mode::Transaction(_) = request.channel().mode {
+            return postpone(request, publish);
+        }
+        let receipt = enqueue(request, publish);
+        confirm(request, receipt);
+        Ok(())
     }
 }
 
-#[inline(always)]
-pub fn handle_body(request: &mut Request, payload: &[u8]) -> Result<(), Exception> {
-    request
-        .channel()
-        .assembly
-        .handle_body(payload)?
-        .map_or(Ok(()), |publish| finish(request, publish))
+/// Leaves the message's route on the desk. Returns its exchange, and whether the next message with
+/// its address can go the same way unseen.
+fn route(request: &mut Request, message: &Message) -> Result<(Key<Exchange>, bool), Exception> {
+    let exchange = writable_exchange(request, message)?;
+    let Dispatcher { clients, mut post } = request.broker.dispatcher();
+    post.route_published(exchange, message);
+    let is_watched = post.context.trace.is_on() || post.context.firehose.is_on();
+    // A queue that refuses a message may send it on, by a route of its own.
+    let may_reuse = post.desk.router.route.is_by_address && !post.desk.router.route.is_urgent;
+    if post.context.firehose.is_on() {
+        firehose::tap_publish(clients, post, request.key, message);
+    }
+    Ok((exchange, may_reuse && !is_watched))
 }
 
-/// The whole message has arrived.
-#[inline]
-fn finish(request: &mut Request, mut publish: Publish) -> Result<(), Exception> {
-    let message = publish.draft.message();
-    let exchange = writable_exchange(request, &message)?;
-    request.broker.post().receive(exchange, &message);
-    if request.broker.context.firehose.is_on() {
-        let Dispatcher { clients, post } = request.broker.dispatcher();
-        firehose::tap_publish(clients, post, request.key, &message);
-    }
-
-    let Broker { clients, desk, .. } = &mut *request.broker;
-    if let Mode::Transaction(transaction) = &mut clients.channels[request.key].mode {
-        let (route, before) = (desk.router.route.clone(), transaction.size);
-        publish.draft.bytes.shrink_to_fit();
-        transaction.size += publish.draft.bytes.len() + size_of_val(&route.queues[..]) + 160;
-        transaction.publishes.push_back((publish, route));
-        let has_grown = before / SPARE_DRAFT_SIZE != transaction.size / SPARE_DRAFT_SIZE;
-        return if has_grown { check_unqueued_size(request) } else { Ok(()) };
-    }
-    let receipt = enqueue(request, &mut publish);
-    confirm(request, receipt);
-    if publish.draft.bytes.capacity() <= SPARE_DRAFT_SIZE {
-        request.broker.desk.spare_draft = publish.draft;
-    }
-    Ok(())
+/// Keeps a routed message for the commit.
+fn postpone(request: &mut Request, publish: &Publish) -> Result<(), Exception> {
+    let route = request.broker.desk.router.route.clone();
+    let Mode::Transaction(transaction) = &mut request.channel().mode else { return Ok(()) };
+    let (draft, before) = (Draft { bytes: publish.draft.bytes.clone() }, transaction.size);
+    transaction.size += draft.bytes.len() + size_of_val(&route.queues[..]) + 160;
+    transaction.publishes.push_back((Publish { draft, ..*publish }, route));
+    let has_grown = before / SPARE_DRAFT_SIZE != transaction.size / SPARE_DRAFT_SIZE;
+    if has_grown { check_unqueued_size(request, 0) } else { Ok(()) }
 }
 
 /// The message's exchange, if it exists and the channel's user may publish this to it.
@@ -140,7 +186,7 @@ fn check_writable(request: &mut Request, name: &str) -> Result<(Key<Exchange>, b
 #[inline(always)]
 pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
     if publish.mandatory && request.broker.desk.router.route.is_nowhere() {
-        give_back(request, &publish.draft.message());
+        give_back(request, &publish.draft);
     }
     let receipt = request.broker.dispatcher().enqueue(&mut publish.draft);
     let store = &request.broker.context.store;
@@ -152,8 +198,8 @@ pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
     receipt
 }
 
-fn give_back(request: &mut Request, message: &Message) {
-    let Message { exchange, routing_key, .. } = *message;
+fn give_back(request: &mut Request, draft: &Draft) {
+    let message @ Message { exchange, routing_key, .. } = draft.message();
     let (reply_code, reply_text) =
         (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name().as_bytes());
     let number = request.channel().number;
@@ -178,10 +224,13 @@ fn confirm(request: &mut Request, receipt: Receipt) {
     }
 }
 
-fn check_unqueued_size(request: &Request) -> Result<(), Exception> {
+/// `more` is what no channel has yet.
+fn check_unqueued_size(request: &Request, more: usize) -> Result<(), Exception> {
     let clients = &request.broker.clients;
     let channels = clients.connections[request.connection].open_channels();
-    if channels.map(|key| clients.channels[key].unqueued_size()).sum::<usize>() > UNQUEUED_SIZE {
+    if channels.map(|key| clients.channels[key].unqueued_size()).sum::<usize>() + more
+        > UNQUEUED_SIZE
+    {
         return Err(exception!(
             PreconditionFailed,
             "the connection has more than {UNQUEUED_SIZE} bytes in unfinished messages and \

@@ -55,7 +55,9 @@ impl Rotation {
     #[inline(always)]
     pub fn rotate(&mut self) {
         let line = &mut self.lines[0].1;
-        if let Some(served) = line.pop_front() {
+        if line.len() > 1
+            && let Some(served) = line.pop_front()
+        {
             line.push_back(served);
         }
     }

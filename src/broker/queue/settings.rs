@@ -156,6 +156,11 @@ impl QueueSettings {
         }
     }
 
+    /// Whether it may turn a message down unless a consumer has room at that very moment.
+    pub fn is_urgent(&self) -> bool {
+        self.overflow != Overflow::DropHead || self.message_ttl == Some(0)
+    }
+
     /// The lane for a message of this priority. A quorum queue knows only normal and high.
     #[inline]
     pub fn level_of(&self, priority: u8) -> u8 {

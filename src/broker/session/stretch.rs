@@ -7,45 +7,51 @@ use super::Fault;
 use crate::amqp::frame::{self, Frame};
 use crate::amqp::method::{BasicPublish, Encode};
 use crate::amqp::{Exception, Method, MethodId};
-use crate::broker::methods::{Progress, Request};
+use crate::broker::methods::{Progress, Publisher, Request};
 
 /// Handles the frames at the front of `input` that are for channel `number`, and moves past them.
 pub fn handle(mut request: Request, number: u16, input: &mut &[u8]) -> Result<Progress, Fault> {
     let frame_max = request.broker.clients.connections[request.connection].frame_max;
-    while let Ok(Some(frame)) = Frame::parse(input, frame_max)
+    let (mut publisher, mut progress) = (Publisher::resume(&mut request), Progress::Flowing);
+    while progress == Progress::Flowing
+        && let Ok(Some(frame)) = Frame::parse(input, frame_max)
         && frame.channel == number
     {
-        let assembly = &request.channel().assembly;
-        let was_idle = assembly.is_idle();
+        let was_idle = publisher.assembly.is_idle();
+        let flowing = |()| Progress::Flowing;
         let result = match frame.kind {
             frame::METHOD if was_idle => match Method::parse(frame.payload) {
+                Ok(Method::BasicPublish(publish)) => publisher.handle_method(publish).map(flowing),
                 Ok(method) => request.handle_method(method),
                 Err(malformed) => {
                     *input = &input[frame.size()..];
                     return Err(Fault::malformed(frame, malformed));
                 }
             },
-            frame::METHOD => Err(assembly.unexpected()),
-            frame::HEADER => request.handle_header(frame.payload),
-            frame::BODY => request.handle_body(frame.payload),
+            frame::METHOD => Err(publisher.assembly.unexpected()),
+            frame::HEADER => publisher.handle_header(&mut request, frame.payload).map(flowing),
+            frame::BODY => publisher.handle_body(&mut request, frame.payload).map(flowing),
             _ => break,
         };
-        let progress = result.unwrap_or_else(|error| fail(&mut request, frame, was_idle, error));
-        if progress == Progress::Again {
-            return Ok(progress);
+        if !matches!(result, Ok(Progress::Again)) {
+            *input = &input[frame.size()..];
         }
-        *input = &input[frame.size()..];
+        progress = match result {
+            Ok(progress) => progress,
+            Err(exception) => return Ok(fail(request, frame, was_idle, exception)),
+        };
         let budget = &mut request.broker.context.agenda.budget;
         budget.spend(1);
-        if progress == Progress::Done || budget.is_spent() {
+        if budget.is_spent() {
             break;
         }
     }
-    Ok(Progress::Done)
+    publisher.suspend(&mut request);
+    Ok(progress)
 }
 
 #[cold]
-fn fail(request: &mut Request, frame: Frame, was_idle: bool, exception: Exception) -> Progress {
+fn fail(request: Request, frame: Frame, was_idle: bool, exception: Exception) -> Progress {
     let cause = match frame.kind {
         _ if !was_idle => BasicPublish::ID,
         frame::METHOD => MethodId::of(frame.payload),
