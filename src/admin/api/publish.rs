@@ -78,7 +78,7 @@ fn draft(call: &Call, exchange: Key<Exchange>, properties: &Fields) -> Result<Dr
     let mut draft = Draft::default();
     draft.address(topology.exchanges[exchange].name.as_bytes(), routing_key.as_bytes());
     let sender = Sender { access, who: &call.caller.0, reply_queue: None };
-    draft.accept(&encode_properties(properties)?, sender, context.now.wall)?;
+    draft.accept(&encode_properties(properties)?, || sender, context.now.wall)?;
     Ok(draft)
 }
 
