@@ -19,8 +19,10 @@ mod session;
 
 use std::net::SocketAddr;
 
+pub(crate) use api::node::RABBITMQ_VERSION;
 use fields::Fields;
 pub use gate::Role;
+pub(crate) use http::encode;
 use rates::Rates;
 pub use routes::{ROUTES, Route};
 pub use session::Session;

@@ -3,6 +3,8 @@
 #[cfg(feature = "bench")]
 mod bench;
 #[cfg(feature = "admin")]
+mod ctl;
+#[cfg(feature = "admin")]
 mod demo;
 mod logging;
 mod outlet;
@@ -35,6 +37,12 @@ pub fn main() -> ExitCode {
     let arguments: Result<Vec<_>, _> = std::env::args_os().map(|it| it.into_string()).collect();
     let Ok(arguments) = arguments else { return fail("an argument is not UTF-8") };
     let outcome = match arguments.get(1).map(String::as_str) {
+        #[cfg(feature = "admin")]
+        _ if arguments.first().is_some_and(|it| PathBuf::from(it).ends_with("rabbitmqctl")) => {
+            return ctl::run(&arguments[1..]);
+        }
+        #[cfg(feature = "admin")]
+        Some("ctl") => return ctl::run(&arguments[2..]),
         #[cfg(feature = "bench")]
         Some("bench") => bench::run(&arguments[2..]),
         #[cfg(feature = "admin")]

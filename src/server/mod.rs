@@ -23,6 +23,8 @@ use std::time::Duration;
 use clock::Clock;
 pub use config::Config;
 pub(crate) use config::Endpoint;
+#[cfg(feature = "admin")]
+pub(crate) use control::with_control_path;
 pub use error::Error;
 pub use handle::Handle;
 use link::pipe::Operator;

@@ -14,7 +14,7 @@ use crate::broker::context::Traffic;
 use crate::broker::topology::ParameterName;
 use crate::store::Shortage;
 
-pub const NAME: &str = "leveret@localhost";
+pub const NAME: &str = crate::broker::NODE_NAME;
 
 /// The release whose API this is. Tools choose their requests by it.
 pub const RABBITMQ_VERSION: &str = "4.2.5";

@@ -1,0 +1,98 @@
+//! A blocking HTTP client on the socket in the data directory. Whoever can open it needs no login.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use httparse::Status::Complete;
+use serde_json::Value;
+
+use super::output::text;
+use super::{Failure, Outcome, Status};
+use crate::server::with_control_path;
+
+const LARGEST_REPLY: u64 = 1 << 30;
+
+pub struct Api {
+    pub directory: PathBuf,
+    pub timeout: Duration,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub body: Value,
+}
+
+impl Reply {
+    /// The body of a success. A 404 exits with `if_absent`, and another refusal as in rabbitmqctl.
+    pub fn expect(self, if_absent: impl FnOnce() -> Failure) -> Outcome<Value> {
+        match (self.status, text(&self.body["reason"])) {
+            (200..300, _) => Ok(self.body),
+            (404, _) => Err(if_absent()),
+            (status, reason) if reason.is_empty() => {
+                Err(Status::Software.because(format!("the broker answered with status {status}")))
+            }
+            (_, reason) => Err(Status::Unavailable.because(reason)),
+        }
+    }
+}
+
+impl Api {
+    /// `path` is what follows `/api/`. Each of the further `headers` ends its own line.
+    pub fn request(&self, method: &str, path: &str, headers: &str, body: &[u8]) -> Outcome<Reply> {
+        let head = format!(
+            "{method} /api/{path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{headers}\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        );
+        let (directory, request) = (self.directory.display(), [head.as_bytes(), body].concat());
+        let reply = self.exchange(&request).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => Status::TimedOut
+                .because(format!("no answer within {} seconds", self.timeout.as_secs_f64())),
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Status::Unavailable.because(
+                format!("no broker runs in {directory}: start one, or give its --data-dir"),
+            ),
+            _ => Status::Unavailable
+                .because(format!("cannot reach the broker in {directory}: {error}")),
+        })?;
+        parse(&reply).ok_or_else(|| Status::Unavailable.because("the broker's answer broke off"))
+    }
+
+    fn exchange(&self, request: &[u8]) -> io::Result<Vec<u8>> {
+        let mut stream = with_control_path(&self.directory, |path| UnixStream::connect(path))?;
+        stream.set_read_timeout(Some(self.timeout))?;
+        stream.set_write_timeout(Some(self.timeout))?;
+        // A request that is too large is answered, and cut off, before all of it is sent.
+        let (sent, mut reply) = (stream.write_all(request), Vec::new());
+        let received = stream.take(LARGEST_REPLY).read_to_end(&mut reply);
+        if reply.is_empty() {
+            sent.and(received)?;
+        }
+        Ok(reply)
+    }
+}
+
+fn parse(reply: &[u8]) -> Option<Reply> {
+    let mut headers = [httparse::EMPTY_HEADER; 32];
+    let mut head = httparse::Response::new(&mut headers);
+    let Ok(Complete(size)) = head.parse(reply) else { return None };
+    let is_chunked =
+        head.headers.iter().any(|it| it.name.eq_ignore_ascii_case("transfer-encoding"));
+    let body = if is_chunked { &join_chunks(&reply[size..])? } else { &reply[size..] };
+    let body = if body.is_empty() { Value::Null } else { serde_json::from_slice(body).ok()? };
+    Some(Reply { status: head.code?, body })
+}
+
+fn join_chunks(mut chunks: &[u8]) -> Option<Vec<u8>> {
+    let mut body = Vec::new();
+    loop {
+        let Ok(Complete((start, size))) = httparse::parse_chunk_size(chunks) else { return None };
+        if size == 0 {
+            return Some(body);
+        }
+        let (chunk, rest) = chunks[start..].split_at_checked(size.try_into().ok()?)?;
+        body.extend_from_slice(chunk);
+        chunks = rest.strip_prefix(b"\r\n")?;
+    }
+}
