@@ -2,6 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
+#[cfg(feature = "admin")]
+mod ctl;
 mod kill;
 mod lifecycle;
 mod rig;
