@@ -79,6 +79,11 @@ pub trait Protocol {
     /// Nothing more can be sent. What has arrived is still offered, and then the socket ends.
     fn handle_write_failure(&mut self, session: Key<Self::Session>);
 
+    /// Whether output is sure to come as soon as the disk has synced.
+    fn will_answer(&self, _session: Key<Self::Session>) -> bool {
+        false
+    }
+
     /// Whether the socket is to be closed now.
     fn is_finished(&self, session: Key<Self::Session>) -> bool;
 

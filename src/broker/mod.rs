@@ -350,6 +350,11 @@ impl Protocol for Broker {
         self.clients.connections[key].output.is_broken = true;
     }
 
+    fn will_answer(&self, key: Key<Connection>) -> bool {
+        let output = &self.clients.connections[key].output;
+        output.awaits_confirm || output.held_until().is_some()
+    }
+
     fn is_finished(&self, key: Key<Connection>) -> bool {
         let Connection { phase, output, .. } = &self.clients.connections[key];
         *phase == Phase::Dropped || (*phase == Phase::Closed && output.is_empty())

@@ -3,6 +3,7 @@
 //! mio reports that a socket has become ready only once, so each remembers that for itself.
 
 use std::io::{ErrorKind, IoSlice};
+use std::mem;
 
 use mio::event::Event;
 
@@ -38,7 +39,9 @@ pub struct Socket<S> {
     has_hung_up: bool,
     is_broken: bool,
     /// Something was read, and nothing has been written since.
-    pub owes_acknowledgement: bool,
+    owes_acknowledgement: bool,
+    /// Once it has written, TCP holds acknowledgements back to go with the next write.
+    delays_acknowledgements: bool,
 }
 
 impl<S> Socket<S> {
@@ -53,6 +56,7 @@ impl<S> Socket<S> {
             has_hung_up: false,
             is_broken: false,
             owes_acknowledgement: false,
+            delays_acknowledgements: false,
         }
     }
 
@@ -122,6 +126,16 @@ impl<S> Socket<S> {
         }
     }
 
+    /// For the end of a turn: has TCP acknowledge what was read, if no write will carry that.
+    pub fn acknowledge(&mut self, protocol: &impl Protocol<Session = S>) {
+        if mem::take(&mut self.owes_acknowledgement)
+            && !protocol.will_answer(self.session)
+            && mem::take(&mut self.delays_acknowledgements)
+        {
+            self.stream.acknowledge();
+        }
+    }
+
     /// Writes once.
     pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) -> After {
         let outbox = protocol.outbox(self.session);
@@ -130,7 +144,10 @@ impl<S> Socket<S> {
             let mut slices = [IoSlice::new(&[]); MAX_SLICES];
             let count = slices.iter_mut().zip(outbox.slices()).map(|(to, from)| *to = from).count();
             match self.stream.write(&slices[..count]) {
-                Ok(count) => (written, self.owes_acknowledgement) = (count, false),
+                Ok(count) => {
+                    (self.owes_acknowledgement, self.delays_acknowledgements) = (false, true);
+                    written = count;
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_writable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(_) => {

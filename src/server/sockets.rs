@@ -222,11 +222,7 @@ impl<S> Sockets<S> {
             }
         }
         for session in self.have_read.drain(..) {
-            if let Some(socket) = find(&mut self.by_slot, session)
-                && std::mem::take(&mut socket.owes_acknowledgement)
-            {
-                socket.stream.acknowledge();
-            }
+            find(&mut self.by_slot, session).into_iter().for_each(|it| it.acknowledge(protocol));
         }
     }
 

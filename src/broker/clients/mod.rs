@@ -118,6 +118,7 @@ impl Clients {
         let due = confirms.take_due(context.store.synced());
         if confirms.is_waiting() {
             self.confirms_awaiting_sync.push(key);
+            self.connections[channel.connection].output.awaits_confirm = true;
         }
         if let Some(tags) = due {
             self.confirm(key, *tags.start(), *tags.end(), context);

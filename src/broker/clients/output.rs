@@ -31,6 +31,8 @@ pub struct Output {
     deliveries_end: usize,
     /// How much of the outbox the trace is past. A frame begins there.
     pub traced: usize,
+    /// Since the last write, a confirm has begun to wait for the disk.
+    pub awaits_confirm: bool,
     /// The socket takes no more.
     pub is_broken: bool,
     /// The consumers that wait for room here.
@@ -83,6 +85,7 @@ impl Output {
     }
 
     pub fn note_written(&mut self) {
+        self.awaits_confirm = false;
         self.traced = self.outbox.len();
         self.deliveries_end = self.deliveries_end.min(self.outbox.len());
     }
