@@ -45,11 +45,12 @@ pub mod client;
 #[doc(hidden)]
 pub mod demo;
 #[doc(hidden)]
-pub mod link;
-#[doc(hidden)]
 pub mod protocol;
 #[doc(hidden)]
 pub mod random;
+#[cfg(feature = "admin")]
+#[doc(hidden)]
+pub mod shovel;
 #[doc(hidden)]
 pub mod store;
 #[doc(hidden)]

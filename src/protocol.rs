@@ -3,6 +3,7 @@
 //! The loop moves bytes and knows nothing of what they mean. The other side of this trait gives
 //! them meaning and has no socket, so a test can stand in for the loop.
 
+use std::io;
 use std::net::SocketAddr;
 
 use crate::amqp::Outbox;
@@ -83,6 +84,9 @@ pub trait Protocol {
     fn will_answer(&self, _session: Key<Self::Session>) -> bool {
         false
     }
+
+    /// Why the socket is about to go, if it did not simply end.
+    fn handle_failure(&mut self, _: Key<Self::Session>, _error: &io::Error) {}
 
     /// Whether the socket is to be closed now.
     fn is_finished(&self, session: Key<Self::Session>) -> bool;

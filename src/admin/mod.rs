@@ -31,6 +31,7 @@ use crate::amqp::Outbox;
 use crate::arena::{Arena, Key, RunQueue};
 use crate::broker::Broker;
 use crate::protocol::{Consumed, Peer, Protocol};
+use crate::shovel;
 use crate::time::Moment;
 
 /// How many HTTP connections there may be.
@@ -49,6 +50,7 @@ pub struct Node {
     pub listeners: Vec<(&'static str, SocketAddr)>,
     /// How many AMQP connections there is room for.
     pub most_connections: usize,
+    pub shovels: Vec<shovel::Status>,
 }
 
 #[derive(Default)]

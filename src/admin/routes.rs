@@ -5,7 +5,7 @@
 
 use super::api::{
     bindings, clients, events, exchanges, export, health, import, messages, metrics, node,
-    parameters, permissions, policies, publish, queues, users, vhosts,
+    parameters, permissions, policies, publish, queues, shovels, users, vhosts,
 };
 use super::call::Handler;
 use super::gate::Role;
@@ -108,6 +108,8 @@ routes! {
     GET    "/api/global-parameters/{name}"             Administrator parameters::get_global;
     PUT    "/api/global-parameters/{name}"             Administrator parameters::put_global;
     DELETE "/api/global-parameters/{name}"             Administrator parameters::delete_global;
+    GET    "/api/shovels"                              Monitoring    shovels::list;
+    GET    "/api/shovels/{vhost}"                      Monitoring    shovels::list;
 
     GET    "/api/queues"                               Management    queues::list;
     GET    "/api/queues/{vhost}"                       Management    queues::list;

@@ -26,6 +26,11 @@ macro_rules! properties {
                 Self::parse(bytes).unwrap_or_default()
             }
 
+            /// These, and those of `other` that are absent here.
+            pub fn or(self, other: Self) -> Self {
+                Self { $($name: self.$name.or(other.$name),)* }
+            }
+
             pub fn encode(&self) -> Vec<u8> {
                 let mut bytes = Vec::new();
                 let mut writer = Writer::new(&mut bytes);

@@ -41,6 +41,8 @@ pub struct Config {
     pub(crate) disk_free_limit: Option<u64>,
     pub(crate) busy_poll: bool,
     pub(crate) limits: Limits,
+    #[cfg(feature = "admin")]
+    pub(crate) resolver_directory: PathBuf,
     /// These three seed a new broker.
     pub(crate) default_vhost: String,
     pub(crate) default_user: String,
@@ -88,6 +90,8 @@ impl Config {
             busy_poll: false,
             // As in RabbitMQ, a certificate is a login only where the operator says so.
             limits: Limits { mechanisms: vec!["PLAIN", "AMQPLAIN"], ..Limits::default() },
+            #[cfg(feature = "admin")]
+            resolver_directory: "/etc".into(),
             default_vhost: "/".into(),
             default_user: "guest".into(),
             default_password: "guest".into(),
@@ -181,6 +185,13 @@ impl Config {
     pub fn binding(mut self, binding: Binding) -> Self {
         self.bindings.push(binding);
         self
+    }
+
+    /// Where shovels find `hosts` and `resolv.conf`, in place of `/etc`.
+    #[cfg(feature = "admin")]
+    #[doc(hidden)]
+    pub fn resolver_directory(self, directory: impl Into<PathBuf>) -> Self {
+        Self { resolver_directory: directory.into(), ..self }
     }
 
     /// With no disk to spill to, the budget is where publishers are blocked, so it is far larger.

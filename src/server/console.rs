@@ -10,6 +10,7 @@ use super::sockets::Sockets;
 use super::{Config, Error, HTTP_SET, Server};
 use crate::admin::{Admin, MOST_SESSIONS, Node, Session};
 use crate::broker::Broker;
+use crate::shovel::Shovels;
 use crate::time::Moment;
 
 pub struct Console {
@@ -49,17 +50,24 @@ impl Console {
         ];
         let listeners =
             kinds.into_iter().flat_map(|(kind, all)| all.iter().map(move |&it| (kind, it)));
-        admin.node = Node { listeners: listeners.collect(), most_connections };
+        admin.node = Node { listeners: listeners.collect(), most_connections, ..Node::default() };
         Ok(())
     }
 
     /// Its part of a turn. With no HTTP client, that is the one test at the top.
     #[inline]
-    pub fn serve(&mut self, registry: &Registry, broker: &mut Broker, buffer: &mut Vec<u8>) {
+    pub fn serve(
+        &mut self,
+        registry: &Registry,
+        broker: &mut Broker,
+        shovels: &Shovels,
+        buffer: &mut Vec<u8>,
+    ) {
         let now = broker.context.now.moment;
         if self.next_deadline(broker).is_none_or(|due| due > now) {
             return;
         }
+        self.admin.node.shovels = shovels.statuses();
         let service = &mut self.admin.serving(broker);
         self.sockets.accept(registry, service, now);
         self.sockets.read(service, buffer);

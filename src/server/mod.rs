@@ -10,6 +10,8 @@ mod error;
 mod handle;
 mod link;
 mod listener;
+#[cfg(feature = "admin")]
+mod outgoing;
 mod ports;
 mod socket;
 mod sockets;
@@ -44,6 +46,8 @@ const DISK: Token = Token(1);
 const AMQP_SET: usize = 1;
 #[cfg(feature = "admin")]
 const HTTP_SET: usize = 2;
+#[cfg(feature = "admin")]
+const OUTGOING_SET: usize = 3;
 
 /// How long a stopping server waits for clients to take their last frames.
 const FAREWELL_TIME: Duration = Duration::from_secs(1);
@@ -73,6 +77,8 @@ pub struct Server {
     amqp_ports: Ports,
     #[cfg(feature = "admin")]
     console: console::Console,
+    #[cfg(feature = "admin")]
+    outgoing: outgoing::Outgoing,
     /// Every socket is read into this.
     buffer: Vec<u8>,
     busy_poll: bool,
@@ -97,7 +103,11 @@ impl Server {
         broker.dispatch(); // Each woken queue: the next message to the next consumer with room.
         self.amqp.write(broker); // Before the journal: deliveries need not wait for the disk.
         #[cfg(feature = "admin")]
-        self.console.serve(self.poll.registry(), broker, &mut self.buffer); // HTTP and `ctl`.
+        {
+            let (registry, buffer) = (self.poll.registry(), &mut self.buffer);
+            self.outgoing.turn(registry, broker, buffer); // The shovels, and their sockets.
+            self.console.serve(registry, broker, &self.outgoing.shovels, buffer); // HTTP and `ctl`.
+        }
         broker.commit()?; // One sync covers every publisher of this turn.
         broker.do_chores()?; // A slice of the long work: paging, cleaning, policies.
         Ok(())
@@ -118,6 +128,8 @@ impl Server {
             amqp_ports: Ports::default(),
             #[cfg(feature = "admin")]
             console: console::Console::new(),
+            #[cfg(feature = "admin")]
+            outgoing: outgoing::Outgoing::new(OUTGOING_SET, config.resolver_directory.clone()),
             buffer: Vec::new(),
             busy_poll: config.busy_poll,
             disk_is_ready: false,
@@ -208,6 +220,8 @@ impl Server {
             self.broker.next_deadline().into_iter().chain(self.amqp.next_deadline()).min();
         #[cfg(feature = "admin")]
         let deadline = deadline.into_iter().chain(self.console.next_deadline(&self.broker)).min();
+        #[cfg(feature = "admin")]
+        let deadline = deadline.into_iter().chain(self.outgoing.next_deadline(&self.broker)).min();
         // By the last turn's clock, which errs only towards waking a little late.
         let until_deadline = deadline.map(|at| at.since(self.broker.context.now.moment));
         let timeout =
@@ -228,6 +242,10 @@ impl Server {
                 #[cfg(feature = "admin")]
                 Token(token) if token / TOKENS_PER_SET == HTTP_SET => {
                     self.console.sockets.handle_event(event)
+                }
+                #[cfg(feature = "admin")]
+                Token(token) if token / TOKENS_PER_SET == OUTGOING_SET => {
+                    self.outgoing.handle_event(event)
                 }
                 _ => {}
             }

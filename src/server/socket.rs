@@ -94,7 +94,11 @@ impl<S> Socket<S> {
                     (fresh, self.is_readable) = (count, is_more || self.has_hung_up)
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
-                Err(error) => has_ended = error.kind() != ErrorKind::Interrupted,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    has_ended = true;
+                    protocol.handle_failure(self.session, &error);
+                }
             }
             if let Some(name) = self.stream.tls().and_then(|tls| tls.take_login_name()) {
                 protocol.handle_certificate(self.session, name);

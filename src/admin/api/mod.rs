@@ -19,5 +19,6 @@ pub mod permissions;
 pub mod policies;
 pub mod publish;
 pub mod queues;
+pub mod shovels;
 pub mod users;
 pub mod vhosts;

@@ -14,17 +14,23 @@ use crate::admin::listing::Rows;
 use crate::broker::Broker;
 use crate::broker::limits::ARGUMENTS_SIZE;
 use crate::broker::topology::{ParameterName, Rank};
+use crate::shovel;
 
 pub const OPERATOR_POLICY: &str = "operator_policy";
 const VHOST_LIMITS: &str = "vhost-limits";
 
 /// The components that mean something here.
-pub const COMPONENTS: [&str; 3] = [OPERATOR_POLICY, VHOST_LIMITS, "shovel"];
+pub const COMPONENTS: [&str; 3] = [OPERATOR_POLICY, VHOST_LIMITS, shovel::COMPONENT];
 
 /// Tells a seeded broker from a new one, so it is the broker's own.
 pub const CLUSTER_ID: &str = "internal_cluster_id";
 
+/// For a definitions file, which needs the passwords of shovels.
 pub fn rows(call: &Call) -> Result<Rows, Failure> {
+    Ok(Rows::new(keys(call)?, describe::<true>))
+}
+
+fn keys(call: &Call) -> Result<Vec<ParameterName>, Failure> {
     let mut keys = Vec::new();
     for vhost in call.vhosts()? {
         let key = |component: &str, name: &str| ParameterName {
@@ -40,10 +46,14 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
     }
     let fits = |field, value: &str| call.fields.text(field).ok().is_none_or(|it| it == value);
     keys.retain(|key| fits("component", &key.component) && fits("name", &key.name));
-    Ok(Rows::new(keys, describe))
+    Ok(keys)
 }
 
-fn describe(scene: &mut Scene, key: &ParameterName, object: &mut Object) -> Option<()> {
+fn describe<const HAS_PASSWORDS: bool>(
+    scene: &mut Scene,
+    key: &ParameterName,
+    object: &mut Object,
+) -> Option<()> {
     let vhost = vhosts::named(scene.broker, key.vhost.as_ref()?)?;
     object.field("component", &key.component).field("name", &key.name);
     match &*key.component {
@@ -51,6 +61,10 @@ fn describe(scene: &mut Scene, key: &ParameterName, object: &mut Object) -> Opti
         OPERATOR_POLICY => {
             let policy = vhost.policies.get(&(Rank::Operator, key.name.clone()))?;
             object.field("vhost", &vhost.name).object("value", |it| policies::describe(policy, it));
+        }
+        shovel::COMPONENT if !HAS_PASSWORDS => {
+            let value = shovel::without_passwords(scene.broker.topology.parameters.get(key)?);
+            object.field("vhost", &vhost.name).field("value", value);
         }
         _ => {
             let value = scene.broker.topology.parameters.get(key)?;
@@ -61,11 +75,11 @@ fn describe(scene: &mut Scene, key: &ParameterName, object: &mut Object) -> Opti
 }
 
 pub fn list(call: &mut Call) -> Outcome {
-    rows(call)?.list(call)
+    Rows::new(keys(call)?, describe::<false>).list(call)
 }
 
 pub fn get(call: &mut Call) -> Outcome {
-    rows(call)?.first(call)
+    Rows::new(keys(call)?, describe::<false>).first(call)
 }
 
 pub fn put(call: &mut Call) -> Outcome {
@@ -73,7 +87,11 @@ pub fn put(call: &mut Call) -> Outcome {
     match &*key.component {
         OPERATOR_POLICY => policies::set(call, Rank::Operator, &value),
         VHOST_LIMITS => vhosts::set_limits(call, NewLimits::read(&value, vhosts::LIMITS)?),
-        known if COMPONENTS.contains(&known) => store(call, key),
+        shovel::COMPONENT => {
+            let json = call.fields.required("value")?.to_string();
+            shovel::Definition::parse(&key.name, &json).map_err(Failure::bad)?;
+            store(call, key)
+        }
         other => Err(Failure::bad(format!("the component '{other}' is not supported"))),
     }
 }

@@ -1,0 +1,130 @@
+//! One attempt to reach a broker: each of its addresses in turn, until one takes the connection.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use mio::event::Source;
+use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
+
+use super::lookup::Lookup;
+use super::resolver::Resolver;
+use crate::client::Url;
+use crate::random::Random;
+use crate::server::stream::Stream;
+use crate::time::Moment;
+use crate::tls::{self, Connector};
+
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+/// What a dial needs of the loop.
+pub struct Watcher<'a> {
+    pub registry: &'a Registry,
+    pub token: Token,
+    pub random: &'a mut Random,
+    pub now: Moment,
+}
+
+impl Watcher<'_> {
+    pub fn watch(&self, socket: &mut impl Source, interest: Interest) -> io::Result<()> {
+        self.registry.register(socket, self.token, interest)
+    }
+}
+
+pub struct Dial {
+    addresses: VecDeque<IpAddr>,
+    /// Where more addresses come from when those have failed.
+    lookup: Option<Lookup>,
+    port: u16,
+    /// With the name that the certificate must have.
+    tls: Option<(Connector, String)>,
+    patience: Duration,
+    /// With when to give up on it.
+    connecting: Option<(TcpStream, Moment)>,
+    /// Why the first address failed.
+    error: Option<io::Error>,
+}
+
+impl Dial {
+    pub fn new(url: &Url, resolver: impl FnOnce() -> Resolver) -> io::Result<Self> {
+        let (addresses, lookup) = match url.host.parse() {
+            Ok(address) => (vec![address], None),
+            Err(_) => {
+                let resolver = resolver();
+                let listed = resolver.listed(&url.host);
+                let lookup = listed.is_empty().then(|| Lookup::new(&url.host, resolver));
+                (listed, lookup)
+            }
+        };
+        let connector = url.tls.then(|| Connector::new(&url.into())).transpose()?;
+        let milliseconds = url.parameter("connection_timeout").and_then(|it| it.parse().ok());
+        Ok(Self {
+            addresses: addresses.into(),
+            lookup,
+            port: url.port,
+            tls: connector.map(|connector| (connector, tls::server_name(url).into())),
+            patience: milliseconds.map_or(CONNECT_TIME, Duration::from_millis),
+            connecting: None,
+            error: None,
+        })
+    }
+
+    /// When to advance it if no event comes.
+    pub fn deadline(&self) -> Moment {
+        match (&self.connecting, &self.lookup) {
+            (Some((_, deadline)), _) => *deadline,
+            (None, Some(lookup)) => lookup.deadline(),
+            (None, None) => Moment::default(),
+        }
+    }
+
+    /// Goes as far as it can without waiting. `None` means that it is still under way.
+    pub fn advance(&mut self, watcher: &mut Watcher) -> io::Result<Option<Stream>> {
+        loop {
+            let outcome = if let Some((socket, deadline)) = self.connecting.take() {
+                match is_connected(&socket) {
+                    Ok(true) => return self.finish(socket, watcher).map(Some),
+                    Ok(false) if watcher.now < deadline => {
+                        self.connecting = Some((socket, deadline));
+                        return Ok(None);
+                    }
+                    Ok(false) => Err(io::Error::other("the attempt to connect timed out")),
+                    Err(error) => Err(error),
+                }
+            } else if let Some(address) = self.addresses.pop_front() {
+                self.connect(address, watcher)
+            } else {
+                let found = self.lookup.as_mut().map(|lookup| lookup.advance(watcher));
+                match found.unwrap_or_else(|| Err(ErrorKind::HostUnreachable.into())) {
+                    Ok(None) => return Ok(None),
+                    Ok(Some(addresses)) => self.addresses.extend(addresses),
+                    Err(error) => return Err(self.error.take().unwrap_or(error)),
+                }
+                Ok(())
+            };
+            self.error = self.error.take().or(outcome.err());
+        }
+    }
+
+    fn connect(&mut self, address: IpAddr, watcher: &Watcher) -> io::Result<()> {
+        let mut socket = TcpStream::connect(SocketAddr::new(address, self.port))?;
+        watcher.watch(&mut socket, Interest::WRITABLE)?;
+        self.connecting = Some((socket, watcher.now + self.patience));
+        Ok(())
+    }
+
+    fn finish(&self, mut socket: TcpStream, watcher: &Watcher) -> io::Result<Stream> {
+        watcher.registry.deregister(&mut socket)?;
+        socket.set_nodelay(true)?;
+        Ok(match &self.tls {
+            Some((connector, name)) => Stream::Tls(connector.connect(name, socket)?),
+            None => Stream::Tcp(socket),
+        })
+    }
+}
+
+fn is_connected(socket: &TcpStream) -> io::Result<bool> {
+    socket.take_error()?.map_or(Ok(socket.peer_addr().is_ok()), Err)
+}

@@ -1,0 +1,101 @@
+//! The shovels, and their sockets to other brokers. Nothing here waits, not even to look up a name.
+
+mod dial;
+mod lookup;
+mod resolver;
+
+use std::path::PathBuf;
+
+use dial::{Dial, Watcher};
+use mio::event::Event;
+use mio::{Registry, Token};
+use resolver::Resolver;
+
+use super::sockets::{Sockets, TOKENS_PER_SET};
+use crate::arena::Key;
+use crate::broker::Broker;
+use crate::protocol::Protocol;
+use crate::shovel::{Remote, Shovels};
+use crate::time::Moment;
+
+pub struct Outgoing {
+    pub shovels: Shovels,
+    sockets: Sockets<Remote>,
+    dials: Vec<(Key<Remote>, Dial)>,
+    /// The dials share one token: the listeners', since this set has none.
+    dial_token: Token,
+    dials_are_ready: bool,
+    /// Where `hosts` and `resolv.conf` are.
+    resolver_directory: PathBuf,
+}
+
+impl Outgoing {
+    pub fn new(set: usize, resolver_directory: PathBuf) -> Self {
+        Self {
+            shovels: Shovels::default(),
+            sockets: Sockets::new(set, usize::MAX / 2),
+            dials: Vec::new(),
+            dial_token: Token((set + 1) * TOKENS_PER_SET - 1),
+            dials_are_ready: false,
+            resolver_directory,
+        }
+    }
+
+    pub fn handle_event(&mut self, event: &Event) {
+        match event.token() == self.dial_token {
+            true => self.dials_are_ready = true,
+            false => self.sockets.handle_event(event),
+        }
+    }
+
+    #[inline]
+    pub fn turn(&mut self, registry: &Registry, broker: &mut Broker, buffer: &mut Vec<u8>) {
+        if self.shovels.is_unused(broker) {
+            return;
+        }
+        self.sockets.read(&mut self.shovels.remotes, buffer);
+        self.shovels.turn(broker);
+        self.dial(registry, broker);
+        self.sockets.write(&mut self.shovels.remotes);
+    }
+
+    #[inline]
+    pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
+        if self.shovels.is_unused(broker) {
+            return None;
+        }
+        let dials = self.dials.iter().map(|(_, dial)| dial.deadline());
+        dials.chain(self.sockets.next_deadline()).chain(self.shovels.next_deadline(broker)).min()
+    }
+
+    fn dial(&mut self, registry: &Registry, broker: &mut Broker) {
+        let (remotes, now) = (&mut self.shovels.remotes, broker.context.now.moment);
+        // One a turn, since each reads its files afresh.
+        if let Some(key) = remotes.poll_dial()
+            && let Some(url) = remotes.url(key)
+        {
+            match Dial::new(url, || Resolver::read(&self.resolver_directory)) {
+                Ok(dial) => self.dials.push((key, dial)),
+                Err(error) => remotes.handle_failure(key, &error),
+            }
+        }
+        let are_ready = std::mem::take(&mut self.dials_are_ready);
+        let random = &mut broker.context.random;
+        let mut watcher = Watcher { registry, token: self.dial_token, random, now };
+        self.dials.retain_mut(|(key, dial)| {
+            let is_wanted = remotes.url(*key).is_some();
+            if !is_wanted || (!are_ready && now < dial.deadline()) {
+                return is_wanted;
+            }
+            match dial.advance(&mut watcher) {
+                Ok(None) => return true,
+                Ok(Some(stream)) => {
+                    remotes.handle_connected(*key, now);
+                    self.sockets.adopt(registry, remotes, stream, *key);
+                }
+                Err(error) => remotes.handle_failure(*key, &error),
+            }
+            false
+        });
+    }
+}

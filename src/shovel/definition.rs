@@ -1,0 +1,197 @@
+//! What a shovel is to do, read from the JSON that defines a dynamic shovel in RabbitMQ.
+//!
+//! What is not supported is refused by name. No error shows a password.
+
+use std::time::Duration;
+
+use serde_json::Value as Json;
+
+use super::keys::Keys;
+use super::stamp::Stamp;
+use crate::amqp::TableBuf;
+use crate::broker::name::Name;
+use crate::client::Url;
+
+/// Names from before RabbitMQ 3.7, which it still takes and exports, and those that replaced them.
+const OLD_KEYS: [(&str, &str); 4] = [
+    ("prefetch-count", "src-prefetch-count"),
+    ("delete-after", "src-delete-after"),
+    ("add-forward-headers", "dest-add-forward-headers"),
+    ("publish-properties", "dest-publish-properties"),
+];
+const URI_KEYS: [&str; 2] = ["src-uri", "dest-uri"];
+const DEFAULT_PREFETCH: u16 = 1000;
+const DEFAULT_HEARTBEAT_SECONDS: u16 = 10;
+
+pub struct Definition {
+    pub(super) source: Place,
+    pub(super) destination: Place,
+    pub(super) consumer_arguments: TableBuf,
+    pub(super) prefetch: u16,
+    /// Zero means that a failed end stays down.
+    pub(super) reconnect_delay: Duration,
+    pub(super) quota: Quota,
+    pub(super) stamp: Stamp,
+}
+
+/// Where messages come from, or go to.
+#[derive(Clone, PartialEq)]
+pub struct Place {
+    /// One or more. With no host, it is this broker.
+    pub urls: Vec<Url>,
+    /// A source always has one. If it has an exchange too, the queue is bound to that.
+    pub queue: Option<Name>,
+    pub queue_arguments: TableBuf,
+    /// Whether to leave a missing queue missing.
+    pub is_predeclared: bool,
+    pub exchange: Option<Name>,
+    pub routing_key: Option<Name>,
+}
+
+/// How many messages to forward before the shovel deletes itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Quota {
+    Unlimited,
+    /// As many as the source holds when it is reached.
+    QueueLength,
+    Count(u64),
+}
+
+impl Definition {
+    /// The error is for whoever wrote the JSON.
+    pub fn parse(name: &str, json: &str) -> Result<Self, String> {
+        let Ok(Json::Object(mut entries)) = serde_json::from_str(json) else {
+            return Err("a shovel must be defined by a JSON object".into());
+        };
+        for (old, new) in OLD_KEYS {
+            if let Some(value) = entries.remove(old) {
+                entries.entry(new).or_insert(value);
+            }
+        }
+        let mut keys = Keys(entries);
+        // The weaker modes differ only in that they may lose messages, so all get the strongest.
+        keys.one_of("ack-mode", &["on-confirm", "on-publish", "no-ack"])?;
+        let mut definition = Self {
+            source: Place::take(&mut keys, "src")?,
+            destination: Place::take(&mut keys, "dest")?,
+            consumer_arguments: keys.arguments("src-consumer-args")?,
+            prefetch: match keys.number("src-prefetch-count")?.unwrap_or(DEFAULT_PREFETCH) {
+                0 => u16::MAX,
+                count => count,
+            },
+            reconnect_delay: Duration::from_secs(keys.number("reconnect-delay")?.unwrap_or(1)),
+            quota: Quota::take(&mut keys)?,
+            stamp: Stamp::take(&mut keys)?,
+        };
+        keys.finish("the key")?;
+
+        let Self { source, destination, .. } = &mut definition;
+        match (&source.queue, &source.exchange) {
+            (Some(_), Some(_)) => return Err("give src-queue or src-exchange, not both".into()),
+            (None, None) => return Err("src-queue or src-exchange is missing".into()),
+            (Some(_), None) => {}
+            (None, Some(_)) => {
+                let queue = Name::checked("", &format!("shovel.{name}"));
+                source.queue = Some(queue.map_err(|_| "the name is too long to name a queue")?);
+                source.is_predeclared = false;
+            }
+        }
+        if destination.queue.is_some() && destination.exchange.is_some() {
+            return Err("give dest-queue or dest-exchange, not both".into());
+        }
+        if source.urls == destination.urls && source.queue == destination.queue {
+            return Err("the source and the destination are the same queue".into());
+        }
+        Ok(definition)
+    }
+}
+
+impl Place {
+    /// `side` is how its keys begin.
+    fn take(keys: &mut Keys, side: &str) -> Result<Self, String> {
+        let key = |rest| format!("{side}-{rest}");
+        keys.one_of(&key("protocol"), &["amqp091", "local"])?;
+        let texts = keys.take(&key("uri"), "a URI or a list of URIs", |value| match value {
+            Json::String(text) => Some(vec![text]),
+            Json::Array(items) if items.is_empty() => None,
+            Json::Array(items) => items.iter().map(|it| it.as_str().map(String::from)).collect(),
+            _ => None,
+        })?;
+        let texts = texts.ok_or_else(|| format!("{side}-uri is missing"))?;
+        let urls: Result<_, _> = texts.iter().map(|text| read_url(text)).collect();
+        let is_named = |queue: &Name| !queue.is_empty();
+        Ok(Self {
+            urls: urls.map_err(|error| format!("{side}-uri: {error}"))?,
+            queue: keys.name(&key("queue"))?.filter(is_named),
+            queue_arguments: keys.arguments(&key("queue-args"))?,
+            is_predeclared: keys.flag(&key("predeclared"))?,
+            exchange: keys.name(&key("exchange"))?,
+            routing_key: keys.name(&key("exchange-key"))?,
+        })
+    }
+
+    /// Its queue or exchange, as the keys that would define it on this `side`.
+    pub fn keys(&self, side: &str) -> impl Iterator<Item = (String, &Name)> {
+        let queue = self.queue.as_ref().filter(|_| self.exchange.is_none());
+        let (exchange, key) = (self.exchange.as_ref(), self.routing_key.as_ref());
+        [("queue", queue), ("exchange", exchange), ("exchange-key", key)]
+            .into_iter()
+            .filter_map(move |(rest, name)| Some((format!("{side}-{rest}"), name?)))
+    }
+}
+
+impl Quota {
+    fn take(keys: &mut Keys) -> Result<Self, String> {
+        let expected = "never, queue-length or a whole number";
+        let quota = keys.take("src-delete-after", expected, |value| match value.as_str() {
+            Some("never") => Some(Self::Unlimited),
+            Some("queue-length") => Some(Self::QueueLength),
+            _ => value.as_u64().map(Self::Count),
+        })?;
+        Ok(quota.unwrap_or(Self::Unlimited))
+    }
+}
+
+fn read_url(text: &str) -> Result<Url, String> {
+    let mut url = text.parse::<Url>().map_err(|error| error.to_string())?;
+    if url.host.is_empty() && (url.tls || url.port != 5672) {
+        return Err("with no host it means this broker, and takes neither TLS nor a port".into());
+    }
+    url.heartbeat.get_or_insert(DEFAULT_HEARTBEAT_SECONDS);
+    for (option, value) in &url.query {
+        match (option.as_str(), value.as_str()) {
+            ("cacertfile" | "certfile" | "keyfile" | "server_name_indication", _) if url.tls => {}
+            ("verify", "verify_peer") | ("auth_mechanism", "plain") | ("channel_max", _) => {}
+            ("connection_timeout", _) if value.parse::<u32>().is_ok_and(|it| it > 0) => {}
+            ("verify", _) => return Err("certificates are always verified; give cacertfile".into()),
+            _ => return Err(format!("the option '{}' is not supported", option.escape_debug())),
+        }
+    }
+    Ok(url)
+}
+
+/// Without its password. One for this broker has just the virtual host.
+pub fn show(url: &Url) -> String {
+    let text = url.to_string();
+    match text.rsplit_once('/') {
+        Some((_, vhost)) if url.host.is_empty() => format!("amqp:///{vhost}"),
+        _ => text,
+    }
+}
+
+/// A shovel's definition as it may be shown: its URIs have no password and no query.
+pub fn without_passwords(json: &str) -> Json {
+    let mut definition: Json = serde_json::from_str(json).unwrap_or_default();
+    for key in URI_KEYS {
+        let uris = match definition.get_mut(key) {
+            Some(Json::Array(uris)) => uris.as_mut_slice(),
+            Some(uri) => std::slice::from_mut(uri),
+            None => continue,
+        };
+        for uri in uris {
+            let url = uri.as_str().and_then(|text| text.parse::<Url>().ok());
+            *uri = url.as_ref().map(show).into();
+        }
+    }
+    definition
+}

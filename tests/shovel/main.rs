@@ -1,0 +1,9 @@
+//! Shovels between two Leverets.
+
+#![cfg(feature = "admin")]
+
+mod defining;
+mod failing;
+mod forwarding;
+mod sockets;
+mod world;

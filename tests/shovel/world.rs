@@ -1,0 +1,315 @@
+//! An edge broker with shovels, a hub that they reach as the host `hub`, and a virtual clock.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use leveret::amqp::method::*;
+use leveret::amqp::{Properties, TableBuf};
+use leveret::arena::Key;
+use leveret::broker::Broker;
+use leveret::broker::clients::Connection;
+use leveret::broker::limits::Limits;
+use leveret::broker::topology::ParameterName;
+use leveret::client::{Client, Event, NO_PROPERTIES};
+use leveret::protocol::{Next, Peer, Protocol};
+use leveret::shovel::{COMPONENT, Link, Remote, Shovels, Status};
+use leveret::store::Store;
+use leveret::time::Time;
+use serde_json::{Value as Json, json};
+
+/// More turns than this at one moment mean that something spins.
+const MOST_TURNS: usize = 20_000;
+
+pub const NONE: [u32; 0] = [];
+
+#[derive(Clone, Copy)]
+pub enum At {
+    Edge,
+    Hub,
+}
+
+impl At {
+    pub fn uri(self) -> &'static str {
+        ["amqp://", "amqp://hub"][self as usize]
+    }
+}
+
+/// Stands for a socket.
+struct Pipe {
+    remote: Key<Remote>,
+    connection: Key<Connection>,
+    is_read: bool,
+}
+
+pub struct World {
+    pub brokers: [Broker; 2],
+    pub shovels: Shovels,
+    pub hub_is_up: bool,
+    /// Nothing passes, and nobody is told.
+    pub is_silent: bool,
+    /// The second and the host of each attempt to connect.
+    pub dials: Vec<(u64, String)>,
+    pipes: Vec<Pipe>,
+    now: Time,
+}
+
+pub struct Taken {
+    pub routing_key: String,
+    pub properties: Vec<u8>,
+    pub body: Vec<u8>,
+}
+
+/// From the edge's queue `out` to the hub's queue `in`, but for `changes`. Null removes a key.
+pub fn definition(changes: Json) -> Json {
+    let mut whole = json!({"src-uri": "amqp://", "src-queue": "out", "dest-uri": "amqp://hub", "dest-queue": "in"});
+    let keys = whole.as_object_mut().unwrap();
+    keys.extend(changes.as_object().unwrap().clone());
+    keys.retain(|_, value| !value.is_null());
+    whole
+}
+
+pub fn numbers(range: Range<u32>) -> Vec<u32> {
+    range.collect()
+}
+
+fn parameter() -> ParameterName {
+    ParameterName { vhost: Some("/".into()), component: COMPONENT.into(), name: "up".into() }
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::with_hub(512 << 20, Limits::default())
+    }
+
+    pub fn with_hub(memory_budget: usize, limits: Limits) -> Self {
+        let now = Time { wall: 1_700_000_000_000, ..Time::default() };
+        let brokers =
+            [(512 << 20, Limits::default()), (memory_budget, limits)].map(|(budget, limits)| {
+                let mut broker = Broker::new(Store::in_memory(budget), limits, [7; 32], now);
+                broker.seed("/", "guest", "guest");
+                broker
+            });
+        let (shovels, dials, pipes) = Default::default();
+        let mut world =
+            Self { brokers, shovels, hub_is_up: true, is_silent: false, dials, pipes, now };
+        world.declare(At::Edge, "out", TableBuf::default());
+        world
+    }
+
+    /// Defines the shovel `up`, which starts with the next turn.
+    pub fn set_shovel(&mut self, changes: Json) {
+        let Broker { topology, context, .. } = &mut self.brokers[0];
+        topology.parameters.set(context, parameter(), definition(changes).to_string());
+    }
+
+    pub fn start_shovel(&mut self, changes: Json) {
+        self.set_shovel(changes);
+        self.settle();
+    }
+
+    pub fn clear_shovel(&mut self) {
+        let Broker { topology, context, .. } = &mut self.brokers[0];
+        topology.parameters.clear(context, |name| *name == parameter());
+        self.settle();
+    }
+
+    pub fn has_shovel(&self) -> bool {
+        self.brokers[0].topology.parameters.get(&parameter()).is_some()
+    }
+
+    pub fn status(&self) -> Status {
+        self.shovels.statuses().remove(0)
+    }
+
+    pub fn error(&self) -> String {
+        self.status().error.unwrap_or_default()
+    }
+
+    /// Ends every connection between the two, and drops what was on its way.
+    pub fn cut(&mut self) {
+        for pipe in self.pipes.drain(..) {
+            self.shovels.remotes.disconnect(pipe.remote);
+            self.brokers[1].disconnect(pipe.connection);
+        }
+    }
+
+    /// Returns whether anything is left to do at this moment.
+    pub fn turn(&mut self) -> bool {
+        self.brokers.iter_mut().for_each(|broker| broker.begin_turn(self.now));
+        self.shovels.turn(&mut self.brokers[0]);
+        self.dial();
+        let has_moved = !self.is_silent && self.carry();
+        for broker in &mut self.brokers {
+            broker.handle_timeouts();
+            broker.dispatch();
+            broker.commit().unwrap();
+            broker.do_chores().unwrap();
+        }
+        let is_due = self.next_deadline().is_some_and(|at| at <= self.now.moment.0);
+        for broker in &mut self.brokers {
+            while broker.poll_output().or_else(|| broker.poll_resumed()).is_some() {}
+        }
+        has_moved || is_due
+    }
+
+    pub fn settle(&mut self) {
+        assert!((0..MOST_TURNS).any(|_| !self.turn()), "the brokers never come to rest");
+    }
+
+    /// Wakes only for the deadlines that the brokers and the shovels name.
+    pub fn wait(&mut self, seconds: u64) {
+        let end = (self.now.moment + Duration::from_secs(seconds)).0;
+        self.settle();
+        while self.now.moment.0 < end {
+            self.now.moment.0 = self.next_deadline().map_or(end, |at| at.min(end));
+            self.settle();
+        }
+    }
+
+    fn next_deadline(&self) -> Option<u64> {
+        let brokers = self.brokers.iter().filter_map(Broker::next_deadline);
+        brokers.chain(self.shovels.next_deadline(&self.brokers[0])).min().map(|at| at.0)
+    }
+
+    fn dial(&mut self) {
+        let remotes = &mut self.shovels.remotes;
+        while let Some(remote) = remotes.poll_dial() {
+            let Some(host) = remotes.url(remote).map(|url| url.host.clone()) else { continue };
+            if host == "hub" && self.hub_is_up {
+                let address = ([127, 0, 0, 1], 5672).into();
+                let peer = Peer { addresses: Some((address, address)), ..Peer::default() };
+                self.pipes.push(Pipe {
+                    remote,
+                    connection: self.brokers[1].connect(peer),
+                    is_read: true,
+                });
+                remotes.handle_connected(remote, self.now.moment);
+            } else {
+                remotes.handle_failure(remote, &std::io::ErrorKind::ConnectionRefused.into());
+            }
+            self.dials.push((self.now.moment.0 / 1_000_000, host));
+        }
+    }
+
+    fn carry(&mut self) -> bool {
+        let (remotes, hub, mut has_moved) =
+            (&mut self.shovels.remotes, &mut self.brokers[1], false);
+        while let Some(resumed) = remotes.poll_resumed() {
+            self.pipes.iter_mut().for_each(|pipe| pipe.is_read |= pipe.remote == resumed);
+        }
+        self.pipes.retain_mut(|Pipe { remote, connection, is_read }| {
+            let outbox = remotes.outbox(*remote);
+            let was_blocked = !hub.clients.connections[*connection].deferred.frames.is_empty();
+            if was_blocked || !outbox.is_empty() {
+                let output = outbox.slices().next();
+                let sent = hub.handle_input(*connection, output.as_deref().unwrap_or(&[]));
+                outbox.advance(sent.bytes);
+                has_moved |= sent.bytes > 0 || sent.next == Next::Turn;
+            }
+            if *is_read && !hub.outbox(*connection).is_empty() {
+                let bytes = hub.outbox(*connection).take_bytes();
+                hub.handle_written(*connection);
+                *is_read = remotes.handle_input(*remote, &bytes).next == Next::MoreInput;
+                has_moved = true;
+            }
+            let is_over = remotes.is_finished(*remote) || hub.is_finished(*connection);
+            if is_over {
+                remotes.disconnect(*remote);
+                hub.disconnect(*connection);
+            }
+            !is_over
+        });
+        has_moved
+    }
+}
+
+/// What applications do.
+impl World {
+    /// Connects, says something on channel 1, and leaves with the messages that came back.
+    pub fn visit(&mut self, at: At, say: impl FnOnce(&mut Client)) -> Vec<Taken> {
+        let mut link = Link::connect(&mut self.brokers[at as usize], "/", "test");
+        let (mut say, mut taken) = (Some(say), Vec::new());
+        loop {
+            link.send(&mut self.brokers[at as usize]);
+            self.settle();
+            let broker = &mut self.brokers[at as usize];
+            if !link.can_receive(broker) && !link.can_send(broker) {
+                link.disconnect(broker);
+                return taken;
+            }
+            link.receive(broker);
+            while let Some(event) = link.client.next_event(&mut link.inbox).unwrap() {
+                match event {
+                    Event::Opened => {
+                        link.client.send(1, ChannelOpen::default());
+                        say.take().unwrap()(&mut link.client);
+                    }
+                    Event::Message(message) => {
+                        let Method::BasicDeliver(delivery) = message.method else { panic!() };
+                        taken.push(Taken {
+                            routing_key: String::from_utf8_lossy(delivery.routing_key).into(),
+                            properties: message.properties.into(),
+                            body: message.body.into(),
+                        });
+                    }
+                    Event::ChannelClosed(_, reason) | Event::Closed(reason) => panic!("{reason}"),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub fn call(&mut self, at: At, method: impl Encode) {
+        self.visit(at, |client| client.send(1, method));
+    }
+
+    pub fn declare(&mut self, at: At, queue: &str, arguments: TableBuf) {
+        let arguments = arguments.as_table();
+        self.call(at, QueueDeclare { queue, durable: true, arguments, ..Default::default() });
+    }
+
+    pub fn bind(&mut self, at: At, queue: &str, exchange: &str, routing_key: &str) {
+        self.declare(at, queue, TableBuf::default());
+        self.call(at, QueueBind { queue, exchange, routing_key, ..Default::default() });
+    }
+
+    /// Each body has `size` bytes, and begins with its number.
+    pub fn publish(&mut self, at: At, exchange: &str, key: &str, numbers: Range<u32>, size: usize) {
+        let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+        self.visit(at, |client| {
+            for number in numbers {
+                let mut body = number.to_be_bytes().to_vec();
+                body.resize(size, b'.');
+                let publish = BasicPublish { exchange, routing_key, ..Default::default() };
+                client.publish(1, publish, NO_PROPERTIES, &body);
+            }
+        });
+    }
+
+    pub fn fill(&mut self, numbers: Range<u32>) {
+        self.publish(At::Edge, "", "out", numbers, 16);
+    }
+
+    pub fn send_one(&mut self, properties: Properties, body: &[u8]) {
+        let publish = BasicPublish { routing_key: b"out", ..Default::default() };
+        self.visit(At::Edge, |client| client.publish(1, publish, &properties.encode(), body));
+    }
+
+    pub fn take(&mut self, at: At, queue: &str) -> Vec<Taken> {
+        let consume = BasicConsume { queue, no_ack: true, ..Default::default() };
+        self.visit(at, |client| client.send(1, consume))
+    }
+
+    /// Takes what a queue holds, and returns the numbers.
+    pub fn drain(&mut self, at: At, queue: &str) -> Vec<u32> {
+        let number = |taken: &Taken| u32::from_be_bytes(*taken.body.first_chunk().unwrap());
+        self.take(at, queue).iter().map(number).collect()
+    }
+
+    /// What the shovel has left unacked or untaken in the edge's `out`.
+    pub fn left_behind(&mut self) -> Vec<u32> {
+        self.clear_shovel();
+        self.wait(10);
+        self.drain(At::Edge, "out")
+    }
+}
