@@ -24,6 +24,10 @@ pub use server::{
     Binding, Config, Delivery, Error, Exchange, Handle, Link, Message, Queue, Server, Value,
 };
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
+
 // The rest is open to the binary and the tests. It is not part of the library's promise.
 
 #[cfg(feature = "admin")]
