@@ -1,7 +1,8 @@
 //! Running the broker as a process: signals, the descriptor limit, and saying that it is ready.
 
 use std::ffi::OsStr;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -12,7 +13,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::logging::{self, Tracer};
 use super::settings::{self, Settings};
 use super::{Outcome, VERSION};
-use crate::{Handle, Server};
+use crate::Server;
 
 pub fn run(arguments: &[String]) -> Outcome {
     let matches = super::parse(&settings::options(), arguments)?;
@@ -24,13 +25,18 @@ pub fn run(arguments: &[String]) -> Outcome {
     }
     logging::start()?;
     crate::server::raise_descriptor_limit();
-    let Settings { config, traces, traces_frames, .. } = Settings::gather(&matches)?;
+    let settings = Settings::gather(&matches)?;
+    let Settings { config, traces, traces_frames, .. } = settings;
     match &config.data_dir {
         Some(directory) => log::info!("the data directory is {}", directory.display()),
         None => log::warn!("in memory: nothing is kept across a restart, confirmed or not"),
     }
     let mut server = Server::bind(config)?;
-    let is_hung_up = catch_signals(&server.handle())?;
+    #[cfg(feature = "admin")]
+    if let Some(path) = &settings.definitions {
+        import(&mut server, path)?;
+    }
+    let mut signals = Signals::catch(&server)?;
     let mut tracer = (traces || traces_frames)
         .then(|| Tracer::start(server.trace(), traces_frames))
         .transpose()?;
@@ -41,7 +47,7 @@ pub fn run(arguments: &[String]) -> Outcome {
     while !server.is_stopping() {
         server.turn(is_behind.then_some(Duration::ZERO))?;
         is_behind = tracer.as_mut().is_some_and(|tracer| tracer.print(server.trace()));
-        if is_hung_up.load(SeqCst) && is_hung_up.swap(false, SeqCst) {
+        if signals.take_hang_up() {
             match server.reload_certificates() {
                 Ok(()) => log::info!("SIGHUP: any TLS files have been read again"),
                 Err(error) => log::error!("{error}; the old certificate stays in use"),
@@ -54,14 +60,40 @@ pub fn run(arguments: &[String]) -> Outcome {
     Ok(())
 }
 
-/// Each signal sets a flag and wakes the loop. Returns SIGHUP's flag.
-fn catch_signals(handle: &Handle) -> io::Result<Arc<AtomicBool>> {
-    let (is_stopping, is_hung_up) = (&handle.is_stopping, Arc::default());
-    for (signal, flag) in [(SIGTERM, is_stopping), (SIGINT, is_stopping), (SIGHUP, &is_hung_up)] {
-        signal_hook::flag::register(signal, flag.clone())?;
-        signal_hook::low_level::pipe::register(signal, handle.bell.rope.try_clone()?)?;
+/// Each signal sets a flag, and then wakes the loop through a socket.
+struct Signals {
+    is_hung_up: Arc<AtomicBool>,
+    socket: mio::net::UnixStream,
+}
+
+impl Signals {
+    fn catch(server: &Server) -> io::Result<Self> {
+        let (stops, is_hung_up) = (server.handle().is_stopping, Arc::default());
+        let (sender, mut socket) = mio::net::UnixStream::pair()?;
+        server.wake_on(&mut socket)?;
+        for (signal, flag) in [(SIGTERM, &stops), (SIGINT, &stops), (SIGHUP, &is_hung_up)] {
+            signal_hook::flag::register(signal, flag.clone())?;
+            signal_hook::low_level::pipe::register(signal, sender.as_fd().try_clone_to_owned()?)?;
+        }
+        Ok(Self { is_hung_up, socket })
     }
-    Ok(is_hung_up)
+
+    fn take_hang_up(&mut self) -> bool {
+        self.is_hung_up.load(SeqCst) && {
+            _ = self.socket.read(&mut [0; 512]); // A full socket would wake nobody.
+            self.is_hung_up.swap(false, SeqCst)
+        }
+    }
+}
+
+#[cfg(feature = "admin")]
+fn import(server: &mut Server, path: &std::path::Path) -> Outcome {
+    let file = path.display();
+    let json = std::fs::read(path).map_err(|error| format!("cannot read {file}: {error}"))?;
+    for warning in server.import_definitions(&json).map_err(|error| format!("{file}: {error}"))? {
+        log::warn!("{file}: {warning}");
+    }
+    Ok(())
 }
 
 /// Tells systemd, if it has asked.

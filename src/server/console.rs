@@ -38,7 +38,8 @@ impl Console {
         *ports = Ports::open("http", &config.http, &config.bind, sockets, registry)?;
         let directory = config.data_dir.as_ref().or(config.control_dir.as_ref());
         *control = directory.and_then(|directory| {
-            let opened = ControlSocket::open(directory, sockets, registry);
+            let opened =
+                ControlSocket::open(directory, config.data_dir.is_some(), sockets, registry);
             let place = directory.display();
             opened.inspect_err(|it| log::warn!("`leveret ctl` will not work in {place}: {it}")).ok()
         });

@@ -5,7 +5,7 @@
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
@@ -21,13 +21,18 @@ const NAME: &str = "ctl.sock";
 /// What fits in a socket's address on every system.
 const LONGEST_PATH: usize = 103;
 
-/// Removes the socket's file when it is dropped.
-pub struct ControlSocket(PathBuf);
+/// Removes the socket's file when it is dropped, unless another has taken its place.
+pub struct ControlSocket {
+    path: PathBuf,
+    inode: u64,
+}
 
 impl ControlSocket {
-    /// Replaces a socket that a broker has left behind, but never one that is in use.
+    /// Replaces a socket that a broker has left behind. One that is in use is an in-memory
+    /// broker's, and yields only to the broker that has its data in the directory.
     pub fn open<S>(
         directory: &Path,
+        has_data_there: bool,
         sockets: &mut Sockets<S>,
         registry: &Registry,
     ) -> io::Result<Self> {
@@ -36,6 +41,7 @@ impl ControlSocket {
             match mio::net::UnixStream::connect(path).map_err(|error| error.kind()) {
                 Err(ErrorKind::NotFound) => {}
                 Err(ErrorKind::ConnectionRefused) => fs::remove_file(path)?,
+                Ok(_) if has_data_there => fs::remove_file(path)?,
                 Ok(_) | Err(ErrorKind::WouldBlock) => {
                     return Err(io::Error::other("another broker has the control socket there"));
                 }
@@ -43,7 +49,8 @@ impl ControlSocket {
             }
             listen_privately(path)
         })?;
-        let socket = Self(std::path::absolute(directory.join(NAME))?);
+        let path = std::path::absolute(directory.join(NAME))?;
+        let socket = Self { inode: path.metadata()?.ino(), path };
         sockets.listen(registry, Listener::Unix(mio::net::UnixListener::from_std(listener)))?;
         Ok(socket)
     }
@@ -51,7 +58,9 @@ impl ControlSocket {
 
 impl Drop for ControlSocket {
     fn drop(&mut self) {
-        _ = fs::remove_file(&self.0);
+        if self.path.metadata().is_ok_and(|file| file.ino() == self.inode) {
+            _ = fs::remove_file(&self.path);
+        }
     }
 }
 

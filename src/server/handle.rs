@@ -1,14 +1,10 @@
-//! How other threads and signal handlers reach the loop: they leave a mark, then ring its bell.
+//! How other threads reach the loop: they leave a mark, and then ring its bell.
 
-use std::fmt;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{fmt, io};
 
-use mio::unix::SourceFd;
-use mio::{Interest, Registry, Token};
+use mio::{Registry, Token, Waker};
 
 use super::link::pipe::Switchboard;
 use super::{Error, Link};
@@ -26,24 +22,24 @@ use super::{Error, Link};
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) is_stopping: Arc<AtomicBool>,
-    pub(crate) bell: Arc<Bell>,
+    bell: Arc<Waker>,
     pub(super) switchboard: Arc<Switchboard>,
 }
 
 impl Handle {
     pub(super) fn new(registry: &Registry, token: Token) -> io::Result<Self> {
-        let (rope, ear) = UnixStream::pair()?;
-        rope.set_nonblocking(true)?;
-        ear.set_nonblocking(true)?;
-        registry.register(&mut SourceFd(&ear.as_raw_fd()), token, Interest::READABLE)?;
-        let bell = Arc::new(Bell { rope, ear, is_ringing: AtomicBool::new(false) });
+        let bell = Arc::new(Waker::new(registry, token)?);
         Ok(Self { is_stopping: Arc::default(), bell, switchboard: Arc::default() })
     }
 
     /// Asks the server to stop, and does not wait. It does nothing if the server has stopped.
     pub fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
-        self.bell.ring();
+        self.ring();
+    }
+
+    pub(super) fn ring(&self) {
+        _ = self.bell.wake(); // It fails only if the loop is gone.
     }
 
     /// Whether the server has been asked to stop.
@@ -76,26 +72,5 @@ impl Handle {
 impl fmt::Debug for Handle {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Handle").field("is_stopping", &self.is_stopping).finish_non_exhaustive()
-    }
-}
-
-/// A socket pair, because a signal handler may write to one. Both ends live as long as any handle.
-pub(crate) struct Bell {
-    pub rope: UnixStream,
-    ear: UnixStream,
-    is_ringing: AtomicBool,
-}
-
-impl Bell {
-    pub fn ring(&self) {
-        if !self.is_ringing.swap(true, SeqCst) {
-            _ = (&self.rope).write(&[0]); // If it is full, the loop will wake anyway.
-        }
-    }
-
-    /// Comes before the loop looks for marks, so that a later mark rings again.
-    pub fn silence(&self) {
-        while matches!((&self.ear).read(&mut [0; 64]), Ok(64)) {}
-        self.is_ringing.store(false, SeqCst);
     }
 }

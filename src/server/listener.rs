@@ -17,6 +17,7 @@ const BACKLOG: i32 = 8192;
 pub enum Listener {
     /// With TLS, if it has an acceptor.
     Tcp(TcpListener, Option<Arc<Acceptor>>),
+    #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only `ctl` comes this way"))]
     Unix(UnixListener),
 }
 

@@ -41,7 +41,7 @@ use crate::broker::clients::Connection;
 use crate::broker::trace::Trace;
 
 /// The first set of tokens is the server's own.
-const BELL: Token = Token(0);
+const BELL: Token = Token(0); // It only wakes the loop.
 const DISK: Token = Token(1);
 const AMQP_SET: usize = 1;
 #[cfg(feature = "admin")]
@@ -185,6 +185,11 @@ impl Server {
         .into_iter()
     }
 
+    /// Whatever is written to the other end of `socket` ends a turn's wait.
+    pub(crate) fn wake_on(&self, socket: &mut mio::net::UnixStream) -> std::io::Result<()> {
+        self.poll.registry().register(socket, BELL, mio::Interest::READABLE)
+    }
+
     pub(crate) fn trace(&mut self) -> &mut Trace {
         &mut self.broker.context.trace
     }
@@ -225,7 +230,7 @@ impl Server {
         // By the last turn's clock, which errs only towards waking a little late.
         let until_deadline = deadline.map(|at| at.since(self.broker.context.now.moment));
         let timeout =
-            if self.busy_poll || self.links.has_calls() { Some(Duration::ZERO) } else { timeout };
+            if self.busy_poll || !self.links.may_sleep() { Some(Duration::ZERO) } else { timeout };
         self.poll_for(until_deadline.into_iter().chain(timeout).min())
     }
 
@@ -236,7 +241,6 @@ impl Server {
         }
         for event in &self.events {
             match event.token() {
-                BELL => self.handle.bell.silence(),
                 DISK => self.disk_is_ready = true,
                 Token(token) if token / TOKENS_PER_SET == AMQP_SET => self.amqp.handle_event(event),
                 #[cfg(feature = "admin")]

@@ -46,7 +46,7 @@ fn the_manual_names_every_flag_and_key_in_the_help() {
     let names: Vec<_> = words.filter(|it| it.starts_with("--") || it.contains('_')).collect();
     assert!(names.contains(&"--port") && names.contains(&"ssl_options.certfile"));
     for name in names {
-        assert_says(manual, name.trim_matches(['(', ')', ':', ';']));
+        assert_says(manual, name.trim_matches(['(', ')', ':', ';', '`']));
     }
     assert_eq!(printed(&["--version"]), format!("leveret {}\n", env!("CARGO_PKG_VERSION")));
 }
@@ -166,4 +166,30 @@ fn a_low_soft_limit_on_descriptors_is_raised() {
     let mut broker = Process::start_after("ulimit -S -n 40", &["--in-memory"]);
     let mut clients: Vec<_> = (0..60).map(|_| broker.connect()).collect();
     assert_eq!(clients[59].declare("jobs"), 0);
+}
+
+#[cfg(feature = "admin")]
+#[test]
+fn definitions_are_imported_before_the_broker_is_ready() {
+    let user = r#"{"users": [{"name": "ann", "password": "secret", "tags": []}], "permissions":
+        [{"user": "ann", "vhost": "/", "configure": "", "write": "", "read": ""}]}"#;
+    let [good, bad] = [user, "{"].map(ConfigFile::new);
+    let mut broker = Process::start(&["--in-memory", "--definitions", good.flags()[2]]);
+    assert!(logs_in(broker.address(), "amqp://ann:secret@"));
+    let path = bad.flags()[2];
+    assert_says(&refusal(&["--in-memory", "--port", "0", "--definitions", path]), path);
+}
+
+#[cfg(feature = "admin")]
+#[test]
+fn an_in_memory_broker_yields_the_control_socket_to_the_directory_s_owner() {
+    let scratch = tempfile::tempdir().unwrap();
+    let directory = scratch.path().to_str().unwrap();
+    let mut guest = Process::start(&["--in-memory", "--ctl-dir", directory]);
+    guest.address();
+    let mut owner = Process::start(&["--data-dir", directory]);
+    owner.address();
+    guest.signal(Signal::TERM);
+    assert!(guest.wait().success());
+    std::os::unix::net::UnixStream::connect(scratch.path().join("ctl.sock")).unwrap();
 }

@@ -194,6 +194,22 @@ fn plain_amqp_or_silence_on_the_tls_port_is_cut_off() {
     }
 }
 
+#[cfg(feature = "admin")]
+#[test]
+fn https_borrows_the_certificate_and_asks_browsers_for_none() {
+    let broker = start(&[VERIFY, "management.ssl.port = 0"]);
+    let log = broker.log();
+    let address = log.split_once("https://").unwrap().1.split_whitespace().next().unwrap();
+    let socket = mio::net::TcpStream::from_std(TcpStream::connect(address).unwrap());
+    let mut stream = Connector::new(&anonymous()).unwrap().connect("127.0.0.1", socket).unwrap();
+    stream
+        .write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        .unwrap();
+    let mut answer = Vec::new();
+    while stream.read_to_end(&mut answer).is_err_and(|it| it.kind() == ErrorKind::WouldBlock) {}
+    assert!(answer.starts_with(b"HTTP/1.1 200"));
+}
+
 #[cfg(feature = "bench")]
 #[test]
 fn the_benchmark_loses_nothing_over_tls_when_the_sockets_fill() {

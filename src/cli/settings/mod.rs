@@ -14,8 +14,6 @@ use table::{SETTINGS, Setting};
 
 use crate::{Config, tls};
 
-const DEFAULT_HTTP_PORT: u16 = 15672;
-
 /// The server's configuration, and what only the command acts on.
 pub struct Settings {
     pub config: Config,
@@ -23,6 +21,7 @@ pub struct Settings {
     pub traces: bool,
     pub traces_frames: bool,
     in_memory: bool,
+    control_dir: Option<PathBuf>,
     has_http_port: bool,
     /// RabbitMQ gives these apart from their ports.
     http_ip: Option<IpAddr>,
@@ -73,6 +72,7 @@ impl Settings {
             traces: false,
             traces_frames: false,
             in_memory: false,
+            control_dir: None,
             has_http_port: false,
             http_ip: None,
             https_ip: None,
@@ -111,22 +111,13 @@ impl Settings {
         match (self.in_memory, data_dir.take()) {
             (true, Some(_)) => return Err("give either --in-memory or --data-dir, not both".into()),
             (true, None) => {}
+            (false, _) if self.control_dir.is_some() => {
+                return Err("--ctl-dir needs --in-memory".into());
+            }
             (false, given) => *data_dir = Some(super::data_dir(given)?),
         }
         if amqp.plain.is_empty() && amqp.secure.is_empty() {
             return Err("nothing would listen for AMQP: give --port or --tls-port".into());
-        }
-        if !cfg!(feature = "admin") && !(http.plain.is_empty() && http.secure.is_empty()) {
-            return Err("this build has no HTTP: build Leveret with the `admin` feature".into());
-        }
-        // Whoever asks for HTTPS alone does not want the same logins in the clear.
-        if cfg!(feature = "admin") && !self.has_http_port && http.secure.is_empty() {
-            let picks_ports = amqp.plain.iter().chain(&amqp.secure).any(|it| it.port == 0);
-            http.plain = vec![if picks_ports { 0 } else { DEFAULT_HTTP_PORT }.into()];
-        }
-        for (endpoints, ip) in [(&mut http.plain, self.http_ip), (&mut http.secure, self.https_ip)]
-        {
-            endpoints.iter_mut().for_each(|endpoint| endpoint.ip = endpoint.ip.or(ip));
         }
         if amqp.secure.is_empty() && http.secure.is_empty() && amqp.tls != tls::Settings::default()
         {
@@ -134,12 +125,45 @@ impl Settings {
                 "TLS is set up, but nothing listens with it: give --tls-port or --https-port"
             );
         }
+        self.finish_admin().map(|()| self)
+    }
+
+    #[cfg(feature = "admin")]
+    fn finish_admin(&mut self) -> Result<(), String> {
+        let Config { amqp, http, control_dir, .. } = &mut self.config;
+        let has_port = |port| amqp.plain.iter().chain(&amqp.secure).any(|it| it.port == port);
+        // Whoever asks for HTTPS alone does not want the same logins in the clear.
+        if !self.has_http_port && http.secure.is_empty() {
+            http.plain = vec![if has_port(0) { 0 } else { 15672 }.into()];
+        }
+        // A bare `ctl` is to reach the machine's one broker on the usual port, and no test's.
+        let usual = || super::data_dir(None::<PathBuf>).ok().filter(|_| has_port(5672));
+        *control_dir = self.control_dir.take().or_else(usual);
+        for (endpoints, ip) in [(&mut http.plain, self.http_ip), (&mut http.secure, self.https_ip)]
+        {
+            endpoints.iter_mut().for_each(|endpoint| endpoint.ip = endpoint.ip.or(ip));
+        }
         if http.tls.certificate.is_none() {
             (http.tls.certificate, http.tls.key) =
                 (amqp.tls.certificate.clone(), amqp.tls.key.clone());
             http.tls.authorities = http.tls.authorities.take().or(amqp.tls.authorities.clone());
         }
-        Ok(self)
+        Ok(())
+    }
+
+    /// A script may name the HTTP port for any build, so that alone is only worth a warning.
+    #[cfg(not(feature = "admin"))]
+    fn finish_admin(&mut self) -> Result<(), String> {
+        let http = &self.config.http;
+        if !http.plain.is_empty() || !http.secure.is_empty() || self.control_dir.is_some() {
+            log::warn!("this build has no HTTP and no `ctl`: they need the `admin` feature");
+        }
+        match self.definitions {
+            Some(_) => {
+                Err("this build cannot import definitions: that needs the `admin` feature".into())
+            }
+            None => Ok(()),
+        }
     }
 
     /// HTTP has its own TLS settings, under its own keys.

@@ -89,6 +89,11 @@ const DATA: &[Setting] = &[
         set(&mut to.in_memory, given.switch()?)
     }),
     setting(
+        &["--ctl-dir DIR"],
+        "with --in-memory, where `ctl --data-dir` finds the broker",
+        |to, given| set(&mut to.control_dir, given.path()?),
+    ),
+    setting(
         &[
             "--definitions FILE",
             "load_definitions",

@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::pipe::Pipe;
 use super::topology::{Fields, Value, short};
 use crate::Error;
 use crate::amqp::method::BasicDeliver;
@@ -100,7 +99,7 @@ impl<'a> Message<'a> {
 /// A message that a link has received. It goes back to its queue if the link ends before it is
 /// acked or rejected. A name or property that is not UTF-8 reads as absent.
 pub struct Delivery {
-    pub(super) link: Weak<Pipe>,
+    pub(super) link: Arc<()>,
     pub(super) channel: u16,
     pub(super) tag: u64,
     redelivered: bool,
@@ -110,11 +109,11 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn new(deliver: BasicDeliver, message: client::Message, link: &Arc<Pipe>) -> Self {
+    pub(super) fn new(deliver: BasicDeliver, message: client::Message, link: Arc<()>) -> Self {
         let parts = [deliver.exchange, deliver.routing_key, message.properties, message.body];
         let mut end = 0;
         Self {
-            link: Arc::downgrade(link),
+            link,
             channel: message.channel,
             tag: deliver.delivery_tag,
             redelivered: deliver.redelivered,

@@ -171,7 +171,7 @@ impl<'a> Link<'a> {
     }
 
     fn settle(&mut self, delivery: &Delivery, method: impl Encode) -> Result<(), Error> {
-        if delivery.link.as_ptr() != Arc::as_ptr(self.wire.identity()) {
+        if !Arc::ptr_eq(&delivery.link, &self.wire.heard.identity) {
             return Err(Error::new("the message came over another link"));
         }
         if !self.wire.heard.consumers.contains(&delivery.channel) {

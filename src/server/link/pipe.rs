@@ -5,7 +5,8 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -141,6 +142,8 @@ impl Drop for BrokerEnd {
 pub struct Switchboard {
     calls: Mutex<Calls>,
     has_calls: AtomicBool,
+    /// The loop may be asleep, and nobody has woken it.
+    is_unattended: AtomicBool,
 }
 
 #[derive(Default)]
@@ -150,13 +153,16 @@ struct Calls {
 }
 
 impl Switchboard {
-    pub fn call(&self, pipe: &Arc<Pipe>) {
+    /// Returns whether the loop must be woken.
+    pub fn call(&self, pipe: &Arc<Pipe>) -> bool {
         let mut calls = lock(&self.calls);
         if calls.is_closed {
-            return drop(BrokerEnd(pipe.clone()));
+            drop(BrokerEnd(pipe.clone()));
+            return false;
         }
         calls.pipes.push(pipe.clone());
         self.has_calls.store(true, SeqCst);
+        self.is_unattended.swap(false, SeqCst)
     }
 }
 
@@ -164,8 +170,10 @@ impl Switchboard {
 pub struct Operator(pub Arc<Switchboard>);
 
 impl Operator {
-    pub fn has_calls(&self) -> bool {
-        self.0.has_calls.load(SeqCst)
+    /// False if a call is waiting. Otherwise the next caller is told to wake the loop.
+    pub fn may_sleep(&self) -> bool {
+        self.0.is_unattended.store(true, SeqCst);
+        !self.0.has_calls.load(SeqCst)
     }
 
     /// Does for pipes what the poll does for sockets. A first call opens a connection.
@@ -175,7 +183,8 @@ impl Operator {
         sockets: &mut Sockets<Connection>,
         broker: &mut Broker,
     ) {
-        if !self.has_calls() {
+        self.0.is_unattended.store(false, Relaxed);
+        if !self.0.has_calls.load(SeqCst) {
             return;
         }
         self.0.has_calls.store(false, SeqCst);

@@ -34,6 +34,8 @@ pub struct Wire<'a> {
 
 #[derive(Default)]
 pub struct Heard {
+    /// Tells this link's deliveries from any other's.
+    pub identity: Arc<()>,
     is_open: bool,
     /// Why the link is of no more use.
     pub ended: Option<String>,
@@ -134,11 +136,6 @@ impl<'a> Wire<'a> {
         self.heard.ended.as_ref().map_or(Ok(()), |reason| Err(Error::new(reason)))
     }
 
-    /// Tells this link's deliveries from those of another that is open.
-    pub fn identity(&self) -> &Arc<Pipe> {
-        &self.pipe
-    }
-
     /// Goes round again if what was heard called for an answer.
     fn exchange(&mut self) {
         loop {
@@ -150,7 +147,7 @@ impl<'a> Wire<'a> {
             while let Some(event) =
                 self.client.next_event(&mut self.inbox).expect("our own broker's frames")
             {
-                self.heard.handle(event, &mut self.client, &self.pipe);
+                self.heard.handle(event, &mut self.client);
             }
             if exchanged.broker_has_left {
                 self.heard.ended.get_or_insert_with(|| "the broker has closed the link".into());
@@ -162,9 +159,8 @@ impl<'a> Wire<'a> {
     }
 
     fn call(&self) {
-        self.handle.switchboard.call(&self.pipe);
-        if self.server.is_none() {
-            self.handle.bell.ring();
+        if self.handle.switchboard.call(&self.pipe) {
+            self.handle.ring();
         }
     }
 }
@@ -182,11 +178,15 @@ impl Drop for Wire<'_> {
 }
 
 impl Heard {
-    fn handle(&mut self, event: Event, client: &mut Client, pipe: &Arc<Pipe>) {
+    fn handle(&mut self, event: Event, client: &mut Client) {
         match event {
             Event::Message(message) => match message.method {
                 Method::BasicDeliver(deliver) => {
-                    self.deliveries.push_back(Delivery::new(deliver, message, pipe));
+                    self.deliveries.push_back(Delivery::new(
+                        deliver,
+                        message,
+                        self.identity.clone(),
+                    ));
                 }
                 _ => self.fail_publish("a mandatory message reached no queue"),
             },
