@@ -1,0 +1,62 @@
+// Type a routing key, and the broker's own router says where such a message would go.
+
+import { publish } from "../actions/messages.js";
+import { exchangePath, send } from "../api.js";
+import { amend } from "../route.js";
+import { html } from "../ui/dom.js";
+import { parseTable } from "../ui/fields.js";
+import { counted, exchangeName, reasonOf } from "../ui/format.js";
+import { button, choice, searchBox } from "../ui/widgets.js";
+
+/** @typedef {import("../api.js").Item} Item */
+/** @typedef {{key: string, headers: string, queues: string[], hops: Item[], verdict: string}} Probe */
+
+const MOST_NAMED = 6;
+
+/** @param {string} headers */
+const parseHeaders = (headers) => parseTable(headers.split(","));
+
+/** @param {string[]} queues */
+function reached(queues) {
+  const more = queues.length > MOST_NAMED ? "…" : "";
+  return `Reaches ${counted(queues.length, "queue")}: ${queues.slice(0, MOST_NAMED).join(", ")}${more}`;
+}
+
+/**
+ * @param {string} vhost
+ * @param {string} exchange
+ * @param {string} key
+ * @param {string} headers
+ * @returns {Promise<Probe>}
+ */
+export async function probe(vhost, exchange, key, headers) {
+  const asked = { key, headers };
+  try {
+    const message = { routing_key: key, headers: parseHeaders(headers) };
+    const { queues, hops, reason } = await send("POST", exchangePath(vhost, exchange, "explain"), message);
+    return { ...asked, queues, hops, verdict: queues.length ? reached(queues) : `Reaches no queue: ${reason}` };
+  } catch (error) {
+    return { ...asked, queues: [], hops: [], verdict: reasonOf(error) };
+  }
+}
+
+/** @param {string} vhost @param {Item[]} exchanges @param {string} exchange The chosen one. @param {Probe} [found] */
+export function probeBar(vhost, exchanges, exchange, found) {
+  /** @type {[string, string][]} */
+  const options = exchanges.map(({ name }) => [name, exchangeName(name)]);
+  const readsHeaders = exchanges.some(({ name, type }) => name === exchange && type === "headers");
+  const tryIt = () => found && publish(vhost, exchange, found.key, parseHeaders(found.headers));
+  return html(
+    "div.toolbar.probe",
+    {},
+    choice("Exchange", options, exchange, (name) => amend({ exchange: name || "amq.default", headers: "" })),
+    searchBox("Try a routing key", found?.key, (key) => amend({ key })),
+    readsHeaders && searchBox("Headers: a = 1, b = 2", found?.headers, (headers) => amend({ headers })),
+    html(
+      `output.${found?.queues.length ? "good" : "dim"}`,
+      {},
+      found?.verdict ?? "Its path lights up. Nothing is published.",
+    ),
+    found && [button("Publish…", tryIt), button("Clear", () => amend({ exchange: "", key: "", headers: "" }), "quiet")],
+  );
+}

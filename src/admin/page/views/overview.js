@@ -1,0 +1,66 @@
+// The whole broker at a glance.
+
+import { exportDefinitions, importDefinitions } from "../actions/definitions.js";
+import { get } from "../api.js";
+import { mayActAs } from "../session.js";
+import { depthFigures, trafficCharts } from "../ui/chart.js";
+import { html } from "../ui/dom.js";
+import { bytes, count, duration } from "../ui/format.js";
+import { table } from "../ui/table.js";
+import { button, card, facts, heading, notice, tiles } from "../ui/widgets.js";
+
+/** @typedef {import("../api.js").Item} Item */
+
+const LISTENER_COLUMNS = [
+  { title: "Protocol", field: "protocol" },
+  { title: "Address", field: "ip_address" },
+  { title: "Port", field: "port", kind: "number" },
+];
+
+/** @param {Item} node */
+const alarms = (node) => [
+  node.mem_alarm && notice("warn", "Memory is at its budget.", "Publishers wait until consumers catch up."),
+  node.disk_free_alarm && notice("warn", "The disk is nearly full.", "Publishers wait until there is room."),
+];
+
+/** @param {Item} node */
+const resources = (node) =>
+  facts({
+    "Up for": duration(node.uptime),
+    Memory: bytes(node.mem_used),
+    "Memory budget": node.mem_limit && bytes(node.mem_limit),
+    "Free disk": node.disk_free && bytes(node.disk_free),
+    "Open files": node.fd_total && `${count(node.fd_used)} of ${count(node.fd_total)}`,
+  });
+
+export function overview() {
+  const charts = trafficCharts();
+  return async () => {
+    const [broker, [node]] = await Promise.all([get("overview"), mayActAs("monitoring") ? get("nodes") : []]);
+    const { queues, connections, consumers } = broker.object_totals;
+    return [
+      heading(
+        "Overview",
+        `${broker.product_name} ${broker.product_version} · ${broker.cluster_name}`,
+        mayActAs("administrator") && [
+          button("Import definitions", importDefinitions),
+          button("Export definitions", exportDefinitions),
+        ],
+      ),
+      html("div", {}, node && alarms(node)),
+      tiles([
+        ...depthFigures(broker.queue_totals),
+        ["Queues", count(queues)],
+        ["Connections", count(connections)],
+        ["Consumers", count(consumers)],
+      ]),
+      charts({ ...broker, ...broker.queue_totals }),
+      html(
+        "div.columns",
+        {},
+        node && card("Resources", resources(node)),
+        broker.listeners && card("Listening on", table(LISTENER_COLUMNS, broker.listeners)),
+      ),
+    ];
+  };
+}

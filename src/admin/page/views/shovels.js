@@ -1,0 +1,69 @@
+// Shovels, which forward messages to or from another broker.
+
+import { get, path, send } from "../api.js";
+import { chosenVhost, mayActAs } from "../session.js";
+import { ask, askToRemove } from "../ui/dialog.js";
+import { html } from "../ui/dom.js";
+import * as field from "../ui/fields.js";
+import { plain } from "../ui/format.js";
+import { actionColumn, table, vhostColumn } from "../ui/table.js";
+import { button, code, empty, heading, state } from "../ui/widgets.js";
+
+/** @typedef {import("../api.js").Item} Item */
+
+const add = () =>
+  ask({
+    title: "New shovel",
+    text: "A message leaves its source only once the destination has confirmed it.",
+    fields: [
+      field.text("name", "Name", { required: true }),
+      field.vhost(),
+      field.text("src-uri", "From broker", { value: "amqp://", required: true, hint: "amqp:// alone is this broker." }),
+      field.text("src-queue", "From queue", { required: true }),
+      field.text("dest-uri", "To broker", { placeholder: "amqp://user:password@host/vhost", required: true }),
+      field.text("dest-queue", "To queue", { required: true }),
+    ],
+    verb: "Start",
+    async submit({ vhost, name, ...value }) {
+      await send("PUT", path("parameters", "shovel", vhost, name), { value });
+      return `Started shovel ${name}.`;
+    },
+  });
+
+/** @param {Item} shovel */
+const remove = ({ vhost, name }) =>
+  askToRemove({
+    what: `shovel ${name}`,
+    text: "It stops. What it has not forwarded stays at the source.",
+    target: () => path("parameters", "shovel", vhost, name),
+  });
+
+/** @returns {import("../ui/table.js").Column[]} */
+const columns = () => [
+  { title: "Name", field: "name" },
+  ...vhostColumn(),
+  { title: "State", cell: (shovel) => [state(shovel.state), shovel.error && html("div.dim", {}, shovel.error)] },
+  { title: "From", kind: "minor", cell: (shovel) => code(plain(shovel.source)) },
+  { title: "To", kind: "minor", cell: (shovel) => code(plain(shovel.destination)) },
+  actionColumn((shovel) => mayActAs("policymaker") && button("Delete", () => remove(shovel), "quiet")),
+];
+
+export async function shovels() {
+  /** @type {Item[]} */
+  const all = await get("shovels");
+  const shown = all.filter(({ vhost }) => vhost === (chosenVhost() ?? vhost));
+  return [
+    heading(
+      "Shovels",
+      "Forwarding to and from other brokers.",
+      mayActAs("policymaker") && button("New shovel", add, "primary"),
+    ),
+    html(
+      "section.card",
+      {},
+      shown.length
+        ? table(columns(), shown)
+        : empty("No shovels", "A shovel drains a queue into another broker, and waits out any break in the link."),
+    ),
+  ];
+}
