@@ -11,7 +11,7 @@ export const session = {
 };
 
 export async function loadSession() {
-  const [user, vhosts] = await Promise.all([get("whoami"), get("vhosts", { columns: "name", sort: "name" })]);
+  const [user, vhosts] = await Promise.all([get("whoami"), get("vhosts", { columns: "name" })]);
   session.user = user.name;
   session.tags = user.tags;
   session.vhosts = vhosts.map((/** @type {{name: string}} */ vhost) => vhost.name);

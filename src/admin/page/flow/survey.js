@@ -40,7 +40,7 @@ export class Survey {
 
   /** @returns {Promise<Item[]>} */
   async exchanges() {
-    const query = { page: 1, page_size: MOST_LISTED_EXCHANGES, sort: "name", columns: "name,type,internal,arguments" };
+    const query = { page: 1, page_size: MOST_LISTED_EXCHANGES, columns: "name,type,internal,arguments" };
     return (await this.#getSeldom(path("exchanges", this.vhost), query))?.items ?? [];
   }
 

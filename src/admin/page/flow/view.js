@@ -51,7 +51,7 @@ class Flow {
       name,
       page,
       page_size: QUEUES_AT_ONCE,
-      sort: sort ?? "name",
+      sort,
       sort_reverse: Boolean(sort),
       columns: "name",
     };

@@ -109,7 +109,7 @@ function sortingHeader({ title, field, kind }, sort, isReversed) {
  * @param {string[]} [list.fields] If given, only these and the columns' fields are asked for.
  */
 export async function listing({ target, columns, none, search, fields }) {
-  const { name, page, reverse, sort = columns[0].field } = route().query;
+  const { name, page, reverse, sort } = route().query;
   const wanted = fields && new Set([...fields, ...columns.flatMap((column) => column.field ?? [])]);
   const query = {
     name,

@@ -9,7 +9,7 @@ import { exchangeName, plain } from "./format.js";
 
 const TYPING_PAUSE_MILLISECONDS = 150;
 
-export const brand = () => html("div.brand", {}, html("img", { src: "icon.svg", alt: "" }), "Leveret");
+export const brand = () => html("div.brand", {}, html("img", { src: "page/icon.svg", alt: "" }), "Leveret");
 
 /** @param {string} title @param {Child} subtitle @param {Child[]} actions */
 export const heading = (title, subtitle, ...actions) =>

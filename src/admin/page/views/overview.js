@@ -27,10 +27,12 @@ const alarms = (node) => [
 const resources = (node) =>
   facts({
     "Up for": duration(node.uptime),
-    Memory: bytes(node.mem_used),
-    "Memory budget": node.mem_limit && bytes(node.mem_limit),
-    "Free disk": node.disk_free && bytes(node.disk_free),
-    "Open files": node.fd_total && `${count(node.fd_used)} of ${count(node.fd_total)}`,
+    "Message memory": `${bytes(node.mem_used)} of ${bytes(node.mem_limit)}`,
+    Disk:
+      node.type === "ram"
+        ? "Not used: nothing outlives a restart"
+        : `${bytes(node.disk_used)} used, ${bytes(node.disk_free)} free`,
+    Connections: `${count(node.fd_used)} of ${count(node.fd_total)}`,
   });
 
 export function overview() {

@@ -45,7 +45,7 @@ const columns = () => [
   { title: "State", cell: (shovel) => [state(shovel.state), shovel.error && html("div.dim", {}, shovel.error)] },
   { title: "From", kind: "minor", cell: (shovel) => code(plain(shovel.source)) },
   { title: "To", kind: "minor", cell: (shovel) => code(plain(shovel.destination)) },
-  actionColumn((shovel) => mayActAs("policymaker") && button("Delete", () => remove(shovel), "quiet")),
+  actionColumn((shovel) => mayActAs("administrator") && button("Delete", () => remove(shovel), "quiet")),
 ];
 
 export async function shovels() {
@@ -56,7 +56,7 @@ export async function shovels() {
     heading(
       "Shovels",
       "Forwarding to and from other brokers.",
-      mayActAs("policymaker") && button("New shovel", add, "primary"),
+      mayActAs("administrator") && button("New shovel", add, "primary"),
     ),
     html(
       "section.card",
