@@ -13,6 +13,7 @@ mod http;
 mod job;
 mod json;
 mod listing;
+mod page;
 mod rates;
 mod routes;
 mod session;

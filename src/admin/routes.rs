@@ -10,6 +10,7 @@ use super::api::{
 use super::call::Handler;
 use super::gate::Role;
 use super::http::{Failure, Request, decode};
+use super::page;
 
 pub struct Route {
     pub method: &'static str,
@@ -27,6 +28,9 @@ macro_rules! routes {
 }
 
 routes! {
+    GET    "/"                                         Anyone        page::file;
+    GET    "/page/{file}"                              Anyone        page::file;
+    GET    "/page/{folder}/{file}"                     Anyone        page::file;
     GET    "/healthz"                                  Anyone        health::is_up;
     GET    "/metrics"                                  Scraper       metrics::totals;
     GET    "/metrics/per-object"                       Scraper       metrics::per_object;

@@ -9,12 +9,19 @@ export class Feed {
   #position;
   /** Whether the last read left events out. */
   isSample = false;
+  #hasSampled = false;
 
-  /** @param {string} vhost @param {string | undefined} queue @returns {Promise<import("../api.js").Item[]>} */
-  async read(vhost, queue) {
+  /**
+   * @param {string} vhost
+   * @param {string | undefined} onlyQueue If just one is on show, other queues' traffic need not drown its own.
+   * @returns {Promise<import("../api.js").Item[]>}
+   */
+  async read(vhost, onlyQueue) {
+    const queue = this.#hasSampled ? onlyQueue : undefined;
     const { events, next, dropped } = await get("events", { since: this.#position, vhost, queue, limit: MOST_EVENTS });
     const isBehind = events.length >= MOST_EVENTS;
     this.isSample = isBehind || dropped > 0;
+    this.#hasSampled ||= this.isSample;
     this.#position = isBehind ? (await get("events", { vhost })).next : next;
     return events;
   }

@@ -44,7 +44,7 @@ export class Traffic {
       case "published":
         return exchange && { curve: inlet(exchange), tone: "ready", leg: 0 };
       case "matched":
-        return along(exchange, queue ?? graph.exchange(event.destination ?? event.alternate), {
+        return along(exchange, event.hop === "queue" ? queue : graph.exchange(event.destination), {
           tone: "ready",
           leg: 1,
         });

@@ -62,7 +62,7 @@ class Flow {
     const listed = found.items.map((queue) => queue.name);
     const events = await this.#feed.read(
       this.vhost,
-      this.#feed.isSample && listed.length === 1 ? listed[0] : undefined,
+      listed.length === 1 ? listed[0] : undefined,
     );
     const chosen = exchange === "amq.default" ? "" : (exchange ?? "");
     const probed = exchange || key ? await probe(this.vhost, chosen, key, headers) : undefined;
