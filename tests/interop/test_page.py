@@ -213,6 +213,7 @@ def test_a_routing_key_lights_its_path_and_publishes_nothing(page, channel, name
     page.do("fill", "Search queues", name)
     page.shows(".box.queue .name", f"{name}-paid", f"{name}-sent")
     page.do("choose", "Exchange", name)
+    page.shows(".box.lit .name", name)
     page.do("fill", "Try a routing key", "order.paid")
     page.shows(".box.lit .name", f"{name}-paid", name)
     page.shows(".wire.lit text", "*.paid")

@@ -1,8 +1,7 @@
 // Repeats a step while the tab is visible. Steps never overlap, and a slow broker is asked less often.
 
-/** Resting this many times as long as a step took bounds the share of the broker's time that a tab can take. */
-const REST_FACTOR = 5;
-const LONGEST_REST_MILLISECONDS = 10_000;
+/** No further, or the broker would stop tracing between two of the flow view's steps. */
+const LONGEST_STRETCH = 2;
 
 /** @param {() => Promise<number>} step Returns how many milliseconds to rest. */
 export function poll(step) {
@@ -20,12 +19,12 @@ export function poll(step) {
     for (;;) {
       isWanted = false;
       const start = performance.now();
-      const rest = document.hidden ? LONGEST_REST_MILLISECONDS : await step();
-      const backOff = Math.min(REST_FACTOR * (performance.now() - start), LONGEST_REST_MILLISECONDS);
+      const rest = document.hidden ? undefined : await step();
+      const took = performance.now() - start;
       if (isWanted) continue;
       await new Promise((resolve) => {
         wake = () => resolve(undefined);
-        setTimeout(wake, Math.max(rest, backOff));
+        if (rest) setTimeout(wake, Math.min(rest + took, rest * LONGEST_STRETCH));
       });
     }
   })();

@@ -53,10 +53,10 @@ function queueFace({ name, messages_ready: ready, messages_unacknowledged: unack
   const { width } = COLUMNS.queue;
   const tones = Array.from({ length: SLOTS }, (_, index) => (SLOTS - index <= ready ? "ready" : ""));
   return [
-    line("name", 21, shortened(name, hidden > 0 ? 15 : 24)),
+    line("name", 21, shortened(name, 24)),
     slots(width, 30, tones),
     line("note", 59, `${compact(ready)} ready · ${compact(unacked)} unacked`),
-    hidden > 0 && rightNote(width, 21, `+${compact(hidden)} unseen`),
+    hidden > 0 && svg("text.note", { x: width + 8, y: 88 }, `+${compact(hidden)} more`),
   ];
 }
 

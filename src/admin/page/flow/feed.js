@@ -20,7 +20,7 @@ export class Feed {
     const queue = this.#hasSampled ? onlyQueue : undefined;
     const { events, next, dropped } = await get("events", { since: this.#position, vhost, queue, limit: MOST_EVENTS });
     const isBehind = events.length >= MOST_EVENTS;
-    this.isSample = isBehind || dropped > 0;
+    this.isSample = isBehind || (dropped > 0 && events.length > 0);
     this.#hasSampled ||= this.isSample;
     this.#position = isBehind ? (await get("events", { vhost })).next : next;
     return events;

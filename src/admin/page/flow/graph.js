@@ -112,10 +112,12 @@ export class Graph {
     for (const { type, exchange, binding_key, destination } of hops) {
       if (type === "delayed") continue;
       const to = type === "queue" ? this.queue(destination) : this.#addExchange(destination);
-      const isAside = type === "alternate";
-      const wire =
-        to && this.#join(this.#addExchange(exchange), to, isAside ? "alternate" : exchange && binding_key, isAside);
-      if (wire) wire.isLit = wire.from.isLit = wire.to.isLit = true;
+      const wire = to && this.#join(this.#addExchange(exchange), to, "", type === "alternate");
+      if (!wire) continue;
+      // Of its keys, a lit wire names only those that matched.
+      if (!wire.isLit) wire.labels.clear();
+      if (exchange && binding_key !== "") wire.labels.add(binding_key ?? type);
+      wire.isLit = wire.from.isLit = wire.to.isLit = true;
     }
     for (const wire of this.wires.values())
       if (wire.to.kind === "consumer") wire.isLit = wire.to.isLit = wire.from.isLit;

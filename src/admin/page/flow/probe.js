@@ -45,13 +45,15 @@ export function probeBar(vhost, exchanges, exchange, found) {
   /** @type {[string, string][]} */
   const options = exchanges.map(({ name }) => [name, exchangeName(name)]);
   const readsHeaders = exchanges.some(({ name, type }) => name === exchange && type === "headers");
+  /** @param {string} name @param {import("../api.js").Query} changes */
+  const ask = (name, changes) => amend({ exchange: name || "amq.default", ...changes });
   const tryIt = () => found && publish(vhost, exchange, found.key, parseHeaders(found.headers));
   return html(
     "div.toolbar.probe",
     {},
-    choice("Exchange", options, exchange, (name) => amend({ exchange: name || "amq.default", headers: "" })),
-    searchBox("Try a routing key", found?.key, (key) => amend({ key })),
-    readsHeaders && searchBox("Headers: a = 1, b = 2", found?.headers, (headers) => amend({ headers })),
+    choice("Exchange", options, exchange, (name) => ask(name, { headers: "" })),
+    searchBox("Try a routing key", found?.key, (key) => ask(exchange, { key })),
+    readsHeaders && searchBox("Headers: a = 1, b = 2", found?.headers, (headers) => ask(exchange, { headers })),
     html(
       `output.${found?.queues.length ? "good" : "dim"}`,
       {},

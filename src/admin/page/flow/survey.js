@@ -1,6 +1,4 @@
 // Asks the broker for the part of a vhost that fits in one diagram: a few queues, and what is joined to them.
-//
-// No request's reply grows with the number of queues.
 
 import { exchangePath, get, orNothing, path } from "../api.js";
 

@@ -60,27 +60,25 @@ class Flow {
       this.survey.exchanges(),
     ]);
     const listed = found.items.map((queue) => queue.name);
-    const events = await this.#feed.read(
-      this.vhost,
-      listed.length === 1 ? listed[0] : undefined,
-    );
-    const chosen = exchange === "amq.default" ? "" : (exchange ?? "");
-    const probed = exchange || key ? await probe(this.vhost, chosen, key, headers) : undefined;
+    const events = await this.#feed.read(this.vhost, listed.length === 1 ? listed[0] : undefined);
+    const chosen = exchange === "amq.default" ? "" : exchange;
+    const probed = exchange ? await probe(this.vhost, chosen, key, headers) : undefined;
     const names = new Set([...listed, ...(probed?.queues.slice(0, QUEUES_AT_ONCE) ?? [])]);
     this.#note(events, names);
 
     const graph = await this.#graph([...names], exchanges);
     if (probed) graph.light(chosen, probed.hops);
     const picture = names.size ? diagram(graph, this.vhost, Boolean(probed)) : nothing(name);
+    const offered = chosen ?? graph.boxesOf("exchange")[0]?.item.name ?? "";
     this.#traffic.play(graph, events);
     return [
       heading(
         "Flow",
-        `Vhost ${this.vhost} · ${listed.length} of ${counted(found.filtered_count, "queue")}`,
+        `Vhost ${this.vhost} · ${counted(found.filtered_count, "queue")}`,
         searchBox("Search queues", name, (text) => amend({ name: text, page: "" })),
         choice("Order", ORDERS, sort ?? "", (order) => amend({ sort: order, page: "" })),
       ),
-      html("section.card", {}, probeBar(this.vhost, exchanges, chosen, probed), picture, this.#footer(found)),
+      html("section.card", {}, probeBar(this.vhost, exchanges, offered, probed), picture, this.#footer(found)),
       this.#logCard(),
     ];
   }

@@ -7,7 +7,8 @@ import { card } from "./widgets.js";
 /** @typedef {import("../api.js").Item} Item */
 /** @typedef {{label: string, tone: string, read: (item: Item) => number}} Series */
 
-const SPAN_MILLISECONDS = 120_000;
+/** A chart takes the shortest of these that holds all its samples. */
+const SPAN_SECONDS = [20, 60, 120];
 const [WIDTH, HEIGHT] = [600, 150];
 
 /**
@@ -24,11 +25,12 @@ function chart(title, series, format) {
   /** @type {{time: number, values: number[]}[]} */
   let samples = [];
   return (/** @type {Item} */ item) => {
-    const time = performance.now();
+    const time = performance.now() / 1000;
     const values = series.map(({ read }) => read(item));
-    samples = [...samples.filter((sample) => time - sample.time <= SPAN_MILLISECONDS), { time, values }];
+    samples = [...samples.filter((sample) => time - sample.time <= Math.max(...SPAN_SECONDS)), { time, values }];
+    const span = Math.min(...SPAN_SECONDS.filter((seconds) => time - samples[0].time <= seconds));
     const top = ceiling(Math.max(...samples.flatMap((sample) => sample.values)));
-    const across = samples.map((sample) => (WIDTH * (1 - (time - sample.time) / SPAN_MILLISECONDS)).toFixed(1));
+    const across = samples.map((sample) => (WIDTH * (1 - (time - sample.time) / span)).toFixed(1));
     const lines = series.map(({ tone }, index) => {
       const points = samples.map(
         (sample, at) => `${across[at]} ${(HEIGHT * (1 - sample.values[index] / top)).toFixed(1)}`,
@@ -50,7 +52,7 @@ function chart(title, series, format) {
       html(
         "div.times",
         {},
-        ["2 min ago", "1 min ago", "now"].map((text) => html("span", {}, text)),
+        [`${span} s ago`, `${span / 2} s ago`, "now"].map((text) => html("span", {}, text)),
       ),
     );
     const keys = series.map(({ label, tone }, index) =>

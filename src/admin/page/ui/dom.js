@@ -25,7 +25,7 @@ const builder =
       if (typeof value === "function") Reflect.set(element, name, value);
       else if (value !== false && value !== undefined) element.setAttribute(name, value === true ? "" : String(value));
     }
-    element.classList.add(...classes.filter(Boolean));
+    for (const name of classes) if (name) element.classList.add(name);
     element.append(...nodes(children));
     return element;
   };
@@ -56,10 +56,14 @@ export function patch(parent, content) {
 
 /** @param {Element} old @param {Element} fresh */
 function update(old, fresh) {
-  if (old instanceof HTMLDetailsElement) fresh.toggleAttribute("open", old.open);
+  // Once the user has touched a control, it no longer follows its attributes by itself.
+  if (old instanceof HTMLInputElement && fresh instanceof HTMLInputElement && old !== document.activeElement) {
+    if (old.defaultValue !== fresh.defaultValue) old.value = fresh.defaultValue;
+  } else if (old instanceof HTMLOptionElement && fresh.hasAttribute("selected") && !old.defaultSelected) {
+    old.selected = true;
+  }
   for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   for (const name of HANDLERS) Reflect.set(old, name, Reflect.get(fresh, name));
-  if (old instanceof HTMLInputElement && old !== document.activeElement) old.value = old.defaultValue;
   if (!old.hasAttribute("data-keep")) patch(old, [...fresh.childNodes]);
 }

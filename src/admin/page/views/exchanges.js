@@ -49,7 +49,10 @@ export const exchange = (vhost, name) => async () => {
   return [
     heading(
       exchangeName(name),
-      [`Exchange in vhost ${vhost} · `, link("Try a routing key", ["flow"], { vhost, exchange: name })],
+      [
+        `Exchange in vhost ${vhost} · `,
+        link("Try a routing key", ["flow"], { vhost, exchange: name || "amq.default" }),
+      ],
       !found.internal && button("Publish", () => publish(vhost, name), "primary"),
       name && !name.startsWith("amq.") && button("Delete", () => deleteExchange(found)),
     ),
