@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pika
@@ -188,17 +189,21 @@ def test_a_binding_made_on_the_page_routes_and_messages_can_be_moved(page, chann
         channel.basic_publish("amq.topic", f"{queue}.paid", "order", mandatory=True)
 
 
-def test_the_flow_view_shows_a_window_fill_and_a_dead_workers_messages_return(page, channel, queue, worker):
+def test_the_flow_view_shows_a_window_fill_and_a_dead_workers_messages_return(page, broker, channel, queue):
     page.follow("Flow")
     page.do("fill", "Search queues", queue)
     page.shows(".box.queue .name", queue)
     publish(channel, queue, 3)
     page.do("glimpse", ".traffic .ready")
     page.shows(".box.queue .note", "3 ready · 0 unacked")
-    worker.basic_consume(queue, lambda *_: None, consumer_tag="worker")
-    page.do("glimpse", ".traffic .unacked")
-    page.shows(".box.consumer.full text", "worker", "2 of 2")
-    worker.connection.close()
+    command = [sys.executable, PROGRAMS / "pika_client.py", broker.url, "0"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as doomed:
+        try:
+            print("1 qos 2", f"1 consume {queue} ack", sep="\n", file=doomed.stdin, flush=True)
+            page.do("glimpse", ".traffic .unacked")
+            page.shows(".box.consumer.full .note", "2 of 2")
+        finally:
+            doomed.kill()
     page.do("glimpse", ".traffic .bad")
     page.shows(".box.queue .note", "3 ready · 0 unacked")
     assert len(page.do("texts", ".log [data-type=requeued]")) == 2

@@ -71,6 +71,7 @@ function show(content) {
   if (main === before) return;
   document.title = `${main?.querySelector("h1, h2")?.textContent} · Leveret`;
   main?.focus({ preventScroll: true });
+  app.querySelector("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
   scrollTo(0, 0);
 }
 

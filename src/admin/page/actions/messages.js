@@ -95,6 +95,6 @@ export const purge = ({ vhost, name, messages_ready }) =>
   askToRemove({
     verb: "Purge",
     what: `queue ${name}`,
-    text: `Its ${counted(messages_ready, "ready message")} will be gone for good. Unacked ones stay.`,
+    text: `All its ready messages (${messages_ready} just now) will be gone for good. Unacked ones stay.`,
     target: () => path("queues", vhost, name, "contents"),
   });

@@ -4,7 +4,7 @@ import { exchangePath, path, send } from "../api.js";
 import { address } from "../route.js";
 import { ask, askToRemove } from "../ui/dialog.js";
 import * as field from "../ui/fields.js";
-import { counted, exchangeName } from "../ui/format.js";
+import { exchangeName } from "../ui/format.js";
 
 /** @typedef {import("../api.js").Item} Item */
 
@@ -45,10 +45,10 @@ export const declareExchange = () =>
   ]);
 
 /** @param {Item} queue */
-export const deleteQueue = ({ vhost, name, messages, consumers }) =>
+export const deleteQueue = ({ vhost, name, messages }) =>
   askToRemove({
     what: `queue ${name}`,
-    text: `Its ${counted(messages, "message")} will be gone for good, and ${counted(consumers, "consumer")} cancelled.`,
+    text: `All its messages (${messages} just now) will be gone for good, and its consumers cancelled.`,
     target: () => path("queues", vhost, name),
     leaveTo: address(["queues"]),
   });

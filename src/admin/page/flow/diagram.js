@@ -1,23 +1,28 @@
 // Draws the graph.
 
 import { address } from "../route.js";
-import { html, svg } from "../ui/dom.js";
+import { svg } from "../ui/dom.js";
 import { compact, exchangeName } from "../ui/format.js";
-import { COLUMNS, WIDTH, arrange, curveOf, pointOn } from "./layout.js";
+import { HEIGHTS, arrange, columns, curveOf, pointOn } from "./layout.js";
 
 /** @typedef {import("../api.js").Item} Item */
+/** @typedef {import("./graph.js").Wire} Wire */
 
 const MARGIN = 12;
 const SLOTS = 20;
+const LETTER_WIDTH = 7.6;
 
 /**
  * Cuts the middle, since generated names differ at the end.
  * @param {string} text
- * @param {number} most
+ * @param {number} width
  */
-function shortened(text, most) {
-  const letters = [...text];
-  return letters.length > most ? `${letters.slice(0, most - 7).join("")}…${letters.slice(-6).join("")}` : text;
+function shortened(text, width) {
+  const [letters, most] = [[...text], Math.floor(width / LETTER_WIDTH)];
+  const tail = Math.ceil(most / 3);
+  return letters.length > most
+    ? `${letters.slice(0, most - tail - 1).join("")}…${letters.slice(-tail).join("")}`
+    : text;
 }
 
 /** @param {string} kind @param {number} y @param {import("../ui/dom.js").Child[]} content */
@@ -39,21 +44,21 @@ function slots(width, y, tones) {
   );
 }
 
-/** @param {Item} exchange */
-const exchangeFace = ({ name, type }) => [
-  line("name", 21, shortened(exchangeName(name), 17)),
-  line("note", 38, type ?? "exchange"),
+/** @param {Item} exchange @param {number} width */
+const exchangeFace = ({ name, type }, width) => [
+  line("name", 21, shortened(exchangeName(name), width - 2 * MARGIN)),
+  line("note", 38, shortened(type ?? "exchange", width)),
 ];
 
 /**
  * The head of the queue is on the right, where messages leave.
  * @param {Item} queue
+ * @param {number} width
  */
-function queueFace({ name, messages_ready: ready, messages_unacknowledged: unacked, hidden }) {
-  const { width } = COLUMNS.queue;
+function queueFace({ name, messages_ready: ready, messages_unacknowledged: unacked, hidden }, width) {
   const tones = Array.from({ length: SLOTS }, (_, index) => (SLOTS - index <= ready ? "ready" : ""));
   return [
-    line("name", 21, shortened(name, 24)),
+    line("name", 21, shortened(name, width - 2 * MARGIN)),
     slots(width, 30, tones),
     line("note", 59, `${compact(ready)} ready · ${compact(unacked)} unacked`),
     hidden > 0 && svg("text.note", { x: width + 8, y: 88 }, `+${compact(hidden)} more`),
@@ -63,16 +68,19 @@ function queueFace({ name, messages_ready: ready, messages_unacknowledged: unack
 /**
  * A window wider than the row is drawn to scale.
  * @param {Item} consumer
+ * @param {number} width
  */
-function consumerFace({ consumer_tag, prefetch_count: prefetch, messages_unacknowledged, ack_required, goneAt }) {
-  const { width } = COLUMNS.consumer;
+function consumerFace(
+  { consumer_tag, prefetch_count: prefetch, messages_unacknowledged, ack_required, goneAt },
+  width,
+) {
   const held = goneAt ? 0 : messages_unacknowledged;
   const length = Math.min(prefetch || SLOTS, SLOTS);
   const filled = prefetch ? (held * length) / prefetch : held;
   const tones = Array.from({ length }, (_, index) => (index < filled ? "unacked" : ""));
   const window = `${compact(held)} of ${prefetch ? compact(prefetch) : "∞"}`;
   return [
-    line("name", 19, shortened(consumer_tag, 16)),
+    line("name", 19, shortened(consumer_tag, width - 2 * MARGIN - window.length * LETTER_WIDTH)),
     ack_required ? slots(width, 28, tones) : line("note", 37, "auto-ack"),
     rightNote(width, 19, goneAt ? "gone" : ack_required ? window : ""),
   ];
@@ -82,7 +90,7 @@ const FACES = { exchange: exchangeFace, queue: queueFace, consumer: consumerFace
 
 /** @param {import("./graph.js").Box} box @param {string} vhost */
 function drawBox({ kind, item, isLit, y }, vhost) {
-  const { x, width, height } = COLUMNS[kind];
+  const [{ x, width }, height] = [columns()[kind], HEIGHTS[kind]];
   const isFull = item.prefetch_count > 0 && item.messages_unacknowledged >= item.prefetch_count;
   const target =
     kind === "consumer" ? ["connections", item.channel_details.connection_name] : [`${kind}s`, vhost, item.name];
@@ -91,40 +99,52 @@ function drawBox({ kind, item, isLit, y }, vhost) {
     { href: address(target), transform: `translate(${x} ${y - height / 2})` },
     svg("title", {}, `${kind} ${item.consumer_tag ?? exchangeName(item.name)}`),
     svg("rect.frame", { width, height, rx: kind === "exchange" ? 16 : 8 }),
-    FACES[kind](item),
+    FACES[kind](item, width),
   );
 }
 
-/** @param {import("./graph.js").Wire} wire */
+/** @param {Wire} wire */
+const wireSelector = ({ isLit, isAside, to }) =>
+  `g.wire.${isLit ? "lit" : ""}.${isAside || to.item.goneAt ? "aside" : ""}`;
+
+/** @param {Wire} wire */
 function drawWire(wire) {
-  const curve = curveOf(wire);
-  // Nearer the queue, where wires from one exchange have parted.
-  const [x, y] = pointOn(curve, wire.to.kind === "queue" ? 0.7 : 0.5);
-  const label = [...wire.labels].join(", ");
+  const [start, ...rest] = curveOf(wire);
+  const [cx, cy] = rest[2];
   return svg(
-    `g.wire.${wire.isLit ? "lit" : ""}.${wire.isAside || wire.to.item.goneAt ? "aside" : ""}`,
+    wireSelector(wire),
     {},
-    svg("title", {}, label),
-    svg("path", { d: `M${curve[0]}C${curve.slice(1).join(" ")}` }),
-    svg("circle", { cx: curve[3][0], cy: curve[3][1], r: 4 }),
-    svg("text", { x, y: y + 4 }, shortened(label, x < COLUMNS.exchange.x ? 9 : 20)),
+    svg("path", { d: `M${start}C${rest.join(" ")}` }),
+    svg("circle", { cx, cy, r: 4 }),
   );
+}
+
+/** @param {Wire} wire */
+function drawLabel(wire) {
+  // Nearer the queue, where wires from one exchange have parted.
+  const [x, y] = pointOn(curveOf(wire), wire.to.kind === "queue" ? 0.65 : 0.5);
+  const room = 2 * Math.min(x, columns().queue.x - x) + MARGIN;
+  const label = [...wire.labels].join(", ");
+  const text = svg("text", { x, y: y + 4 }, shortened(label, room));
+  return svg(wireSelector(wire), {}, svg("title", {}, label), text);
 }
 
 /** @param {import("./graph.js").Graph} graph @param {string} vhost @param {boolean} isExplaining */
 export function diagram(graph, vhost, isExplaining) {
-  const height = arrange(graph);
-  const picture = svg(
+  const { consumer } = columns();
+  const viewBox = `0 0 ${consumer.x + consumer.width + MARGIN} ${arrange(graph) + MARGIN}`;
+  const wires = [...graph.wires.values()];
+  return svg(
     `svg.diagram.${isExplaining ? "explaining" : ""}`,
-    { viewBox: `0 0 ${WIDTH} ${height}`, role: "group", "aria-label": "Exchanges, queues and consumers" },
-    Object.values(COLUMNS).map(({ title, x }) => svg("text.column", { x, y: 20 }, title)),
-    svg("g", {}, [...graph.wires.values()].map(drawWire)),
+    { viewBox, role: "group", "aria-label": "Exchanges, queues and consumers" },
+    Object.entries(columns()).map(([kind, { x }]) => svg("text.column", { x, y: 20 }, `${kind}s`)),
+    svg("g", {}, wires.map(drawWire)),
     svg("g.traffic", { "data-keep": true }),
+    svg("g", {}, wires.filter(({ labels }) => labels.size).map(drawLabel)),
     svg(
       "g",
       {},
       [...graph.boxes.values()].map((box) => drawBox(box, vhost)),
     ),
   );
-  return html("div.scroll", {}, picture);
 }

@@ -5,15 +5,15 @@
 /** @typedef {[x: number, y: number]} Point */
 /** @typedef {[Point, Point, Point, Point]} Curve A cubic Bézier curve. */
 
-export const WIDTH = 1060;
-export const COLUMNS = {
-  exchange: { title: "Exchanges", x: 70, width: 160, height: 50 },
-  queue: { title: "Queues", x: 470, width: 220, height: 72 },
-  consumer: { title: "Consumers", x: 830, width: 220, height: 48 },
-};
+const WIDE = { exchange: { x: 70, width: 160 }, queue: { x: 470, width: 220 }, consumer: { x: 830, width: 220 } };
+const NARROW = { exchange: { x: 30, width: 92 }, queue: { x: 186, width: 140 }, consumer: { x: 358, width: 132 } };
+const narrowScreen = matchMedia("(width < 800px)");
+
+export const columns = () => (narrowScreen.matches ? NARROW : WIDE);
+export const HEIGHTS = { exchange: 50, queue: 72, consumer: 48 };
 const TOP = 36;
-const CONSUMER_PITCH = COLUMNS.consumer.height + 8;
-const EXCHANGE_PITCH = COLUMNS.exchange.height + 22;
+const CONSUMER_PITCH = HEIGHTS.consumer + 8;
+const EXCHANGE_PITCH = HEIGHTS.exchange + 22;
 const QUEUE_GAP = 18;
 
 /**
@@ -24,7 +24,7 @@ export function arrange(graph) {
   let bottom = TOP;
   for (const queue of graph.boxesOf("queue")) {
     const consumers = graph.consumersOf(queue);
-    const height = Math.max(COLUMNS.queue.height, consumers.length * CONSUMER_PITCH);
+    const height = Math.max(HEIGHTS.queue, consumers.length * CONSUMER_PITCH);
     queue.y = bottom + height / 2;
     consumers.forEach((box, index) => (box.y = queue.y + (index - (consumers.length - 1) / 2) * CONSUMER_PITCH));
     bottom += height + QUEUE_GAP;
@@ -36,7 +36,7 @@ export function arrange(graph) {
     const fed = [...graph.wires.values()].filter(({ from, to }) => from === box && to.y).map(({ to }) => to.y);
     box.y = fed.length ? fed.reduce((sum, y) => sum + y) / fed.length : bottom;
   }
-  let highest = TOP + COLUMNS.exchange.height / 2;
+  let highest = TOP + HEIGHTS.exchange / 2;
   for (const box of exchanges.sort((one, other) => one.y - other.y)) {
     box.y = Math.max(box.y, highest);
     highest = box.y + EXCHANGE_PITCH;
@@ -45,10 +45,10 @@ export function arrange(graph) {
 }
 
 /** @param {Box} box @returns {Point} */
-const left = (box) => [COLUMNS[box.kind].x, box.y];
+const left = (box) => [columns()[box.kind].x, box.y];
 
 /** @param {Box} box @returns {Point} */
-const right = (box) => [COLUMNS[box.kind].x + COLUMNS[box.kind].width, box.y];
+const right = (box) => [columns()[box.kind].x + columns()[box.kind].width, box.y];
 
 /** @param {Point} start @param {Point} end @returns {Curve} */
 function between(start, end) {

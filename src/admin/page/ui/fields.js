@@ -73,7 +73,7 @@ export const file = (name, label) =>
 export function table(name, label, example, given = {}) {
   const lines = Object.entries(given).map(([key, value]) => `${key} = ${written(value)}`);
   const control = html("textarea", { ...VERBATIM, rows: 3, placeholder: example }, lines.join("\n"));
-  const hint = "One name = value a line. Put a number in quotes to make it text.";
+  const hint = 'One name = value a line. 5 is a number, "5" is text.';
   return field(name, label, control, hint, (input) => parseTable(input.value.split("\n")));
 }
 

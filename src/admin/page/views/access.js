@@ -156,6 +156,7 @@ export const permissions = async () => [
       { title: "Vhost", field: "vhost" },
       ...Object.keys(RIGHTS).map((right) => ({
         title: capitalised(right),
+        kind: "minor",
         cell: (/** @type {Item} */ permission) => (permission[right] ? code(permission[right]) : "nothing"),
       })),
       actionColumn((permission) => [
