@@ -276,6 +276,41 @@ def test_a_user_made_on_the_page_sees_only_what_their_tag_allows(page, name):
     page.shows("nav a", "Overview", "Flow", "Queues", "Exchanges", "Connections", "Channels", "Consumers", "Vhosts")
 
 
+def test_a_vhost_gets_an_exchange_and_a_policy_and_is_deleted_with_them(page, name):
+    page.follow("Vhosts")
+    page.complete("New vhost", "Add", {"Name": name})
+    page.do("choose", "Vhost", name)
+    page.follow("Policies")
+    page.complete("New policy", "Save", {"Name": "spare", "Pattern": "^fed$", "Definition": "alternate-exchange = x"})
+    page.follow("Exchanges")
+    page.complete("New exchange", "Declare", {"Name": "fed"})
+    page.follow("fed")
+    page.shows(".facts .badge", "durable", "policy spare")
+    page.follow("Vhosts")
+    page.press("Delete", f"tr:has-text('{name}')")
+    page.submit("Delete")
+    page.shows("td:first-child", "/")
+
+
+def test_a_shovel_made_on_the_page_reports_what_it_has_forwarded(page, channel, queue):
+    publish(channel, queue, 3)
+    page.follow("Shovels")
+    ends = {"From queue": queue, "To broker": "amqp://", "To queue": f"{queue}-far"}
+    page.complete("New shovel", "Start", {"Name": queue} | ends)
+    page.shows("td .state, td.number", "running", "3")
+    page.complete("Delete", "Delete")
+    page.shows(".empty h2", "No shovels")
+
+
+def test_the_page_says_when_the_broker_is_away_and_carries_on_when_it_is_back(page, broker):
+    broker.stop()
+    try:
+        page.shows("#alerts strong", "The broker is not answering.")
+    finally:
+        broker.start()
+    page.shows("#alerts strong")
+
+
 def test_every_section_opens_and_only_the_flow_view_turns_tracing_on(page, queue, worker):
     worker.basic_consume(queue, lambda *_: None)
     for section in page.do("texts", "nav a"):

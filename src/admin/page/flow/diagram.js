@@ -122,8 +122,8 @@ function drawWire(wire) {
 /** @param {Wire} wire */
 function drawLabel(wire) {
   // Nearer the queue, where wires from one exchange have parted.
-  const [x, y] = pointOn(curveOf(wire), wire.to.kind === "queue" ? 0.65 : 0.5);
-  const room = 2 * Math.min(x, columns().queue.x - x) + MARGIN;
+  const [x, y] = pointOn(curveOf(wire), wire.to.kind === "queue" ? 0.6 : 0.5);
+  const room = 2 * Math.min(x, columns().queue.x - x) + 2;
   const label = [...wire.labels].join(", ");
   const text = svg("text", { x, y: y + 4 }, shortened(label, room));
   return svg(wireSelector(wire), {}, svg("title", {}, label), text);

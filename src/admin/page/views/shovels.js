@@ -1,12 +1,11 @@
 // Shovels, which forward messages to or from another broker.
 
-import { get, path, send } from "../api.js";
+import { path, send } from "../api.js";
 import { chosenVhost, mayActAs } from "../session.js";
 import { ask, askToRemove } from "../ui/dialog.js";
 import { html } from "../ui/dom.js";
 import * as field from "../ui/fields.js";
-import { plain } from "../ui/format.js";
-import { actionColumn, table, vhostColumn } from "../ui/table.js";
+import { actionColumn, countColumn, listCard, vhostColumn } from "../ui/table.js";
 import { button, code, empty, heading, state } from "../ui/widgets.js";
 
 /** @typedef {import("../api.js").Item} Item */
@@ -38,32 +37,24 @@ const remove = ({ vhost, name }) =>
     target: () => path("parameters", "shovel", vhost, name),
   });
 
-/** @returns {import("../ui/table.js").Column[]} */
-const columns = () => [
-  { title: "Name", field: "name" },
-  ...vhostColumn(),
-  { title: "State", cell: (shovel) => [state(shovel.state), shovel.error && html("div.dim", {}, shovel.error)] },
-  { title: "From", kind: "minor", cell: (shovel) => code(plain(shovel.source)) },
-  { title: "To", kind: "minor", cell: (shovel) => code(plain(shovel.destination)) },
-  actionColumn((shovel) => mayActAs("administrator") && button("Delete", () => remove(shovel), "quiet")),
+export const shovels = async () => [
+  heading(
+    "Shovels",
+    "Forwarding to and from other brokers.",
+    mayActAs("administrator") && button("New shovel", add, "primary"),
+  ),
+  await listCard({
+    target: path("shovels", chosenVhost()),
+    search: "Search shovels",
+    columns: [
+      { title: "Name", field: "name" },
+      ...vhostColumn(),
+      { title: "State", field: "state", cell: (shovel) => [state(shovel.state), html("div.dim", {}, shovel.error)] },
+      { title: "From", kind: "minor", cell: (shovel) => code(shovel.source) },
+      { title: "To", kind: "minor", cell: (shovel) => code(shovel.destination) },
+      countColumn("Forwarded", "forwarded", "minor"),
+      actionColumn((shovel) => mayActAs("administrator") && button("Delete", () => remove(shovel), "quiet")),
+    ],
+    none: empty("No shovels", "A shovel drains a queue into another broker, and waits out any break in the link."),
+  }),
 ];
-
-export async function shovels() {
-  /** @type {Item[]} */
-  const all = await get("shovels");
-  const shown = all.filter(({ vhost }) => vhost === (chosenVhost() ?? vhost));
-  return [
-    heading(
-      "Shovels",
-      "Forwarding to and from other brokers.",
-      mayActAs("administrator") && button("New shovel", add, "primary"),
-    ),
-    html(
-      "section.card",
-      {},
-      shown.length
-        ? table(columns(), shown)
-        : empty("No shovels", "A shovel drains a queue into another broker, and waits out any break in the link."),
-    ),
-  ];
-}
