@@ -242,6 +242,7 @@ impl Broker {
         }
         while let Some(lane) = store.poll_loaded() {
             agenda.loading.remove(&lane).into_iter().for_each(|sleeper| agenda.wake(sleeper));
+            self.clients.handle_loaded();
         }
         if mem::replace(&mut self.shortage, store.shortage()) != self.shortage {
             match self.shortage {

@@ -52,6 +52,8 @@ pub struct Clients {
     /// Those whose input the loop is to offer again.
     pub resumed: RunQueue<Connection>,
     pub paused: RunQueue<Connection>,
+    /// Paused as well, until a page comes from disk for their `basic.get`.
+    awaiting_page: RunQueue<Connection>,
     pub blocked: RunQueue<Connection>,
     /// Those with confirms to send in this turn.
     pub confirming: RunQueue<Channel>,
@@ -148,11 +150,26 @@ impl Clients {
         self.paused.push(key);
     }
 
+    pub fn pause_for_page(&mut self, key: Key<Connection>) {
+        self.connections[key].is_paused = true;
+        self.awaiting_page.push(key);
+    }
+
     pub fn resume_paused(&mut self) {
         while let Some(key) = self.paused.pop() {
-            self.connections.get_mut(key).into_iter().for_each(|it| it.is_paused = false);
-            self.resumed.push(key);
+            self.resume(key);
         }
+    }
+
+    pub fn handle_loaded(&mut self) {
+        while let Some(key) = self.awaiting_page.pop() {
+            self.resume(key);
+        }
+    }
+
+    fn resume(&mut self, key: Key<Connection>) {
+        self.connections.get_mut(key).into_iter().for_each(|it| it.is_paused = false);
+        self.resumed.push(key);
     }
 
     pub fn resume_blocked(&mut self) {

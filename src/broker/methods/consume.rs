@@ -154,10 +154,14 @@ pub fn get(request: &mut Request, get: BasicGet) -> Result<Progress, Exception> 
     }
     request.broker.context.agenda.budget.spend(Budget::HEAVY / 4);
     request.broker.topology.queues[queue].last_used = request.broker.context.now.moment;
-    match request.broker.dispatcher().get(queue, request.key, get.no_ack) {
-        Ok(()) => {}
-        Err(Stopped::Idle) => request.reply(false, BasicGetEmpty::default()),
-        Err(_) => return Ok(Progress::Again),
+    let Err(stopped) = request.broker.dispatcher().get(queue, request.key, get.no_ack) else {
+        return Ok(Progress::Done);
+    };
+    match stopped {
+        Stopped::Idle => request.reply(false, BasicGetEmpty::default()),
+        Stopped::OutOfBudget => {}
+        Stopped::Loading(_) => request.broker.clients.pause_for_page(request.connection),
+        Stopped::StoreIsBehind => request.broker.clients.pause(request.connection),
     }
-    Ok(Progress::Done)
+    Ok(if stopped == Stopped::Idle { Progress::Done } else { Progress::Again })
 }
