@@ -19,6 +19,8 @@ use crate::store::{Entry, Fetch, LaneKey, Store};
 
 /// How long a dead letter that must not be lost waits for its next try.
 const DEAD_LETTER_RETRY: Duration = Duration::from_secs(1);
+/// Until this many dead letters wait for the store, their queue goes on delivering.
+const MOST_DYING: usize = 4096;
 
 /// Why a queue or a delayed exchange is left alone for now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +123,7 @@ impl Dispatcher<'_> {
     pub fn take_next(&mut self, key: Key<Queue>) -> Result<Taken, Stopped> {
         let stopped = self.serve(key); // Consumers come first, and what has expired goes.
         let queue = self.post.topology.queues.get_mut(key).ok_or(Stopped::Idle)?;
-        if !(queue.dying.is_empty() && queue.unsettled.is_empty()) {
+        if stopped != Stopped::Idle && !(queue.dying.is_empty() && queue.unsettled.is_empty()) {
             return Err(stopped);
         }
         let context = &mut *self.post.context;
@@ -160,7 +162,13 @@ impl Dispatcher<'_> {
     fn tidy(&mut self, key: Key<Queue>) -> Result<(), Stopped> {
         loop {
             let queue = self.post.topology.queues.get_mut(key).ok_or(Stopped::Idle)?;
-            if let Some(&death) = queue.dying.front() {
+            let must_wait = !queue.dying.is_empty() && self.post.context.store_is_behind();
+            if must_wait && queue.dying.len() >= MOST_DYING {
+                return Err(Stopped::StoreIsBehind);
+            } else if must_wait {
+                Stopped::StoreIsBehind.park(Destination::Queue(key), self.post.context);
+            }
+            if let Some(&death) = queue.dying.front().filter(|_| !must_wait) {
                 self.dead_letter(key, death)?;
             } else if let Some((run, outcome)) = queue.unsettled.pop_front() {
                 queue.settle(&run, run.outstanding, outcome, self.post.context);
@@ -174,9 +182,6 @@ impl Dispatcher<'_> {
     /// The letter is stored and the original settled in one commit, so a crash loses neither.
     fn dead_letter(&mut self, key: Key<Queue>, death: Death) -> Result<(), Stopped> {
         let (queue, context) = (&mut self.post.topology.queues[key], &mut *self.post.context);
-        if context.store_is_behind() {
-            return Err(Stopped::StoreIsBehind);
-        }
         let letter = match context.store.read(death.lane, death.ticket.sequence) {
             Fetch::Ready(entry) => dead_letter::write(
                 queue,

@@ -17,6 +17,7 @@ use super::Broker;
 use super::access::{Identity, Right};
 use super::agenda::Budget;
 use super::clients::{Channel, Connection, Outcome, Requeue, Settler, Unacked};
+use super::context::Context;
 use super::message::Sender;
 use super::name::{Name, Resource};
 use super::queue::Queue;
@@ -147,7 +148,8 @@ impl Request<'_> {
         if is_durable && !no_wait {
             self.hold_replies(self.broker.context.records_saved);
         }
-        if is_durable && self.broker.context.store.journal_is_behind() {
+        let Context { store, records_saved, .. } = &self.broker.context;
+        if is_durable && store.journal_is_behind() && *records_saved > store.synced() {
             self.broker.clients.pause(self.connection);
         }
         self.reply(no_wait, method);
