@@ -15,7 +15,7 @@ use handshake::Handshake;
 
 use super::Broker;
 use super::agenda::{Budget, Timer};
-use super::clients::{Channel, ChannelSlot, Connection, Phase};
+use super::clients::{Channel, ChannelSlot, Connection, Deferred, Phase};
 use super::methods::{Progress, Request};
 use super::topology::VirtualHost;
 use super::trace::Direction;
@@ -74,11 +74,11 @@ impl Session<'_> {
         if connection.is_blocked || connection.deferred.frames.is_empty() {
             return Next::MoreInput;
         }
-        let frames = mem::take(&mut connection.deferred).frames;
+        let Deferred { frames, is_sealed } = mem::take(&mut connection.deferred);
         let Consumed { bytes, next } = self.handle_frames(&frames);
         let deferred = &mut self.connection().deferred;
         deferred.frames.extend_from_slice(&frames[bytes..]);
-        deferred.is_sealed |= bytes < frames.len();
+        deferred.is_sealed |= is_sealed && bytes < frames.len();
         next
     }
 
