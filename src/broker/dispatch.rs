@@ -203,7 +203,7 @@ impl Dispatcher<'_> {
             });
             let is_routed = self.post.route_dead_letter(key, &letter.message());
             if route.at_least_once && (!is_routed || self.post.any_would_refuse(&letter)) {
-                self.post.topology.queues[key].stranded.push(death);
+                self.post.topology.queues[key].stranded.push_back(death);
                 let Context { agenda, now, .. } = self.post.context;
                 agenda.timers.set(Timer::Stranded(key), now.moment + DEAD_LETTER_RETRY);
                 return Ok(());
@@ -213,6 +213,7 @@ impl Dispatcher<'_> {
             }
         }
         self.post.context.store.settle(death.lane, death.ticket);
+        self.post.topology.queues[key].retry_stranded(1);
         Ok(())
     }
 }

@@ -61,6 +61,8 @@ const SLICE: u64 = 8 << 10;
 
 /// The steps of each phase of a turn. They come to a millisecond or so.
 const PHASE: u64 = 24 << 10;
+/// How many stranded dead letters a timer tries again. Each that gets through brings on one more.
+const RETRIES_AT_ONCE: usize = 1024;
 
 pub struct Broker {
     pub clients: Clients,
@@ -180,7 +182,7 @@ impl Broker {
                     let Some(queue) = self.topology.queues.get_mut(key) else { continue };
                     queue.head_is_watched = false;
                     if timer == Timer::Stranded(key) {
-                        queue.dying.extend(mem::take(&mut queue.stranded));
+                        queue.retry_stranded(RETRIES_AT_ONCE);
                     }
                     self.context.agenda.queues.push(key);
                 }

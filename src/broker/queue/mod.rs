@@ -97,7 +97,7 @@ pub struct Queue {
     pub unsettled: VecDeque<(Run, Outcome)>,
     pub dying: VecDeque<Death>,
     /// Dead letters that no queue would take, to be tried again.
-    pub stranded: Vec<Death>,
+    pub stranded: VecDeque<Death>,
     /// The head has not changed since it was last checked for expiry, and its timer is set.
     /// A queue with no consumer can then be left on disk.
     pub head_is_watched: bool,
@@ -275,6 +275,10 @@ impl Queue {
             Some(_) => self.dying.push_back(death),
             None => context.store.settle(death.lane, death.ticket),
         }
+    }
+
+    pub fn retry_stranded(&mut self, most: usize) {
+        self.dying.extend(self.stranded.drain(..most.min(self.stranded.len())));
     }
 
     /// Drops the ready messages, and returns how many they were.

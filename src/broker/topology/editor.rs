@@ -216,7 +216,7 @@ impl Editor<'_> {
             traffic: Traffic::default(),
             unsettled: VecDeque::new(),
             dying: VecDeque::new(),
-            stranded: Vec::new(),
+            stranded: VecDeque::new(),
             head_is_watched: false,
         };
         let names =
