@@ -56,8 +56,8 @@ fn history(queue: &Queue, message: &Message, reason: DeathReason, wall: u64) -> 
             same.without(&["count"]).with("count", same.integer("count").unwrap_or(0) + 1)
         }
         None => {
-            let keys =
-                [message.routing_key.into()].into_iter().chain(message.headers().items("CC"));
+            let copies = message.headers().items("CC").filter_map(Value::as_bytes);
+            let keys = [message.routing_key].into_iter().chain(copies);
             let expiration = message.properties().expiration;
             TableBuf::from_iter(expiration.map(|it| ("original-expiration", it)))
                 .with("count", 1)
