@@ -28,6 +28,7 @@ impl Lanes {
     pub fn adopt(&mut self, level: u8, lane: LaneKey) {
         let at = self.levels.partition_point(|&(own, _)| own > level);
         self.levels.insert(at, (level, lane));
+        self.streak = 0; // It may have been that of a lane which is no longer the highest.
     }
 
     /// From the highest level down.
