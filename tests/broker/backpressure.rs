@@ -1,0 +1,180 @@
+//! When memory, the disk or a reader cannot keep up, the right client waits and nothing grows.
+
+use leveret::amqp::method::*;
+use leveret::demo::ActorId;
+use leveret::protocol::Protocol;
+
+use crate::table;
+use crate::world::*;
+
+const BLOCKED: &str = "blocked: low on memory";
+
+fn short_of_memory() -> World {
+    World::with_queue("jobs").with_budget(SMALL_BUDGET)
+}
+
+fn flood(world: &mut World, publisher: ActorId, bodies: &[String]) {
+    bodies.iter().for_each(|body| world.send(publisher, ("", "jobs"), persistent(), body));
+    world.rest();
+}
+
+fn unsent(world: &mut World, id: ActorId) -> usize {
+    let connection = world[id].connection.unwrap();
+    world.broker.outbox(connection).len()
+}
+
+#[test]
+fn a_publisher_is_blocked_at_the_budget_and_loses_nothing() {
+    let mut world = short_of_memory();
+    let publisher = world.connect();
+    flood(&mut world, publisher, &kilobytes(0..3000));
+    assert_eq!(world.heard(publisher), [BLOCKED]);
+    assert!(world.memory_used() < SMALL_BUDGET * 5 / 4);
+    assert!(world[publisher].client.outbox.len() > 1_000_000, "the rest was left unread");
+
+    assert!(world.drain("jobs") == kilobytes(0..3000));
+    assert_eq!(world.heard(publisher).last().unwrap(), "Unblocked");
+}
+
+#[test]
+fn a_blocked_publisher_that_dies_gives_up_what_it_held() {
+    for count in [300, 3000] {
+        let mut world = short_of_memory();
+        let publisher = world.worker("jobs", 1);
+        world.call(publisher, exclusive_queue("mine"));
+        flood(&mut world, publisher, &kilobytes(0..count));
+        let ready = world.count("jobs").unwrap();
+        world.kill(publisher);
+        assert_eq!((world.count("jobs"), world.count("mine")), (Some(ready + 1), None));
+    }
+}
+
+#[test]
+fn a_blocked_workers_acks_overtake_its_publishes_however_often_it_is_blocked() {
+    let mut world = World::with_queue("jobs").with_budget(64 << 10);
+    let worker = world.worker("jobs", 100);
+    flood(&mut world, worker, &numbers(0..10_000));
+    let mut received = Vec::new();
+    while let batch @ [_, ..] = &world.received(worker)[..] {
+        received.extend_from_slice(batch);
+        world.tell(worker, BasicAck { delivery_tag: received.len() as u64, multiple: true });
+    }
+    assert!(world.heard(worker).iter().filter(|line| *line == BLOCKED).count() > 1);
+    assert_eq!(received.len(), 10_000);
+    assert_eq!(received, numbers(0..10_000));
+}
+
+#[test]
+fn a_long_block_is_not_the_clients_silence() {
+    let mut world = short_of_memory();
+    let publisher = world.connect_to("amqp://?heartbeat=2");
+    flood(&mut world, publisher, &kilobytes(0..3000));
+    world.wait(60_000);
+    assert!(world.heard(publisher).iter().filter(|line| *line == "Heartbeat").count() >= 30);
+    assert_eq!(world.drain("jobs").len(), 3000);
+    world.wait(60_000);
+    assert!(world.is_connected(publisher));
+}
+
+#[test]
+fn a_consumer_that_stops_reading_gets_a_small_buffer_and_others_get_the_rest() {
+    World::each(|mut world| {
+        world.declare("jobs", table! {});
+        let stalled = world.listener("jobs");
+        world[stalled].is_reading = false;
+        world.publish_all("jobs", kilobytes(0..2000));
+        assert!(unsent(&mut world, stalled) < 300_000);
+        let rest = world.drain("jobs");
+        world[stalled].is_reading = true;
+        assert!([world.received(stalled), rest].concat() == kilobytes(0..2000));
+    });
+}
+
+#[test]
+fn a_client_that_asks_and_never_reads_is_not_read_until_it_does() {
+    let mut world = World::in_memory();
+    let client = world.connect();
+    world[client].is_reading = false;
+    for _ in 0..3000 {
+        let publish = BasicPublish { mandatory: true, ..Default::default() };
+        world[client].client.publish(1, publish, &transient().encode(), &[b'x'; 1000]);
+    }
+    world.settle();
+    assert!(unsent(&mut world, client) < 1_100_000);
+    world[client].is_reading = true;
+    assert_eq!(world.letters(client).len(), 3000);
+}
+
+#[test]
+fn memory_stays_near_the_budget_with_transient_and_unacked_messages() {
+    const BUDGET: usize = 1 << 20;
+    let mut world = World::durable(1).with_budget(BUDGET);
+    world.disk.set_segment_size(4 << 20); // As on a real disk, since the size of pages follows it.
+    world.restart();
+    world.must(transient_queue("jobs"));
+    let (publisher, worker) = (world.connect(), world.worker("jobs", 0));
+    let bodies = kilobytes(0..8000);
+    bodies.iter().for_each(|body| world.send(publisher, ("", "jobs"), transient(), body));
+    while !world[publisher].client.outbox.is_empty() {
+        world.turn();
+        assert!(world.memory_used() < BUDGET * 3 / 2, "{}", world.memory_used());
+    }
+    assert_eq!(world.received(worker).len(), bodies.len());
+    world.kill(worker);
+    assert!(world.memory_used() < BUDGET * 3 / 2);
+    assert!(world.drain("jobs") == bodies);
+    assert_eq!(world.heard(publisher), NOTHING);
+}
+
+#[test]
+fn basic_get_walks_a_backlog_on_disk_and_sleeps_while_it_is_read() {
+    let mut world = World::paged();
+    world.declare("jobs", table! {});
+    world.publish_all("jobs", kilobytes(0..1000));
+    let getter = world.connect();
+    let get = BasicGet { queue: "jobs", no_ack: true, ..Default::default() };
+    (0..=1000).for_each(|_| world[getter].client.send(1, get));
+    assert!(world.received(getter) == kilobytes(0..1000));
+    assert_eq!(world.heard(getter), ["BasicGetEmpty"]);
+}
+
+#[test]
+fn a_disk_that_fills_blocks_publishers_and_draining_unblocks_them() {
+    let mut world = World::paged();
+    world.disk.set_capacity(2 << 20);
+    world.broker.context.store.set_disk_free_limit(500_000);
+    world.declare("jobs", table! {});
+    let publisher = world.confirming();
+    flood(&mut world, publisher, &kilobytes(0..4000));
+    assert!(world.heard(publisher).contains(&"blocked: low on disk".into()));
+
+    let listener = world.listener("jobs");
+    world.wait(60_000);
+    assert!(world.received(listener) == kilobytes(0..4000));
+    let heard = world.heard(publisher);
+    assert!(heard.iter().rfind(|line| line.starts_with("ack")).unwrap().ends_with(" 4000"));
+    assert_eq!(heard.iter().rfind(|line| line.contains("locked")).unwrap(), "Unblocked");
+}
+
+#[test]
+fn on_a_disk_with_no_byte_free_a_new_worker_can_declare_reject_and_drain() {
+    let mut world = World::durable(1);
+    world.declare_mortal("jobs", table! {});
+    world.publish_all("jobs", numbers(0..3));
+    world.disk.set_capacity(world.disk.used());
+    let publisher = world.confirming();
+    world.send(publisher, ("", "dead"), persistent(), &"x".repeat(2 << 20));
+    world.wait(1000);
+    assert_eq!(world.heard(publisher), NOTHING);
+
+    let worker = world.connect();
+    assert_eq!(world.ask(worker, durable_queue("dead")), ["QueueDeclareOk"]);
+    for (tag, body) in (1..).zip(numbers(0..3)) {
+        assert_eq!(world.ask(worker, BasicGet { queue: "jobs", ..Default::default() }), [body]);
+        world.reject(worker, tag);
+    }
+    world.disk.set_capacity(1 << 30);
+    world.wait(1000);
+    assert_eq!(world.heard(publisher), ["ack 1"]);
+    assert_eq!(world.drain("dead")[1..], numbers(0..3));
+}

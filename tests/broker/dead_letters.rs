@@ -1,0 +1,130 @@
+//! Messages that die, and the count of deliveries that can kill them.
+
+use leveret::amqp::TableBuf;
+use leveret::amqp::method::*;
+
+use crate::table;
+use crate::world::*;
+
+#[test]
+fn a_retry_loop_keeps_one_entry_for_each_queue_and_reason() {
+    let mut world = World::in_memory();
+    world.declare("jobs", dead_letters_to("wait", table! {}));
+    world.declare("wait", dead_letters_to("jobs", table! { "x-message-ttl": 10 }));
+    let worker = world.worker("jobs", 0);
+    world.publish("jobs", "resize");
+    for tag in 1..=2000 {
+        world.reject(worker, tag);
+        world.wait(10);
+    }
+    let letters = world.letters(worker);
+    assert_eq!(deaths(&letters[2000]), ["wait expired 2000", "jobs rejected 2000"]);
+    assert_eq!(letters[2000].properties.len(), letters[1].properties.len());
+}
+
+#[test]
+fn a_cycle_with_no_reject_in_it_ends_even_across_a_restart() {
+    let mut world = World::durable(1);
+    world.declare("a", dead_letters_to("b", table! { "x-message-ttl": 10 }));
+    world.declare("b", dead_letters_to("a", table! { "x-message-ttl": 10 }));
+    world.publish("a", "resize");
+    world.wait(15);
+    world.restart();
+    assert_eq!([world.count("a"), world.count("b")], [Some(0), Some(1)]);
+    world.wait(10);
+    assert_eq!([world.count("a"), world.count("b")], [Some(0), Some(0)]);
+}
+
+#[test]
+fn a_power_cut_finds_each_message_in_exactly_one_of_the_two_queues() {
+    let mut partly_moved = 0;
+    for turns in [0, 1, 2, 3, 4, 6, 9, 14, 20] {
+        let mut world = World::durable(turns).with_budget(SMALL_BUDGET);
+        world.declare_mortal("jobs", table! {});
+        world.publish_all("jobs", kilobytes(0..600));
+        let worker = world.worker("jobs", 0);
+        world.wait(1000);
+        world[worker].client.send(1, BasicNack { delivery_tag: 0, multiple: true, requeue: false });
+        for _ in 0..turns {
+            world.broker.context.store.barrier();
+            world.turn();
+        }
+        world.cut_power();
+        let [dead, left] = ["dead", "jobs"].map(|queue| world.drain(queue));
+        partly_moved += usize::from(!dead.is_empty() && !left.is_empty());
+        assert!([dead, left].concat() == kilobytes(0..600), "after {turns} turns");
+    }
+    assert!(partly_moved > 0, "no cut came in the middle");
+}
+
+fn at_least_once() -> TableBuf {
+    let arguments = table! {
+        "x-queue-type": "quorum",
+        "x-overflow": "reject-publish",
+        "x-dead-letter-strategy": "at-least-once",
+        "x-message-ttl": 10,
+    };
+    dead_letters_to("dead", arguments)
+}
+
+#[test]
+fn at_least_once_keeps_letters_until_their_queue_exists_and_has_room() {
+    let mut world = World::durable(1);
+    world.declare("jobs", at_least_once());
+    world.publish_all("jobs", ["1", "2", "3"]);
+    world.wait(5000);
+    world.cut_power();
+    world.declare("dead", table! { "x-max-length": 2, "x-overflow": "reject-publish" });
+    for expected in [&["1", "2"][..], &["3"], &[]] {
+        world.wait(2000);
+        assert_eq!(world.drain("dead"), expected);
+    }
+}
+
+#[test]
+fn many_stranded_letters_cost_little_while_they_wait_and_then_leave_at_once() {
+    let mut world = World::in_memory();
+    world.declare("jobs", at_least_once());
+    world.publish_all("jobs", numbers(0..10_000));
+    let steps = [(); 2].map(|()| {
+        let before = world.broker.context.agenda.budget.spent();
+        world.wait(1000);
+        world.broker.context.agenda.budget.spent() - before
+    });
+    assert!(steps[1] < steps[0] / 5, "{steps:?}");
+    world.declare("dead", table! {});
+    world.wait(1000);
+    assert_eq!(world.count("dead"), Some(10_000));
+}
+
+#[test]
+fn a_message_dies_past_its_delivery_limit_and_its_count_outlives_restarts() {
+    let mut world = World::durable(1);
+    world.declare_mortal("jobs", table! { "x-delivery-limit": 2 });
+    world.publish("jobs", "poison");
+    for count in [None, Some("1"), Some("2")] {
+        let worker = world.worker("jobs", 0);
+        assert_eq!(header(&world.letters(worker)[0], "x-delivery-count").as_deref(), count);
+        world.kill(worker);
+        if count.is_none() { world.restart() } else { world.crash_later() }
+    }
+    assert_eq!(deaths(&world.drain_letters("dead")[0]), ["jobs delivery_limit 1"]);
+}
+
+#[test]
+fn only_a_quorum_queue_with_somewhere_to_put_it_gives_up_on_a_message_unasked() {
+    let quorum = table! { "x-queue-type": "quorum" };
+    let cases = [
+        (dead_letters_to("dead", quorum.clone()), 21),
+        (dead_letters_to("dead", table! {}), 50),
+        (quorum, 50),
+    ];
+    for (arguments, expected) in cases {
+        let mut world = World::with_queue("dead");
+        world.declare("jobs", arguments);
+        let worker = world.worker("jobs", 0);
+        world.publish("jobs", "poison");
+        (1..50).for_each(|_| world.tell(worker, BasicRecover { requeue: true }));
+        assert_eq!(world.received(worker).len(), expected);
+    }
+}

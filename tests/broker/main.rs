@@ -1,0 +1,17 @@
+//! The broker's promises, in a client's words, with no socket and no sleep.
+
+mod access;
+mod backpressure;
+mod dead_letters;
+mod delays;
+mod durability;
+mod expiry;
+mod limits;
+mod liveness;
+mod policies;
+mod priorities;
+mod routing;
+mod slices;
+mod wire;
+mod work_queue;
+mod world;
