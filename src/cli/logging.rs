@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use env_logger::{Builder, Env, Target};
 
@@ -12,6 +12,9 @@ use crate::time::{Moment, Utc};
 
 /// About a millisecond's work. The trace keeps the rest for later turns, as far as its ring goes.
 const EVENTS_PER_TURN: usize = 1024;
+
+/// How long to leave a reader who is behind.
+const RETRY_TIME: Duration = Duration::from_millis(20);
 
 pub fn start() -> io::Result<()> {
     let mut builder = Builder::from_env(Env::default().default_filter_or("info"));
@@ -46,8 +49,11 @@ impl Tracer {
         Ok(Self { outlet: Outlet::new(io::stdout().as_fd())?, position: trace.end() })
     }
 
-    /// Returns whether there is more to print.
-    pub fn print(&mut self, trace: &Trace) -> bool {
+    /// Returns how soon to call again, if there is more to print.
+    pub fn print(&mut self, trace: &Trace) -> Option<Duration> {
+        if !self.outlet.send_unsent() {
+            return Some(RETRY_TIME); // Meanwhile the events wait in the ring.
+        }
         let (missed, events) = trace.since(self.position);
         self.outlet.note_dropped(missed);
         self.position += missed;
@@ -60,6 +66,6 @@ impl Tracer {
             self.position += 1;
         }
         self.outlet.send(&lines);
-        self.position < trace.end()
+        (!lines.is_empty()).then_some(Duration::ZERO)
     }
 }

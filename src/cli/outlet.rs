@@ -55,7 +55,7 @@ impl Outlet {
     }
 
     /// Returns whether all of it has gone.
-    fn send_unsent(&mut self) -> bool {
+    pub fn send_unsent(&mut self) -> bool {
         let mut rest = &self.unsent[..];
         while !rest.is_empty()
             && poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&Timespec::default()))

@@ -6,7 +6,6 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -43,10 +42,10 @@ pub fn run(arguments: &[String]) -> Outcome {
     log::info!("Leveret {VERSION} ready: {}", server.urls().join(" "));
     notify("READY=1");
 
-    let mut is_behind = false;
+    let mut timeout = None;
     while !server.is_stopping() {
-        server.turn(is_behind.then_some(Duration::ZERO))?;
-        is_behind = tracer.as_mut().is_some_and(|tracer| tracer.print(server.trace()));
+        server.turn(timeout)?;
+        timeout = tracer.as_mut().and_then(|tracer| tracer.print(server.trace()));
         if signals.take_hang_up() {
             match server.reload_certificates() {
                 Ok(()) => log::info!("SIGHUP: any TLS files have been read again"),

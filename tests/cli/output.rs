@@ -66,12 +66,15 @@ fn the_trace_tells_a_message_s_story() {
 }
 
 #[test]
-fn a_trace_that_nobody_reads_stalls_nothing() {
-    let broker = Piped::start();
+fn a_trace_that_nobody_reads_stalls_nothing_and_catches_up_later() {
+    let mut broker = Piped::start();
     let mut client = broker.connect();
     client.declare("jobs");
     (0..30_000).for_each(|_| client.publish("jobs", b"resize"));
     assert_eq!(client.declare("jobs"), 30_000);
+    client.get("jobs");
+    assert_says(&line_with(&mut broker.trace, "lines dropped"), "faster than they were read");
+    assert_says(&line_with(&mut broker.trace, "delivered"), "basic.get");
 }
 
 #[test]
