@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import pika
 import pytest
-from support import PATIENCE_SECONDS, ready_count, wait_until
 
 from lib.brokers import Leveret
+from support import PATIENCE_SECONDS, ready_count, wait_until
 
 MEGABYTE = 1_000_000
 BODY_SIZE = 100_000
