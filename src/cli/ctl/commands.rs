@@ -226,7 +226,7 @@ const PARAMETERS: &[Command] = &[
         Delete("global-parameters/<name>"))
         .if_absent(Unavailable, "no global parameter '<name>'"),
     row("shovel_status [<columns>...]", "Shovel status on node <node>...",
-        list("shovels", "name vhost state error", "")),
+        list("shovels", "name vhost state source destination error", "type forwarded pending")),
     row("delete_shovel <name>", "Deleting shovel <name> in vhost <vhost>",
         Delete("parameters/shovel/<vhost>/<name>"))
         .if_absent(Unavailable, "no shovel '<name>' in vhost '<vhost>'"),
