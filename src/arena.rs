@@ -154,15 +154,25 @@ impl<T> IndexMut<Key<T>> for Arena<T> {
 }
 
 /// Keys that are due some attention, first come first served, each listed once.
+///
+/// Those left over from an earlier round take turns with newcomers, so that nobody waits behind
+/// the whole of a crowd.
 pub struct RunQueue<T> {
     order: VecDeque<Key<T>>,
-    /// By slot, the key that is in `order`.
+    left_over: VecDeque<Key<T>>,
+    favours_left_over: bool,
+    /// By slot, the key that is listed.
     listed: Vec<Option<Key<T>>>,
 }
 
 impl<T> Default for RunQueue<T> {
     fn default() -> Self {
-        Self { order: VecDeque::new(), listed: Vec::new() }
+        Self {
+            order: VecDeque::new(),
+            left_over: VecDeque::new(),
+            favours_left_over: false,
+            listed: Vec::new(),
+        }
     }
 }
 
@@ -183,9 +193,16 @@ impl<T> RunQueue<T> {
 
     /// The key may have gone stale while it waited.
     pub fn pop(&mut self) -> Option<Key<T>> {
-        let key = self.order.pop_front()?;
+        self.favours_left_over = !(self.favours_left_over || self.left_over.is_empty());
+        let is_left_over = self.favours_left_over || self.order.is_empty();
+        let key = if is_left_over { self.left_over.pop_front() } else { self.order.pop_front() }?;
         self.listed[key.slot()].take_if(|listed| *listed == key);
         Some(key)
+    }
+
+    /// The turn's budget is spent, and whoever is still listed is left over.
+    pub fn end_round(&mut self) {
+        self.left_over.append(&mut self.order);
     }
 
     /// Moves every key to the end of `other`.
@@ -196,10 +213,10 @@ impl<T> RunQueue<T> {
     }
 
     pub fn len(&self) -> usize {
-        self.order.len()
+        self.order.len() + self.left_over.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.len() == 0
     }
 }

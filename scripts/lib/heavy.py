@@ -201,7 +201,7 @@ def belongings(trial: Trial) -> Steps:
     for number, name in enumerate(MANY):
         client.send(declare_queue(name, auto_delete=True) + consume(name, channel=1 + number % 2047) * 5)
     client.sync()
-    yield "one with 2,047 channels, 50,000 consumers, 10,000 auto-delete queues dies"
+    yield "one with 2,047 channels and 50,000 consumers of auto-delete queues dies"
     client.close()
 
 

@@ -22,6 +22,8 @@ pub struct Agenda {
     pub unparked: RunQueue<Consumer>,
     /// Consumers whose queue has been deleted.
     pub orphans: VecDeque<Key<Consumer>>,
+    /// Connections that have ended, and still hold channels or exclusive queues.
+    pub ended: RunQueue<Connection>,
     /// Who waits for a page of each lane to come from disk.
     pub loading: BTreeMap<LaneKey, Destination>,
     /// Who waits for the store to catch up before moving more messages.
@@ -45,6 +47,7 @@ impl Agenda {
             && self.delays.is_empty()
             && self.unparked.is_empty()
             && self.orphans.is_empty()
+            && self.ended.is_empty()
             && self.chores.is_empty())
     }
 }

@@ -2,9 +2,9 @@
 
 use super::agenda::Agenda;
 use super::firehose::Firehose;
-use super::limits::Limits;
+use super::limits::{BULK, Limits, check_room};
 use super::trace::Trace;
-use crate::amqp::TableBuf;
+use crate::amqp::{Exception, TableBuf};
 use crate::random::Random;
 use crate::store::{RecordId, Store, SyncPoint};
 use crate::time::Time;
@@ -22,6 +22,8 @@ pub struct Context {
     pub traffic: Traffic,
     /// Once this is synced, so is every declaration, deletion and setting so far.
     pub records_saved: SyncPoint,
+    /// Of all that is declared, against [`BULK`].
+    pub bulk: usize,
 }
 
 impl Context {
@@ -39,6 +41,12 @@ impl Context {
             self.store.remove_record(id);
             self.records_saved = self.store.barrier();
         }
+    }
+
+    /// What has ordinary arguments is never refused on this account.
+    pub fn check_bulk(&self, more: usize) -> Result<(), Exception> {
+        let used = if more == 0 { 0 } else { self.bulk + more };
+        check_room("bytes in long arguments and deep topic bindings", used, BULK)
     }
 
     pub fn store_is_behind(&self) -> bool {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::amqp::Exception;
+use super::exchange::ExchangeKind;
+use crate::amqp::{Exception, Table};
 use crate::exception;
 
 /// The limits that an operator can change.
@@ -30,6 +31,8 @@ pub struct Limits {
     pub queues: usize,
     pub exchanges: usize,
     pub bindings: usize,
+    /// The bytes in half-sent messages and open transactions.
+    pub unqueued_size: usize,
 }
 
 impl Default for Limits {
@@ -49,6 +52,7 @@ impl Default for Limits {
             queues: 100_000,
             exchanges: 100_000,
             bindings: 500_000,
+            unqueued_size: 1 << 30,
         }
     }
 }
@@ -73,14 +77,26 @@ pub const LONGEST_WAIT: u64 = 315_360_000_000;
 /// The bytes of an `arguments` table, which is kept as long as what it describes.
 pub const ARGUMENTS_SIZE: usize = 16 << 10;
 
-/// The bytes that one connection may have in half-sent messages and open transactions.
-pub const UNQUEUED_SIZE: usize = 256 << 20;
-
+/// The [`bulk`] of all queues, exchanges, bindings and consumers together.
+pub const BULK: usize = 64 << 20;
+/// The bindings of an exchange that must try each of them on every message.
+pub const SCANNED_BINDINGS: usize = 20_000;
 /// The messages that may wait in one delayed exchange.
 pub const DELAYED_MESSAGES: u64 = 1_000_000;
 
 /// The routing keys in a message's `CC` and `BCC` headers together.
 pub const COPY_KEYS: usize = 1024;
+
+/// The bytes of `arguments` beyond the usual, which a limit on counts alone would not bound.
+pub fn bulk(arguments: Table) -> usize {
+    arguments.as_bytes().len().saturating_sub(256)
+}
+
+/// Each word of a topic binding may need a node of its own, so those past the eighth count too.
+pub fn binding_bulk(kind: ExchangeKind, binding_key: &str, arguments: Table) -> usize {
+    let words = if kind == ExchangeKind::Topic { binding_key.split('.').count() } else { 0 };
+    bulk(arguments) + words.saturating_sub(8) * 256
+}
 
 /// Refuses one more of `what` if `count` has reached `limit`.
 pub fn check_room(what: &str, count: usize, limit: usize) -> Result<(), Exception> {

@@ -90,6 +90,7 @@ impl Broker {
             limits,
             traffic: Traffic::default(),
             records_saved: SyncPoint::default(),
+            bulk: 0,
         };
         Self {
             clients: Clients::default(),
@@ -194,6 +195,8 @@ impl Broker {
     pub fn dispatch(&mut self) {
         self.heed_store();
         self.context.agenda.budget.allow(SLICE);
+        self.teardown().dismantle_ended();
+        self.context.agenda.budget.allow(SLICE);
         self.teardown().cancel_orphans();
         self.release_delayed();
         self.dispatcher().line_up_unparked();
@@ -205,6 +208,7 @@ impl Broker {
             self.context.agenda.budget.allow(SLICE);
             self.dispatcher().serve(queue);
         }
+        self.context.agenda.queues.end_round();
         self.send_confirms();
     }
 
@@ -321,7 +325,7 @@ impl Protocol for Broker {
 
     fn handle_input(&mut self, key: Key<Connection>, input: &[u8]) -> Consumed {
         // The read and the write that follows are system calls, which take many steps' time.
-        self.context.agenda.budget.spend(Budget::HEAVY * 4);
+        self.context.agenda.budget.spend(Budget::HEAVY * 4 + input.len() / 64);
         self.context.agenda.budget.allow(SLICE);
         Session { broker: self, key }.handle_input(input)
     }
@@ -367,8 +371,6 @@ impl Protocol for Broker {
         log::debug!("{}: the socket is closed", self.clients.connections[key]);
         self.context.agenda.budget.spend(Budget::HEAVY * 8); // Closing a socket is slow.
         self.context.agenda.budget.allow(SLICE);
-        self.teardown().end_connection(key, Phase::Dropped);
-        self.context.agenda.timers.cancel(Timer::Connection(key));
-        self.clients.connections.remove(key);
+        self.teardown().end_connection(key, Phase::Gone);
     }
 }

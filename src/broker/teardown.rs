@@ -13,6 +13,7 @@ use super::clients::{
     Settler, Standing,
 };
 use super::context::Context;
+use super::limits::bulk;
 use super::topology::{Editor, Topology};
 use crate::amqp::method::{BasicCancel, ChannelClose};
 use crate::amqp::{Exception, MethodId};
@@ -32,8 +33,9 @@ impl Teardown<'_> {
     /// Its unacked deliveries stay with its channel.
     pub fn remove_consumer(&mut self, key: Key<Consumer>) {
         let Some(consumer) = self.clients.consumers.remove(key) else { return };
-        self.context.agenda.budget.spend(Budget::HEAVY / 4);
+        self.context.bulk -= bulk(consumer.arguments.as_table());
         let channel = &mut self.clients.channels[consumer.channel];
+        self.context.agenda.budget.spend(Budget::HEAVY / 2 + channel.parked.len() / 64);
         channel.consumers.remove(&consumer.tag);
         channel.parked.retain(|&parked| parked != key);
 
@@ -70,11 +72,26 @@ impl Teardown<'_> {
         }
     }
 
+    /// Cancels the consumers of a channel that is closing, as many as the budget allows. Returns
+    /// whether that was all.
+    pub fn shed_consumers(&mut self, key: Key<Channel>) -> bool {
+        self.clients.channels[key].parked.clear();
+        while let Some(&consumer) = self.clients.channels[key].consumers.values().next() {
+            if self.context.agenda.budget.is_spent() {
+                return false;
+            }
+            self.remove_consumer(consumer);
+        }
+        true
+    }
+
     /// Cancels its consumers and requeues what it has not settled.
     pub fn remove_channel(&mut self, key: Key<Channel>, why: Requeue) {
         self.clients.send_confirms(key, self.context);
         let channel = &mut self.clients.channels[key];
-        let Channel { connection, number, .. } = *channel;
+        let Channel { connection, number, weighed, .. } = *channel;
+        self.clients.unqueued_size -= weighed;
+        self.context.agenda.budget.spend(Budget::HEAVY);
         channel.parked.clear();
         for consumer in mem::take(&mut channel.consumers).into_values() {
             self.remove_consumer(consumer);
@@ -95,6 +112,27 @@ impl Teardown<'_> {
         self.clients.count_usage(connection, 0, -1);
     }
 
+    /// Counts what a channel has in half-sent messages and open transactions. Past the broker's
+    /// limit it is the channel with the most that is closed, so one client cannot shut out the rest.
+    #[inline]
+    pub fn weigh_channel(&mut self, key: Key<Channel>) {
+        let Clients { channels, unqueued_size, .. } = &mut *self.clients;
+        let Some(channel) = channels.get_mut(key) else { return };
+        let (size, most) = (channel.unqueued_size(), self.context.limits.unqueued_size);
+        *unqueued_size = *unqueued_size + size - mem::replace(&mut channel.weighed, size);
+        if *unqueued_size > most
+            && let Some((heaviest, _)) = channels.iter().max_by_key(|(_, it)| it.weighed)
+        {
+            self.context.agenda.budget.spend(channels.len());
+            let exception = exception!(
+                PreconditionFailed,
+                "the limit of {most} bytes in unfinished messages and uncommitted transactions is \
+                 reached, and this channel has the most"
+            );
+            self.fail_channel(heaviest, &exception, MethodId::default());
+        }
+    }
+
     /// Closes the channel with an error, or its connection if the error is of that kind.
     pub fn fail_channel(&mut self, key: Key<Channel>, exception: &Exception, cause: MethodId) {
         let Channel { connection, number, .. } = self.clients.channels[key];
@@ -105,6 +143,7 @@ impl Teardown<'_> {
             "{}: closing channel {number}: {exception}",
             self.clients.connections[connection]
         );
+        self.context.agenda.budget.spend(Budget::HEAVY * 4); // For the log.
         self.remove_channel(key, Requeue::ChannelClosed);
         let (reply_code, text) = (exception.code() as u16, exception.reply_text());
         self.clients.send(
@@ -127,17 +166,15 @@ impl Teardown<'_> {
         self.clients.send_close(key, exception, cause);
     }
 
-    /// Frees all that the connection holds, and moves it to one of the closing phases.
+    /// Moves the connection to one of the closing phases, and frees all that it holds: at once if
+    /// the budget allows, and otherwise over the next turns.
     pub fn end_connection(&mut self, key: Key<Connection>, phase: Phase) {
+        for channel in self.clients.connections[key].open_channels().collect::<Vec<_>>() {
+            self.clients.send_confirms(channel, self.context);
+        }
         let connection = &mut self.clients.connections[key];
-        let (was, channels) = (connection.phase, connection.open_channels().collect::<Vec<_>>());
-        let exclusive_queues = mem::take(&mut connection.exclusive_queues);
-        (connection.phase, connection.is_blocked) = (phase, false);
-        connection.deferred = Deferred::default();
-        channels
-            .into_iter()
-            .for_each(|channel| self.remove_channel(channel, Requeue::ConnectionClosed));
-        exclusive_queues.into_iter().for_each(|queue| self.editor().remove_queue(queue));
+        let was = mem::replace(&mut connection.phase, phase);
+        (connection.is_blocked, connection.deferred) = (false, Deferred::default());
         if let Phase::Open(vhost) = was {
             self.topology.vhosts.get_mut(vhost).into_iter().for_each(|it| it.connections -= 1);
             self.clients.count_usage(key, -1, 0);
@@ -148,6 +185,53 @@ impl Teardown<'_> {
         self.context.agenda.budget.spend(Budget::HEAVY);
         self.clients.mailroom.with_output.push(key);
         self.clients.resumed.push(key);
+        self.go_on_dismantling(key);
+    }
+
+    /// Frees a connection's channels and exclusive queues, as many as the budget allows. Returns
+    /// whether that was all.
+    pub fn dismantle(&mut self, key: Key<Connection>) -> bool {
+        self.clients.connections[key].output.is_broken = true;
+        while let Some((&number, &slot)) = self.clients.connections[key].channels.first_key_value()
+        {
+            match slot {
+                ChannelSlot::AwaitingCloseOk => {
+                    _ = self.clients.connections[key].channels.remove(&number)
+                }
+                ChannelSlot::Open(channel) => {
+                    if self.context.agenda.budget.is_spent() || !self.shed_consumers(channel) {
+                        return false;
+                    }
+                    self.remove_channel(channel, Requeue::ConnectionClosed);
+                }
+            }
+        }
+        while !self.context.agenda.budget.is_spent()
+            && let Some(queue) = self.clients.connections[key].exclusive_queues.pop()
+        {
+            self.editor().remove_queue(queue);
+        }
+        self.clients.connections[key].exclusive_queues.is_empty()
+    }
+
+    /// Goes on with the connections that ended holding more than one slice could free.
+    pub fn dismantle_ended(&mut self) {
+        while !self.context.agenda.budget.is_spent()
+            && let Some(key) = self.context.agenda.ended.pop()
+        {
+            if self.clients.connections.contains(key) {
+                self.go_on_dismantling(key);
+            }
+        }
+    }
+
+    fn go_on_dismantling(&mut self, key: Key<Connection>) {
+        if !self.dismantle(key) {
+            self.context.agenda.ended.push(key);
+        } else if self.clients.connections[key].phase == Phase::Gone {
+            self.context.agenda.timers.cancel(Timer::Connection(key));
+            self.clients.connections.remove(key);
+        }
     }
 
     /// Closes, with 320, each open connection that `which` picks. Returns how many they were.
@@ -159,7 +243,14 @@ impl Teardown<'_> {
         let open = self.clients.connections.iter().filter(|(_, it)| it.vhost().is_some());
         let picked: Vec<_> = open.filter(|&(key, it)| which(key, it)).map(|(key, _)| key).collect();
         let exception = exception!(ConnectionForced, "{reason}");
-        picked.iter().for_each(|&key| self.fail_connection(key, &exception, MethodId::default()));
+        if let [first, others @ ..] = &picked[..] {
+            let first = &self.clients.connections[*first];
+            log::warn!("{first}: closing this connection and {} more: {exception}", others.len());
+        }
+        for &key in &picked {
+            self.end_connection(key, Phase::AwaitingCloseOk);
+            self.clients.send_close(key, &exception, MethodId::default());
+        }
         picked.len()
     }
 

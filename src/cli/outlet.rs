@@ -6,17 +6,22 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// What a pipe that is ready takes without waiting.
 const PIECE: usize = libc::PIPE_BUF;
+const RECORDS_PER_SECOND: u32 = 1000;
 
 pub struct Outlet {
     file: File,
     /// The rest of a write that the reader took only part of.
     unsent: Vec<u8>,
     dropped: u64,
+    second_began: Instant,
+    /// Of the log, in that second.
+    records: u32,
 }
 
 impl Outlet {
@@ -29,7 +34,7 @@ impl Outlet {
             options.write(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
             file = options.open(format!("/proc/self/fd/{}", shared.as_raw_fd())).unwrap_or(file);
         }
-        Ok(Self { file, unsent: Vec::new(), dropped: 0 })
+        Ok(Self { file, unsent: Vec::new(), dropped: 0, second_began: Instant::now(), records: 0 })
     }
 
     /// Counts lines that were lost before they came here.
@@ -69,11 +74,20 @@ impl Outlet {
     }
 }
 
-/// For `env_logger`, which writes each record at once.
+/// For `env_logger`, which writes each record at once. Clients can cause lines at will, so only so
+/// many go out in a second, and a log in a file cannot quickly fill the disk.
 impl Write for Outlet {
-    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
-        self.send(lines);
-        Ok(lines.len())
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self.second_began.elapsed().as_secs() > 0 {
+            (self.second_began, self.records) = (Instant::now(), 0);
+        }
+        self.records += 1;
+        if self.records > RECORDS_PER_SECOND {
+            self.note_dropped(1)
+        } else {
+            self.send(line)
+        }
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

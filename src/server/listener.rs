@@ -1,11 +1,12 @@
 //! A listening socket.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use mio::event::Source;
 use mio::net::{TcpListener, UnixListener};
+use rustix::io::Errno;
 
 use super::stream::Stream;
 use crate::protocol::Peer;
@@ -53,8 +54,17 @@ impl Listener {
                 Some((stream, Peer { addresses, is_tls: tls.is_some(), ..Peer::default() }))
             }),
         };
-        accepted.or_else(|error| match error.kind() {
-            ErrorKind::ConnectionAborted | ErrorKind::Interrupted => Ok(None),
+        // Linux reports a new connection's own network error here, and the listener is none the worse.
+        accepted.or_else(|error| match Errno::from_io_error(&error) {
+            Some(
+                Errno::CONNABORTED
+                | Errno::INTR
+                | Errno::PROTO
+                | Errno::NETDOWN
+                | Errno::NETUNREACH
+                | Errno::HOSTDOWN
+                | Errno::HOSTUNREACH,
+            ) => Ok(None),
             _ => Err(error),
         })
     }

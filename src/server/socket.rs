@@ -14,8 +14,8 @@ use crate::protocol::{Consumed, Next, Protocol};
 /// The most that one socket reads in a turn.
 const READ_SIZE: usize = 128 << 10;
 
-/// The most pieces in one write.
-const MAX_SLICES: usize = 64;
+/// The most pieces in one write. A large body alternates with its frames' heads, so this is 1 MiB.
+const MAX_SLICES: usize = 18;
 
 /// What is to happen to a socket after a read or a write.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -140,8 +140,8 @@ impl<S> Socket<S> {
         }
     }
 
-    /// Writes once.
-    pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) -> After {
+    /// Writes once. Also returns how many bytes went.
+    pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) -> (After, usize) {
         let outbox = protocol.outbox(self.session);
         let mut written = if self.is_broken { outbox.len() } else { 0 };
         if self.is_writable && !self.is_broken && !outbox.is_empty() {
@@ -161,16 +161,16 @@ impl<S> Socket<S> {
                 }
             }
         }
-        let outbox = protocol.outbox(self.session);
-        outbox.advance(written);
-        let is_drained = outbox.is_empty();
+        protocol.outbox(self.session).advance(written);
         if written > 0 {
-            protocol.handle_written(self.session);
+            protocol.handle_written(self.session); // Which may top up the outbox.
         }
-        match protocol.is_finished(self.session) {
+        let is_drained = protocol.outbox(self.session).is_empty();
+        let after = match protocol.is_finished(self.session) {
             true => After::Close,
             false if self.is_writable && !is_drained => After::Repeat,
             false => After::Rest,
-        }
+        };
+        (after, written)
     }
 }

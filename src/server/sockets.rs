@@ -17,7 +17,9 @@ use crate::protocol::Protocol;
 use crate::time::Moment;
 
 const ACCEPTS_PER_TURN: usize = 32;
-const WRITES_PER_TURN: usize = 256;
+/// How many bytes a turn may write. The system call itself costs as much as `COST_OF_A_WRITE`.
+const WRITTEN_PER_TURN: usize = 2 << 20;
+const COST_OF_A_WRITE: usize = 16 << 10;
 /// A step of a TLS handshake takes up to a millisecond, and several with a long RSA key.
 const HANDSHAKES_PER_TURN: usize = 1;
 
@@ -206,21 +208,33 @@ impl<S> Sockets<S> {
                 }
             }
         }
+        self.to_read.end_round();
     }
 
-    /// Writes once to each socket that has output.
+    /// Writes once to each socket that has output, as far as the turn's budget goes.
     pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) {
         while let Some(session) = protocol.poll_output() {
             self.to_write.push(session);
         }
-        for _ in 0..self.to_write.len().min(WRITES_PER_TURN) {
-            let Some(session) = self.to_write.pop() else { break };
-            match find(&mut self.by_slot, session).map(|socket| socket.write(protocol)) {
-                Some(After::Close) => self.close(protocol, session),
-                Some(After::Repeat) => self.to_write.push(session),
-                Some(After::Rest) | None => {}
+        let (mut count, mut spent) = (self.to_write.len(), 0);
+        while count > 0
+            && spent < WRITTEN_PER_TURN
+            && let Some(session) = self.to_write.pop()
+        {
+            count -= 1;
+            let Some(socket) = find(&mut self.by_slot, session) else { continue };
+            let (after, written) = socket.write(protocol);
+            spent += COST_OF_A_WRITE + written;
+            match after {
+                After::Close => {
+                    spent += 2 * COST_OF_A_WRITE;
+                    self.close(protocol, session);
+                }
+                After::Repeat => self.to_write.push(session),
+                After::Rest => {}
             }
         }
+        self.to_write.end_round();
         for session in self.have_read.drain(..) {
             find(&mut self.by_slot, session).into_iter().for_each(|it| it.acknowledge(protocol));
         }

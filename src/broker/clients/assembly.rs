@@ -34,12 +34,9 @@ impl Assembly {
         self.stage == Stage::Idle
     }
 
-    /// The size that the message will have, as far as is known.
+    /// The memory that the message takes so far.
     pub fn size(&self) -> usize {
-        match self.stage {
-            Stage::AwaitingBody { missing } => self.publish.draft.bytes.len() + missing as usize,
-            _ => 0,
-        }
+        self.publish.draft.bytes.capacity()
     }
 
     /// Returns whether the exchange and the routing key are those of the last message.

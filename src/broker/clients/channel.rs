@@ -32,6 +32,8 @@ pub struct Channel {
     /// The name under which it takes direct replies.
     pub reply_queue: Option<Name>,
     pub writable: Writable,
+    /// Its `unqueued_size` when that was last added to the broker's.
+    pub weighed: usize,
 }
 
 impl Channel {
@@ -57,6 +59,7 @@ impl Channel {
             last_declared_queue: None,
             reply_queue: None,
             writable: Writable::default(),
+            weighed: 0,
         }
     }
 

@@ -31,6 +31,8 @@ pub enum Phase {
     Closed,
     /// The socket is closed at once.
     Dropped,
+    /// The socket is gone, and the connection stays only until all that it held is freed.
+    Gone,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -48,6 +48,8 @@ pub struct Clients {
     pub channels: Arena<Channel>,
     pub consumers: Arena<Consumer>,
     pub usage_by_user: BTreeMap<String, Usage>,
+    /// The sum of what the channels last weighed.
+    pub unqueued_size: usize,
     pub mailroom: Mailroom,
     /// Those whose input the loop is to offer again.
     pub resumed: RunQueue<Connection>,
@@ -68,8 +70,11 @@ impl Clients {
         self.mailroom.outbox(key, &mut self.connections[key].output, channel)
     }
 
+    /// A channel may outlast `connection.close` by a few turns, but says nothing after it.
     pub fn send(&mut self, key: Key<Connection>, channel: u16, method: impl Encode) {
-        self.outbox(key, channel).method(channel, method);
+        if channel == 0 || self.connections[key].vhost().is_some() {
+            self.outbox(key, channel).method(channel, method);
+        }
     }
 
     pub fn send_close(&mut self, key: Key<Connection>, exception: &Exception, cause: MethodId) {

@@ -33,7 +33,7 @@ pub struct Output {
     pub traced: usize,
     /// Since the last write, a confirm has begun to wait for the disk.
     pub awaits_confirm: bool,
-    /// The socket takes no more.
+    /// The socket takes no more, or the connection is ending.
     pub is_broken: bool,
     /// The consumers that wait for room here.
     pub parked: Vec<Key<Consumer>>,

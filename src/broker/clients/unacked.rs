@@ -69,9 +69,13 @@ impl Run {
         })
     }
 
-    /// A copy in which only the deliveries of `mask` are outstanding.
-    pub fn part(&self, mask: u64) -> Self {
-        Self { outstanding: mask, ..self.clone() }
+    /// The deliveries of `mask`, which have just been settled, as a run of their own.
+    pub fn part(&mut self, mask: u64) -> Self {
+        let weights = match self.outstanding {
+            0 => std::mem::take(&mut self.weights),
+            _ => self.weights.clone(),
+        };
+        Self { outstanding: mask, weights, ..*self }
     }
 
     fn sequence_at(&self, index: usize) -> u64 {

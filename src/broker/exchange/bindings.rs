@@ -1,6 +1,6 @@
 //! The bindings of one exchange, grouped by binding key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
 
@@ -34,7 +34,7 @@ pub struct Binding {
 /// The bindings that share a binding key, in order and never none.
 pub struct Group {
     pub key: Name,
-    pub bindings: Vec<Binding>,
+    pub bindings: VecDeque<Binding>,
 }
 
 impl Group {
@@ -44,10 +44,9 @@ impl Group {
     }
 
     /// Those that lead to `destination`. They differ in their arguments.
-    pub fn to(&self, destination: Destination) -> &[Binding] {
-        let rest =
-            &self.bindings[self.bindings.partition_point(|it| it.destination < destination)..];
-        &rest[..rest.partition_point(|it| it.destination == destination)]
+    pub fn to(&self, destination: Destination) -> impl Iterator<Item = &Binding> {
+        let first = self.bindings.partition_point(|it| it.destination < destination);
+        self.bindings.range(first..).take_while(move |it| it.destination == destination)
     }
 }
 
@@ -57,11 +56,16 @@ pub struct Bindings {
     by_key: BTreeMap<Name, usize>,
     /// Only a topic exchange has one.
     by_pattern: Option<TopicTrie>,
+    count: usize,
 }
 
 impl Bindings {
     pub fn with_patterns() -> Self {
         Self { by_pattern: Some(TopicTrie::default()), ..Self::default() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,21 +101,17 @@ impl Bindings {
 
     pub fn insert(&mut self, key: &Name, binding: Binding) {
         let group = *self.by_key.entry(key.clone()).or_insert_with(|| {
-            let group =
-                self.groups.insert(Group { key: key.clone(), bindings: Vec::with_capacity(1) });
+            let group = self
+                .groups
+                .insert(Group { key: key.clone(), bindings: VecDeque::with_capacity(1) });
             self.by_pattern.iter_mut().for_each(|trie| trie.insert(key.as_bytes(), group));
             group
         });
         let group = &mut self.groups[group];
         if let Err(at) = group.search(binding.destination, &binding.arguments) {
             group.bindings.insert(at, binding);
+            self.count += 1;
         }
-    }
-
-    /// Removes one of the bindings from `key` to `destination`, whatever its arguments.
-    pub fn remove_any(&mut self, key: &str, destination: Destination) -> Option<Binding> {
-        let arguments = self.group(key.as_bytes())?.to(destination).last()?.arguments.clone();
-        self.remove(key, destination, &arguments)
     }
 
     pub fn remove(
@@ -122,7 +122,8 @@ impl Bindings {
     ) -> Option<Binding> {
         let index = *self.by_key.get(key.as_bytes())?;
         let group = &mut self.groups[index];
-        let binding = group.bindings.remove(group.search(destination, arguments).ok()?);
+        let binding = group.bindings.remove(group.search(destination, arguments).ok()?)?;
+        self.count -= 1;
         if group.bindings.is_empty() {
             self.groups.remove(index);
             self.by_key.remove(key.as_bytes());

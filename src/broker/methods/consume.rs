@@ -15,7 +15,7 @@ use crate::broker::agenda::Budget;
 use crate::broker::arguments::{self, OF_CONSUMERS};
 use crate::broker::clients::{Consumer, Crowded, Standing, Window};
 use crate::broker::dispatch::Stopped;
-use crate::broker::limits::check_room;
+use crate::broker::limits::{bulk, check_room};
 use crate::broker::message::DIRECT_REPLY_TO;
 use crate::broker::name::Name;
 use crate::broker::queue::{Queue, QueueKind};
@@ -64,6 +64,7 @@ pub fn consume(request: &mut Request, consume: BasicConsume) -> Result<(), Excep
         request.broker.clients.consumers.len(),
         request.broker.context.limits.consumers,
     )?;
+    request.broker.context.check_bulk(bulk(consume.arguments))?;
     let queue_key = match consume.queue {
         DIRECT_REPLY_TO => make_reply_queue(request, consume)?,
         name => {
@@ -89,6 +90,7 @@ pub fn consume(request: &mut Request, consume: BasicConsume) -> Result<(), Excep
     });
     channel.consumers.insert(tag.clone(), key);
     queue.consumers.add(key);
+    context.bulk += bulk(consume.arguments);
     if !stands_by {
         queue.consumers.join_line(key, priority);
         context.agenda.queues.push(queue_key);

@@ -61,6 +61,9 @@ impl Request<'_> {
                 settle::settle(self, it.delivery_tag, false, refusal(it.requeue))
             }
             Method::BasicGet(it) => return consume::get(self, it),
+            Method::ChannelClose(_) if !self.broker.teardown().shed_consumers(self.key) => {
+                return Ok(Progress::Again);
+            }
             Method::TxCommit(_) => return transaction::commit(self),
             other => return self.handle_set_up(other).map(|()| Progress::Done),
         }

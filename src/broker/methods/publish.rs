@@ -12,7 +12,6 @@ use crate::broker::clients::{Assembly, Confirms, Mode, Publish};
 use crate::broker::dispatch::Dispatcher;
 use crate::broker::exchange::Exchange;
 use crate::broker::firehose;
-use crate::broker::limits::UNQUEUED_SIZE;
 use crate::broker::message::{Draft, Message};
 use crate::broker::post::Receipt;
 use crate::exception;
@@ -88,9 +87,6 @@ impl Publisher {
         context.agenda.budget.spend(header.properties.len() / 32);
         let wall = context.now.wall;
         self.assembly.publish.draft.accept(header.properties, || request.sender(), wall)?;
-        if header.body_size > SPARE_DRAFT_SIZE as u64 {
-            check_unqueued_size(request, self.assembly.size())?;
-        }
         if self.assembly.is_idle() { self.finish(request) } else { Ok(()) }
     }
 
@@ -114,7 +110,8 @@ impl Publisher {
         };
         request.broker.post().count(exchange);
         if let Mode::Transaction(_) = request.channel().mode {
-            return postpone(request, publish);
+            postpone(request, publish);
+            return Ok(());
         }
         let receipt = enqueue(request, publish);
         confirm(request, receipt);
@@ -138,14 +135,12 @@ fn route(request: &mut Request, message: &Message) -> Result<(Key<Exchange>, boo
 }
 
 /// Keeps a routed message for the commit.
-fn postpone(request: &mut Request, publish: &Publish) -> Result<(), Exception> {
+fn postpone(request: &mut Request, publish: &Publish) {
     let route = request.broker.desk.router.route.clone();
-    let Mode::Transaction(transaction) = &mut request.channel().mode else { return Ok(()) };
-    let (draft, before) = (Draft { bytes: publish.draft.bytes.clone() }, transaction.size);
+    let Mode::Transaction(transaction) = &mut request.channel().mode else { return };
+    let draft = Draft { bytes: publish.draft.bytes.clone() };
     transaction.size += draft.bytes.len() + size_of_val(&route.queues[..]) + 160;
     transaction.publishes.push_back((Publish { draft, ..*publish }, route));
-    let has_grown = before / SPARE_DRAFT_SIZE != transaction.size / SPARE_DRAFT_SIZE;
-    if has_grown { check_unqueued_size(request, 0) } else { Ok(()) }
 }
 
 /// The message's exchange, if it exists and the channel's user may publish this to it.
@@ -191,11 +186,24 @@ pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
     let receipt = request.broker.dispatcher().enqueue(&mut publish.draft);
     let store = &request.broker.context.store;
     let is_behind = store.cache_is_behind() || (receipt.persistent && store.journal_is_behind());
-    if is_behind && store.shortage().is_none() {
+    if is_behind && store.shortage().is_none() && !is_passing_through(request, publish, receipt) {
         request.broker.clients.pause(request.connection);
         request.broker.context.agenda.budget.allow(0);
     }
     receipt
+}
+
+/// A small transient message that is alone in its queue adds to no backlog, so its publisher need
+/// not wait for the disk on account of others.
+#[cold]
+fn is_passing_through(request: &Request, publish: &Publish, receipt: Receipt) -> bool {
+    let Broker { topology, context, desk, .. } = &*request.broker;
+    let [key] = desk.router.route.queues[..] else { return false };
+    let counts = topology.queues.get(key).map(|queue| queue.counts(&context.store));
+    // The store has taken a large draft, and left it empty.
+    (1..=1024).contains(&publish.draft.bytes.len())
+        && !receipt.persistent
+        && counts.is_some_and(|counts| counts.ready + counts.held <= 1)
 }
 
 fn give_back(request: &mut Request, draft: &Draft) {
@@ -222,20 +230,4 @@ fn confirm(request: &mut Request, receipt: Receipt) {
     } else if let Some(tag) = confirms.accept() {
         clients.confirm(request.key, tag, tag, context);
     }
-}
-
-/// `more` is what no channel has yet.
-fn check_unqueued_size(request: &Request, more: usize) -> Result<(), Exception> {
-    let clients = &request.broker.clients;
-    let channels = clients.connections[request.connection].open_channels();
-    if channels.map(|key| clients.channels[key].unqueued_size()).sum::<usize>() + more
-        > UNQUEUED_SIZE
-    {
-        return Err(exception!(
-            PreconditionFailed,
-            "the connection has more than {UNQUEUED_SIZE} bytes in unfinished messages and \
-             uncommitted transactions"
-        ));
-    }
-    Ok(())
 }

@@ -12,8 +12,16 @@ use crate::arena::Key;
 use crate::broker::clients::{ChannelSlot, Clients, Connection, Mode};
 use crate::store::Shortage;
 
-/// With this much set aside, the connection is no longer read.
-pub const READ_AHEAD: usize = 1 << 20;
+/// How much one connection may have set aside, and how much all who are blocked share.
+const READ_AHEAD: usize = 1 << 20;
+const SHARED_READ_AHEAD: usize = 16 << 20;
+
+/// Whether the connection has so much set aside that it is no longer read.
+#[inline]
+pub fn has_read_enough(clients: &Clients, connection: &Connection) -> bool {
+    let size = connection.deferred.frames.len();
+    size >= READ_AHEAD || size.saturating_mul(clients.blocked.len()) >= SHARED_READ_AHEAD
+}
 
 /// Sets the frame aside, and returns true, unless it can be handled now. `bytes` are all of it.
 pub fn defer(

@@ -19,6 +19,7 @@ pub fn check_connection(mut teardown: Teardown, key: Key<Connection>) {
     let Some(connection) = teardown.clients.connections.get_mut(key) else { return };
     match connection.phase {
         Phase::Open(_) => {}
+        Phase::Gone => return,
         Phase::AwaitingCloseOk | Phase::Garbled | Phase::Closed | Phase::Dropped => {
             return teardown.end_connection(key, Phase::Dropped);
         }

@@ -87,7 +87,7 @@ impl Session<'_> {
         let next = loop {
             let connection = &self.broker.clients.connections[self.key];
             match connection.phase {
-                Phase::Garbled | Phase::Closed | Phase::Dropped => {
+                Phase::Garbled | Phase::Closed | Phase::Dropped | Phase::Gone => {
                     return Consumed { bytes: input.len(), next: Next::MoreInput };
                 }
                 Phase::AwaitingProtocolHeader => {
@@ -98,7 +98,7 @@ impl Session<'_> {
                     rest = after;
                     continue;
                 }
-                _ if connection.deferred.frames.len() >= blocking::READ_AHEAD => {
+                _ if blocking::has_read_enough(&self.broker.clients, connection) => {
                     break Next::Unblocked;
                 }
                 _ if connection.is_paused || connection.output.is_clogged() => break Next::Resumed,
@@ -154,9 +154,14 @@ impl Session<'_> {
                 let mut left = offered;
                 let progress = stretch::handle(request, frame.channel, &mut left);
                 *rest = &all[offered.len() - left.len()..];
+                self.broker.teardown().weigh_channel(key);
                 return progress;
             }
-            (frame::METHOD, _) => self.handle_off_channel(frame)?,
+            (frame::METHOD, _) => {
+                let progress = self.handle_off_channel(frame)?;
+                *rest = if progress == Progress::Again { all } else { after };
+                return Ok(progress);
+            }
             (frame::HEARTBEAT, _) if frame.channel == 0 => {}
             (frame::HEADER | frame::BODY, Some(ChannelSlot::AwaitingCloseOk)) => {}
             (kind @ (frame::HEADER | frame::BODY | frame::HEARTBEAT), _) => {
@@ -173,7 +178,7 @@ impl Session<'_> {
     }
 
     /// A method for the connection itself, or for a channel that is not open.
-    fn handle_off_channel(&mut self, frame: Frame) -> Result<(), Fault> {
+    fn handle_off_channel(&mut self, frame: Frame) -> Result<Progress, Fault> {
         self.broker.context.agenda.budget.spend(Budget::HEAVY);
         let (number, id, method) =
             (frame.channel, MethodId::of(frame.payload), Method::parse(frame.payload));
@@ -181,7 +186,7 @@ impl Session<'_> {
         let connection = self.connection();
         let is_closing = connection.channels.contains_key(&number);
         match (connection.phase, number, method) {
-            (_, 0, Method::ConnectionClose(_)) => self.acknowledge_close(),
+            (_, 0, Method::ConnectionClose(_)) => return Ok(self.acknowledge_close()),
             (Phase::AwaitingCloseOk, 0, Method::ConnectionCloseOk(_)) => {
                 self.broker.teardown().end_connection(self.key, Phase::Closed);
             }
@@ -213,7 +218,7 @@ impl Session<'_> {
                 .into());
             }
         }
-        Ok(())
+        Ok(Progress::Done)
     }
 
     fn open_channel(&mut self, vhost: Key<VirtualHost>, number: u16) -> Result<(), Exception> {
@@ -262,12 +267,16 @@ impl Session<'_> {
     }
 
     /// Its exclusive queues are gone before the answer is sent, and the answer is its last frame.
-    fn acknowledge_close(&mut self) {
+    fn acknowledge_close(&mut self) -> Progress {
+        if !self.broker.teardown().dismantle(self.key) {
+            return Progress::Again;
+        }
         self.broker.teardown().end_connection(self.key, Phase::Closed);
         if let Some(point) = self.connection().output.held_until() {
             self.broker.clients.hold(self.key, 0, point);
         }
         self.broker.clients.send(self.key, 0, ConnectionCloseOk {});
+        Progress::Done
     }
 
     fn handshake(&mut self) -> Handshake<'_> {

@@ -41,7 +41,8 @@ pub fn handle(mut request: Request, number: u16, input: &mut &[u8]) -> Result<Pr
             Err(exception) => return Ok(fail(request, frame, was_idle, exception)),
         };
         let budget = &mut request.broker.context.agenda.budget;
-        budget.spend(1);
+        // Checking names against patterns, and tables against what is known, takes time by the byte.
+        budget.spend(if progress == Progress::Done { frame.size() } else { 1 });
         if budget.is_spent() {
             break;
         }

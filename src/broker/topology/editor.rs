@@ -4,7 +4,6 @@
 //! Permissions are the caller's business.
 
 use std::collections::{BinaryHeap, VecDeque};
-use std::mem;
 
 use super::{AppliedPolicy, Policy, Rank, Topology, VirtualHost, VirtualHostSettings, records};
 use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
@@ -17,7 +16,7 @@ use crate::broker::context::{Context, Traffic};
 use crate::broker::exchange::{
     Binding, Bindings, DELAYED_TYPE, Delay, Destination, Exchange, ExchangeKind, Inbound,
 };
-use crate::broker::limits::check_room;
+use crate::broker::limits::{SCANNED_BINDINGS, binding_bulk, bulk, check_room};
 use crate::broker::name::{Name, Resource};
 use crate::broker::queue::{Lanes, Queue, QueueKind, QueueSettings, Rotation};
 use crate::exception;
@@ -116,8 +115,7 @@ impl Editor<'_> {
         self.context.agenda.budget.spend(Budget::HEAVY);
         match chore {
             Chore::ApplyPolicies(target) => drop(self.apply_policies(target)),
-            Chore::Delete(Destination::Queue(queue)) => self.remove_queue(queue),
-            Chore::Delete(Destination::Exchange(exchange)) => self.remove_exchange(exchange),
+            Chore::Delete(target) => self.remove(target),
         }
     }
 
@@ -175,6 +173,7 @@ impl Editor<'_> {
         Name::checked("the queue's name", name)?;
         kind.check(&declare, resource)?;
         check_room("queues", self.topology.queues.len(), self.context.limits.queues)?;
+        self.context.check_bulk(bulk(declare.arguments))?;
         if let Some(most) = vhost.settings.max_queues.filter(|&it| vhost.queues.len() as u64 >= it)
         {
             return Err(exception!(
@@ -224,6 +223,7 @@ impl Editor<'_> {
         let name = queue.name.clone();
         let key = self.topology.queues.insert(queue);
         names.insert(name, key);
+        self.context.bulk += bulk(declare.arguments);
         self.apply_policies(Destination::Queue(key));
         key
     }
@@ -250,27 +250,6 @@ impl Editor<'_> {
         Ok(ready)
     }
 
-    /// Does nothing if the queue is gone already.
-    pub fn remove_queue(&mut self, key: Key<Queue>) {
-        if !self.topology.queues.contains(key) {
-            return;
-        }
-        let sources = self.unbind_destination(Destination::Queue(key));
-        let Some(queue) = self.topology.queues.remove(key) else { return };
-        if let Some(vhost) = self.topology.vhosts.get_mut(queue.vhost) {
-            vhost.queues.remove(&queue.name);
-            vhost.reply_queues.remove(&queue.name);
-        }
-        queue.lanes.iter().for_each(|lane| self.delete_lane(lane));
-        self.context.erase(queue.record);
-        let agenda = &mut self.context.agenda;
-        agenda.orphans.extend(queue.consumers.members());
-        for timer in [Timer::QueueHead, Timer::QueueUnused, Timer::Stranded] {
-            agenda.timers.cancel(timer(key));
-        }
-        self.auto_delete_exchanges(sources);
-    }
-
     /// Deletes the queue if it has gone unused for as long as `x-expires` allows.
     pub fn expire_queue(&mut self, key: Key<Queue>) {
         let Some(queue) = self.topology.queues.get(key) else { return };
@@ -280,11 +259,6 @@ impl Editor<'_> {
             Some(end) => self.context.agenda.timers.set(Timer::QueueUnused(key), end),
             None => {}
         }
-    }
-
-    fn delete_lane(&mut self, lane: LaneKey) {
-        self.context.store.delete_lane(lane);
-        self.context.agenda.loading.remove(&lane);
     }
 }
 
@@ -317,6 +291,7 @@ impl Editor<'_> {
         Name::checked("the exchange's name", declare.exchange)?;
         resource.check_not_reserved()?;
         check_room("exchanges", self.topology.exchanges.len(), self.context.limits.exchanges)?;
+        self.context.check_bulk(bulk(declare.arguments))?;
         let mut record = None;
         if declare.durable {
             self.context.save(&mut record, records::of_exchange(vhost, declare));
@@ -359,6 +334,7 @@ impl Editor<'_> {
             published: 0,
         });
         vhost.exchanges.insert(name, key);
+        self.context.bulk += bulk(declare.arguments);
         self.apply_policies(Destination::Exchange(key));
         key
     }
@@ -380,48 +356,8 @@ impl Editor<'_> {
         if if_unused && !self.topology.exchanges[key].bindings.is_empty() {
             return Err(exception!(PreconditionFailed, "{resource} in use"));
         }
-        self.remove_exchange(key);
+        self.remove(Destination::Exchange(key));
         Ok(true)
-    }
-
-    fn remove_exchange(&mut self, key: Key<Exchange>) {
-        let sources = self.remove_one_exchange(key);
-        self.auto_delete_exchanges(sources);
-    }
-
-    /// Removes those of `candidates` that are auto-delete and have lost their last binding, and
-    /// so on up a chain of exchanges.
-    fn auto_delete_exchanges(&mut self, mut candidates: Vec<Key<Exchange>>) {
-        while let Some(key) = candidates.pop() {
-            if self
-                .topology
-                .exchanges
-                .get(key)
-                .is_some_and(|it| it.auto_delete && it.bindings.is_empty())
-            {
-                candidates.extend(self.remove_one_exchange(key));
-            }
-        }
-    }
-
-    /// Returns the exchanges that were bound to it.
-    fn remove_one_exchange(&mut self, key: Key<Exchange>) -> Vec<Key<Exchange>> {
-        if !self.topology.exchanges.contains(key) {
-            return Vec::new();
-        }
-        let sources = self.unbind_destination(Destination::Exchange(key));
-        let Some(exchange) = self.topology.exchanges.remove(key) else { return sources };
-        for (binding_key, binding) in exchange.bindings.iter() {
-            self.topology.inbound(binding.destination).remove(&(key, binding_key.clone()));
-            self.forget_binding(binding);
-        }
-        if let Some(vhost) = self.topology.vhosts.get_mut(exchange.vhost) {
-            vhost.exchanges.remove(&exchange.name);
-        }
-        exchange.delay.iter().for_each(|delay| self.delete_lane(delay.lane));
-        self.context.agenda.timers.cancel(Timer::Delay(key));
-        self.context.erase(exchange.record);
-        sources
     }
 }
 
@@ -447,6 +383,18 @@ impl Editor<'_> {
             return Ok(());
         }
         check_room("bindings", self.topology.binding_count, self.context.limits.bindings)?;
+        self.context.check_bulk(binding_bulk(
+            source.kind,
+            request.binding_key,
+            request.arguments,
+        ))?;
+        if matches!(source.kind, ExchangeKind::Headers | ExchangeKind::ConsistentHash) {
+            check_room(
+                "bindings on an exchange of this type",
+                source.bindings.count(),
+                SCANNED_BINDINGS,
+            )?;
+        }
         let mut record = None;
         if self.topology.is_durable(request) {
             self.context.save(&mut record, records::of_binding(self.topology, request));
@@ -459,45 +407,11 @@ impl Editor<'_> {
         let BindingRequest { source, destination, binding_key, arguments } = request;
         let name_hash = crc32fast::hash(self.topology.resource(destination).name.as_bytes());
         let binding = Binding { destination, arguments: arguments.canonical(), name_hash, record };
+        let kind = self.topology.exchanges[source].kind;
+        self.context.bulk += binding_bulk(kind, binding_key, binding.arguments.as_table());
         let binding_key = Name::from(binding_key);
         self.topology.exchanges[source].bindings.insert(&binding_key, binding);
         self.topology.inbound(destination).insert((source, binding_key));
         self.topology.binding_count += 1;
-    }
-
-    /// Returns whether there was such a binding.
-    pub fn unbind(&mut self, request: BindingRequest) -> bool {
-        let BindingRequest { source, destination, binding_key, arguments } = request;
-        let bindings = &mut self.topology.exchanges[source].bindings;
-        let Some(binding) = bindings.remove(binding_key, destination, &arguments.canonical())
-        else {
-            return false;
-        };
-        if bindings.group(binding_key.as_bytes()).is_none_or(|it| it.to(destination).is_empty()) {
-            self.topology.inbound(destination).remove(&(source, binding_key.into()));
-        }
-        self.forget_binding(&binding);
-        self.auto_delete_exchanges(vec![source]);
-        true
-    }
-
-    /// Removes every binding that leads to `destination`, and returns their exchanges.
-    fn unbind_destination(&mut self, destination: Destination) -> Vec<Key<Exchange>> {
-        let mut sources = Vec::new();
-        for (source, key) in mem::take(self.topology.inbound(destination)) {
-            while let Some(binding) =
-                self.topology.exchanges[source].bindings.remove_any(&key, destination)
-            {
-                self.forget_binding(&binding);
-            }
-            sources.push(source);
-        }
-        sources
-    }
-
-    fn forget_binding(&mut self, binding: &Binding) {
-        self.topology.binding_count -= 1;
-        self.context.erase(binding.record);
-        self.context.agenda.budget.spend(Budget::HEAVY / 4);
     }
 }

@@ -7,6 +7,7 @@ mod editor;
 mod parameters;
 mod policy;
 mod records;
+mod removal;
 
 use std::collections::BTreeMap;
 

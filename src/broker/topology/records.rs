@@ -188,7 +188,7 @@ impl Restorer<'_> {
                 self.editor.insert_binding(request, Some(id));
             }
             (Err(missing), _) | (_, Err(missing)) => {
-                // Only a repair can have lost one end.
+                // One end was being deleted, or a repair lost it.
                 log::warn!("dropping a stored binding: {}", missing.reason());
                 self.editor.context.erase(Some(id));
             }

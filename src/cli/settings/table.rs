@@ -261,6 +261,11 @@ const LIMITS: &[Setting] = &[
     setting(&["--max-bindings COUNT"], "(500000)", |to, given| {
         set(&mut to.config.limits.bindings, given.count()?)
     }),
+    setting(
+        &["--max-unfinished-size SIZE"],
+        "of half-sent messages and open transactions (1GiB)",
+        |to, given| set(&mut to.config.limits.unqueued_size, given.size("1MiB", "16TiB")?),
+    ),
 ];
 
 const WATCHING: &[Setting] = &[
