@@ -204,7 +204,7 @@ impl Broker {
         while self.context.agenda.budget.spent() < end
             && let Some(queue) = self.context.agenda.queues.pop()
         {
-            self.context.agenda.budget.spend(2);
+            self.context.agenda.budget.spend(Budget::HEAVY / 2);
             self.context.agenda.budget.allow(SLICE);
             self.dispatcher().serve(queue);
         }

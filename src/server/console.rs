@@ -71,9 +71,9 @@ impl Console {
         self.admin.node.shovels = shovels.statuses();
         let service = &mut self.admin.serving(broker);
         self.sockets.accept(registry, service, now);
-        self.sockets.read(service, buffer);
+        self.sockets.read(registry, service, buffer);
         service.advance();
-        self.sockets.write(service);
+        self.sockets.write(registry, service);
     }
 
     #[inline]

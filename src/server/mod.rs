@@ -91,20 +91,20 @@ impl Server {
     /// One turn of the loop. It waits for something to do, for `timeout` at most.
     pub fn turn(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         self.wait_for_events(timeout)?; // Does not sleep while any work is left over.
-        let (broker, now) = (&mut self.broker, self.clock.now());
+        let (registry, broker, now) = (self.poll.registry(), &mut self.broker, self.clock.now());
         broker.begin_turn(now);
-        self.amqp.accept(self.poll.registry(), broker, now.moment);
-        self.links.answer(self.poll.registry(), &mut self.amqp, broker);
-        self.amqp.read(broker, &mut self.buffer); // Frames become transitions, which wake queues.
+        self.amqp.accept(registry, broker, now.moment);
+        self.links.answer(registry, &mut self.amqp, broker);
+        self.amqp.read(registry, broker, &mut self.buffer); // Frames become transitions.
         if std::mem::take(&mut self.disk_is_ready) {
             broker.take_disk_completions()?; // Frees the confirms that waited for a sync.
         }
         broker.handle_timeouts(); // After reading: a heartbeat that has arrived still counts.
         broker.dispatch(); // Each woken queue: the next message to the next consumer with room.
-        self.amqp.write(broker); // Before the journal: deliveries need not wait for the disk.
+        self.amqp.write(registry, broker); // Before the journal: deliveries wait for no disk.
         #[cfg(feature = "admin")]
         {
-            let (registry, buffer) = (self.poll.registry(), &mut self.buffer);
+            let buffer = &mut self.buffer;
             self.outgoing.turn(registry, broker, buffer); // The shovels, and their sockets.
             self.console.serve(registry, broker, &self.outgoing.shovels, buffer); // HTTP and `ctl`.
         }
@@ -212,7 +212,7 @@ impl Server {
         self.broker.shut_down()?;
         let end = self.clock.now().moment + FAREWELL_TIME;
         loop {
-            self.amqp.write(&mut self.broker);
+            self.amqp.write(self.poll.registry(), &mut self.broker);
             if self.amqp.is_empty() || self.clock.now().moment >= end {
                 return Ok(());
             }

@@ -180,7 +180,12 @@ impl<S> Sockets<S> {
     }
 
     /// Reads each ready socket once, as far as the turn's budget goes.
-    pub fn read(&mut self, protocol: &mut impl Protocol<Session = S>, buffer: &mut Vec<u8>) {
+    pub fn read(
+        &mut self,
+        registry: &Registry,
+        protocol: &mut impl Protocol<Session = S>,
+        buffer: &mut Vec<u8>,
+    ) {
         while let Some(session) = protocol.poll_resumed() {
             self.to_read.push(session);
         }
@@ -200,7 +205,7 @@ impl<S> Sockets<S> {
                 match find(&mut self.by_slot, session).map(|socket| socket.read(protocol, buffer)) {
                     Some(After::Close) => {
                         find(&mut self.by_slot, session).map(|socket| socket.write(protocol));
-                        self.close(protocol, session);
+                        self.close(registry, protocol, session);
                     }
                     Some(After::Repeat) => list.push(session),
                     Some(After::Rest) => self.have_read.push(session),
@@ -212,7 +217,7 @@ impl<S> Sockets<S> {
     }
 
     /// Writes once to each socket that has output, as far as the turn's budget goes.
-    pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) {
+    pub fn write(&mut self, registry: &Registry, protocol: &mut impl Protocol<Session = S>) {
         while let Some(session) = protocol.poll_output() {
             self.to_write.push(session);
         }
@@ -228,7 +233,7 @@ impl<S> Sockets<S> {
             match after {
                 After::Close => {
                     spent += 2 * COST_OF_A_WRITE;
-                    self.close(protocol, session);
+                    self.close(registry, protocol, session);
                 }
                 After::Repeat => self.to_write.push(session),
                 After::Rest => {}
@@ -240,9 +245,18 @@ impl<S> Sockets<S> {
         }
     }
 
-    /// Closing the descriptor also takes it out of the poll.
-    fn close(&mut self, protocol: &mut impl Protocol<Session = S>, session: Key<S>) {
-        self.by_slot[session.slot()] = None;
+    /// Closing would not take it out of the poll while a child of the host has a copy, and its
+    /// events would then reach the slot's next socket.
+    fn close(
+        &mut self,
+        registry: &Registry,
+        protocol: &mut impl Protocol<Session = S>,
+        session: Key<S>,
+    ) {
+        let mut socket = self.by_slot[session.slot()].take();
+        if let Some(source) = socket.as_mut().and_then(|socket| socket.stream.source()) {
+            _ = registry.deregister(source); // It is closed either way.
+        }
         self.count -= 1;
         protocol.disconnect(session);
     }

@@ -53,10 +53,10 @@ impl Outgoing {
         if self.shovels.is_unused(broker) {
             return;
         }
-        self.sockets.read(&mut self.shovels.remotes, buffer);
+        self.sockets.read(registry, &mut self.shovels.remotes, buffer);
         self.shovels.turn(broker);
         self.dial(registry, broker);
-        self.sockets.write(&mut self.shovels.remotes);
+        self.sockets.write(registry, &mut self.shovels.remotes);
     }
 
     #[inline]
