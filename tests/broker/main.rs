@@ -2,6 +2,7 @@
 
 mod access;
 mod backpressure;
+mod crowds;
 mod dead_letters;
 mod delays;
 mod durability;
