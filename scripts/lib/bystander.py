@@ -15,6 +15,7 @@ from typing import Self
 from lib.brokers import Leveret
 from lib.contenders import GENERATOR_CORE
 from lib.frames import DELIVER, Client, consume, declare_queue, publish
+from lib.trials import cpu_seconds
 
 PAUSE_SECONDS = 0.0005
 
@@ -31,16 +32,15 @@ def watch(port: int, pid: int, parent: Connection) -> None:
     os.sched_setaffinity(0, [GENERATOR_CORE])
     with suppress(PermissionError):
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    broker_clock = ~pid << 3 | 2  # What `clock_getcpuclockid` gives on Linux.
     worst, message = Worst(), publish("bystander", 16, persistent=False)
     with Client(port) as client:
         client.sync(declare_queue("bystander", exclusive=True) + consume("bystander", no_ack=True))
         parent.send(None)
         while not parent.poll():
-            started, cpu = time.perf_counter(), time.clock_gettime(broker_clock)
+            started, cpu = time.perf_counter(), cpu_seconds(pid)
             client.send(message)
             client.expect(DELIVER)
-            worst.broker_cpu = max(worst.broker_cpu, time.clock_gettime(broker_clock) - cpu)
+            worst.broker_cpu = max(worst.broker_cpu, cpu_seconds(pid) - cpu)
             worst.round_trip = max(worst.round_trip, time.perf_counter() - started)
             time.sleep(PAUSE_SECONDS)
     parent.send(worst)

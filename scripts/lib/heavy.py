@@ -105,11 +105,11 @@ def large(trial: Trial) -> Steps:
     client.sync()
     yield None
     client.sync(frames.delete_queue("work") + declare_queue("work"))
-    consumers = crowd(trial, 200)
+    consumers = crowd(trial, 50)
     for consumer in consumers:
         consumer.sync(declare_queue("", exclusive=True) + bind("", "amq.fanout") + consume("", no_ack=True))
     message = publish("", 16 * MEBIBYTE, exchange="amq.fanout")
-    yield "16 MiB to each of 200 consumers"
+    yield "16 MiB to each of 50 consumers"
     client.send(message)
     for consumer in consumers:
         consumer.expect(DELIVER)

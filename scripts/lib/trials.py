@@ -11,6 +11,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from http.client import HTTPException
 from pathlib import Path
 
 from lib.brokers import PATIENCE_SECONDS, ROOT, Leveret, leveret_binary
@@ -65,6 +66,10 @@ def trial() -> Iterator[Trial]:
         yield Trial(stack.enter_context(Leveret(directory, launcher=ON_BROKER_CORE)), clients)
 
 
+def cpu_seconds(pid: int) -> float:
+    return time.clock_gettime(~pid << 3 | 2)  # The clock that `clock_getcpuclockid` gives on Linux.
+
+
 def wait_until(condition: Callable[[], bool]) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
@@ -110,7 +115,7 @@ def run_cases(
         try:
             with trial() as fresh:
                 verdicts += cases[name](fresh)
-        except (OSError, RuntimeError, ClosedError) as error:
+        except (OSError, RuntimeError, HTTPException, ClosedError) as error:
             print(f"{name} failed: {error}", file=sys.stderr)
             verdicts.append(False)
     return int(not all(verdicts))
