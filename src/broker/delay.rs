@@ -6,16 +6,16 @@
 use std::cmp::Reverse;
 
 use super::agenda::{Budget, Timer};
-use super::dispatch::Stopped;
+use super::dispatch::{Dispatcher, Stopped};
 use super::exchange::{Delay, Exchange};
 use super::message::{Draft, Envelope, Message};
-use super::post::Post;
 use super::router::delay_of;
 use crate::arena::Key;
 use crate::store::{Fetch, Ticket};
 
 /// Schedules one new message, or else releases one that is due.
-pub fn step(post: &mut Post, key: Key<Exchange>) -> Result<(), Stopped> {
+pub fn step(mut dispatcher: Dispatcher, key: Key<Exchange>) -> Result<(), Stopped> {
+    let post = &mut dispatcher.post;
     let delay = post.topology.exchanges.get_mut(key).and_then(|exchange| exchange.delay.as_mut());
     let Delay { lane, schedule } = delay.ok_or(Stopped::Idle)?;
     let (lane, context) = (*lane, &mut *post.context);
@@ -55,7 +55,7 @@ pub fn step(post: &mut Post, key: Key<Exchange>) -> Result<(), Stopped> {
     context.store.settle(lane, Ticket { sequence, weight });
     if let Some(mut draft) = draft {
         post.route(key, &draft.message());
-        post.enqueue(&mut draft);
+        dispatcher.pass_on(&mut draft);
     }
     Ok(())
 }

@@ -103,6 +103,20 @@ impl Dispatcher<'_> {
         receipt
     }
 
+    /// Like `enqueue`, for a message that the broker itself moves on. Serving a queue could lead
+    /// back here, so one that cannot wait only delivers.
+    pub fn pass_on(&mut self, draft: &mut Draft) {
+        let route = &self.post.desk.router.route;
+        let urgent = if route.is_urgent { route.queues.clone() } else { Vec::new() };
+        self.post.enqueue(draft);
+        for key in urgent {
+            let queue = &mut self.post.topology.queues[key];
+            if queue.unsettled.is_empty() {
+                _ = deliver(self.clients, key, queue, self.post.context); // It is woken anyway.
+            }
+        }
+    }
+
     /// Puts the consumers that may have room again at the back of their lines.
     pub fn line_up_unparked(&mut self) {
         let agenda = &mut self.post.context.agenda;
@@ -209,7 +223,7 @@ impl Dispatcher<'_> {
                 return Ok(());
             }
             if is_routed {
-                self.post.enqueue(&mut letter);
+                self.pass_on(&mut letter);
             }
         }
         self.post.context.store.settle(death.lane, death.ticket);

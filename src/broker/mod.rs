@@ -274,7 +274,7 @@ impl Broker {
         while !self.context.agenda.budget.is_spent()
             && let Some(key) = self.context.agenda.delays.pop()
         {
-            let stopped = delay::step(&mut self.post(), key).err().unwrap_or(Stopped::OutOfBudget);
+            let stopped = delay::step(self.dispatcher(), key).err().unwrap_or(Stopped::OutOfBudget);
             stopped.park(Destination::Exchange(key), &mut self.context);
         }
     }

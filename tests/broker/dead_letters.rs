@@ -128,3 +128,14 @@ fn only_a_quorum_queue_with_somewhere_to_put_it_gives_up_on_a_message_unasked() 
         assert_eq!(world.received(worker).len(), expected);
     }
 }
+
+#[test]
+fn a_burst_of_dead_letters_passes_through_a_short_queue_whose_consumer_has_room() {
+    let mut world = World::in_memory();
+    world.declare("dead", table! { "x-max-length": 2, "x-overflow": "reject-publish" });
+    world.declare("jobs", dead_letters_to("dead", table! { "x-message-ttl": 10 }));
+    let listener = world.listener("dead");
+    world.publish_all("jobs", numbers(0..50));
+    world.wait(20);
+    assert_eq!(world.received(listener), numbers(0..50));
+}
