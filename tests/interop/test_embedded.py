@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pika
 import pytest
-from support import PROGRAMS
 
 from lib.brokers import ROOT
+from support import PROGRAMS
 
 MANIFEST = """
 [package]
