@@ -66,10 +66,13 @@ impl Fields {
         if self.has(name) { self.text(name) } else { Ok(default) }
     }
 
-    /// Text that is not empty and fits a short string.
+    /// One line that is not empty and fits a short string.
     pub fn name(&self, name: &str) -> Result<Name, Failure> {
         match self.text(name)? {
             "" => Err(Failure::bad(format!("'{name}' is empty"))),
+            text if text.contains(['\r', '\n']) => {
+                Err(Failure::bad(format!("'{name}' holds a line break")))
+            }
             text => Ok(Name::checked(&format!("'{name}'"), text)?),
         }
     }

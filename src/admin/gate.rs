@@ -65,6 +65,11 @@ pub fn admit(request: &Request, peer: &Peer, broker: &Broker) -> Result<Admissio
     if route.role != Role::Anyone && is_from_another_origin(request) {
         return Err(Failure::new(403, "forbidden", "a page from another origin may not ask this"));
     }
+    let (size, most) = (request.body_size, route.largest_body());
+    if size > most {
+        let why = format!("the body is {size} bytes; the limit is {most}");
+        return Err(Failure::new(413, "body_too_large", why));
+    }
     let is_local = is_local(request, peer);
     if route.role == Role::Anyone || (route.role == Role::Scraper && is_local) {
         return Ok(Admission { route, names, caller: Caller(Identity::User("".into())) });

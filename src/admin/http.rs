@@ -9,9 +9,6 @@ use crate::amqp::{Exception, ReplyCode};
 const LARGEST_HEAD: usize = 32 << 10;
 const MOST_HEADERS: usize = 64;
 
-/// Room for the largest message in base64, or for the definitions of a very large broker.
-const LARGEST_BODY: usize = 32 << 20;
-
 #[derive(Default)]
 pub struct Request {
     pub method: String,
@@ -63,11 +60,7 @@ impl Request {
         }
         let mut lengths = self.headers.iter().filter(|(name, _)| name == "content-length");
         match (lengths.next().map_or(Ok(0), |(_, value)| value.parse()), lengths.next()) {
-            (Ok(size @ ..=LARGEST_BODY), None) => Ok(size),
-            (Ok(size), None) => {
-                let why = format!("the body is {size} bytes; the limit is {LARGEST_BODY}");
-                Err(Failure::new(413, "body_too_large", why))
-            }
+            (Ok(size), None) => Ok(size),
             _ => Err(Failure::bad("Content-Length must be one number")),
         }
     }

@@ -162,7 +162,16 @@ type Names = Vec<(&'static str, String)>;
 impl Route {
     /// Whether its body is one small JSON object. A definitions file is read piece by piece.
     pub(super) fn takes_fields(&self) -> bool {
-        matches!(self.method, "PUT" | "POST") && !self.path.starts_with("/api/definitions")
+        matches!(self.method, "PUT" | "POST") && !self.takes_a_file()
+    }
+
+    /// The larger is room for the largest message in base64, or for 100,000 queues and bindings.
+    pub(super) fn largest_body(&self) -> usize {
+        if self.takes_a_file() || self.path.ends_with("/publish") { 32 << 20 } else { 256 << 10 }
+    }
+
+    fn takes_a_file(&self) -> bool {
+        self.path.starts_with("/api/definitions")
     }
 
     fn matches(&self, segments: &[String]) -> Option<Names> {

@@ -83,11 +83,14 @@ impl Session {
     fn handle_head(&mut self, input: &[u8], scene: &mut Scene) -> usize {
         match Request::parse(input) {
             Ok(None) => 0,
-            Ok(Some((request, size))) => {
-                if request.header("expect").is_some() {
-                    self.outbox.raw(b"HTTP/1.1 100 Continue\r\n\r\n");
-                }
+            Ok(Some((mut request, size))) => {
                 let admission = gate::admit(&request, &self.peer, scene.broker);
+                match (request.header("expect"), &admission) {
+                    (None, _) => {}
+                    (Some(_), Ok(_)) => self.outbox.raw(b"HTTP/1.1 100 Continue\r\n\r\n"),
+                    // The body may or may not follow, so nothing more can be made out.
+                    (Some(_), Err(_)) => (request.body_size, request.keeps_alive) = (0, false),
+                }
                 self.state = State::AwaitingBody { missing: request.body_size, admission };
                 self.request = request;
                 size

@@ -2,15 +2,18 @@
 //! connections and channels.
 
 use super::node;
-use crate::admin::Role;
 use crate::admin::call::Call;
-use crate::admin::http::Failure;
-use crate::admin::job::{self, Outcome};
+use crate::admin::http::{Failure, Response};
+use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::Object;
 use crate::admin::listing::{Describe, Rows};
+use crate::admin::{Role, Scene};
+use crate::amqp::MethodId;
 use crate::arena::Key;
 use crate::broker::Broker;
+use crate::broker::agenda::Budget;
 use crate::broker::clients::{Channel, Connection, Consumer, Mode, Standing};
+use crate::exception;
 
 /// The open connections that the path picks, of those that are the caller's or `role` may reach.
 pub fn connections(call: &Call, role: Role) -> Result<Vec<Key<Connection>>, Failure> {
@@ -81,8 +84,25 @@ pub fn get_connection(call: &mut Call) -> Outcome {
 pub fn close_connections(call: &mut Call) -> Outcome {
     let keys = connections(call, Role::Administrator)?;
     let reason = call.request.header("x-reason").unwrap_or("Closed via management plugin");
-    call.scene.broker.teardown().force_close(reason, |key, _| keys.binary_search(&key).is_ok());
-    job::no_content()
+    job::later(Closing { connections: keys, reason: reason.into() })
+}
+
+/// Closes connections with 320, one at each step.
+pub struct Closing {
+    pub connections: Vec<Key<Connection>>,
+    pub reason: String,
+}
+
+impl Job for Closing {
+    fn step(&mut self, scene: &mut Scene, _: &mut Vec<u8>) -> Result<Step, Failure> {
+        let Some(key) = self.connections.pop() else { return Ok(Step::Done(Response::empty(204))) };
+        if scene.broker.clients.connections.get(key).is_some_and(|it| it.vhost().is_some()) {
+            let exception = exception!(ConnectionForced, "{}", self.reason);
+            scene.broker.teardown().fail_connection(key, &exception, MethodId::default());
+            scene.broker.context.agenda.budget.spend(Budget::HEAVY * 8); // It is logged, too.
+        }
+        Ok(Step::Again)
+    }
 }
 
 pub fn channels(call: &Call) -> Result<Vec<Key<Channel>>, Failure> {

@@ -246,6 +246,11 @@ fn is_wanted(
 ) -> Result<bool, Failure> {
     let vhost = || vhosts::named(broker, fields.text("vhost").ok()?);
     Ok(match section {
+        "queues" if fields.text("name")?.starts_with("amq.") => {
+            warn("skipped, since only a broker may give a name that begins with 'amq.'".into());
+            false
+        }
+        "bindings" if fields.text("destination")?.starts_with("amq.gen-") => false,
         // One that exists is left as it is, whatever the file says.
         "queues" => vhost().is_none_or(|it| it.queue(fields.text("name").unwrap_or("")).is_err()),
         "exchanges" => {

@@ -1,14 +1,18 @@
 //! Virtual hosts and their limits.
 
+use super::clients::{self, Closing};
 use super::limits::{self, NewLimits};
 use super::{queues, users};
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
-use crate::admin::job::{self, Outcome};
+use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::Object;
 use crate::admin::listing::{Describe, Rows};
+use crate::admin::{Role, Scene};
+use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::access::{Identity, Permission, User};
+use crate::broker::clients::Connection;
 use crate::broker::name::Name;
 use crate::broker::queue::QueueKind;
 use crate::broker::topology::{VirtualHost, VirtualHostSettings};
@@ -72,13 +76,28 @@ pub fn put(call: &mut Call) -> Outcome {
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
-    let (key, name) = (call.vhost_key()?, call.vhost()?.name.clone());
-    let broker = &mut *call.scene.broker;
-    let reason = format!("vhost '{name}' is deleted");
-    broker.teardown().force_close(&reason, |_, connection| connection.vhost() == Some(key));
-    broker.access.forget_vhost(&mut broker.context, &name);
-    broker.editor().remove_vhost(key);
-    job::no_content()
+    let reason = format!("vhost '{}' is deleted", call.vhost()?.name);
+    let closing = Closing { connections: clients::connections(call, Role::Administrator)?, reason };
+    job::later(Deletion { key: call.vhost_key()?, closing })
+}
+
+/// Closes the connections, and then removes the virtual host. Chores clear its contents away.
+struct Deletion {
+    key: Key<VirtualHost>,
+    closing: Closing,
+}
+
+impl Job for Deletion {
+    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+        let (step, broker) = (self.closing.step(scene, output)?, &mut *scene.broker);
+        if let (Step::Done(_), Some(vhost)) = (&step, broker.topology.vhosts.get(self.key)) {
+            broker.access.forget_vhost(&mut broker.context, &vhost.name);
+            let is_latecomer = |_, connection: &Connection| connection.vhost() == Some(self.key);
+            broker.teardown().force_close(&self.closing.reason, is_latecomer);
+            broker.editor().remove_vhost(self.key);
+        }
+        Ok(step)
+    }
 }
 
 pub fn has_limits(vhost: &VirtualHost) -> bool {

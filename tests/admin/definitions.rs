@@ -1,0 +1,126 @@
+//! Import and export.
+
+use leveret::demo::Stage;
+use leveret::protocol::Peer;
+use serde_json::{Value, json};
+
+use crate::rig::{Rig, column, request};
+
+fn library() -> Value {
+    json!({
+        "users": [{ "name": "ann", "password": "ann", "tags": "management", "limits": { "max-channels": 5 } }],
+        "vhosts": [{ "name": "bücher", "metadata": { "default_queue_type": "quorum", "tags": ["a"] } }],
+        "permissions": [{ "user": "ann", "vhost": "bücher", "configure": "", "write": "^l", "read": ".*" }],
+        "topic_permissions": [{ "user": "ann", "vhost": "bücher", "exchange": "desk", "write": "^a", "read": "" }],
+        "global_parameters": [{ "name": "cluster_name", "value": "town" }],
+        "parameters": [
+            { "vhost": "bücher", "component": "vhost-limits", "name": "limits", "value": { "max-queues": 2 } },
+            { "vhost": "bücher", "component": "operator_policy", "name": "cap",
+              "value": { "pattern": ".*", "definition": { "max-length": 9 } } }
+        ],
+        "policies": [{ "vhost": "bücher", "name": "due", "pattern": "^l", "definition": { "message-ttl": 5 } }],
+        "queues": [{ "vhost": "bücher", "name": "loans" }],
+        "exchanges": [{ "vhost": "bücher", "name": "desk", "type": "topic" }],
+        "bindings": [{ "vhost": "bücher", "source": "desk", "destination": "loans",
+                       "destination_type": "queue", "routing_key": "#", "arguments": { "n": 1 } }]
+    })
+}
+
+fn export(rig: &mut Rig) -> Value {
+    let mut file = rig.get("/api/definitions");
+    file["global_parameters"].as_array_mut().unwrap().retain(|it| it["name"] == "cluster_name");
+    file
+}
+
+#[test]
+fn an_export_survives_a_power_cut_and_makes_another_broker_the_same() {
+    let (mut first, mut second) = (Rig::on(Stage::durable(3)), Rig::new());
+    first.run("POST /api/definitions", library());
+    let file = export(&mut first);
+    for (section, entries) in library().as_object().unwrap() {
+        assert!(file[section].as_array().unwrap().len() >= entries.as_array().unwrap().len());
+    }
+    first.stage.cut_power();
+    assert_eq!(export(&mut first), file);
+    for _ in 0..2 {
+        second.run("POST /api/definitions", first.get("/api/definitions"));
+        assert_eq!(export(&mut second), file);
+    }
+    let queue = second.ask_as("ann", "GET /api/queues/b%C3%BCcher/loans", json!({})).json();
+    assert_eq!(queue["type"], "quorum");
+    assert_eq!(queue["effective_policy_definition"], json!({ "max-length": 9, "message-ttl": 5 }));
+}
+
+#[test]
+fn one_bad_entry_is_named_and_nothing_changes() {
+    let queue = |name| json!({ "vhost": "bücher", "name": name });
+    for (section, entries, words) in [
+        (
+            "users",
+            vec![json!({ "name": "bob", "tags": 5 })],
+            "entry 2 of 'users' (\"bob\"): 'tags'",
+        ),
+        ("queues", vec![json!({ "vhost": "absent", "name": "q" })], "no vhost 'absent'"),
+        ("queues", vec![queue("second"), queue("third")], "entry 3 of 'queues'"),
+        ("exchanges", vec![json!(7)], "entry 2 of 'exchanges'"),
+        (
+            "bindings",
+            vec![
+                json!({ "vhost": "/", "source": "amq.topic", "destination": "q", "destination_type": "queue" }),
+            ],
+            "no queue 'q'",
+        ),
+    ] {
+        let (mut rig, mut file) = (Rig::new(), library());
+        let before = export(&mut rig);
+        file[section].as_array_mut().unwrap().extend(entries);
+        let answer = rig.ask("POST /api/definitions", file);
+        assert!(answer.status == 400 && answer.reason().contains(words), "{answer:?}");
+        assert_eq!(export(&mut rig), before);
+    }
+}
+
+#[test]
+fn what_has_no_meaning_here_is_reported_and_skipped() {
+    let mut rig = Rig::new();
+    let policy =
+        |name, definition| json!({ "name": name, "pattern": "", "definition": definition });
+    let file = json!({
+        "policies": [
+            policy("mirrored", json!({ "ha-mode": "all" })),
+            policy("short", json!({ "ha-sync-mode": "automatic", "max-length": 1 }))
+        ],
+        "parameters": [{ "component": "federation-upstream", "name": "far", "value": {} }]
+    });
+    assert_eq!(rig.run("POST /api/definitions/%2F", file)["warnings"].as_array().unwrap().len(), 3);
+    assert_eq!(column(&rig.get("/api/policies"), "definition"), json!([{ "max-length": 1 }]));
+}
+
+#[test]
+fn one_vhost_is_imported_under_another_name_beside_what_exists() {
+    let mut rig = Rig::new();
+    rig.run("POST /api/definitions", library());
+    rig.add_queue("loans", json!({ "x-max-length": 4 }));
+    let file = rig.get("/api/definitions/b%C3%BCcher");
+    assert!(!file.to_string().contains("bücher"));
+    rig.run("POST /api/definitions/%2F", file);
+    assert_eq!(rig.get("/api/queues/%2F/loans")["arguments"]["x-max-length"], 4);
+    assert_eq!(column(&rig.get("/api/bindings/%2F"), "source"), json!(["", "desk"]));
+}
+
+#[test]
+fn a_file_may_come_in_a_form_and_as_an_editor_saved_it() {
+    let file = format!("\u{feff}{:#}\n", library()).replace('\n', "\r\n");
+    let part = "Content-Disposition: form-data; name=\"file\"; filename=\"a.json\"";
+    let form = format!("--edge\r\n{part}\r\n\r\n{file}\r\n--edge--\r\n");
+    for (kind, body, status) in [
+        ("application/json", &file, 204),
+        ("multipart/form-data; boundary=edge", &form, 204),
+        ("text/plain", &file, 415),
+    ] {
+        let mut rig = Rig::new();
+        let input = request("POST /api/definitions", &format!("Content-Type: {kind}\r\n"), body);
+        assert_eq!(rig.send(Peer::default(), &input).status, status);
+        assert_eq!(rig.get("/api/cluster-name")["name"] == "town", status == 204);
+    }
+}

@@ -1,0 +1,10 @@
+//! The HTTP API, driven with no sockets on a virtual clock, and then once through a real server.
+#![cfg(feature = "admin")]
+
+mod access;
+mod definitions;
+mod http;
+mod messages;
+mod rig;
+mod server;
+mod topology;

@@ -1,0 +1,151 @@
+//! Publishing, getting, peeking, moving and explaining.
+
+use std::time::Duration;
+
+use leveret::amqp::method::{BasicConsume, BasicPublish};
+use leveret::client::NO_PROPERTIES;
+use leveret::demo::{Heard, Stage};
+use leveret::protocol::{Peer, Protocol};
+use serde_json::json;
+
+use crate::rig::{Rig, column, request};
+
+fn rig_with_jobs(stage: Stage) -> Rig {
+    let mut rig = Rig::on(stage);
+    rig.add_queue("dead", json!({}));
+    rig.add_queue(
+        "jobs",
+        json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead" }),
+    );
+    rig.publish("jobs", &["a", "b", "c"]);
+    rig
+}
+
+#[test]
+fn each_ackmode_leaves_the_messages_where_it_says() {
+    for (mode, left, dead) in [
+        ("ack_requeue_true", json!(["a", "b", "c"]), json!([])),
+        ("reject_requeue_true", json!(["a", "b", "c"]), json!([])),
+        ("ack_requeue_false", json!(["c"]), json!([])),
+        ("reject_requeue_false", json!(["c"]), json!(["a", "b"])),
+    ] {
+        let mut rig = rig_with_jobs(Stage::in_memory());
+        let got =
+            rig.run("POST /api/queues/%2F/jobs/get", json!({ "count": "2", "ackmode": mode }));
+        assert_eq!(column(&got, "payload"), json!(["a", "b"]));
+        assert_eq!(column(&got, "message_count"), json!([2, 1]));
+        assert_eq!((rig.payloads("jobs"), rig.payloads("dead")), (left, dead), "{mode}");
+    }
+}
+
+#[test]
+fn a_peek_marks_nothing_redelivered() {
+    let mut rig = rig_with_jobs(Stage::in_memory());
+    assert_eq!(rig.payloads("jobs"), json!(["a", "b", "c"]));
+    let got = rig.run("POST /api/queues/%2F/jobs/get", json!({ "ackmode": "ack_requeue_true" }));
+    assert_eq!(column(&got, "redelivered"), json!([false]));
+}
+
+#[test]
+fn properties_and_bytes_come_back_as_they_were_published() {
+    let mut rig = Rig::new();
+    rig.add_queue("jobs", json!({}));
+    let properties = json!({
+        "type": "t", "priority": 3, "timestamp": 9, "headers": { "a": [1, 0.5, { "b": null }] }
+    });
+    for (payload, encoding) in [("/wA=", "base64"), ("añb", "string")] {
+        let message = json!({
+            "routing_key": "jobs", "properties": properties, "payload": payload,
+            "payload_encoding": encoding
+        });
+        rig.run("POST /api/exchanges/%2F/amq.default/publish", message);
+    }
+    let got = rig.run("POST /api/queues/%2F/jobs/peek", json!({ "count": 2, "truncate": 2 }));
+    assert_eq!(column(&got, "payload"), json!(["/wA=", "a"]));
+    assert_eq!(column(&got, "payload_bytes"), json!([2, 4]));
+    assert_eq!(got[0]["properties"], properties);
+}
+
+#[test]
+fn a_move_stops_at_a_full_destination_whatever_its_overflow() {
+    for overflow in ["drop-head", "reject-publish"] {
+        let mut rig = rig_with_jobs(Stage::in_memory());
+        rig.add_queue("small", json!({ "x-max-length-bytes": 2, "x-overflow": overflow }));
+        let moved = rig.run("POST /api/queues/%2F/jobs/move", json!({ "destination": "small" }));
+        assert_eq!(moved, json!({ "moved": 2 }));
+        assert_eq!(
+            [rig.payloads("small"), rig.payloads("jobs")],
+            [json!(["a", "b"]), json!(["c"])]
+        );
+    }
+}
+
+#[test]
+fn a_power_cut_during_a_move_from_disk_neither_loses_nor_doubles_a_message() {
+    for turns in 0..12 {
+        let mut rig = rig_with_jobs(Stage::durable(turns));
+        rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 64 << 10 }));
+        rig.publish("jobs", &[&*"x".repeat(20_000); 20]);
+        let line = request("POST /api/queues/%2F/jobs/move", "", r#"{"destination":"dead"}"#);
+        let session = rig.begin(Peer::default(), &line);
+        for _ in 0..turns {
+            rig.stage.now.moment = rig.stage.now.moment + Duration::from_millis(100);
+            rig.service().advance();
+            rig.stage.turn();
+        }
+        rig.service().disconnect(session);
+        rig.stage.cut_power();
+        rig.run("POST /api/queues/%2F/jobs/move", json!({ "destination": "dead" }));
+        assert_eq!(column(&rig.get("/api/queues"), "messages"), json!([23, 0]));
+        assert_eq!(rig.payloads("dead").as_array().unwrap()[..3], ["a", "b", "c"]);
+    }
+}
+
+#[test]
+fn a_budget_of_zero_blocks_publishers_while_consumers_go_on() {
+    for stage in [Stage::in_memory(), Stage::durable(1)] {
+        let mut rig = rig_with_jobs(stage);
+        let (publisher, worker) = (rig.stage.connect(), rig.stage.connect());
+        rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 0 }));
+        assert_eq!(rig.ask("GET /api/health/checks/alarms", json!({})).status, 503);
+        let publish = BasicPublish { routing_key: b"jobs", ..Default::default() };
+        rig.stage[publisher].client.publish(1, publish, NO_PROPERTIES, b"d");
+        rig.stage[worker].client.send(1, BasicConsume { queue: "jobs", ..Default::default() });
+        rig.stage.settle();
+        assert_eq!(rig.stage.take_letters(worker).len(), 3);
+        assert_eq!(rig.stage[publisher].heard, [Heard::Blocked("low on memory".into())]);
+
+        rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 1 << 20 }));
+        assert_eq!(rig.stage.take_letters(worker).len(), 1);
+    }
+}
+
+#[test]
+fn explain_names_the_way_or_the_reason_and_publishes_nothing() {
+    let mut rig = Rig::new();
+    rig.add_queue("jobs", json!({}));
+    rig.run("POST /api/bindings/%2F/e/amq.topic/e/amq.direct", json!({ "routing_key": "job.*" }));
+    rig.run("POST /api/bindings/%2F/e/amq.direct/q/jobs", json!({ "routing_key": "job.new" }));
+    let mut explain =
+        |key| rig.run("POST /api/exchanges/%2F/amq.topic/explain", json!({ "routing_key": key }));
+    let way = explain("job.new");
+    assert_eq!((&way["queues"], &way["reason"]), (&json!(["jobs"]), &json!(null)));
+    assert_eq!(column(&way["hops"], "type"), json!(["exchange", "queue"]));
+    assert!(explain("job.old")["reason"].to_string().contains("amq.direct"));
+    assert!(explain("other")["reason"].to_string().contains("matches the key"));
+    assert_eq!(rig.payloads("jobs"), json!([]));
+}
+
+#[test]
+fn events_go_on_from_where_the_reader_stopped_until_it_goes_away() {
+    let mut rig = rig_with_jobs(Stage::in_memory());
+    let mut next = rig.get("/api/events")["next"].take();
+    rig.publish("jobs", &["d"]);
+    for types in [json!(["published", "matched"]), json!(["queued"]), json!([])] {
+        let mut page = rig.get(&format!("/api/events?since={next}&limit=2"));
+        assert_eq!((column(&page["events"], "type"), &page["dropped"]), (types, &json!(0)));
+        next = page["next"].take();
+    }
+    rig.stage.advance(Duration::from_secs(4));
+    assert!(!rig.stage.broker.context.trace.is_on());
+}
