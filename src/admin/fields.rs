@@ -84,7 +84,7 @@ impl Fields {
 
     pub fn integer<T: TryFrom<i64>>(&self, name: &str) -> Result<Option<T>, Failure> {
         let Some(value) = self.get(name) else { return Ok(None) };
-        let integer = value.as_i64().or_else(|| value.as_str()?.trim().parse().ok());
+        let integer = whole_number(value).or_else(|| value.as_str()?.trim().parse().ok());
         let integer = integer.ok_or_else(|| must_be(name, "a whole number"))?;
         integer.try_into().map(Some).map_err(|_| Failure::bad(format!("'{name}' is out of range")))
     }
@@ -120,6 +120,12 @@ impl From<Fields> for Json {
     fn from(fields: Fields) -> Self {
         Self::Object(fields.0)
     }
+}
+
+/// JSON has one kind of number, so `500.0` is as whole as `500`.
+fn whole_number(json: &Json) -> Option<i64> {
+    let exact = json.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 1e15);
+    json.as_i64().or(exact.map(|it| it as i64))
 }
 
 fn must_be(name: &str, what: &str) -> Failure {
@@ -161,7 +167,7 @@ fn convert(json: &Json, depth: usize, take: &mut dyn FnMut(Value)) -> Result<(),
     match json {
         Json::Null => take(Value::Void),
         Json::Bool(boolean) => take((*boolean).into()),
-        Json::Number(number) => take(match number.as_i64() {
+        Json::Number(number) => take(match whole_number(json) {
             Some(integer) => integer.into(),
             None => Value::Double(number.as_f64().unwrap_or_default()),
         }),

@@ -13,7 +13,7 @@ const TAGS: [&str; 5] = ["untagged", "management", "policymaker", "monitoring", 
 fn admitted(method: &str, path: &str) -> &'static [&'static str] {
     let parts: Vec<_> = path.trim_start_matches("/api").split('/').skip(1).collect();
     match (method, &parts[..]) {
-        ("GET", ["metrics" | "nodes", ..]) => &TAGS[3..],
+        ("GET", ["metrics" | "nodes" | "shovels", ..]) => &TAGS[3..],
         (_, ["policies", ..]) if method != "GET" => &["policymaker", "administrator"],
         ("GET", ["vhosts"] | ["vhosts", _] | ["vhosts", _, "connections" | "channels"])
         | ("GET", ["overview" | "version" | "whoami" | "cluster-name" | "events"])

@@ -18,7 +18,7 @@ fn library() -> Value {
             { "vhost": "bücher", "component": "operator_policy", "name": "cap",
               "value": { "pattern": ".*", "definition": { "max-length": 9 } } }
         ],
-        "policies": [{ "vhost": "bücher", "name": "due", "pattern": "^l", "definition": { "message-ttl": 5 } }],
+        "policies": [{ "vhost": "bücher", "name": "due", "pattern": "^l", "definition": { "message-ttl": 5.0 } }],
         "queues": [{ "vhost": "bücher", "name": "loans" }],
         "exchanges": [{ "vhost": "bücher", "name": "desk", "type": "topic" }],
         "bindings": [{ "vhost": "bücher", "source": "desk", "destination": "loans",

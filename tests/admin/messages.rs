@@ -116,6 +116,7 @@ fn a_budget_of_zero_blocks_publishers_while_consumers_go_on() {
         assert_eq!(rig.stage[publisher].heard, [Heard::Blocked("low on memory".into())]);
 
         rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 1 << 20 }));
+        rig.stage.advance(Duration::from_secs(1)); // Its page may have to come from disk.
         assert_eq!(rig.stage.take_letters(worker).len(), 1);
     }
 }

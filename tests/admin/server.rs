@@ -49,12 +49,11 @@ fn the_port_and_a_private_socket_serve_what_was_imported_at_the_start() {
 }
 
 #[test]
-fn a_control_socket_in_use_is_left_to_its_owner() {
+fn a_second_broker_leaves_the_control_socket_to_the_first() {
     let directory = tempfile::tempdir().unwrap();
     let (config, socket) = (Config::durable(directory.path()), directory.path().join("ctl.sock"));
-    drop(Server::bind(config.clone().port(0)).unwrap());
-    let _owner = UnixListener::bind(&socket).unwrap();
-    drop(Server::bind(config.port(0)).unwrap());
+    let _first = Server::bind(config.clone().port(0)).unwrap();
+    assert!(Server::bind(config.port(0)).is_err());
     UnixStream::connect(&socket).unwrap();
 }
 
