@@ -186,6 +186,8 @@ impl Protocol for Service<'_> {
     fn handle_written(&mut self, key: Key<Session>) {
         if self.admin.sessions[key].handle_written(self.broker.context.now.moment) {
             self.admin.resumed.push(key);
+        } else {
+            self.admin.with_output.push(key); // The outbox has been topped up.
         }
     }
 

@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use leveret::{Config, Server};
+use serde_json::json;
 
 use crate::rig::{login, request};
 
@@ -46,6 +47,24 @@ fn the_port_and_a_private_socket_serve_what_was_imported_at_the_start() {
         assert!(answer.ends_with(r#"[{"name":"jobs"},{"name":"old"}]"#), "{answer}");
     }
     assert!(!socket.exists());
+}
+
+#[test]
+fn a_response_of_many_pieces_arrives_whole() {
+    let mut server = Server::bind(Config::in_memory().port(0).http_port(0)).unwrap();
+    let queue = |number| json!({ "name": format!("a{number}"), "vhost": "/", "arguments": { "a": "x".repeat(15_000) } });
+    let file = json!({ "queues": (0..200).map(queue).collect::<Vec<_>>() });
+    server.import_definitions(file.to_string().as_bytes()).unwrap();
+    let (address, handle) = (server.http_addresses()[0], server.handle());
+    let running = std::thread::spawn(|| server.run());
+
+    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+    let headers = login("guest", "guest") + "Connection: close\r\n";
+    stream.write_all(request("GET /api/queues", &headers, "").as_bytes()).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    handle.stop();
+    running.join().unwrap().unwrap();
+    assert!(answer.len() > 3_000_000 && answer.ends_with("}]"));
 }
 
 #[test]
