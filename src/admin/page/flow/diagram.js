@@ -119,14 +119,20 @@ function drawWire(wire) {
   );
 }
 
-/** @param {Wire} wire */
-function drawLabel(wire) {
-  // Nearer the queue, where wires from one exchange have parted.
-  const [x, y] = pointOn(curveOf(wire), wire.to.kind === "queue" ? 0.6 : 0.5);
-  const room = 2 * Math.min(x, columns().queue.x - x) + 2;
+/** @param {Wire} wire @param {Wire[]} all */
+function drawLabel(wire, all) {
+  const { exchange, queue } = columns();
   const label = [...wire.labels].join(", ");
-  const text = svg("text", { x, y: y + 4 }, shortened(label, room));
-  return svg(wireSelector(wire), {}, svg("title", {}, label), text);
+  const [x, y] = pointOn(curveOf(wire), 0.5);
+  // Wires from one exchange run close together, so a queue's only wire is labelled where it ends.
+  const isAtQueue = wire.to.kind === "queue" && all.every((other) => other === wire || other.to !== wire.to);
+  const [place, room] = isAtQueue
+    ? [
+        { x: queue.x - 8, y: wire.to.y + (wire.from.y > wire.to.y ? -8 : 17), "text-anchor": "end" },
+        queue.x - exchange.x - exchange.width - 8,
+      ]
+    : [{ x, y: y + 4, "text-anchor": "middle" }, 2 * Math.min(x, queue.x - x)];
+  return svg(wireSelector(wire), {}, svg("title", {}, label), svg("text", place, shortened(label, room)));
 }
 
 /** @param {import("./graph.js").Graph} graph @param {string} vhost @param {boolean} isExplaining */
@@ -140,7 +146,11 @@ export function diagram(graph, vhost, isExplaining) {
     Object.entries(columns()).map(([kind, { x }]) => svg("text.column", { x, y: 20 }, `${kind}s`)),
     svg("g", {}, wires.map(drawWire)),
     svg("g.traffic", { "data-keep": true }),
-    svg("g", {}, wires.filter(({ labels }) => labels.size).map(drawLabel)),
+    svg(
+      "g",
+      {},
+      wires.filter(({ labels }) => labels.size).map((wire) => drawLabel(wire, wires)),
+    ),
     svg(
       "g",
       {},

@@ -60,7 +60,8 @@ function between(start, end) {
 export function curveOf({ from, to }) {
   if (to.kind !== "exchange") return between(right(from), left(to));
   if (from.kind === "queue") return between([left(from)[0], from.y + 20], [right(to)[0], to.y + 14]);
-  return [left(from), [10, from.y], [10, to.y], left(to)];
+  const bend = left(from)[0] / 3;
+  return [left(from), [bend, from.y], [bend, to.y], left(to)];
 }
 
 /**
