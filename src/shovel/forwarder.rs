@@ -117,7 +117,9 @@ impl Forwarder {
                 Some(Moment::default())
             }
             Life::Working => ledger.retry_at,
-            Life::Retiring { until, .. } if ledger.is_awaiting_confirms() => Some(until),
+            Life::Retiring { until, unbinds: false } if ledger.is_awaiting_confirms() => {
+                Some(until)
+            }
             Life::Retiring { .. } => Some(Moment::default()),
             Life::Closing => None,
         };
@@ -132,7 +134,8 @@ impl Forwarder {
     pub fn retire(&mut self, successor: Option<&Definition>, now: Moment) {
         let own = &self.source.end.place;
         let unbinds = successor.map(|it| &it.source).is_none_or(|next| {
-            (&next.exchange, &next.routing_key) != (&own.exchange, &own.routing_key)
+            (&next.urls[0].vhost, &next.exchange, &next.routing_key)
+                != (&own.urls[0].vhost, &own.exchange, &own.routing_key)
         });
         self.source.goal = 0;
         self.life = Life::Retiring { until: now + RETIRING_TIME, unbinds };
@@ -200,12 +203,14 @@ impl Forwarder {
             }
             // One end will never reconnect, so the other must not go on holding messages.
             Life::Working if self.has_ended() => self.close(wiring),
-            Life::Retiring { until, unbinds }
+            // At once, or it might undo the binding of a new shovel with the same name.
+            Life::Retiring { until, unbinds: true } => {
+                self.source.unbind(wiring);
+                self.life = Life::Retiring { until, unbinds: false };
+            }
+            Life::Retiring { until, .. }
                 if until <= wiring.now() || !self.ledger.is_awaiting_confirms() =>
             {
-                if unbinds {
-                    self.source.unbind(wiring);
-                }
                 self.close(wiring);
                 self.life = Life::Closing;
             }

@@ -135,3 +135,20 @@ fn a_shovel_that_is_changed_in_full_flow_loses_and_repeats_nothing() {
     assert_eq!(all, numbers(0..5000));
     assert_eq!(world.brokers[1].clients.connections.len(), 1);
 }
+
+#[test]
+fn a_shovel_that_waits_for_its_last_confirms_leaves_its_successors_binding_alone() {
+    let mut world = World::new();
+    let changes = json!({"src-queue": null, "src-exchange": "amq.fanout"});
+    world.start_shovel(changes.clone());
+    world.is_silent = true;
+    world.publish(Edge, "amq.fanout", "", 0..1, 4);
+    world.clear_shovel();
+    world.start_shovel(changes);
+    world.wait(6);
+
+    world.is_silent = false;
+    world.publish(Edge, "amq.fanout", "", 1..2, 4);
+    world.wait(10);
+    assert_eq!(world.drain(Hub, "in").last(), Some(&1));
+}
