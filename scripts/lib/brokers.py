@@ -23,7 +23,7 @@ from typing import Self
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leveret-peers"
 RABBITMQ_VERSION = "4.2.5"
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 600  # RabbitMQ may take minutes to recover a long quorum queue.
 
 # Below the ephemeral range, where a client's own socket could take a port while its broker restarts.
 PORTS = range(22100, 23000)
