@@ -155,24 +155,20 @@ impl<T> IndexMut<Key<T>> for Arena<T> {
 
 /// Keys that are due some attention, first come first served, each listed once.
 ///
-/// Those left over from an earlier round take turns with newcomers, so that nobody waits behind
-/// the whole of a crowd.
+/// Once some are left over from an earlier round, the oldest of those, the newest and the newcomers
+/// take turns. So nobody waits for the whole of a crowd that came just before, and nobody starves.
 pub struct RunQueue<T> {
     order: VecDeque<Key<T>>,
     left_over: VecDeque<Key<T>>,
-    favours_left_over: bool,
+    /// Which of the three has its turn.
+    turn: u8,
     /// By slot, the key that is listed.
     listed: Vec<Option<Key<T>>>,
 }
 
 impl<T> Default for RunQueue<T> {
     fn default() -> Self {
-        Self {
-            order: VecDeque::new(),
-            left_over: VecDeque::new(),
-            favours_left_over: false,
-            listed: Vec::new(),
-        }
+        Self { order: VecDeque::new(), left_over: VecDeque::new(), turn: 0, listed: Vec::new() }
     }
 }
 
@@ -193,11 +189,19 @@ impl<T> RunQueue<T> {
 
     /// The key may have gone stale while it waited.
     pub fn pop(&mut self) -> Option<Key<T>> {
-        self.favours_left_over = !(self.favours_left_over || self.left_over.is_empty());
-        let is_left_over = self.favours_left_over || self.order.is_empty();
-        let key = if is_left_over { self.left_over.pop_front() } else { self.order.pop_front() }?;
+        let key =
+            if self.left_over.is_empty() { self.order.pop_front() } else { self.pop_fairly() }?;
         self.listed[key.slot()].take_if(|listed| *listed == key);
         Some(key)
+    }
+
+    fn pop_fairly(&mut self) -> Option<Key<T>> {
+        self.turn = (self.turn + 1) % 3;
+        match self.turn {
+            0 if !self.order.is_empty() => self.order.pop_front(),
+            1 => self.left_over.pop_back(),
+            _ => self.left_over.pop_front(),
+        }
     }
 
     /// The turn's budget is spent, and whoever is still listed is left over.

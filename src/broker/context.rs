@@ -46,7 +46,7 @@ impl Context {
     /// What has ordinary arguments is never refused on this account.
     pub fn check_bulk(&self, more: usize) -> Result<(), Exception> {
         let used = if more == 0 { 0 } else { self.bulk + more };
-        check_room("bytes in long arguments and deep topic bindings", used, BULK)
+        check_room("bytes in long arguments, priorities and deep topic bindings", used, BULK)
     }
 
     pub fn store_is_behind(&self) -> bool {

@@ -88,8 +88,10 @@ pub const DELAYED_MESSAGES: u64 = 1_000_000;
 pub const COPY_KEYS: usize = 1024;
 
 /// The bytes of `arguments` beyond the usual, which a limit on counts alone would not bound.
+/// Each priority may come to need a lane in the store, so those past the tenth count too.
 pub fn bulk(arguments: Table) -> usize {
-    arguments.as_bytes().len().saturating_sub(256)
+    let priorities = arguments.count("x-max-priority").unwrap_or(0).min(255) as usize;
+    arguments.as_bytes().len().saturating_sub(256) + priorities.saturating_sub(10) * 16
 }
 
 /// Each word of a topic binding may need a node of its own, so those past the eighth count too.

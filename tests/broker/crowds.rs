@@ -99,6 +99,24 @@ fn a_power_cut_while_bindings_are_cut_gives_none_to_a_new_queue_of_the_same_name
 }
 
 #[test]
+fn a_message_published_just_after_a_wide_fan_out_does_not_wait_for_all_of_it() {
+    let mut world = World::with_queue("jobs");
+    let (listener, me) = (world.listener("jobs"), world.me);
+    for queue in &numbers(0..2 * MANY) {
+        let bind = QueueBind { queue, exchange: "amq.fanout", no_wait: true, ..Default::default() };
+        world[me].client.send(1, QueueDeclare { no_wait: true, ..transient_queue(queue) });
+        world[me].client.send(1, bind);
+    }
+    world.rest();
+    world.send(me, ("amq.fanout", ""), transient(), "wide");
+    world.send(me, ("", "jobs"), transient(), "narrow");
+    while world[listener].heard.is_empty() {
+        world.turn();
+    }
+    assert!(world.broker.context.agenda.queues.len() > MANY / 2);
+}
+
+#[test]
 fn past_the_limit_on_open_transactions_it_is_the_largest_that_is_closed() {
     let mut world = World::with_queue("jobs");
     world.broker.context.limits.unqueued_size = 100_000;
