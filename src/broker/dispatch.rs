@@ -207,7 +207,7 @@ impl Dispatcher<'_> {
             Fetch::Empty => None,
         };
         queue.dying.pop_front();
-        context.agenda.budget.spend(Budget::HEAVY);
+        context.agenda.budget.spend(Budget::HEAVY * 3); // Its headers are written anew.
         let route = queue.settings.dead_letter.clone();
         if let (Some(mut letter), Some(route)) = (letter, route) {
             context.trace.emit(&queue.vhost_name, || Transition::DeadLettered {
