@@ -1,0 +1,41 @@
+//! The real broker and store among random clients and faults, all decided by one seed.
+//!
+//! `world` is the loop and the faults, and `link` a socket. An `actor` is a client, with `channel`s
+//! that work on the queues of the `plan`, and one that makes `noise`. All that they see goes into
+//! the `history`, which knows nothing of how the broker works. `story` is the course of a run.
+
+mod actor;
+mod channel;
+mod history;
+mod link;
+mod noise;
+mod plan;
+mod story;
+mod world;
+
+use std::{env, panic};
+
+/// `scripts/simulate` asks for other seeds than the quick set.
+fn seeds() -> std::ops::Range<u64> {
+    let number = |name, quick| env::var(name).map_or(quick, |it| it.parse().expect(name));
+    let first = number("FIRST_SEED", 0);
+    first..first + number("SEEDS", 40)
+}
+
+#[test]
+fn every_promise_holds_whatever_goes_wrong() {
+    let fails = |&seed: &u64| {
+        let has_failed = panic::catch_unwind(|| story::run(seed)).is_err();
+        has_failed.then(|| eprintln!("to replay that: scripts/simulate 1 {seed}")).is_some()
+    };
+    let failed: Vec<_> = seeds().filter(fails).take(20).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+}
+
+#[test]
+fn a_seed_replays_to_the_byte() {
+    let run = || seeds().take(4).map(story::run).collect::<Vec<_>>();
+    let digests = run();
+    assert_eq!(digests, run());
+    assert!(digests.windows(2).all(|pair| pair[0] != pair[1]), "a digest tells runs apart");
+}

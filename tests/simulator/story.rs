@@ -1,0 +1,84 @@
+//! The course of one run: declarations, a storm, a calm in which all must go on, and the reckoning.
+
+use std::time::Duration;
+
+use crate::actor::{Actor, Role};
+use crate::world::World;
+
+/// Longer than any delay or time to live, with all the jumps of the wall clock on top.
+const AGES: Duration = Duration::from_secs(3600);
+
+/// Returns a digest of all that the broker sent and stored.
+pub fn run(seed: u64) -> u32 {
+    let mut world = World::new(seed);
+    world.connect(Role::Janitor);
+    world.run_for(Duration::from_secs(1));
+    storm(&mut world);
+    calm(&mut world);
+    drain(&mut world);
+    world.scene.history.check(&world.scene.plan);
+    check_nothing_is_left(&world);
+    world.disk.files().values().for_each(|bytes| world.scene.digest.update(bytes));
+    world.scene.digest.finalize()
+}
+
+fn storm(world: &mut World) {
+    world.scene.is_calm = false;
+    for _ in 0..world.scene.plan.steps {
+        if world.actors.iter().all(|actor| actor.role != Role::Janitor) {
+            world.connect(Role::Janitor);
+        } else if world.actors.len() <= world.scene.plan.actors {
+            world.connect(Role::Worker);
+        }
+        for _ in 0..world.scene.random.u8(..4) {
+            let actor = world.scene.random.usize(..world.actors.len());
+            world.actors[actor].act(&mut world.scene);
+        }
+        world.tempt_fate();
+        world.step();
+        let pause = world.scene.random.u64(..4000);
+        world.advance(Duration::from_micros(pause));
+    }
+}
+
+/// The clients that are left ack what they get. Nothing else prods the broker.
+fn calm(world: &mut World) {
+    world.stop_faults();
+    world.run_for(Duration::from_secs(15));
+    assert!(!world.actors.iter().any(Actor::is_waiting), "every request and publish is answered");
+    let (store, queues) = (&world.broker.context.store, &world.broker.topology.queues);
+    for (_, queue) in queues.iter().filter(|(_, it)| !it.consumers.members().is_empty()) {
+        assert_eq!(queue.counts(store).ready, 0, "{} feeds its consumers", queue.name);
+    }
+    world.actors.iter_mut().for_each(Actor::close);
+    world.run_for(Duration::from_secs(100));
+    assert!(world.actors.is_empty(), "every close is answered");
+    if !world.scene.plan.is_in_memory && world.scene.random.u8(..4) == 0 {
+        world.restart(true);
+    }
+}
+
+fn drain(world: &mut World) {
+    world.connect(Role::Drainer);
+    world.run_for(AGES);
+    for (_, queue) in world.broker.topology.queues.iter() {
+        let counts = queue.counts(&world.broker.context.store);
+        assert_eq!(counts, Default::default(), "{} is drained", queue.name);
+    }
+    world.actors[0].delete_everything(&mut world.scene);
+    world.run_for(AGES);
+    world.actors[0].close();
+    world.run_for(AGES);
+}
+
+fn check_nothing_is_left(world: &World) {
+    let (clients, topology) = (&world.broker.clients, &world.broker.topology);
+    assert_eq!(world.broker.next_deadline(), None, "an idle broker sleeps");
+    assert_eq!(clients.connections.len() + clients.channels.len() + clients.consumers.len(), 0);
+    assert!(clients.usage_by_user.is_empty());
+    assert_eq!((topology.queues.len(), topology.binding_count), (0, 1));
+    let store = &world.broker.context.store;
+    assert_eq!((store.usage().memory_used, store.shortage()), (0, None), "memory comes back");
+    let segments = world.disk.used() / world.scene.plan.segment_size;
+    assert!(segments <= 8, "files come back, but {segments} segments are left");
+}

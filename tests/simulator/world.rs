@@ -1,0 +1,252 @@
+//! The broker on a virtual clock and a simulated disk, the loop around it, and the faults.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use fastrand::Rng;
+use leveret::amqp::TableBuf;
+use leveret::broker::Broker;
+use leveret::broker::limits::Limits;
+use leveret::broker::topology::{Policy, Rank};
+use leveret::protocol::Protocol;
+use leveret::store::{self, SimulatedDisk, Store};
+use leveret::time::{Moment, Time};
+
+use crate::actor::{Actor, Role, Scene};
+use crate::plan::{LIMITS, Plan, pick};
+
+const ROOMY: u64 = 1 << 30;
+/// A broker that needs more turns than this to come to rest is spinning.
+const PATIENCE: usize = 200_000;
+
+pub struct World {
+    pub broker: Broker,
+    pub disk: SimulatedDisk,
+    pub actors: Vec<Actor>,
+    pub scene: Scene,
+    pub now: Time,
+    /// Whether the disk has been told to fail. At any other time, an error of the store is a bug.
+    is_power_failing: bool,
+    is_disk_slow: bool,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let (mut random, disk) = (Rng::with_seed(seed), SimulatedDisk::new(seed));
+        let (plan, now) = (Plan::new(&mut random), Time { moment: Moment(1), wall: 1 << 40 });
+        disk.set_segment_size(plan.segment_size);
+        let mut broker = start(&plan, &disk, &mut random, now).expect("a new store opens");
+        broker.seed("/", "guest", "guest");
+        let (history, digest) = Default::default();
+        let scene = Scene { plan, history, random, digest, is_calm: true };
+        let (is_power_failing, is_disk_slow) = (false, false);
+        Self { broker, disk, actors: Vec::new(), scene, now, is_power_failing, is_disk_slow }
+    }
+
+    pub fn connect(&mut self, role: Role) {
+        self.broker.begin_turn(self.now);
+        self.actors.push(Actor::connect(role, &mut self.broker, &mut self.scene.random));
+    }
+
+    pub fn advance(&mut self, time: Duration) {
+        let moment = self.now.moment + time;
+        self.now =
+            Time { moment, wall: self.now.wall + moment.0 / 1000 - self.now.moment.0 / 1000 };
+    }
+
+    /// Moves bytes, and gives the broker a turn if it is due one. Returns whether anything happened.
+    pub fn step(&mut self) -> bool {
+        let mut has_moved = false;
+        for actor in &mut self.actors {
+            has_moved |= actor.exchange(&mut self.scene, self.now.moment);
+        }
+        let is_due = self.actors.iter().any(|actor| actor.link.is_ready())
+            || (self.disk.is_syncing() && !self.is_disk_slow)
+            || self.broker.next_deadline().is_some_and(|at| at <= self.now.moment);
+        if is_due && let Err(error) = self.turn() {
+            self.expect_power_cut(&error);
+            self.restart(true);
+        }
+        let gone = self.actors.extract_if(.., |actor| actor.link.is_over());
+        gone.for_each(|actor| actor.leave(&mut self.scene.history));
+        has_moved || is_due
+    }
+
+    /// As `Server::turn`.
+    fn turn(&mut self) -> Result<(), store::Error> {
+        let broker = &mut self.broker;
+        broker.begin_turn(self.now);
+        while let Some(session) = broker.poll_resumed() {
+            let links = self.actors.iter_mut().map(|actor| &mut actor.link);
+            links.for_each(|link| link.wants_read |= link.session == Some(session));
+        }
+        self.scene.random.shuffle(&mut self.actors);
+        for actor in self.actors.iter_mut().filter(|actor| actor.link.wants_read) {
+            if broker.has_budget() {
+                actor.link.read(broker);
+            }
+        }
+        broker.take_disk_completions()?;
+        broker.handle_timeouts();
+        broker.dispatch();
+        self.write();
+        self.broker.commit()?;
+        self.broker.do_chores()
+    }
+
+    fn write(&mut self) {
+        while let Some(session) = self.broker.poll_output() {
+            let links = self.actors.iter_mut().map(|actor| &mut actor.link);
+            links.for_each(|link| link.wants_write |= link.session == Some(session));
+        }
+        let writers = self.actors.iter_mut().filter(|actor| actor.link.wants_write);
+        writers.for_each(|actor| actor.link.write(&mut self.broker));
+    }
+
+    /// Lets time pass, from one deadline to the next.
+    pub fn run_for(&mut self, time: Duration) {
+        let end = self.now.moment + time;
+        for _ in 0..PATIENCE {
+            if self.step() {
+                self.advance(Duration::from_micros(50));
+                continue;
+            }
+            let of_clients = self.actors.iter().filter_map(|actor| actor.client.next_deadline());
+            match of_clients.chain(self.broker.next_deadline()).min().filter(|&at| at <= end) {
+                Some(at) => self.advance(at.since(self.now.moment)),
+                None => return,
+            }
+        }
+        panic!("the broker comes to rest");
+    }
+}
+
+/// The faults.
+impl World {
+    /// Now and then, one of those that the plan allows.
+    pub fn tempt_fate(&mut self) {
+        let Scene { plan, random, .. } = &mut self.scene;
+        let (fault, victim) = (random.u32(..12), random.usize(..self.actors.len()));
+        let (actor, has_disk) = (&mut self.actors[victim], !plan.is_in_memory);
+        let pause = Duration::from_millis(pick(random, &[20, 200, 1500, 6000]));
+        match fault {
+            _ if plan.faults & 1 << fault == 0 || random.u8(..25) > 0 => {}
+            0 => actor.link.hang_up(),
+            1 => actor.stalled_until = self.now.moment + pause,
+            2 => self.advance(pause),
+            3 => self.now.wall = self.now.wall + random.u64(..10_000) - 5000,
+            4 => self.change_policy(),
+            5 => self.set_disk_slow(!self.is_disk_slow),
+            6 => self.disk.set_capacity(self.disk.used() + pick(random, &[0, 30_000, ROOMY])),
+            7 if has_disk && random.bool() => self.restart(true),
+            8 if has_disk && random.bool() => self.fail_power_soon(),
+            9 if has_disk && random.bool() => self.restart(false),
+            10 => self.broker.context.store.set_disk_free_limit(pick(random, &[0, 50_000_000])),
+            11 if random.bool() => {
+                let session = actor.link.session;
+                self.broker.begin_turn(self.now);
+                self.broker.teardown().force_close("by chance", |key, _| Some(key) == session);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn stop_faults(&mut self) {
+        self.scene.is_calm = true;
+        if self.is_power_failing {
+            self.restart(true);
+        }
+        self.set_disk_slow(false);
+        self.disk.set_capacity(ROOMY);
+        if self.scene.plan.is_in_memory {
+            // Otherwise a blocked client's own backlog may keep it blocked, rightly, for ever.
+            self.broker.context.store.set_memory_budget(ROOMY as usize);
+        }
+    }
+
+    fn set_disk_slow(&mut self, is_slow: bool) {
+        self.is_disk_slow = is_slow;
+        self.disk.hold_syncs(is_slow);
+    }
+
+    fn fail_power_soon(&mut self) {
+        self.is_power_failing = true;
+        self.disk.fail_after(self.scene.random.u64(..12));
+    }
+
+    fn expect_power_cut(&self, error: &store::Error) {
+        let is_cut = self.is_power_failing && error.to_string().contains("the power is off");
+        assert!(is_cut, "the store keeps going: {error}");
+    }
+
+    fn change_policy(&mut self) {
+        let (random, vhost) = (&mut self.scene.random, self.broker.topology.vhost("/").unwrap());
+        let ((limit, most), rank) =
+            (pick(random, &LIMITS), pick(random, &[Rank::User, Rank::Operator]));
+        let definition = TableBuf::default().with(limit, random.i64(0..most));
+        let policy = Policy::new("limit", rank, "^mortal", "queues", 0, definition.as_table());
+        self.broker.begin_turn(self.now);
+        match random.bool() {
+            true => self.broker.editor().set_policy(vhost, policy.unwrap()),
+            false => drop(self.broker.editor().clear_policy(vhost, rank, "limit")),
+        }
+    }
+
+    pub fn restart(&mut self, mut is_crash: bool) {
+        if !is_crash {
+            match self.broker.shut_down() {
+                Ok(()) => self.write(),
+                // A full disk cannot take what is unconfirmed, and the broker says so.
+                Err(store::Error::Io { cause, .. }) if cause.kind() == ErrorKind::StorageFull => {
+                    is_crash = true;
+                }
+                Err(error) => {
+                    self.expect_power_cut(&error);
+                    is_crash = true;
+                }
+            }
+        }
+        // What the broker had written still arrives, and a confirm in it counts.
+        for mut actor in std::mem::take(&mut self.actors) {
+            actor.receive(&mut self.scene, usize::MAX);
+            actor.leave(&mut self.scene.history);
+        }
+        self.scene.history.restart(&self.scene.plan, is_crash);
+        self.advance(Duration::from_millis(30));
+        self.boot();
+    }
+
+    /// The power may go again during recovery.
+    fn boot(&mut self) {
+        loop {
+            if self.scene.random.u8(..4) == 0 {
+                self.disk.kill()
+            } else {
+                self.disk.cut_power()
+            }
+            self.is_power_failing = false;
+            if !self.scene.is_calm && self.scene.random.u8(..6) == 0 {
+                self.fail_power_soon();
+            }
+            match start(&self.scene.plan, &self.disk, &mut self.scene.random, self.now) {
+                Ok(broker) => return self.broker = broker,
+                Err(error) => self.expect_power_cut(&error),
+            }
+        }
+    }
+}
+
+fn start(
+    plan: &Plan,
+    disk: &SimulatedDisk,
+    random: &mut Rng,
+    now: Time,
+) -> Result<Broker, store::Error> {
+    let (store, recovered) = match plan.is_in_memory {
+        true => (Store::in_memory(plan.memory_budget), Default::default()),
+        false => Store::open(Box::new(disk.clone()), plan.memory_budget)?,
+    };
+    let mut broker = Broker::new(store, Limits::default(), [(); 32].map(|()| random.u8(..)), now);
+    broker.restore(recovered).expect("the broker reads its own records");
+    Ok(broker)
+}
