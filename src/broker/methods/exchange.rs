@@ -99,7 +99,11 @@ fn resolve<'a>(
     let source = one_line(source);
     check_not_default(&source)?;
     request.check_exchange(Right::Read, &source)?;
-    let (destination, source) = (destination?, request.vhost().exchange(&source)?);
+    // As in RabbitMQ, a refusal is told first, and then a missing source.
+    let (source, destination) = match destination {
+        Err(refusal) if refusal.code() == ReplyCode::AccessRefused => return Err(refusal),
+        destination => (request.vhost().exchange(&source)?, destination?),
+    };
     let exchange = &request.broker.topology.exchanges[source];
     request.broker.access.check_topic(
         request.identity(),
