@@ -10,7 +10,7 @@ mod logging;
 mod outlet;
 mod repair;
 mod serve;
-mod settings;
+pub mod settings;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

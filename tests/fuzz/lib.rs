@@ -1,0 +1,46 @@
+//! What the targets that talk to a broker share.
+
+use std::time::Duration;
+
+use leveret::arena::Key;
+use leveret::broker::Broker;
+use leveret::broker::limits::Limits;
+use leveret::protocol::{Peer, Protocol};
+use leveret::store::Store;
+use leveret::time::Time;
+
+pub fn broker() -> Broker {
+    let mut broker =
+        Broker::new(Store::in_memory(1 << 20), Limits::default(), [0; 32], Time::default());
+    broker.seed("/", "guest", "guest");
+    broker
+}
+
+/// One that has to log in.
+pub fn peer() -> Peer {
+    let address = ([127, 0, 0, 1], 1).into();
+    Peer { addresses: Some((address, address)), ..Peer::default() }
+}
+
+/// Offers `input`, keeps what was not handled, and returns the answer.
+pub fn offer<P: Protocol>(
+    protocol: &mut P,
+    session: Key<P::Session>,
+    input: &mut Vec<u8>,
+) -> Vec<u8> {
+    input.drain(..protocol.handle_input(session, input).bytes);
+    let output = protocol.outbox(session).take_bytes();
+    if !output.is_empty() {
+        protocol.handle_written(session);
+    }
+    output
+}
+
+/// Ends this turn, and begins the next a tenth of a second later.
+pub fn turn(broker: &mut Broker) {
+    broker.handle_timeouts();
+    broker.dispatch();
+    broker.commit().and_then(|()| broker.do_chores()).expect("memory has no errors");
+    let Time { moment, wall } = broker.context.now;
+    broker.begin_turn(Time { moment: moment + Duration::from_millis(100), wall: wall + 100 });
+}
