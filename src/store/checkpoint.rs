@@ -44,6 +44,8 @@ pub struct Checkpointer {
     /// Where the last checkpoint began, and how many bytes it took.
     start: u64,
     size: u64,
+    /// How many lanes and chunks it stated.
+    stated: usize,
     /// How many bytes of extents have died since.
     released: u64,
     /// When to see whether the log has gone quiet and is worth tidying.
@@ -56,7 +58,7 @@ impl Checkpointer {
     pub fn new(marker: Name, start: u64, log: &Log) -> Self {
         let review_at = (!log.segments.is_empty()).then(Moment::default);
         let phase = Phase::Idle;
-        Self { phase, marker, start, size: 0, released: 0, review_at, reviewed: log.end }
+        Self { phase, marker, start, size: 0, stated: 0, released: 0, review_at, reviewed: log.end }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -110,7 +112,9 @@ impl Checkpointer {
         let freed = cleaner::wasteful(log).filter(|&(_, live, _)| can_clean || live == 0);
         let gain: u64 = freed.map(|(_, live, length)| (length - live).max(segment / 8)).sum();
         let thinned = if can_clean { lanes.thinned.on_disk } else { 0 };
-        gain + thinned >= segment / 2 + 2 * self.size
+        // The last one's size says nothing of the next once most of what it stated is gone.
+        let cost = if 2 * to_state(lanes) < self.stated { 0 } else { 2 * self.size };
+        gain + thinned >= segment / 2 + cost
     }
 
     fn may_advance(&self, lanes: &Lanes, log: &Log, journal: &Journal) -> bool {
@@ -153,7 +157,7 @@ impl Checkpointer {
 
     fn plan(&mut self, lanes: &mut Lanes, log: &mut Log, next_record: RecordId) -> Phase {
         self.release_extents(lanes, log);
-        (self.released, self.reviewed) = (0, 0);
+        (self.released, self.reviewed, self.stated) = (0, 0, to_state(lanes));
         let dead = cleaner::wasteful(log).filter(|&(_, live, _)| live == 0);
         let plan = Plan { start: log.end, dead_segments: dead.map(|it| it.0).collect(), size: 0 };
         lanes.changes.state(&Statement::Next { record: next_record, chunk: lanes.cache.next_id });
@@ -180,6 +184,10 @@ impl Checkpointer {
             _ => Some(Moment::default()),
         }
     }
+}
+
+fn to_state(lanes: &Lanes) -> usize {
+    lanes.arena.len() + lanes.cache.chunks.len()
 }
 
 /// All that a checkpoint may touch.
