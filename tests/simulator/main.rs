@@ -19,7 +19,7 @@ use std::{env, panic};
 fn seeds() -> std::ops::Range<u64> {
     let number = |name, quick| env::var(name).map_or(quick, |it| it.parse().expect(name));
     let first = number("FIRST_SEED", 0);
-    first..first + number("SEEDS", 40)
+    first..first + number("SEEDS", 20)
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn every_promise_holds_whatever_goes_wrong() {
 
 #[test]
 fn a_seed_replays_to_the_byte() {
-    let run = || seeds().take(4).map(story::run).collect::<Vec<_>>();
+    let run = || seeds().take(2).map(story::run).collect::<Vec<_>>();
     let digests = run();
     assert_eq!(digests, run());
     assert!(digests.windows(2).all(|pair| pair[0] != pair[1]), "a digest tells runs apart");

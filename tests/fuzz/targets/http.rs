@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut broker, mut admin) = (broker(), Admin::default());
     for request in data.split(|&byte| byte == 0xFF).take(8) {
         let mut input = match request {
-            [0x80.., route, rest @ ..] => routed(usize::from(*route), rest),
+            [0x80..=0xFF, route, rest @ ..] => routed(usize::from(*route), rest),
             _ => request.to_vec(),
         };
         let (session, mut output) = (admin.serving(&mut broker).connect(peer()), Vec::new());
