@@ -191,7 +191,7 @@ impl Actor {
             0..3 => self.close(),
             3..50 if self.role == Role::Janitor => self.on_channels(scene, empty_a_queue),
             _ if self.role == Role::Janitor => {}
-            0..100 => {
+            3..100 => {
                 let number = *self.noisy_channel.get_or_insert_with(|| {
                     self.last_number += 1;
                     self.client.send(self.last_number, ChannelOpen::default());
