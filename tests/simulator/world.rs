@@ -111,7 +111,8 @@ impl World {
                 self.advance(Duration::from_micros(50));
                 continue;
             }
-            let of_clients = self.actors.iter().filter_map(|actor| actor.client.next_deadline());
+            let present = self.actors.iter().filter(|actor| !actor.link.has_hung_up);
+            let of_clients = present.filter_map(|actor| actor.client.next_deadline());
             match of_clients.chain(self.broker.next_deadline()).min().filter(|&at| at <= end) {
                 Some(at) => self.advance(at.since(self.now.moment)),
                 None => return,
