@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::buffer::Sink;
+
 /// Why some bytes are not what they claim to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Malformed {
@@ -71,26 +73,15 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Like `extend_from_slice`, but with no call for what is most often empty or two bytes long: the
-/// default exchange's name, and the properties of a message that has none.
-#[inline(always)]
-pub fn append(buffer: &mut Vec<u8>, bytes: &[u8]) {
-    match *bytes {
-        [] => {}
-        [first, second] => buffer.extend_from_slice(&[first, second]),
-        _ => buffer.extend_from_slice(bytes),
-    }
-}
-
 /// Appends fields to a buffer.
-pub struct Writer<'a> {
-    buffer: &'a mut Vec<u8>,
+pub struct Writer<'a, S> {
+    buffer: &'a mut S,
     /// Where the next bit goes in the last octet; zero if that octet holds no bits.
     next_bit: u8,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(buffer: &'a mut Vec<u8>) -> Self {
+impl<'a, S: Sink> Writer<'a, S> {
+    pub fn new(buffer: &'a mut S) -> Self {
         Self { buffer, next_bit: 0 }
     }
 
@@ -103,7 +94,7 @@ impl<'a> Writer<'a> {
     #[inline(always)]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.next_bit = 0;
-        append(self.buffer, bytes);
+        self.buffer.put(bytes);
     }
 
     /// Writes whatever `fill` writes, led by its size in four octets.
@@ -120,7 +111,7 @@ impl<'a> Writer<'a> {
 /// A type with a form on the wire.
 pub trait Field<'a>: Copy {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed>;
-    fn write(self, writer: &mut Writer);
+    fn write(self, writer: &mut Writer<impl Sink>);
 }
 
 macro_rules! big_endian {
@@ -133,7 +124,7 @@ macro_rules! big_endian {
             }
 
             #[inline(always)]
-            fn write(self, writer: &mut Writer) {
+            fn write(self, writer: &mut Writer<impl Sink>) {
                 writer.bytes(&self.to_be_bytes());
             }
         }
@@ -154,7 +145,7 @@ impl Field<'_> for bool {
     }
 
     #[inline(always)]
-    fn write(self, writer: &mut Writer) {
+    fn write(self, writer: &mut Writer<impl Sink>) {
         if writer.next_bit == 0 {
             writer.write(u8::from(self)).next_bit = 1;
         } else if let (true, Some(octet)) = (self, writer.buffer.last_mut()) {
@@ -173,7 +164,7 @@ impl<'a> Field<'a> for &'a [u8] {
     }
 
     #[inline(always)]
-    fn write(self, writer: &mut Writer) {
+    fn write(self, writer: &mut Writer<impl Sink>) {
         let size = self.len().min(255);
         writer.write(size as u8).bytes(&self[..size]);
     }
@@ -186,7 +177,7 @@ impl<'a> Field<'a> for &'a str {
     }
 
     #[inline(always)]
-    fn write(self, writer: &mut Writer) {
+    fn write(self, writer: &mut Writer<impl Sink>) {
         writer.write(self.as_bytes());
     }
 }
@@ -207,7 +198,7 @@ impl<'a> Field<'a> for LongString<'a> {
         reader.bytes(size as usize).map(Self)
     }
 
-    fn write(self, writer: &mut Writer) {
+    fn write(self, writer: &mut Writer<impl Sink>) {
         writer.write(self.0.len() as u32).bytes(self.0);
     }
 }

@@ -3,6 +3,7 @@
 //! A row gives the class, the method and the fields in wire order, and becomes a struct that reads
 //! and writes itself. `&str` is a short string that must be UTF-8, `&[u8]` one that need not be.
 
+use super::buffer::Sink;
 use super::field::{Field, LongString, Malformed, Reader, Writer};
 use super::table::Table;
 
@@ -24,7 +25,7 @@ impl Field<'_> for MethodId {
     }
 
     #[inline]
-    fn write(self, writer: &mut Writer) {
+    fn write(self, writer: &mut Writer<impl Sink>) {
         writer.write(u32::from(self.0) << 16 | u32::from(self.1));
     }
 }
@@ -32,7 +33,7 @@ impl Field<'_> for MethodId {
 /// The struct of any one method.
 pub trait Encode {
     const ID: MethodId;
-    fn encode(&self, writer: &mut Writer);
+    fn encode(&self, writer: &mut Writer<impl Sink>);
 }
 
 macro_rules! methods {
@@ -47,7 +48,7 @@ macro_rules! methods {
                 const ID: MethodId = MethodId($class, $method);
 
                 #[inline(always)]
-                fn encode(&self, writer: &mut Writer) {
+                fn encode(&self, writer: &mut Writer<impl Sink>) {
                     writer.write(Self::ID)$(.write(self.$field))*;
                 }
             }

@@ -2,6 +2,7 @@
 //!
 //! Decoding borrows from the input and never allocates, so no declared size can claim memory.
 
+mod buffer;
 mod exception;
 mod field;
 pub mod frame;
@@ -10,8 +11,9 @@ mod outbox;
 mod properties;
 mod table;
 
+pub use buffer::Sink;
 pub use exception::{Exception, ReplyCode};
-pub use field::{Field, LongString, Malformed, Reader, Writer, append};
+pub use field::{Field, LongString, Malformed, Reader, Writer};
 pub use frame::{ContentHeader, Frame};
 pub use method::{Method, MethodId};
 pub use outbox::{Content, Outbox};

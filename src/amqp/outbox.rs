@@ -9,7 +9,8 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::field::{Writer, append};
+use super::buffer::{Buffer, Sink};
+use super::field::Writer;
 use super::frame::{self, BASIC_CLASS};
 use super::method::Encode;
 
@@ -32,7 +33,7 @@ struct Loan {
 
 #[derive(Default)]
 pub struct Outbox {
-    buffer: Vec<u8>,
+    buffer: Buffer,
     /// How much of `buffer` has been sent.
     sent: usize,
     loans: VecDeque<Loan>,
@@ -42,6 +43,7 @@ pub struct Outbox {
 
 impl Outbox {
     /// The bytes still to be sent.
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.buffer.len() - self.sent + self.loaned
     }
@@ -52,12 +54,12 @@ impl Outbox {
 
     #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
-        self.buffer.extend_from_slice(bytes);
+        self.buffer.put(bytes);
     }
 
     pub fn heartbeat(&mut self) {
         self.raw(&head(frame::HEARTBEAT, 0, 0));
-        self.buffer.push(frame::END);
+        self.raw(&[frame::END]);
     }
 
     #[inline]
@@ -65,7 +67,7 @@ impl Outbox {
         let start = self.buffer.len();
         self.raw(&head(frame::METHOD, channel, 0));
         method.encode(&mut Writer::new(&mut self.buffer));
-        self.buffer.push(frame::END);
+        self.raw(&[frame::END]);
         let frame = &mut self.buffer[start..];
         let size = (frame.len() - frame::OVERHEAD) as u32;
         frame[3..7].copy_from_slice(&size.to_be_bytes());
@@ -79,8 +81,8 @@ impl Outbox {
         header[7..9].copy_from_slice(&BASIC_CLASS.to_be_bytes());
         header[11..].copy_from_slice(&(content.body.len() as u64).to_be_bytes());
         self.raw(&header);
-        append(&mut self.buffer, content.properties);
-        self.buffer.push(frame::END);
+        self.raw(content.properties);
+        self.raw(&[frame::END]);
 
         let mut rest = content.body;
         while !rest.is_empty() {
@@ -90,7 +92,7 @@ impl Outbox {
                 Some(owner) => self.lend(owner.clone(), owner.len() - rest.len(), size),
                 None => self.raw(&rest[..size]),
             }
-            self.buffer.push(frame::END);
+            self.raw(&[frame::END]);
             rest = &rest[size..];
         }
     }
@@ -133,7 +135,7 @@ impl Outbox {
         self.sent += count;
         // Waiting for half keeps the cost of moving the rest in step with what was sent.
         if self.sent * 2 >= self.buffer.len() {
-            self.buffer.drain(..self.sent);
+            self.buffer.remove_first(self.sent);
             self.loans.iter_mut().for_each(|loan| loan.at -= self.sent);
             self.sent = 0;
         }

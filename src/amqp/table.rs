@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use super::buffer::Sink;
 use super::field::{Field, LongString, Malformed, Reader, Writer};
 
 /// Bounds the recursion over tables and arrays inside each other.
@@ -117,7 +118,7 @@ impl<'a> Value<'a> {
         Ok(())
     }
 
-    fn write(self, writer: &mut Writer) {
+    fn write(self, writer: &mut Writer<impl Sink>) {
         match self {
             Self::Boolean(boolean) => writer.write(b't').bytes(&[boolean.into()]),
             Self::Integer(integer, letter) => {
@@ -279,7 +280,8 @@ impl<'a> Table<'a> {
 
     /// A copy that has the same bytes whatever the order of keys and the width of integers.
     pub fn canonical(self) -> TableBuf {
-        let sorted: std::collections::BTreeMap<_, _> = self.iter().collect();
+        let mut sorted = std::collections::BTreeMap::new();
+        sorted.extend(self.iter());
         let widen = |value: Value<'a>| value.as_integer().map_or(value, Value::from);
         sorted.into_iter().map(|(key, value)| (key, widen(value))).collect()
     }
@@ -290,7 +292,7 @@ impl<'a> Field<'a> for Table<'a> {
         Self::parse(reader.read::<LongString>()?.0)
     }
 
-    fn write(self, writer: &mut Writer) {
+    fn write(self, writer: &mut Writer<impl Sink>) {
         writer.write(LongString(self.0));
     }
 }

@@ -9,7 +9,7 @@
 
 use super::access::{Access, Identity};
 use super::limits::{COPY_KEYS, LONGEST_WAIT};
-use crate::amqp::{Content, Exception, Properties, Table, TableBuf, Value, append};
+use crate::amqp::{Content, Exception, Properties, Sink, Table, TableBuf, Value};
 use crate::exception;
 
 /// A request's `reply_to` that asks for the reply to come straight back to its channel.
@@ -147,8 +147,8 @@ impl Draft {
         self.bytes.clear();
         self.bytes.extend_from_slice(&Head::default());
         (self.bytes[EXCHANGE_SIZE], self.bytes[ROUTING_KEY_SIZE]) = (exchange_size, key_size);
-        append(&mut self.bytes, &exchange[..exchange_size.into()]);
-        append(&mut self.bytes, &routing_key[..key_size.into()]);
+        self.bytes.put(&exchange[..exchange_size.into()]);
+        self.bytes.put(&routing_key[..key_size.into()]);
     }
 
     /// Like `address`, but returns true if the draft had this very address already.
@@ -176,8 +176,8 @@ impl Draft {
         {
             head[at..][..4].copy_from_slice(&(part.len() as u32).to_le_bytes());
         }
-        append(&mut self.bytes, hidden_headers.as_bytes());
-        append(&mut self.bytes, properties);
+        self.bytes.put(hidden_headers.as_bytes());
+        self.bytes.put(properties);
     }
 
     pub fn set_envelope(&mut self, envelope: Envelope) {

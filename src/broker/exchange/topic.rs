@@ -109,8 +109,10 @@ impl TopicTrie {
                     walk.next.push(at);
                 }
             }
-            walk.next.sort_unstable();
-            walk.next.dedup();
+            if walk.next.len() > 1 {
+                walk.next.sort_unstable();
+                walk.next.dedup();
+            }
             mem::swap(&mut walk.here, &mut walk.next);
         }
         walk.here.iter().filter_map(|&at| self.nodes[at].value).for_each(found);
@@ -118,7 +120,11 @@ impl TopicTrie {
     }
 
     /// Steps on a node, and on each `#` straight after it, since that may take no word at all.
-    fn enter(&self, node: Option<usize>, onto: &mut Vec<usize>) {
-        onto.extend(std::iter::successors(node, |&at| self.nodes[at].hash));
+    #[inline(always)]
+    fn enter(&self, mut node: Option<usize>, onto: &mut Vec<usize>) {
+        while let Some(at) = node {
+            onto.push(at);
+            node = self.nodes[at].hash;
+        }
     }
 }
