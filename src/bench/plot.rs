@@ -61,7 +61,8 @@ fn curve(report: &Report) -> Option<Vec<f64>> {
     let histogram = report.latency.as_ref().or(report.confirm_latency.as_ref())?;
     let power = |step| {
         let nines = f64::from(step) / f64::from(POINTS) * (NINES.len() - 1) as f64;
-        (histogram.value_at_quantile(1.0 - 0.1_f64.powf(nines)) as f64 / 1e3).max(1.0).log10()
+        let nanoseconds = histogram.value_at_quantile(1.0 - libm::exp10(-nines));
+        libm::log10((nanoseconds as f64 / 1e3).max(1.0))
     };
     Some((0..=POINTS).map(power).collect())
 }
@@ -73,7 +74,7 @@ fn across(share: f64) -> f64 {
 fn duration(power: f64) -> String {
     let (unit, scale) =
         [("s", 6.0), ("ms", 3.0)].into_iter().find(|unit| power >= unit.1).unwrap_or(("µs", 0.0));
-    format!("{:.0} {unit}", 10_f64.powf(power - scale))
+    format!("{:.0} {unit}", libm::exp10(power - scale))
 }
 
 fn label(x: f64, y: f64, anchor: &str, text: &str) -> String {

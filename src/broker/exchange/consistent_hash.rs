@@ -54,5 +54,5 @@ pub fn lot(message_hash: u32, destination_hash: u32, weight: u32) -> f64 {
         mixed = (mixed ^ mixed >> 31).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     }
     let uniform = ((mixed >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
-    f64::from(weight) / -uniform.ln()
+    f64::from(weight) / -libm::log(uniform)
 }
