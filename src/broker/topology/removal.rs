@@ -3,6 +3,7 @@
 //! A queue or exchange loses its name and its record at once. With many bindings it then lingers,
 //! out of every client's reach, while chores cut them; so a binding never outlives either end.
 
+use std::hint::black_box;
 use std::mem;
 
 use super::{BindingRequest, Editor};
@@ -59,9 +60,13 @@ impl Editor<'_> {
                 doomed.extend(self.is_abandoned(source).then_some(Destination::Exchange(source)));
                 allowance -= 1;
             }
-            match allowance {
-                0 => self.context.agenda.chores.push_back(Chore::Delete(target)),
-                _ => self.free(target),
+            if allowance > 0 {
+                self.free(target);
+            } else {
+                self.context.agenda.chores.push_back(Chore::Delete(target));
+                // glibc merges the small blocks that were freed only when a large one is asked for.
+                // Left to the end, that would be one long step.
+                drop(black_box(Vec::<u8>::with_capacity(4096)));
             }
         }
     }
