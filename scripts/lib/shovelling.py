@@ -4,10 +4,12 @@ import base64
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.request import ProxyHandler, Request, build_opener
+
+from lib.trials import wait_until
 
 from .brokers import Broker
 from .cable import Cable
@@ -43,16 +45,8 @@ def shovel(broker: Broker, definition: Mapping[str, object]) -> Iterator[None]:
     call(broker, "DELETE", "parameters/shovel/%2F/trial")
 
 
-def wait_for(is_done: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise TimeoutError("the shovel has stopped")
-        time.sleep(0.02)
-
-
 def wait_for_messages(client: Client, queue: str, kind: str, count: int) -> None:
-    wait_for(lambda: client.declare(queue, kind) >= count)
+    wait_until(lambda: client.declare(queue, kind) >= count)
 
 
 def forward_through_faults(edge: Broker, hub: Broker, count: int) -> Tally:
@@ -66,7 +60,7 @@ def forward_through_faults(edge: Broker, hub: Broker, count: int) -> Tally:
         return int(json.loads(call(edge, "GET", "queues/%2F/out"))["messages"])
 
     def wait_until_held(most: int) -> None:
-        wait_for(lambda: held() <= most)
+        wait_until(lambda: held() <= most)
 
     with Client(edge.port) as client:
         client.declare("out")
