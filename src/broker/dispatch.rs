@@ -150,7 +150,11 @@ impl Dispatcher<'_> {
             return Err(Stopped::OutOfBudget);
         }
         queue.take_head(taken, &mut context.store);
-        self.serve(key); // What has expired behind it is no longer to be counted.
+        // What has expired behind it is no longer to be counted. But nothing may overtake it.
+        while queue.consumers.next().is_none()
+            && watch_head(key, queue, context).and(check_budget(context)).is_ok()
+        {}
+        context.agenda.queues.push(key);
         Ok(taken)
     }
 
