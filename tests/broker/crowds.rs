@@ -158,3 +158,15 @@ fn a_headers_exchange_takes_only_as_many_bindings_as_it_can_try_quickly() {
     }
     assert_has(&world.complaint(id), "the limit of 20000 bindings on an exchange of this type");
 }
+
+#[test]
+fn a_connection_that_is_being_closed_takes_no_more_methods() {
+    let mut world = World::with_queue("jobs");
+    let id = hoarder(&mut world);
+    let key = world[id].connection;
+    world.broker.context.agenda.budget.allow(0);
+    world.broker.teardown().force_close("enough", |other, _| Some(other) == key);
+    world[id].client.send(1, transient_queue("late"));
+    world.rest();
+    assert_eq!(world.count("late"), None);
+}

@@ -138,9 +138,11 @@ impl Session<'_> {
         }
         let Broker { clients, context, .. } = &mut *self.broker;
         let (connection, shortage) = (&clients.connections[self.key], context.store.shortage());
-        let slot = connection.channels.get(&frame.channel).copied();
-        let may_block =
-            connection.vhost().is_some() && (connection.is_blocked || shortage.is_some());
+        let is_open = connection.vhost().is_some();
+        // The channels of a connection that is closing may last a few turns, but take no frames.
+        let slot = connection.channels.get(&frame.channel);
+        let slot = slot.map(|&slot| if is_open { slot } else { ChannelSlot::AwaitingCloseOk });
+        let may_block = is_open && (connection.is_blocked || shortage.is_some());
         let (all, (bytes, after)) = (*rest, rest.split_at(frame.size()));
         *rest = after;
         context.agenda.budget.spend(1);
