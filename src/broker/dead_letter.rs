@@ -21,7 +21,7 @@ pub fn write(queue: &Queue, message: &Message, reason: DeathReason, wall: u64) -
     replaced.extend((!keeps_keys).then_some("CC"));
     let mut headers = properties.headers.unwrap_or_default().without(&replaced);
     headers.push("x-death", &history(queue, message, reason, wall));
-    let summary = [message.exchange, queue.name.as_bytes(), reason.name().as_bytes()];
+    let summary = [message.exchange, place(queue).as_bytes(), reason.name().as_bytes()];
     for names in [FIRST, LAST].into_iter().skip((!is_first).into()) {
         names.into_iter().zip(summary).for_each(|(name, value)| headers.push(name, value));
     }
@@ -46,10 +46,14 @@ pub fn write(queue: &Queue, message: &Message, reason: DeathReason, wall: u64) -
     Some(letter)
 }
 
+fn place(queue: &Queue) -> &str {
+    queue.former_name.as_ref().unwrap_or(&queue.name)
+}
+
 /// The new `x-death`.
 fn history(queue: &Queue, message: &Message, reason: DeathReason, wall: u64) -> ArrayBuf {
     let is_same = |death: &Table| {
-        death.text("queue") == Some(&queue.name) && death.text("reason") == Some(reason.name())
+        death.text("queue") == Some(place(queue)) && death.text("reason") == Some(reason.name())
     };
     let latest = match deaths(message).find(is_same) {
         Some(same) => {
@@ -62,7 +66,7 @@ fn history(queue: &Queue, message: &Message, reason: DeathReason, wall: u64) -> 
             TableBuf::from_iter(expiration.map(|it| ("original-expiration", it)))
                 .with("count", 1)
                 .with("reason", reason.name())
-                .with("queue", &*queue.name)
+                .with("queue", place(queue))
                 .with("time", Value::Timestamp(wall / 1000))
                 .with("exchange", message.exchange)
                 .with("routing-keys", &keys.collect::<ArrayBuf>())

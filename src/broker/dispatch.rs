@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::agenda::{Budget, Timer};
+use super::agenda::{Budget, Chore, Timer};
 use super::clients::{Channel, Clients, Courier, Standing};
 use super::context::Context;
 use super::dead_letter;
@@ -66,6 +66,11 @@ impl Dispatcher<'_> {
     fn step(&mut self, key: Key<Queue>) -> Result<(), Stopped> {
         self.tidy(key)?;
         let (queue, context) = (&mut self.post.topology.queues[key], &mut *self.post.context);
+        if queue.former_name.is_some() {
+            let is_done = !queue.owes_dead_letters() && queue.inbound.is_empty();
+            context.agenda.chores.extend(is_done.then_some(Chore::Delete(Destination::Queue(key))));
+            return Err(Stopped::Idle);
+        }
         deliver(self.clients, key, queue, context)?;
         watch_head(key, queue, context)?;
         check_budget(context)
@@ -83,11 +88,11 @@ impl Dispatcher<'_> {
     }
 
     /// Most queues are served later in the turn. But one that seems full may have consumers with
-    /// room, and a message with no time to live must find its consumer at once.
+    /// room, or else must make room at its publisher's pace; and a message with no time to live must find its consumer at once.
     fn enqueue_urgently(&mut self, draft: &mut Draft) -> Receipt {
         let (Post { topology, context, desk }, message) = (&self.post, draft.message());
         let cannot_wait = |queue: &Queue| {
-            queue.would_refuse(message.body.len(), &context.store)
+            queue.is_too_long(1, message.body.len() as u64, &context.store)
                 || queue.expiry_of(message.envelope) == Some(message.envelope.arrived)
         };
         let route = &desk.router.route;
@@ -151,9 +156,11 @@ impl Dispatcher<'_> {
         }
         queue.take_head(taken, &mut context.store);
         // What has expired behind it is no longer to be counted. But nothing may overtake it.
-        while queue.consumers.next().is_none()
-            && watch_head(key, queue, context).and(check_budget(context)).is_ok()
-        {}
+        while queue.consumers.next().is_none() && !context.agenda.budget.is_spent() {
+            if watch_head(key, queue, context).is_err() {
+                break;
+            }
+        }
         context.agenda.queues.push(key);
         Ok(taken)
     }

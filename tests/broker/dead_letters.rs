@@ -1,7 +1,10 @@
 //! Messages that die, and the count of deliveries that can kill them.
 
+use std::time::Duration;
+
 use leveret::amqp::TableBuf;
 use leveret::amqp::method::*;
+use leveret::time::Time;
 
 use crate::table;
 use crate::world::*;
@@ -138,4 +141,62 @@ fn a_burst_of_dead_letters_passes_through_a_short_queue_whose_consumer_has_room(
     world.publish_all("jobs", numbers(0..50));
     world.wait(20);
     assert_eq!(world.received(listener), numbers(0..50));
+}
+
+#[test]
+fn messages_rejected_just_before_their_queue_is_deleted_are_still_dead_lettered() {
+    World::each(|mut world| {
+        world.declare_mortal("jobs", table! {});
+        world.publish_all("jobs", numbers(0..2000));
+        let worker = world.worker("jobs", 0);
+        assert_eq!(world.received(worker).len(), 2000);
+        world.tell(worker, BasicNack { delivery_tag: 0, multiple: true, requeue: false });
+        world.tell(worker, QueueDelete { queue: "jobs", ..Default::default() });
+        world.rest();
+        assert_eq!(world.count("jobs"), None);
+        let letters = world.drain_letters("dead");
+        assert_eq!(letters.len(), 2000);
+        assert_eq!(deaths(&letters[1999]), ["jobs rejected 1"]);
+        assert_eq!(world.broker.topology.queues.len(), 1);
+    });
+}
+
+#[test]
+fn a_queue_expires_only_after_its_expired_messages_have_gone_on() {
+    let mut world = World::in_memory();
+    world.declare_mortal("wait", table! { "x-message-ttl": 99, "x-expires": 100 });
+    world.publish_all("wait", numbers(0..5000));
+    let now = world.broker.context.now;
+    world.broker.begin_turn(Time { moment: now.moment + Duration::from_secs(1), ..now });
+    world.broker.handle_timeouts(); // Both timers are due at once, as after a pause.
+    world.wait(2000);
+    assert_eq!([world.count("wait"), world.count("dead")], [None, Some(5000)]);
+}
+
+#[test]
+fn a_length_limit_holds_through_a_burst_that_is_dead_lettered() {
+    let mut world = World::in_memory();
+    world.declare_mortal("jobs", table! { "x-max-length": 5 });
+    let client = world.connect();
+    numbers(0..5000).iter().for_each(|body| world.send(client, ("", "jobs"), transient(), body));
+    world.subscribe(client, BasicConsume { queue: "jobs", no_ack: true, ..Default::default() });
+    assert_eq!(world.received(client), numbers(4995..5000));
+    assert_eq!(world.count("dead"), Some(4995));
+}
+
+#[test]
+fn dead_letters_that_wait_for_a_queue_count_towards_the_length_limit() {
+    let mut world = World::in_memory();
+    let arguments = table! {
+        "x-queue-type": "quorum", "x-max-length": 3, "x-overflow": "reject-publish",
+        "x-dead-letter-strategy": "at-least-once", "x-message-ttl": 1
+    };
+    world.declare("jobs", dead_letters_to("dead", arguments));
+    for body in numbers(0..10) {
+        world.publish("jobs", &body);
+        world.wait(5);
+    }
+    world.declare("dead", table! {});
+    world.wait(2000);
+    assert_eq!(world.drain("dead"), numbers(0..3));
 }

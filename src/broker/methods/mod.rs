@@ -203,7 +203,7 @@ impl Request<'_> {
     }
 
     /// Dispatch comes later in the turn. A method that looks at a queue must see it as it would be
-    /// had every earlier message been dispatched at once.
+    /// had every earlier message been dispatched at once, as far as the budget allows.
     fn catch_up(&mut self, queue: Key<Queue>) -> &mut Queue {
         self.broker.dispatcher().serve(queue);
         &mut self.broker.topology.queues[queue]

@@ -77,6 +77,8 @@ pub struct Death {
 
 pub struct Queue {
     pub name: Name,
+    /// Set once it is deleted, for the few turns that it may linger.
+    pub former_name: Option<Name>,
     pub vhost: Key<VirtualHost>,
     pub vhost_name: Name,
     pub auto_delete: bool,
@@ -188,7 +190,8 @@ impl Queue {
     #[inline]
     pub fn is_too_long(&self, more: u64, more_bytes: u64, store: &Store) -> bool {
         let QueueSettings { max_length, max_length_bytes, .. } = self.settings;
-        max_length.is_some_and(|most| self.counts(store).ready + more > most)
+        max_length
+            .is_some_and(|most| self.counts(store).ready + self.stranded.len() as u64 + more > most)
             || max_length_bytes
                 .is_some_and(|most| self.counts(store).ready_weight + more_bytes > most)
     }
@@ -279,6 +282,13 @@ impl Queue {
 
     pub fn retry_stranded(&mut self, most: usize) {
         self.dying.extend(self.stranded.drain(..most.min(self.stranded.len())));
+    }
+
+    /// Whether messages that it has let go of are yet to reach its dead-letter exchange.
+    pub fn owes_dead_letters(&self) -> bool {
+        let has_rejected =
+            || self.unsettled.iter().any(|(_, outcome)| *outcome == Outcome::Rejected);
+        self.settings.dead_letter.is_some() && (!self.dying.is_empty() || has_rejected())
     }
 
     /// Drops the ready messages, and returns how many they were.

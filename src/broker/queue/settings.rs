@@ -156,9 +156,12 @@ impl QueueSettings {
         }
     }
 
-    /// Whether it may turn a message down unless a consumer has room at that very moment.
+    /// Whether a new message may have to be refused, or another sent on, unless a consumer has
+    /// room at that very moment.
     pub fn is_urgent(&self) -> bool {
-        self.overflow != Overflow::DropHead || self.message_ttl == Some(0)
+        let is_bounded = self.max_length.or(self.max_length_bytes).is_some();
+        self.message_ttl == Some(0)
+            || (is_bounded && (self.overflow != Overflow::DropHead || self.dead_letter.is_some()))
     }
 
     /// The lane for a message of this priority. A quorum queue knows only normal and high.

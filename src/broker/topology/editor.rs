@@ -4,6 +4,7 @@
 //! Permissions are the caller's business.
 
 use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
 
 use super::{AppliedPolicy, Policy, Rank, Topology, VirtualHost, VirtualHostSettings, records};
 use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
@@ -200,6 +201,7 @@ impl Editor<'_> {
         let vhost = &mut self.topology.vhosts[vhost_key];
         let queue = Queue {
             name: declare.queue.into(),
+            former_name: None,
             vhost: vhost_key,
             vhost_name: vhost.name.clone(),
             auto_delete: declare.auto_delete,
@@ -254,7 +256,16 @@ impl Editor<'_> {
     pub fn expire_queue(&mut self, key: Key<Queue>) {
         let Some(queue) = self.topology.queues.get(key) else { return };
         let is_unused = queue.consumers.members().is_empty();
+        let may_have_expired_messages = queue.settings.dead_letter.is_some()
+            && !queue.head_is_watched
+            && queue.counts(&self.context.store).ready > 0;
         match queue.settings.expires.filter(|_| is_unused).map(|time| queue.last_used + time) {
+            // Those are to be dead-lettered first.
+            Some(end) if end <= self.context.now.moment && may_have_expired_messages => {
+                let soon = self.context.now.moment + Duration::from_millis(10);
+                self.context.agenda.timers.set(Timer::QueueUnused(key), soon);
+                self.context.agenda.queues.push(key);
+            }
             Some(end) if end <= self.context.now.moment => self.remove_queue(key),
             Some(end) => self.context.agenda.timers.set(Timer::QueueUnused(key), end),
             None => {}

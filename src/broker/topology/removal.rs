@@ -1,7 +1,8 @@
 //! How queues, exchanges and bindings go.
 //!
 //! A queue or exchange loses its name and its record at once. With many bindings it then lingers,
-//! out of every client's reach, while chores cut them; so a binding never outlives either end.
+//! out of every client's reach, while chores cut them; so a binding never outlives either end. A
+//! queue also lingers until the messages that died in it have gone on.
 
 use std::hint::black_box;
 use std::mem;
@@ -82,6 +83,8 @@ impl Editor<'_> {
                     vhost.queues.remove(&name);
                     vhost.reply_queues.remove(&name);
                 }
+                queue.former_name.get_or_insert(name);
+                queue.lanes.iter().for_each(|lane| _ = self.context.store.purge(lane));
                 queue.record.take()
             }
             Destination::Exchange(key) => {
@@ -142,11 +145,15 @@ impl Editor<'_> {
     fn free(&mut self, target: Destination) {
         match target {
             Destination::Queue(key) => {
+                let Some(queue) = self.topology.queues.get(key) else { return };
+                self.context.agenda.orphans.extend(queue.consumers.members());
+                if queue.owes_dead_letters() {
+                    return self.context.agenda.queues.push(key); // Its dispatch brings it back here.
+                }
                 let Some(queue) = self.topology.queues.remove(key) else { return };
                 self.context.bulk -= bulk(queue.arguments.as_table());
                 queue.lanes.iter().for_each(|lane| self.delete_lane(lane));
                 let agenda = &mut self.context.agenda;
-                agenda.orphans.extend(queue.consumers.members());
                 for timer in [Timer::QueueHead, Timer::QueueUnused, Timer::Stranded] {
                     agenda.timers.cancel(timer(key));
                 }
