@@ -102,6 +102,12 @@ impl Definition {
         if source.urls == destination.urls && source.queue == destination.queue {
             return Err("the source and the destination are the same queue".into());
         }
+        let goes_as_it_came = destination.queue.is_none()
+            && destination.routing_key.is_none()
+            && (destination.exchange.is_none() || destination.exchange == source.exchange);
+        if source.urls == destination.urls && goes_as_it_came {
+            return Err("the destination leads back to the source: give another".into());
+        }
         Ok(definition)
     }
 }

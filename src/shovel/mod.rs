@@ -11,7 +11,7 @@ mod end;
 mod forwarder;
 mod keys;
 mod ledger;
-mod link;
+mod local;
 mod remote;
 mod source;
 mod stamp;
@@ -22,7 +22,7 @@ use std::collections::{BTreeSet, VecDeque};
 pub use definition::{Definition, without_passwords};
 use forwarder::Forwarder;
 pub use forwarder::Status;
-pub use link::Link;
+pub use local::Local;
 pub use remote::{Remote, Remotes};
 use wire::Wiring;
 

@@ -35,6 +35,7 @@ fn a_faulty_definition_is_refused_by_name_and_without_its_password() {
         (json!({"src-exchange": "x"}), "not both"),
         (json!({"dest-exchange": "x"}), "not both"),
         (json!({"dest-uri": "amqp://", "dest-queue": "out"}), "the same queue"),
+        (json!({"dest-uri": "amqp://", "dest-queue": null}), "leads back to the source"),
         (json!({"dest-queue": long}), "dest-queue must be text of up to 255 bytes"),
         (json!({"dest-protocol": "amqp10"}), "dest-protocol must be amqp091"),
         (json!({"dest-address": "x"}), "key 'dest-address' is not supported"),

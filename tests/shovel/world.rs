@@ -12,7 +12,7 @@ use leveret::broker::limits::Limits;
 use leveret::broker::topology::ParameterName;
 use leveret::client::{Client, Event, NO_PROPERTIES};
 use leveret::protocol::{Next, Peer, Protocol};
-use leveret::shovel::{COMPONENT, Link, Remote, Shovels, Status};
+use leveret::shovel::{COMPONENT, Local, Remote, Shovels, Status};
 use leveret::store::Store;
 use leveret::time::Time;
 use serde_json::{Value as Json, json};
@@ -227,7 +227,7 @@ impl World {
 impl World {
     /// Connects, says something on channel 1, and leaves with the messages that came back.
     pub fn visit(&mut self, at: At, say: impl FnOnce(&mut Client)) -> Vec<Taken> {
-        let mut link = Link::connect(&mut self.brokers[at as usize], "/", "test");
+        let mut link = Local::connect(&mut self.brokers[at as usize], "/", "test");
         let (mut say, mut taken) = (Some(say), Vec::new());
         loop {
             link.send(&mut self.brokers[at as usize]);

@@ -1,7 +1,7 @@
 //! A client joined to the broker without a socket. To the broker it is an ordinary connection.
 //!
 //! No event says when a link is ready, so its owner sends and receives in every turn, and does not
-//! let the loop sleep while [`Link::can_send`] or [`Link::can_receive`].
+//! let the loop sleep while [`Local::can_send`] or [`Local::can_receive`].
 
 use crate::arena::Key;
 use crate::broker::Broker;
@@ -9,13 +9,13 @@ use crate::broker::clients::Connection;
 use crate::client::{Client, Inbox, Url};
 use crate::protocol::{Next, Peer, Protocol};
 
-pub struct Link {
+pub struct Local {
     pub client: Client,
     pub inbox: Inbox,
     connection: Key<Connection>,
 }
 
-impl Link {
+impl Local {
     /// Begins the handshake. The broker trusts a link, so it needs no user, and no heartbeats.
     pub fn connect(broker: &mut Broker, vhost: &str, name: &str) -> Self {
         let url = Url { vhost: vhost.into(), heartbeat: Some(0), ..Url::default() };
