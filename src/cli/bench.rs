@@ -77,6 +77,12 @@ fn measure(matches: &Matches) -> Result<()> {
         names.iter().map(|name| workload(name, matches)).collect::<Result<_>>()?;
     let interrupted = catch_signals()?;
     let mut reports = Vec::new();
+    let plot = |reports: &[_]| match matches.opt_str("svg") {
+        Some(path) => fs::write(&path, bench::plot(reports))
+            .map_err(|error| format!("cannot write {path}: {error}")),
+        None => Ok(()),
+    };
+    plot(&reports)?; // So that a bad path shows before the runs.
     for (name, workload) in names.iter().zip(&workloads) {
         for target in &targets {
             let outcome = bench::run(workload, target, &interrupted);
@@ -89,11 +95,7 @@ fn measure(matches: &Matches) -> Result<()> {
             }
         }
     }
-    if let Some(path) = matches.opt_str("svg") {
-        fs::write(&path, bench::plot(&reports))
-            .map_err(|error| format!("cannot write {path}: {error}"))?;
-    }
-    Ok(())
+    Ok(plot(&reports)?)
 }
 
 fn workload(name: &str, matches: &Matches) -> Result<Workload> {
