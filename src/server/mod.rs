@@ -137,12 +137,20 @@ impl Server {
             handle,
         };
         start::provision(&mut server, &config)?; // First, so that no client finds it half done.
-        let registry = server.poll.registry();
-        server.amqp_ports =
-            Ports::open("amqp", &config.amqp, &config.bind, &mut server.amqp, registry)?;
-        #[cfg(feature = "admin")]
-        server.console.open(&config, registry, &server.amqp_ports, room)?;
+
+        // A port that is taken should not look like a crash to the next start.
+        server.listen(&config, room).inspect_err(|_| _ = server.broker.shut_down())?;
         Ok(server)
+    }
+
+    #[cfg_attr(not(feature = "admin"), expect(unused_variables))]
+    fn listen(&mut self, config: &Config, room: usize) -> Result<(), Error> {
+        let registry = self.poll.registry();
+        self.amqp_ports =
+            Ports::open("amqp", &config.amqp, &config.bind, &mut self.amqp, registry)?;
+        #[cfg(feature = "admin")]
+        self.console.open(config, registry, &self.amqp_ports, room)?;
+        Ok(())
     }
 
     /// Opens a link to a virtual host. Whenever the link waits, it turns the server.

@@ -72,12 +72,28 @@ impl Checkpointer {
 
     pub fn advance(&mut self, mut parts: Parts, now: Moment) -> Result<(), Error> {
         self.release_extents(parts.lanes, parts.log);
+        // Once for each segment, so that even after a crash a lost last file is noticed.
+        self.vouch_past(parts.log.current.unwrap_or(u64::MAX), parts.log)?;
         if self.may_advance(parts.lanes, parts.log, parts.journal) {
             let phase = std::mem::take(&mut self.phase);
             self.phase = self.step(phase, &mut parts, now)?;
         }
         if self.is_idle() && self.is_due(parts.lanes, parts.log, now) {
             self.begin(parts.lanes, parts.log);
+        }
+        Ok(())
+    }
+
+    /// Has the marker say how far the log is synced, if that is news of `position`. No frame can
+    /// do this, since it would be lost together with the end of the log.
+    pub fn vouch_past(&mut self, position: u64, log: &mut Log) -> Result<(), Error> {
+        if let Name::Checkpoint { start, synced } = self.marker
+            && (synced..log.synced.position).contains(&position)
+        {
+            let marker = Name::Checkpoint { start, synced: log.synced.position };
+            if log.files.rename(self.marker, marker)? {
+                self.marker = marker;
+            }
         }
         Ok(())
     }

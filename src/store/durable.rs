@@ -64,14 +64,16 @@ impl Durable {
 
     pub fn close(&mut self, lanes: &mut Lanes) -> Result<(), Error> {
         self.commit_now(lanes)?;
+        // The marker must not cover the frame below, which the next start cuts off.
+        self.checkpointer.vouch_past(self.log.synced.position.saturating_sub(1), &mut self.log)?;
+        self.log.await_directory();
         let mut statements = Vec::new();
         for (_, lane) in lanes.arena.iter().filter(|(_, lane)| !lane.pages.is_empty()) {
             if let Some(owner) = lane.owner {
                 Statement::Delivered(owner, lane.delivered).write(&mut statements);
             }
         }
-        // This frame also vouches that the last commit was synced. If there is no room for it,
-        // the next start takes this stop for a crash, which loses nothing.
+        // Without room for it, the next start takes this stop for a crash, which loses nothing.
         self.log.append(Frame::Closed(&statements))?;
         self.log.sync_now()?;
         self.log.trim()

@@ -52,7 +52,9 @@ fn a_newest_file_that_is_empty_cut_short_or_ends_in_zeros_keeps_every_whole_comm
     for padding in [0, 4096] {
         let mut recovered = 0;
         for length in 0..=bytes.len() {
-            let disk = stopped(5, 1);
+            // As after a crash that came before anything was known to be synced.
+            let disk = SimulatedDisk::new(1);
+            disk.set_file("checkpoint-0000000000000000-0000000000000000", Some(&[]));
             disk.set_file(&name, Some(&[&bytes[..length], &vec![0; padding]].concat()));
             let numbers = read_all(&disk).unwrap();
             assert!(numbers == all(0..recovered) || numbers == all(0..recovered + 1));
@@ -60,6 +62,36 @@ fn a_newest_file_that_is_empty_cut_short_or_ends_in_zeros_keeps_every_whole_comm
         }
         assert_eq!(recovered, 5);
     }
+}
+
+#[test]
+fn a_lost_end_of_the_log_is_refused_after_a_clean_stop_and_repair_reports_it() {
+    let files = segments(&stopped(1_500, 100));
+    let (last, bytes) = files.last().unwrap();
+    let losses: [&dyn Fn(&SimulatedDisk); 3] = [
+        &|disk| disk.set_file(last, Some(&bytes[..bytes.len() / 2])),
+        &|disk| disk.set_file(last, None),
+        &|disk| files.iter().for_each(|(name, _)| disk.set_file(name, None)),
+    ];
+    for lose in losses {
+        let disk = stopped(1_500, 100);
+        lose(&disk);
+        assert_refused(&disk, "log-");
+        let report = repair(Box::new(disk.clone())).unwrap();
+        assert!(report.to_string().starts_with("Could not read"), "{report}");
+        assert_eq!(read_all(&disk).unwrap(), all(0..report.entries_saved));
+    }
+}
+
+#[test]
+fn a_lost_last_file_is_refused_after_a_kill_too() {
+    let mut rig = Rig::durable(64 * KIB);
+    let lane = rig.durable_lane();
+    rig.publish(lane, true, 0..1_500, 100);
+    rig.sync();
+    rig.disk.kill();
+    rig.disk.set_file(&segments(&rig.disk).pop().unwrap().0, None);
+    assert_refused(&rig.disk, "log-");
 }
 
 #[test]
