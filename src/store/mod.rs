@@ -21,6 +21,7 @@ mod journal;
 mod lane;
 mod lanes;
 mod log;
+mod losses;
 mod page;
 mod pager;
 mod recovery;
@@ -37,6 +38,7 @@ use self::durable::Durable;
 pub use self::error::Error;
 pub use self::lane::Lane;
 use self::lanes::Lanes;
+pub use self::losses::Losses;
 use self::pager::Evictor;
 pub use self::repair::{RepairReport, repair};
 use crate::arena::Key;
@@ -128,6 +130,8 @@ pub struct Recovered {
     pub lanes: Vec<(Owner, LaneKey)>,
     /// Whether nothing was ever committed here.
     pub fresh: bool,
+    /// Set after a repair, until the next commit: some lanes and records may name a lost record.
+    pub losses: Option<Losses>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -16,7 +16,7 @@ use super::log::Log;
 use super::page::{Layout, Page};
 use super::replay::{Extents, Replay, Survey};
 use super::room::Room;
-use super::{Error, Recovered, Store, Wait};
+use super::{Error, Losses, Recovered, Store, Wait};
 
 pub fn open(mut files: Files, memory_budget: usize) -> Result<(Store, Recovered), Error> {
     let mut survey = Survey::take(&mut files)?;
@@ -39,7 +39,9 @@ pub fn open(mut files: Files, memory_budget: usize) -> Result<(Store, Recovered)
     // The frame of a clean stop goes too, or a later crash would look like that same stop.
     let end = replay.closed_at.unwrap_or(replay.end);
     cut(&mut files, &mut survey, end, replay.synced)?;
-    assemble(files, survey, replay, end, memory_budget)
+    let (mut store, recovered) = assemble(files, survey, replay, end, memory_budget)?;
+    store.remove_record(Losses::RECORD); // In one commit with whatever the caller does about them.
+    Ok((store, recovered))
 }
 
 /// Where something is missing that was once synced.
@@ -102,8 +104,10 @@ pub fn assemble(
 ) -> Result<(Store, Recovered), Error> {
     let mut lanes = Lanes::new(files.sizes.page);
     lanes.cache.next_id = replay.next_chunk;
-    let records = replay.records.iter().map(|(&id, bytes)| (id, bytes.clone())).collect();
-    let mut recovered = Recovered { records, lanes: Vec::new(), fresh: end == 0 };
+    let records = replay.records.iter().filter(|(id, _)| **id != Losses::RECORD);
+    let records = records.map(|(&id, bytes)| (id, bytes.clone())).collect();
+    let losses = replay.records.get(&Losses::RECORD).map(|bytes| Losses::read(bytes));
+    let mut recovered = Recovered { records, lanes: Vec::new(), fresh: end == 0, losses };
     let mut chunks = BTreeMap::<u64, ChunkKey>::new();
     for (owner, state) in replay.lanes {
         let key = lanes.arena.insert(Lane { owner: Some(owner), ..Lane::default() });

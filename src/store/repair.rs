@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use super::cache::Extent;
 use super::files::Files;
-use super::format::Frame;
+use super::format::{Frame, Statement};
 use super::page::Packed;
 use super::recovery::{assemble, cut, extents_of};
 use super::replay::{Extents, Replay, Survey};
-use super::{Disk, Error, Store};
+use super::{Disk, Error, Losses, RecordId, Store};
 use crate::time::Moment;
 
 const MEMORY_BUDGET: usize = 16 << 20;
@@ -26,7 +26,7 @@ pub struct RepairReport {
     pub entries_saved: u64,
     /// Entries whose bytes were damaged or missing.
     pub entries_damaged: u64,
-    /// Entries whose lane's record was lost.
+    /// Those of the saved entries whose lane's record was lost.
     pub entries_orphaned: u64,
 }
 
@@ -42,8 +42,15 @@ pub fn repair(disk: Box<dyn Disk + Send>) -> Result<RepairReport, Error> {
     replay.next_chunk =
         replay.extents.keys().fold(replay.next_chunk, |next, it| next.max(it.0 + 1));
     let mut report = RepairReport::default();
+    let losses = find_losses(&mut files, &survey, &mut replay)?;
+    // A lane can outlast the removal of its record by a few turns.
+    replay.lanes.retain(|owner, _| {
+        replay.records.contains_key(&owner.record)
+            || losses.as_ref().is_some_and(|losses| losses.include(owner.record))
+    });
     salvage_pages(&mut files, &survey, &mut replay, &mut report)?;
     drop_what_is_lost(&survey, &mut replay, &mut report);
+    replay.records.extend(losses.map(|losses| (Losses::RECORD, losses.to_bytes())));
 
     // The damage stays in the replayed log until the new checkpoint is marked.
     let last = survey.segments.iter().next_back();
@@ -63,6 +70,33 @@ fn whole_extents(files: &mut Files, survey: &Survey) -> Result<Extents, Error> {
         }
     })?;
     Ok(extents)
+}
+
+/// `None` if no record can have been lost, now or in a repair that no start has followed.
+fn find_losses(
+    files: &mut Files,
+    survey: &Survey,
+    replay: &mut Replay,
+) -> Result<Option<Losses>, Error> {
+    let mut losses = match replay.records.remove(&Losses::RECORD) {
+        Some(earlier) => Losses::read(&earlier),
+        None if replay.gaps.is_empty() => return Ok(None),
+        None => Losses::default(),
+    };
+    survey.scan(files, 0, |_, frame, _| {
+        let Frame::Commit(mut bytes) = frame else { return };
+        while let Some(statement) = Statement::read(&mut bytes) {
+            match statement {
+                Statement::Record(id, _) => _ = losses.removed.remove(&id),
+                Statement::RecordGone(id) => _ = losses.removed.insert(id),
+                _ => {}
+            }
+        }
+    })?;
+    // The id of a lost record must not be given out again.
+    let ids = replay.lanes.keys().map(|owner| &owner.record).chain(&losses.removed);
+    replay.next_record = ids.fold(replay.next_record, |next, id| next.max(RecordId(id.0 + 1)));
+    Ok(Some(losses))
 }
 
 /// Makes a new chunk of the extents that remain of each incomplete packed page. Each extent starts
@@ -104,22 +138,20 @@ fn drop_what_is_lost(survey: &Survey, replay: &mut Replay, report: &mut RepairRe
         report.gaps.push((file, offset, gap.end - gap.start));
     }
     report.records_saved = replay.records.len() as u64;
-    replay.lanes.retain(|owner, lane| {
+    for (owner, lane) in &mut replay.lanes {
         let has_record = replay.records.contains_key(&owner.record);
         // If the end of a page was lost with a gap, a newer page may have taken its sequences.
         let mut end = 0;
         lane.pages.retain(|&first, page| {
             let is_whole = first >= end && extents_of(page, &replay.extents).is_some();
-            *match (has_record, is_whole) {
-                (false, _) => &mut report.entries_orphaned,
-                (true, false) => &mut report.entries_damaged,
-                (true, true) => &mut report.entries_saved,
-            } += u64::from(page.slots.len());
+            let count = u64::from(page.slots.len());
+            *if is_whole { &mut report.entries_saved } else { &mut report.entries_damaged } +=
+                count;
+            report.entries_orphaned += if is_whole && !has_record { count } else { 0 };
             end = if is_whole { first + u64::from(page.slots.end()) } else { end };
             is_whole && !page.slots.is_empty()
         });
-        has_record
-    });
+    }
 }
 
 fn write_checkpoint(mut store: Store) -> Result<(), Error> {
@@ -148,15 +180,26 @@ impl fmt::Display for RepairReport {
                  published is lost, and what it deleted or acknowledged is back."
             )?;
         }
-        if *entries_damaged > 0 {
-            writeln!(formatter, "Lost {entries_damaged} messages whose bytes were damaged.")?;
+        match (gaps.is_empty(), entries_damaged) {
+            (true, 0) if *entries_orphaned == 0 => writeln!(formatter, "Nothing was lost.")?,
+            (true, 0) => {}
+            (true, lost) => writeln!(formatter, "Lost {lost} messages whose bytes were damaged.")?,
+            (false, 0) => {
+                writeln!(formatter, "How many messages were lost, if any, is not known.")?
+            }
+            (false, lost) => writeln!(formatter, "Lost at least {lost} messages.")?,
         }
+        write!(formatter, "Saved {records_saved} definitions and {entries_saved} messages.")?;
         if *entries_orphaned > 0 {
-            writeln!(formatter, "Lost {entries_orphaned} messages whose queues were lost.")?;
+            write!(formatter, "\n{entries_orphaned} of these messages have lost their queues.")?;
         }
-        if gaps.is_empty() && entries_damaged + entries_orphaned == 0 {
-            writeln!(formatter, "Nothing was lost.")?;
+        if !gaps.is_empty() || *entries_orphaned > 0 {
+            write!(
+                formatter,
+                "\nThe next start puts any messages whose queue or virtual host was lost in queues \
+                 named recovered-N, in the virtual host /."
+            )?;
         }
-        write!(formatter, "Saved {records_saved} definitions and {entries_saved} messages.")
+        Ok(())
     }
 }

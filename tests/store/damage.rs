@@ -194,6 +194,34 @@ fn a_repair_that_loses_power_can_be_run_again() {
 }
 
 #[test]
+fn repair_keeps_a_lane_whose_record_was_lost_but_not_one_whose_record_was_removed() {
+    let mut rig = Rig::durable(64 * KIB);
+    let lanes = [rig.durable_lane(), rig.durable_lane()];
+    rig.sync();
+    rig.publish(lanes[0], true, 0..50, 100);
+    rig.publish(lanes[1], true, 50..100, 100);
+    rig.store.remove_record(RecordId(2));
+    rig.store.close().unwrap();
+    let disk = copy(&rig.disk);
+    let (name, mut bytes) = segments(&disk).remove(0);
+    let last_record = bytes.windows(5).rposition(|it| it == b"queue").unwrap();
+    bytes[..last_record].fill(0);
+    disk.set_file(&name, Some(&bytes));
+
+    for _ in 0..2 {
+        let report = repair(Box::new(disk.clone())).unwrap();
+        assert_eq!((report.entries_saved, report.entries_orphaned), (50, 50));
+        assert!(report.to_string().contains("recovered-N"), "{report}");
+    }
+    let mut rig = Rig::open(&disk, 64 * KIB).unwrap();
+    let losses = rig.recovered.losses.take().unwrap();
+    assert!(losses.include(RecordId(1)) && !losses.include(RecordId(2)));
+    assert_eq!(rig.store.insert_record(Vec::new()), RecordId(3));
+    assert_eq!(rig.drain(rig.lane()), all(0..50));
+    assert!(rig.restart().recovered.losses.is_none());
+}
+
+#[test]
 fn repairing_a_sound_directory_loses_nothing() {
     let disk = stopped(1_000, 50);
     assert!(repair(Box::new(disk.clone())).unwrap().to_string().starts_with("Nothing was lost."));

@@ -1,7 +1,8 @@
 //! Durable definitions as the store keeps them, and how they come back at a start.
 //!
 //! A record is a field table whose `record` entry says what it describes. Records come back in the
-//! order in which they were first saved, so whatever one refers to is there before it.
+//! order in which they were first saved, so whatever one refers to is there before it. Virtual hosts
+//! come first, since a queue that is rescued after a repair may be older than its own.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +16,7 @@ use crate::broker::agenda::Chore;
 use crate::broker::exchange::{Destination, ExchangeKind};
 use crate::broker::name::Resource;
 use crate::broker::queue::QueueKind;
-use crate::store::{LaneKey, RecordId, Recovered};
+use crate::store::{LaneKey, Losses, RecordId, Recovered};
 
 pub fn of_vhost(vhost: &VirtualHost) -> TableBuf {
     let settings = &vhost.settings;
@@ -84,16 +85,28 @@ pub fn restore(
     access: &mut Access,
     found: Recovered,
 ) -> Result<(), UnreadableRecord> {
-    let mut restorer = Restorer { editor, access, vhosts: BTreeMap::new(), lanes: BTreeMap::new() };
+    let (vhosts, lanes) = (BTreeMap::new(), BTreeMap::new());
+    let mut restorer = Restorer { editor, access, vhosts, lanes, losses: found.losses };
     for (owner, lane) in found.lanes {
         restorer.lanes.entry(owner.record).or_default().push((owner.index, lane));
     }
-    for (id, bytes) in found.records {
-        let fields = Table::parse_nested(&bytes).ok();
-        fields.and_then(|fields| restorer.record(id, fields)).ok_or(UnreadableRecord(id))?;
+    for takes_vhosts in [true, false] {
+        for (id, bytes) in &found.records {
+            let fields = Table::parse_nested(bytes).map_err(|_| UnreadableRecord(*id))?;
+            if (fields.text("record") == Some("vhost")) == takes_vhosts {
+                restorer.record(*id, fields).ok_or(UnreadableRecord(*id))?;
+            }
+        }
     }
-    let Restorer { mut editor, lanes, .. } = restorer;
-    lanes.into_values().flatten().for_each(|(_, lane)| editor.context.store.delete_lane(lane));
+    while let Some((&id, lanes)) = restorer.lanes.first_key_value() {
+        let store = &restorer.editor.context.store;
+        let count: u64 = lanes.iter().map(|&(_, lane)| store.counts(lane).ready).sum();
+        if count > 0 && restorer.is_lost(id) {
+            restorer.rescue(id, count);
+        }
+        restorer.delete_lanes(id);
+    }
+    let mut editor = restorer.editor;
     // A policy may be younger than the queues that it covers.
     let with_policies = editor.topology.vhosts.iter().filter(|(_, it)| !it.policies.is_empty());
     let covered: Vec<_> = with_policies.flat_map(|(_, vhost)| vhost.contents()).collect();
@@ -107,6 +120,42 @@ struct Restorer<'a> {
     vhosts: BTreeMap<RecordId, Key<VirtualHost>>,
     /// Those that no record has claimed yet, with their priority levels.
     lanes: BTreeMap<RecordId, Vec<(u8, LaneKey)>>,
+    losses: Option<Losses>,
+}
+
+/// What has no record, or no virtual host, was either being deleted or lost to damage.
+impl Restorer<'_> {
+    fn is_lost(&self, missing: RecordId) -> bool {
+        self.losses.as_ref().is_some_and(|losses| losses.include(missing))
+    }
+
+    fn delete_lanes(&mut self, id: RecordId) {
+        let lanes = self.lanes.remove(&id).unwrap_or_default();
+        lanes.into_iter().for_each(|(_, lane)| self.editor.context.store.delete_lane(lane));
+    }
+
+    /// Makes a queue for the lanes of a lost record. It takes that record's id, which they bear.
+    fn rescue(&mut self, id: RecordId, count: u64) {
+        let editor = &mut self.editor;
+        let key = editor.topology.vhost("/");
+        let key = key.unwrap_or_else(|| editor.put_vhost("/", VirtualHostSettings::default()));
+        let vhost = &editor.topology.vhosts[key];
+        let mut names = (id.0..).map(|number| format!("recovered-{number}"));
+        let name = names.find(|name| vhost.queue(name).is_err()).expect("a free name");
+        log::warn!("{count} messages whose queue was lost are now in queue '{name}' in vhost '/'");
+        let arguments = TableBuf::default().with("x-queue-type", QueueKind::Classic.name());
+        let declare =
+            QueueDeclare { queue: &name, arguments: arguments.as_table(), ..Default::default() };
+        editor.context.save(&mut Some(id), of_queue(vhost, &declare));
+        self.insert_queue(key, id, &declare);
+    }
+
+    fn insert_queue(&mut self, vhost: Key<VirtualHost>, id: RecordId, declare: &QueueDeclare) {
+        let queue = self.editor.insert_queue(vhost, declare, None, Some(id));
+        for (level, lane) in self.lanes.remove(&id).unwrap_or_default() {
+            self.editor.topology.queues[queue].lanes.adopt(level, lane);
+        }
+    }
 }
 
 /// Each returns `None` if the record cannot be read.
@@ -122,10 +171,17 @@ impl Restorer<'_> {
             "policy" => Self::policy,
             _ => return None,
         };
-        match self.vhosts.get(&RecordId(fields.count("vhost")?)) {
-            Some(&vhost) => restore(self, vhost, id, fields)?,
-            None => self.editor.context.erase(Some(id)), // Its virtual host was being deleted.
+        let vhost = RecordId(fields.count("vhost")?);
+        if let Some(&vhost) = self.vhosts.get(&vhost) {
+            return restore(self, vhost, id, fields);
         }
+        if self.is_lost(vhost) {
+            let (kind, name) = (fields.text("record")?, fields.text("name")?);
+            log::warn!("dropping stored {kind} {name:?} (number {}): its vhost was lost", id.0);
+        } else {
+            self.delete_lanes(id); // Its virtual host was being deleted.
+        }
+        self.editor.context.erase(Some(id));
         Some(())
     }
 
@@ -152,10 +208,7 @@ impl Restorer<'_> {
             arguments: fields.table("arguments"),
             ..Default::default()
         };
-        let queue = self.editor.insert_queue(vhost, &declare, None, Some(id));
-        for (level, lane) in self.lanes.remove(&id).unwrap_or_default() {
-            self.editor.topology.queues[queue].lanes.adopt(level, lane);
-        }
+        self.insert_queue(vhost, id, &declare);
         Some(())
     }
 
