@@ -68,11 +68,16 @@ impl Fields {
 
     /// One line that is not empty and fits a short string.
     pub fn name(&self, name: &str) -> Result<Name, Failure> {
+        if self.text(name)?.contains(['\r', '\n']) {
+            return Err(Failure::bad(format!("'{name}' holds a line break")));
+        }
+        self.user_name(name)
+    }
+
+    /// A login may hold any character, a line break too.
+    pub fn user_name(&self, name: &str) -> Result<Name, Failure> {
         match self.text(name)? {
             "" => Err(Failure::bad(format!("'{name}' is empty"))),
-            text if text.contains(['\r', '\n']) => {
-                Err(Failure::bad(format!("'{name}' holds a line break")))
-            }
             text => Ok(Name::checked(&format!("'{name}'"), text)?),
         }
     }

@@ -1,4 +1,4 @@
-//! Who is asking, and whether they may. This is settled before a request's body is read.
+//! Who is asking, and whether they may. This is asked before a body is read, and again after.
 //!
 //! A browser on this machine is on loopback too, and runs other people's scripts. So a request
 //! from a page of another origin is refused, and one that calls the broker by another name, or
@@ -72,6 +72,9 @@ pub fn admit(request: &Request, peer: &Peer, broker: &Broker) -> Result<Admissio
     }
     let is_local = is_local(request, peer);
     if route.role == Role::Anyone || (route.role == Role::Scraper && is_local) {
+        if size > 0 {
+            return Err(Failure::new(413, "body_too_large", "this request takes no body"));
+        }
         return Ok(Admission { route, names, caller: Caller(Identity::User("".into())) });
     }
     let caller = log_in(request, peer, is_local, broker)?;
@@ -83,7 +86,7 @@ pub fn admit(request: &Request, peer: &Peer, broker: &Broker) -> Result<Admissio
             _ => "Not monitor user",
         }));
     }
-    let may = if request.only_reads() { Caller::may_see } else { Caller::may_change };
+    let may = if route.only_reads { Caller::may_see } else { Caller::may_change };
     if names.iter().any(|(name, vhost)| *name == "vhost" && !may(&caller, vhost, broker)) {
         return Err(Failure::not_allowed("Access refused."));
     }

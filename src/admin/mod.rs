@@ -163,8 +163,9 @@ impl Protocol for Service<'_> {
         self.broker.context.agenda.budget.spend(1024 + input.len() / 32);
         self.broker.context.agenda.budget.allow(PHASE);
         self.admin.with_output.push(key);
+        let is_crowded = self.admin.is_crowded();
         let (session, mut scene) = self.lend(key);
-        session.handle_input(input, &mut scene)
+        session.handle_input(input, is_crowded, &mut scene)
     }
 
     fn has_budget(&self) -> bool {

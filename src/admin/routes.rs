@@ -1,8 +1,10 @@
 //! Every endpoint: its method and path, the role that it asks for, and its handler.
 //!
 //! A `{name}` in a path stands for one percent-encoded segment, and becomes a field of the call.
-//! The gate also checks a `{vhost}` against the caller's permissions.
+//! The gate also checks a `{vhost}` against the caller's permissions. `QUERY` stands for a POST
+//! that changes nothing.
 
+use super::api::policies::{Operators, Users};
 use super::api::{
     bindings, clients, events, exchanges, export, health, import, messages, metrics, node,
     parameters, permissions, policies, publish, queues, shovels, users, vhosts,
@@ -16,14 +18,29 @@ pub struct Route {
     pub method: &'static str,
     pub path: &'static str,
     pub role: Role,
+    pub only_reads: bool,
     pub(super) handler: Handler,
+}
+
+/// The method on the wire, and whether it only reads.
+macro_rules! method {
+    (GET) => {
+        ("GET", true)
+    };
+    (QUERY) => {
+        ("POST", true)
+    };
+    ($other:ident) => {
+        (stringify!($other), false)
+    };
 }
 
 macro_rules! routes {
     ($($method:ident $path:literal $role:ident $handler:expr;)*) => {
-        pub static ROUTES: &[Route] = &[$(
-            Route { method: stringify!($method), path: $path, role: Role::$role, handler: $handler },
-        )*];
+        pub static ROUTES: &[Route] = &[$({
+            let (method, only_reads) = method!($method);
+            Route { method, path: $path, role: Role::$role, only_reads, handler: $handler }
+        },)*];
     };
 }
 
@@ -70,8 +87,8 @@ routes! {
     GET    "/api/users/{user}"                         Administrator users::get;
     PUT    "/api/users/{name}"                         Administrator users::put;
     DELETE "/api/users/{user}"                         Administrator users::delete;
-    POST   "/api/users/{user}/authenticate"            Administrator users::authenticate;
-    POST   "/api/hash-password"                        Administrator users::hash_password;
+    QUERY  "/api/users/{user}/authenticate"            Administrator users::authenticate;
+    QUERY  "/api/hash-password"                        Administrator users::hash_password;
     GET    "/api/user-limits"                          Administrator users::list_limits;
     GET    "/api/user-limits/{user}"                   Administrator users::list_limits;
     PUT    "/api/user-limits/{user}/{limit}"           Administrator users::put_limit;
@@ -91,16 +108,16 @@ routes! {
     DELETE "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::delete_topics;
     DELETE "/api/topic-permissions/{vhost}/{user}/{exchange}" Administrator permissions::delete_topics;
 
-    GET    "/api/policies"                             Management    policies::list::<false>;
-    GET    "/api/policies/{vhost}"                     Management    policies::list::<false>;
-    GET    "/api/policies/{vhost}/{name}"              Management    policies::get::<false>;
-    PUT    "/api/policies/{vhost}/{name}"              Policymaker   policies::put::<false>;
-    DELETE "/api/policies/{vhost}/{name}"              Policymaker   policies::delete::<false>;
-    GET    "/api/operator-policies"                    Management    policies::list::<true>;
-    GET    "/api/operator-policies/{vhost}"            Management    policies::list::<true>;
-    GET    "/api/operator-policies/{vhost}/{name}"     Management    policies::get::<true>;
-    PUT    "/api/operator-policies/{vhost}/{name}"     Administrator policies::put::<true>;
-    DELETE "/api/operator-policies/{vhost}/{name}"     Administrator policies::delete::<true>;
+    GET    "/api/policies"                             Management    policies::list::<Users>;
+    GET    "/api/policies/{vhost}"                     Management    policies::list::<Users>;
+    GET    "/api/policies/{vhost}/{name}"              Management    policies::get::<Users>;
+    PUT    "/api/policies/{vhost}/{name}"              Policymaker   policies::put::<Users>;
+    DELETE "/api/policies/{vhost}/{name}"              Policymaker   policies::delete::<Users>;
+    GET    "/api/operator-policies"                    Management    policies::list::<Operators>;
+    GET    "/api/operator-policies/{vhost}"            Management    policies::list::<Operators>;
+    GET    "/api/operator-policies/{vhost}/{name}"     Management    policies::get::<Operators>;
+    PUT    "/api/operator-policies/{vhost}/{name}"     Administrator policies::put::<Operators>;
+    DELETE "/api/operator-policies/{vhost}/{name}"     Administrator policies::delete::<Operators>;
 
     GET    "/api/parameters"                           Administrator parameters::list;
     GET    "/api/parameters/{component}"               Administrator parameters::list;
@@ -123,7 +140,7 @@ routes! {
     DELETE "/api/queues/{vhost}/{name}/contents"       Management    queues::purge;
     GET    "/api/queues/{vhost}/{name}/bindings"       Management    bindings::list_to_queue;
     POST   "/api/queues/{vhost}/{name}/get"            Management    messages::get;
-    POST   "/api/queues/{vhost}/{name}/peek"           Management    messages::peek;
+    QUERY  "/api/queues/{vhost}/{name}/peek"           Management    messages::peek;
     POST   "/api/queues/{vhost}/{name}/move"           Management    messages::transfer;
 
     GET    "/api/exchanges"                            Management    exchanges::list;
@@ -132,7 +149,7 @@ routes! {
     PUT    "/api/exchanges/{vhost}/{name}"             Management    exchanges::put;
     DELETE "/api/exchanges/{vhost}/{name}"             Management    exchanges::delete;
     POST   "/api/exchanges/{vhost}/{name}/publish"     Management    publish::publish;
-    POST   "/api/exchanges/{vhost}/{name}/explain"     Management    publish::explain;
+    QUERY  "/api/exchanges/{vhost}/{name}/explain"     Management    publish::explain;
     GET    "/api/exchanges/{vhost}/{name}/bindings/source" Management bindings::list_from_exchange;
     GET    "/api/exchanges/{vhost}/{name}/bindings/destination" Management bindings::list_to_exchange;
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::Scene;
 use super::call::Call;
-use super::gate::{self, Admission};
+use super::gate;
 use super::http::{Failure, Request, Response};
-use super::job::{Job, Reply, Step};
+use super::job::{Job, Outcome, Reply, Step};
 use crate::amqp::Outbox;
 use crate::broker::Broker;
 use crate::protocol::{Consumed, Next, Peer};
@@ -20,6 +20,9 @@ use crate::time::Moment;
 /// How long a client may keep the broker waiting, and how long if others want its place.
 const PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_IN_A_CROWD: Duration = Duration::from_secs(1);
+
+/// How long a body may take to come or to go, however steadily it does.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(120);
 
 /// How soon a job that waits for the store tries again.
 const RETRY: Duration = Duration::from_millis(1);
@@ -32,7 +35,7 @@ enum State {
     /// The body of a request that is refused is counted, but not kept.
     AwaitingBody {
         missing: usize,
-        admission: Result<Admission, Failure>,
+        admission: Result<(), Failure>,
     },
     Working {
         job: Box<dyn Job>,
@@ -57,19 +60,29 @@ pub struct Session {
     state: State,
     /// The one being received or answered.
     request: Request,
+    /// Whether its route may change something, so that the response must wait for the disk.
+    changes: bool,
     last_progress: Moment,
+    transfer_began: Moment,
 }
 
 impl Session {
     pub(super) fn new(peer: Peer, now: Moment) -> Self {
         let (outbox, request) = Default::default();
-        Self { outbox, peer, state: State::AwaitingHead, request, last_progress: now }
+        let (state, last_progress, transfer_began) = (State::AwaitingHead, now, now);
+        Self { outbox, peer, state, request, changes: false, last_progress, transfer_began }
     }
 
-    pub(super) fn handle_input(&mut self, input: &[u8], scene: &mut Scene) -> Consumed {
+    pub(super) fn handle_input(
+        &mut self,
+        input: &[u8],
+        is_crowded: bool,
+        scene: &mut Scene,
+    ) -> Consumed {
         let mut bytes = 0;
         if let State::AwaitingHead = self.state {
             bytes += self.handle_head(input, scene);
+            self.request.keeps_alive &= !is_crowded; // Others are waiting for its place.
         }
         bytes += self.handle_body(&input[bytes..], scene);
         match self.state {
@@ -84,7 +97,7 @@ impl Session {
         match Request::parse(input) {
             Ok(None) => 0,
             Ok(Some((mut request, size))) => {
-                let admission = gate::admit(&request, &self.peer, scene.broker);
+                let admission = gate::admit(&request, &self.peer, scene.broker).map(drop);
                 match (request.header("expect"), &admission) {
                     (None, _) => {}
                     (Some(_), Ok(_)) => self.outbox.raw(b"HTTP/1.1 100 Continue\r\n\r\n"),
@@ -92,7 +105,7 @@ impl Session {
                     (Some(_), Err(_)) => (request.body_size, request.keeps_alive) = (0, false),
                 }
                 self.state = State::AwaitingBody { missing: request.body_size, admission };
-                self.request = request;
+                (self.request, self.transfer_began) = (request, scene.broker.context.now.moment);
                 size
             }
             Err(failure) => {
@@ -118,7 +131,7 @@ impl Session {
             && let State::AwaitingBody { admission, .. } =
                 mem::replace(&mut self.state, State::Closed)
         {
-            match admission.and_then(|admission| Call::make(admission, &self.request, scene)) {
+            match admission.and_then(|()| self.call(scene)) {
                 Ok(Reply::Later(job)) => {
                     self.state = State::Working { job, output: Vec::new(), due: Moment::default() };
                 }
@@ -129,8 +142,16 @@ impl Session {
         piece.len()
     }
 
+    /// The caller may have lost its rights while the body came, so it passes the gate again.
+    fn call(&mut self, scene: &mut Scene) -> Outcome {
+        let admission = gate::admit(&self.request, &self.peer, scene.broker)?;
+        self.changes = !admission.route.only_reads;
+        Call::make(admission, &self.request, scene)
+    }
+
     /// When `advance` is next due.
     pub(super) fn deadline(&self, broker: &Broker, is_crowded: bool) -> Option<Moment> {
+        let silence = self.last_progress + if is_crowded { PATIENCE_IN_A_CROWD } else { PATIENCE };
         match &self.state {
             State::Working { due, .. } => Some(*due),
             State::Saving { point, .. } => {
@@ -138,7 +159,10 @@ impl Session {
                 let is_saved = context.store.synced() >= *point && context.agenda.chores.is_empty();
                 is_saved.then(Moment::default)
             }
-            _ => Some(self.last_progress + if is_crowded { PATIENCE_IN_A_CROWD } else { PATIENCE }),
+            State::AwaitingBody { .. } | State::Sending { .. } => {
+                Some(silence.min(self.transfer_began + LONGEST_TRANSFER))
+            }
+            State::AwaitingHead | State::Closed => Some(silence),
         }
     }
 
@@ -167,7 +191,7 @@ impl Session {
     fn respond(&mut self, outcome: Result<Response, Failure>, broker: &mut Broker) {
         self.request.body = Vec::new();
         match outcome {
-            Ok(response) if !self.request.only_reads() => {
+            Ok(response) if self.changes => {
                 self.state = State::Saving { response, point: broker.context.store.barrier() };
             }
             Ok(response) => self.send(response, broker.context.now.moment),
@@ -178,7 +202,7 @@ impl Session {
     fn send(&mut self, response: Response, now: Moment) {
         self.outbox.raw(response.head(self.request.keeps_alive).as_bytes());
         let body = if self.request.method == "HEAD" { Vec::new() } else { response.body };
-        self.state = State::Sending { body, sent: 0 };
+        (self.state, self.transfer_began) = (State::Sending { body, sent: 0 }, now);
         self.handle_written(now);
     }
 

@@ -17,6 +17,8 @@ use crate::protocol::Protocol;
 use crate::time::Moment;
 
 const ACCEPTS_PER_TURN: usize = 32;
+/// Places beyond the limit, so that no crowd on a port shuts the operator out.
+const KEPT_FOR_CONTROL: usize = 4;
 /// How many bytes a turn may write. The system call itself costs as much as `COST_OF_A_WRITE`.
 const WRITTEN_PER_TURN: usize = 2 << 20;
 const COST_OF_A_WRITE: usize = 16 << 10;
@@ -167,8 +169,10 @@ impl<S> Sockets<S> {
         registry: &Registry,
         protocol: &mut impl Protocol<Session = S>,
     ) -> io::Result<()> {
+        let is_control = matches!(self.listeners[listener], Listener::Unix(_));
+        let most = self.most + if is_control { KEPT_FOR_CONTROL } else { 0 };
         for _ in 0..ACCEPTS_PER_TURN {
-            if self.count >= self.most {
+            if self.count >= most {
                 return Err(io::Error::other("the limit on connections or open files is reached"));
             }
             if let Some((stream, peer)) = self.listeners[listener].accept()? {

@@ -189,15 +189,32 @@ pub fn show(url: &Url) -> String {
 pub fn without_passwords(json: &str) -> Json {
     let mut definition: Json = serde_json::from_str(json).unwrap_or_default();
     for key in URI_KEYS {
-        let uris = match definition.get_mut(key) {
-            Some(Json::Array(uris)) => uris.as_mut_slice(),
-            Some(uri) => std::slice::from_mut(uri),
-            None => continue,
-        };
-        for uri in uris {
-            let url = uri.as_str().and_then(|text| text.parse::<Url>().ok());
-            *uri = url.as_ref().map(show).into();
-        }
+        uris_in(&mut definition, key).iter_mut().for_each(|uri| *uri = shown(uri));
     }
     definition
+}
+
+/// A URI that comes back just as it was shown stands for the `stored` one.
+pub fn restore_passwords(definition: &mut Json, stored: &str) {
+    let mut stored: Json = serde_json::from_str(stored).unwrap_or_default();
+    for key in URI_KEYS {
+        let originals = uris_in(&mut stored, key);
+        for uri in uris_in(definition, key) {
+            if let Some(original) = originals.iter().find(|original| shown(original) == *uri) {
+                *uri = original.clone();
+            }
+        }
+    }
+}
+
+fn uris_in<'a>(definition: &'a mut Json, key: &str) -> &'a mut [Json] {
+    match definition.get_mut(key) {
+        Some(Json::Array(uris)) => uris,
+        Some(uri) => std::slice::from_mut(uri),
+        None => &mut [],
+    }
+}
+
+fn shown(uri: &Json) -> Json {
+    uri.as_str().and_then(|text| text.parse::<Url>().ok()).as_ref().map(show).into()
 }

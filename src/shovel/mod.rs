@@ -19,7 +19,7 @@ mod wire;
 
 use std::collections::{BTreeSet, VecDeque};
 
-pub use definition::{Definition, without_passwords};
+pub use definition::{Definition, restore_passwords, without_passwords};
 use forwarder::Forwarder;
 pub use forwarder::Status;
 pub use local::Local;

@@ -346,8 +346,13 @@ impl Store {
         if self.durable.as_ref().is_some_and(|durable| durable.log.room.is_short()) {
             return Some(Shortage::Disk);
         }
-        let is_short = self.memory_is_short || self.memory_held() > self.memory_limit();
-        (is_short || self.memory_budget == 0).then_some(Shortage::Memory)
+        self.lacks_memory().then_some(Shortage::Memory)
+    }
+
+    /// Whatever the state of the disk, which `shortage` names first.
+    #[inline]
+    pub fn lacks_memory(&self) -> bool {
+        self.memory_is_short || self.memory_held() > self.memory_limit() || self.memory_budget == 0
     }
 
     /// Zero is a shortage for as long as it stands.

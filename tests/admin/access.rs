@@ -3,6 +3,7 @@
 use leveret::admin::ROUTES;
 use leveret::amqp::method::BasicConsume;
 use leveret::demo::Heard;
+use leveret::protocol::Protocol;
 use serde_json::json;
 
 use crate::rig::{Rig, column, login, peer_at, request};
@@ -63,7 +64,7 @@ fn a_vhost_is_closed_to_those_with_no_permissions_in_it() {
     rig.run("PUT /api/queues/private/secret", json!({}));
     for route in ROUTES.iter().filter(|route| route.path.contains("{vhost}")) {
         let line = format!("{} {}", route.method, fill(route.path, "private"));
-        let strangers = if route.method == "GET" { &TAGS[..3] } else { &TAGS[..4] };
+        let strangers = if route.only_reads { &TAGS[..3] } else { &TAGS[..4] };
         for tag in strangers {
             assert_eq!(rig.ask_as(tag, &line, json!({})).status, 401, "{line} as {tag}");
         }
@@ -73,6 +74,10 @@ fn a_vhost_is_closed_to_those_with_no_permissions_in_it() {
         assert!(!rig.ask_as("management", &line, json!({})).body.contains("private"));
         assert!(rig.ask_as("monitoring", &line, json!({})).body.contains("private"));
     }
+    let peek = rig.ask_as("monitoring", "POST /api/queues/private/secret/peek", json!({}));
+    assert_eq!(peek.status, 401);
+    let explain = "POST /api/exchanges/private/amq.default/explain";
+    assert_eq!(rig.ask_as("monitoring", explain, json!({ "routing_key": "" })).status, 200);
     rig.ask_as("management", "PUT /api/queues/%2F/smuggled", json!({ "vhost": "private" }));
     assert_eq!(column(&rig.get("/api/queues/private"), "name"), json!(["secret"]));
 }
@@ -211,4 +216,16 @@ fn a_reader_of_events_sees_only_its_own_vhosts() {
     }
     let seen = rig.ask_as("management", &format!("GET /api/events?since={since}"), json!({}));
     assert_eq!(column(&seen.json()["events"], "vhost"), json!(["/", "/"]));
+}
+
+#[test]
+fn a_user_deleted_while_its_body_comes_is_refused() {
+    let mut rig = Rig::new();
+    rig.add_user("ann", "administrator", ".*");
+    let input = request("PUT /api/users/ann", &login("ann", "ann"), r#"{"tags":"administrator"}"#);
+    let session = rig.begin(peer_at("192.0.2.1"), input.strip_suffix('}').unwrap());
+    rig.run("DELETE /api/users/ann", json!({}));
+    rig.service().handle_input(session, b"}");
+    assert_eq!(rig.answer(session).unwrap().status, 401);
+    assert_eq!(column(&rig.get("/api/users"), "name"), json!(["guest"]));
 }

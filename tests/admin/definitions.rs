@@ -54,6 +54,9 @@ fn an_export_survives_a_power_cut_and_makes_another_broker_the_same() {
 #[test]
 fn one_bad_entry_is_named_and_nothing_changes() {
     let queue = |name| json!({ "vhost": "bücher", "name": name });
+    let limits = json!({
+        "vhost": "/", "component": "vhost-limits", "name": "limits", "value": { "max-queues": "x" }
+    });
     for (section, entries, words) in [
         (
             "users",
@@ -61,7 +64,8 @@ fn one_bad_entry_is_named_and_nothing_changes() {
             "entry 2 of 'users' (\"bob\"): 'tags'",
         ),
         ("queues", vec![json!({ "vhost": "absent", "name": "q" })], "no vhost 'absent'"),
-        ("queues", vec![queue("second"), queue("third")], "entry 3 of 'queues'"),
+        ("queues", vec![queue("second"), queue("")], "entry 3 of 'queues'"),
+        ("parameters", vec![limits], "entry 3 of 'parameters'"),
         ("exchanges", vec![json!(7)], "entry 2 of 'exchanges'"),
         (
             "bindings",
@@ -123,4 +127,36 @@ fn a_file_may_come_in_a_form_and_as_an_editor_saved_it() {
         assert_eq!(rig.send(Peer::default(), &input).status, status);
         assert_eq!(rig.get("/api/cluster-name")["name"] == "town", status == 204);
     }
+}
+
+#[test]
+fn a_vhost_with_more_queues_than_its_limit_is_imported_whole() {
+    let (mut old, mut new) = (Rig::new(), Rig::new());
+    ["a", "b", "c"].into_iter().for_each(|name| old.add_queue(name, json!({})));
+    old.run("PUT /api/vhost-limits/%2F/max-queues", json!({ "value": 1 }));
+    new.run("POST /api/definitions", old.get("/api/definitions"));
+    assert_eq!(column(&new.get("/api/queues"), "name"), json!(["a", "b", "c"]));
+    assert_eq!(new.get("/api/vhost-limits"), old.get("/api/vhost-limits"));
+}
+
+#[test]
+fn a_policy_for_streams_is_skipped_with_a_warning() {
+    let policy = json!({
+        "name": "old", "pattern": "", "apply-to": "streams", "definition": { "max-age": "1D" }
+    });
+    let answer = Rig::new().run("POST /api/definitions/%2F", json!({ "policies": [policy] }));
+    assert!(answer["warnings"].to_string().contains("streams"));
+}
+
+#[test]
+fn a_shovel_that_is_put_back_as_it_was_shown_keeps_its_password() {
+    let (mut rig, path) = (Rig::new(), "/api/parameters/shovel/%2F/out");
+    let value = json!({
+        "src-uri": "amqp://", "src-queue": "a", "dest-uri": ["amqp://ann:secret@localhost:25000"],
+        "dest-queue": "b"
+    });
+    rig.run(&format!("PUT {path}"), json!({ "value": value }));
+    let shown = rig.get(path);
+    rig.run(&format!("PUT {path}"), shown);
+    assert_eq!(rig.get("/api/definitions")["parameters"][0]["value"], value);
 }

@@ -42,6 +42,7 @@ fn a_bad_request_is_told_why() {
         (request("PUT /api/queues/absent/jobs", "", ""), 404, "vhost_not_found"),
         (request("PUT /api/queues/%2F/two%0Alines", "", ""), 400, "line break"),
         (request("GET /api/queues?page=2", "", ""), 400, "page_out_of_range"),
+        (request("GET /healthz", "", "x"), 413, "no body"),
         (put("Transfer-Encoding: chunked\r\n"), 411, "Content-Length"),
         (put("Content-Length: 1\r\nContent-Length: 2\r\n"), 400, "Content-Length"),
         (put("Content-Length: 999999\r\nExpect: 100-continue\r\n"), 413, "limit"),
@@ -114,4 +115,24 @@ fn no_damaged_request_causes_a_panic() {
             assert!(answer.status < 400 || !answer.reason().is_empty());
         }
     }
+}
+
+#[test]
+fn a_body_that_only_dribbles_in_is_dropped() {
+    let mut rig = Rig::new();
+    let head = "PUT /api/vhosts/shop HTTP/1.1\r\nContent-Length: 99\r\n\r\n";
+    let session = rig.begin(Peer::default(), head);
+    for is_dropped in [false, false, false, false, true] {
+        rig.stage.advance(Duration::from_secs(25));
+        rig.service().handle_input(session, b" ");
+        rig.service().advance();
+        assert_eq!(rig.service().is_finished(session), is_dropped);
+    }
+}
+
+#[test]
+fn in_a_crowd_a_connection_gets_one_answer() {
+    let mut rig = Rig::new();
+    (1..leveret::admin::MOST_SESSIONS).for_each(|_| _ = rig.begin(Peer::default(), ""));
+    assert!(rig.ask("GET /healthz", json!({})).head.contains("Connection: close"));
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret::amqp::method::{BasicConsume, BasicPublish};
+use leveret::amqp::method::{BasicConsume, BasicPublish, QueueDeclare};
 use leveret::client::NO_PROPERTIES;
 use leveret::demo::{Heard, Stage};
 use leveret::protocol::{Peer, Protocol};
@@ -149,4 +149,30 @@ fn events_go_on_from_where_the_reader_stopped_until_it_goes_away() {
     }
     rig.stage.advance(Duration::from_secs(4));
     assert!(!rig.stage.broker.context.trace.is_on());
+}
+
+#[test]
+fn a_refused_move_is_no_delivery() {
+    let mut rig = Rig::new();
+    rig.add_queue("jobs", json!({ "x-queue-type": "quorum", "x-delivery-limit": 1 }));
+    rig.add_queue("small", json!({ "x-max-length-bytes": 5 }));
+    rig.publish("jobs", &["too large"]);
+    for _ in 0..3 {
+        let moved = rig.run("POST /api/queues/%2F/jobs/move", json!({ "destination": "small" }));
+        assert_eq!(moved, json!({ "moved": 0 }));
+    }
+    let left = rig.run("POST /api/queues/%2F/jobs/peek", json!({}));
+    assert_eq!(column(&left, "redelivered"), json!([false]));
+}
+
+#[test]
+fn nothing_is_moved_into_an_exclusive_queue() {
+    let mut rig = rig_with_jobs(Stage::in_memory());
+    let owner = rig.stage.connect();
+    let declare = QueueDeclare { queue: "own", exclusive: true, ..Default::default() };
+    rig.stage[owner].client.send(1, declare);
+    rig.stage.settle();
+    let answer = rig.ask("POST /api/queues/%2F/jobs/move", json!({ "destination": "own" }));
+    assert!(answer.reason().contains("exclusive"), "{answer:?}");
+    assert_eq!(rig.payloads("jobs"), json!(["a", "b", "c"]));
 }

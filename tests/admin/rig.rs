@@ -47,6 +47,10 @@ pub fn request(line: &str, headers: &str, body: &str) -> String {
     format!("{line} HTTP/1.1\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
 }
 
+fn body_for(line: &str, body: Value) -> String {
+    if line.starts_with("GET") { String::new() } else { body.to_string() }
+}
+
 /// One field of each item of a list.
 pub fn column(list: &Value, field: &str) -> Value {
     list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
@@ -103,7 +107,7 @@ impl Rig {
 
     /// Over the control socket.
     pub fn ask(&mut self, line: &str, body: Value) -> Answer {
-        self.send(Peer::default(), &request(line, "", &body.to_string()))
+        self.send(Peer::default(), &request(line, "", &body_for(line, body)))
     }
 
     /// The same, but it must succeed.
@@ -121,7 +125,7 @@ impl Rig {
 
     /// Over loopback, as a user whose password is its name.
     pub fn ask_as(&mut self, user: &str, line: &str, body: Value) -> Answer {
-        self.send(peer_at("127.0.0.1"), &request(line, &login(user, user), &body.to_string()))
+        self.send(peer_at("127.0.0.1"), &request(line, &login(user, user), &body_for(line, body)))
     }
 
     /// With `pattern` for each of its rights in `/`.

@@ -413,3 +413,15 @@ fn the_manual_names_every_command() {
         assert!(include_str!("../../docs/ctl.md").contains(&format!("`{name}")), "{name}");
     }
 }
+
+#[test]
+fn clearing_the_permissions_of_a_mistyped_name_fails_as_setting_them_does() {
+    let operator = Operator::new();
+    for names in ["nobody", "-p nowhere guest"] {
+        let (status, _) = operator.run(&format!("set_permissions {names} a b c"), "");
+        assert_ne!(status, 0);
+        for command in ["clear_permissions", "clear_topic_permissions"] {
+            assert_eq!(operator.run(&format!("{command} {names}"), "").0, status);
+        }
+    }
+}

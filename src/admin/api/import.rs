@@ -9,6 +9,7 @@ use std::ops::Range;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::limits::NewLimits;
 use super::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
 use crate::admin::Scene;
 use crate::admin::call::{Call, Handler};
@@ -23,18 +24,19 @@ use crate::broker::agenda::Budget;
 use crate::broker::exchange::Destination;
 use crate::store::Store;
 
-/// In the order in which they depend on each other. A virtual host's own file has the last five.
-const SECTIONS: [(&str, Handler); 10] = [
+/// In the order in which they depend on each other. A virtual host's own file has the last six.
+const SECTIONS: [(&str, Handler); 11] = [
     ("users", users::put),
     ("vhosts", vhosts::put),
     ("permissions", permissions::put),
     ("topic_permissions", permissions::put_topic),
     ("global_parameters", parameters::put_global),
-    ("policies", policies::put::<false>),
-    ("parameters", parameters::put),
+    ("policies", policies::put::<policies::Users>),
+    ("parameters", put_parameter),
     ("queues", queues::put),
     ("exchanges", exchanges::put),
     ("bindings", bindings::put),
+    ("parameters", put_vhost_limits),
 ];
 
 /// The beginnings of the policy keys that tune a cluster or a federation.
@@ -62,6 +64,23 @@ pub fn import(call: &mut Call) -> Outcome {
     let rehearsal = Rehearsal::new(call.scene.broker, sections.clone());
     let file = File { text, vhost, warnings: Vec::new() };
     job::later(Import { file, rehearsal: Some(rehearsal), sections })
+}
+
+/// A virtual host may hold more queues than its limit, so that is lifted until they are declared.
+fn put_parameter(call: &mut Call) -> Outcome {
+    let mut value = call.fields.object("value")?;
+    if call.fields.text("component")? == parameters::VHOST_LIMITS && value.has("max-queues") {
+        value.set("max-queues", -1);
+        return vhosts::set_limits(call, NewLimits::read(&value, vhosts::LIMITS)?);
+    }
+    parameters::put(call)
+}
+
+fn put_vhost_limits(call: &mut Call) -> Outcome {
+    match call.fields.text("component")? {
+        parameters::VHOST_LIMITS => parameters::put(call),
+        _ => job::no_content(),
+    }
 }
 
 /// The body itself, or the part of a form that is called `file`.
@@ -224,8 +243,9 @@ impl File {
             return Err(Failure::bad(format!("there is no vhost '{vhost}'")));
         }
         let warn = |text| {
-            if self.warnings.len() < MOST_WARNINGS {
-                self.warnings.push(format!("{place}: {text}"));
+            let warning = format!("{place}: {text}"); // The parameters are read twice.
+            if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
             }
         };
         if is_wanted(section.name, &mut fields, scene.broker, warn)? {
@@ -259,11 +279,11 @@ fn is_wanted(
         }
         "bindings" => !fields.text("source")?.is_empty(),
         "global_parameters" => fields.text("name")? != parameters::CLUSTER_ID,
-        "policies" => drop_cluster_keys(fields, warn)?,
+        "policies" => trim_policy(fields, warn)?,
         "parameters" => match fields.text("component")? {
             parameters::OPERATOR_POLICY => {
                 let mut policy = fields.object("value")?;
-                let is_wanted = drop_cluster_keys(&mut policy, warn)?;
+                let is_wanted = trim_policy(&mut policy, warn)?;
                 fields.set("value", policy);
                 is_wanted
             }
@@ -277,8 +297,12 @@ fn is_wanted(
     })
 }
 
-/// Returns false if that has left nothing of the policy's definition.
-fn drop_cluster_keys(policy: &mut Fields, mut warn: impl FnMut(String)) -> Result<bool, Failure> {
+/// Drops the keys for clusters. Returns whether anything of the policy applies here.
+fn trim_policy(policy: &mut Fields, mut warn: impl FnMut(String)) -> Result<bool, Failure> {
+    if policy.text_or("apply-to", "all")? == "streams" {
+        warn("skipped, since it applies only to streams".into());
+        return Ok(false);
+    }
     let mut definition = policy.object("definition")?;
     let keys = definition.iter().map(|(key, _)| key.clone());
     let dropped: Vec<_> =

@@ -196,6 +196,7 @@ fn settle(broker: &mut Broker, key: Key<Queue>, taken: Taken, outcome: clients::
 pub fn transfer(call: &mut Call) -> Outcome {
     let (source, destination) = (queues::usable(call, Right::Read)?, call.queue("destination")?);
     call.check(Right::Write, Destination::Exchange(call.vhost()?.exchange("")?))?;
+    call.broker().topology.queues[destination].check_not_exclusive()?;
     if source == destination {
         return Err(Failure::bad("the destination is the queue itself"));
     }
@@ -217,7 +218,8 @@ impl Job for Transfer {
     fn step(&mut self, scene: &mut Scene, _: &mut Vec<u8>) -> Result<Step, Failure> {
         let broker = &mut *scene.broker;
         let disk_is_full = broker.context.store.shortage() == Some(Shortage::Disk);
-        if self.moved == self.count || disk_is_full || !self.has_room(0, broker) {
+        let Some(weight) = self.weigh_head(broker) else { return Ok(Step::Wait) };
+        if self.moved == self.count || disk_is_full || !self.has_room(weight, broker) {
             return Ok(Step::Done(Response::value(200, &json!({ "moved": self.moved }))));
         }
         if broker.context.store_is_behind() {
@@ -227,8 +229,10 @@ impl Job for Transfer {
             Ok(taken) if self.has_room(taken.ticket.weight.into(), broker) => {
                 self.carry(taken, broker);
             }
+            // The head that was weighed has gone, and this one is larger. It was not delivered.
             Ok(taken) => {
-                settle(broker, self.source, taken, clients::Outcome::Requeued(Requeue::Asked));
+                broker.context.store.put_back(taken.lane, taken.ticket, false);
+                broker.topology.queues[self.source].head_is_watched = false;
                 self.count = self.moved;
             }
             Err(Stopped::Idle) => self.count = self.moved,
@@ -239,6 +243,17 @@ impl Job for Transfer {
 }
 
 impl Transfer {
+    /// The size of the next message's body, which stays untouched. `None` while it is loading.
+    fn weigh_head(&self, broker: &mut Broker) -> Option<u64> {
+        let (source, store) = (broker.topology.queues.get(self.source), &mut broker.context.store);
+        let lane = source.and_then(|queue| queue.lanes.head(queue.settings.kind, store));
+        match lane.map(|lane| store.front(lane)) {
+            Some(Fetch::Ready(entry)) => Some(entry.ticket.weight.into()),
+            Some(Fetch::Loading) => None,
+            Some(Fetch::Empty) | None => Some(0),
+        }
+    }
+
     /// A queue that would drop its head to make room has none.
     fn has_room(&self, body_size: u64, broker: &Broker) -> bool {
         let destination = broker.topology.queues.get(self.destination);

@@ -136,7 +136,7 @@ fn write_broker(scene: &Scene, output: &mut Vec<u8>) {
         ("channels_closed_total", channels_closed),
         ("queues_created_total", created),
         ("queues_deleted_total", deleted),
-        ("alarms_memory_used_watermark", (shortage == Some(Shortage::Memory)).into()),
+        ("alarms_memory_used_watermark", context.store.lacks_memory().into()),
         ("alarms_free_disk_space_watermark", (shortage == Some(Shortage::Disk)).into()),
         ("memory_used_bytes", usage.memory_used),
         ("resident_memory_limit_bytes", usage.memory_budget),

@@ -119,7 +119,7 @@ fn describe(scene: &mut Scene, (): &(), object: &mut Object) -> Option<()> {
         .field("uptime", context.now.moment.0 / 1000)
         .field("mem_used", usage.memory_used)
         .field("mem_limit", usage.memory_budget)
-        .field("mem_alarm", shortage == Some(Shortage::Memory))
+        .field("mem_alarm", context.store.lacks_memory())
         .field("disk_used", usage.disk_used)
         .field("disk_free", usage.disk_free)
         .field("disk_free_limit", usage.disk_free_limit)

@@ -3,6 +3,8 @@
 //! RabbitMQ keeps operator policies and the limits of virtual hosts as parameters too, so they are
 //! shown and taken as such here.
 
+use serde_json::Value;
+
 use super::limits::NewLimits;
 use super::{policies, vhosts};
 use crate::admin::Scene;
@@ -17,7 +19,7 @@ use crate::broker::topology::{ParameterName, Rank};
 use crate::shovel;
 
 pub const OPERATOR_POLICY: &str = "operator_policy";
-const VHOST_LIMITS: &str = "vhost-limits";
+pub const VHOST_LIMITS: &str = "vhost-limits";
 
 /// The components that mean something here.
 pub const COMPONENTS: [&str; 3] = [OPERATOR_POLICY, VHOST_LIMITS, shovel::COMPONENT];
@@ -88,9 +90,13 @@ pub fn put(call: &mut Call) -> Outcome {
         OPERATOR_POLICY => policies::set(call, Rank::Operator, &value),
         VHOST_LIMITS => vhosts::set_limits(call, NewLimits::read(&value, vhosts::LIMITS)?),
         shovel::COMPONENT => {
-            let json = call.fields.required("value")?.to_string();
+            let mut definition = Value::from(value);
+            if let Some(stored) = call.broker().topology.parameters.get(&key) {
+                shovel::restore_passwords(&mut definition, stored);
+            }
+            let json = definition.to_string();
             shovel::Definition::parse(&key.name, &json).map_err(Failure::bad)?;
-            store(call, key)
+            store(call, key, json)
         }
         other => Err(Failure::bad(format!("the component '{other}' is not supported"))),
     }
@@ -99,7 +105,7 @@ pub fn put(call: &mut Call) -> Outcome {
 pub fn delete(call: &mut Call) -> Outcome {
     let key = key_of(call)?;
     match &*key.component {
-        OPERATOR_POLICY => policies::delete::<true>(call),
+        OPERATOR_POLICY => policies::delete::<policies::Operators>(call),
         VHOST_LIMITS => vhosts::set_limits(call, NewLimits::NONE),
         _ => clear(call.scene.broker, &key),
     }
@@ -110,8 +116,7 @@ fn key_of(call: &Call) -> Result<ParameterName, Failure> {
     Ok(ParameterName { vhost: Some(call.vhost()?.name.clone()), component, name })
 }
 
-fn store(call: &mut Call, key: ParameterName) -> Outcome {
-    let value = call.fields.required("value")?.to_string();
+fn store(call: &mut Call, key: ParameterName, value: String) -> Outcome {
     if value.len() > ARGUMENTS_SIZE {
         return Err(Failure::bad(format!("'value' takes more than {ARGUMENTS_SIZE} bytes")));
     }
@@ -145,7 +150,7 @@ pub fn get_global(call: &mut Call) -> Outcome {
 }
 
 pub fn put_global(call: &mut Call) -> Outcome {
-    store(call, global_key_of(call)?)
+    store(call, global_key_of(call)?, call.fields.required("value")?.to_string())
 }
 
 pub fn delete_global(call: &mut Call) -> Outcome {

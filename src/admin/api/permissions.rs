@@ -17,7 +17,7 @@ fn in_scope(call: &Call) -> Result<impl Fn(&Name) -> bool + use<>, Failure> {
 
 /// The user and the virtual host that a permission is to join. Both must exist.
 fn parties(call: &Call) -> Result<(Name, Name), Failure> {
-    let (user, vhost) = (call.fields.name("user")?, call.fields.name("vhost")?);
+    let (user, vhost) = (call.fields.user_name("user")?, call.fields.name("vhost")?);
     match (call.broker().access.user(&user), call.broker().topology.vhost(&vhost)) {
         (None, _) => Err(Failure::bad(format!("no_such_user: '{user}'"))),
         (_, None) => Err(Failure::bad(format!("no_such_vhost: '{vhost}'"))),

@@ -1,4 +1,4 @@
-//! Policies and operator policies. The routes say which with `OPERATOR`.
+//! Policies and operator policies.
 
 use super::vhosts;
 use crate::admin::call::Call;
@@ -13,8 +13,20 @@ use crate::broker::topology::{Policy, Rank};
 /// In one virtual host. Every declaration tries each of them.
 const MOST_POLICIES: usize = 1024;
 
-const fn rank(is_operator: bool) -> Rank {
-    if is_operator { Rank::Operator } else { Rank::User }
+/// Whose policies a route is about.
+pub trait Whose {
+    const RANK: Rank;
+}
+
+pub struct Users;
+pub struct Operators;
+
+impl Whose for Users {
+    const RANK: Rank = Rank::User;
+}
+
+impl Whose for Operators {
+    const RANK: Rank = Rank::Operator;
 }
 
 pub fn describe(policy: &Policy, object: &mut Object) {
@@ -39,16 +51,16 @@ pub fn rows(call: &Call, rank: Rank) -> Result<Rows, Failure> {
     }))
 }
 
-pub fn list<const OPERATOR: bool>(call: &mut Call) -> Outcome {
-    rows(call, rank(OPERATOR))?.list(call)
+pub fn list<Owner: Whose>(call: &mut Call) -> Outcome {
+    rows(call, Owner::RANK)?.list(call)
 }
 
-pub fn get<const OPERATOR: bool>(call: &mut Call) -> Outcome {
-    rows(call, rank(OPERATOR))?.first(call)
+pub fn get<Owner: Whose>(call: &mut Call) -> Outcome {
+    rows(call, Owner::RANK)?.first(call)
 }
 
-pub fn put<const OPERATOR: bool>(call: &mut Call) -> Outcome {
-    set(call, rank(OPERATOR), call.fields)
+pub fn put<Owner: Whose>(call: &mut Call) -> Outcome {
+    set(call, Owner::RANK, call.fields)
 }
 
 /// `fields` hold all but its name and virtual host.
@@ -71,7 +83,7 @@ pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
     job::stored(is_new)
 }
 
-pub fn delete<const OPERATOR: bool>(call: &mut Call) -> Outcome {
+pub fn delete<Owner: Whose>(call: &mut Call) -> Outcome {
     let (vhost, name) = (call.vhost_key()?, call.fields.text("name")?);
-    job::deleted(call.scene.broker.editor().clear_policy(vhost, rank(OPERATOR), name))
+    job::deleted(call.scene.broker.editor().clear_policy(vhost, Owner::RANK, name))
 }

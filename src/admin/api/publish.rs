@@ -116,7 +116,9 @@ pub fn explain(call: &mut Call) -> Outcome {
     let mut properties = Fields::default();
     properties.set("headers", call.fields.get("headers").cloned());
     let (draft, topology) = (draft(call, key, &properties)?, &call.broker().topology);
-    router.find(topology, key, &draft.message(), true);
+    if !topology.exchanges[key].internal {
+        router.find(topology, key, &draft.message(), true);
+    }
 
     let queues = router.route.queues.iter().map(|&queue| topology.queues[queue].name.to_string());
     let reason = router.route.queues.is_empty();
@@ -157,6 +159,9 @@ pub fn describe_hop(hop: &Hop, object: &mut Object) -> &'static str {
 fn why_no_queue(exchange: &Exchange, message: &Message, router: &Router) -> String {
     let (name, key) = (&exchange.name, Name::lossy(message.routing_key));
     match router.hops.last() {
+        _ if exchange.internal => {
+            format!("exchange {name:?} is internal: no client may publish to it")
+        }
         _ if !router.route.delays.is_empty() => "it is routed only when its delay is over".into(),
         Some(
             Hop::ToExchange { destination: last, .. } | Hop::ToAlternate { alternate: last, .. },

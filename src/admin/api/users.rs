@@ -74,7 +74,7 @@ pub fn whoami(call: &mut Call) -> Outcome {
 
 /// What is left out stays as it is, but a new user must be given tags.
 pub fn put(call: &mut Call) -> Outcome {
-    let (name, tags) = (call.fields.name("name")?, call.fields.words("tags")?);
+    let (name, tags) = (call.fields.user_name("name")?, call.fields.words("tags")?);
     let is_new = call.broker().access.user(&name).is_none();
     if is_new {
         call.fields.required("tags")?;

@@ -77,22 +77,7 @@ fn parse(reply: &[u8]) -> Option<Reply> {
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut head = httparse::Response::new(&mut headers);
     let Ok(Complete(size)) = head.parse(reply) else { return None };
-    let is_chunked =
-        head.headers.iter().any(|it| it.name.eq_ignore_ascii_case("transfer-encoding"));
-    let body = if is_chunked { &join_chunks(&reply[size..])? } else { &reply[size..] };
+    let body = &reply[size..];
     let body = if body.is_empty() { Value::Null } else { serde_json::from_slice(body).ok()? };
     Some(Reply { status: head.code?, body })
-}
-
-fn join_chunks(mut chunks: &[u8]) -> Option<Vec<u8>> {
-    let mut body = Vec::new();
-    loop {
-        let Ok(Complete((start, size))) = httparse::parse_chunk_size(chunks) else { return None };
-        if size == 0 {
-            return Some(body);
-        }
-        let (chunk, rest) = chunks[start..].split_at_checked(size.try_into().ok()?)?;
-        body.extend_from_slice(chunk);
-        chunks = rest.strip_prefix(b"\r\n")?;
-    }
 }

@@ -171,6 +171,7 @@ const ACCESS: &[Command] = &[
     row("clear_permissions <user>",
         "Clearing permissions for user \"<user>\" in vhost \"<vhost>\" ...",
         Delete("permissions/<vhost>/<user>"))
+        .needing(&[USER, vhost(Unavailable)])
         .if_absent(Success, NO_USER),
     row("list_topic_permissions", "Listing topic permissions for vhost \"<vhost>\" ...",
         list("vhosts/<vhost>/topic-permissions", "user exchange write read", ""))
@@ -183,6 +184,7 @@ const ACCESS: &[Command] = &[
         Put("topic-permissions/<vhost>/<user>", &["exchange", "write", "read"]))
         .needing(&[USER, vhost(Unavailable)]),
     row("clear_topic_permissions <user> [<exchange>]", "", Run(special::clear_topic_permissions))
+        .needing(&[USER, vhost(Unavailable)])
         .if_absent(Success, NO_USER),
 ];
 

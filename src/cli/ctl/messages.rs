@@ -74,6 +74,9 @@ pub fn explain(it: &Invocation) -> Outcome {
 
 /// Prints events until it is interrupted, or for as long as `--timeout` says.
 pub fn trace(it: &Invocation) -> Outcome {
+    if it.has("frames") && it.word("queue").is_some() {
+        return Err(Status::Usage.because("a frame names no queue: give --frames or --queue"));
+    }
     let mut path = format!("events?vhost=<vhost>&frames={}", it.has("frames"));
     path.extend(it.word("queue").map(|queue| format!("&queue={}", encode(queue))));
     let (start, mut next) = (Instant::now(), it.get(&path)?["next"].take());
