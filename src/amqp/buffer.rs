@@ -1,10 +1,16 @@
 //! Where encoded bytes go.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, Range};
 
 /// Bytes that can be added to.
-pub trait Sink: DerefMut<Target = [u8]> {
+pub trait Sink {
     fn put(&mut self, bytes: &[u8]);
+
+    /// How many have been put.
+    fn size(&self) -> usize;
+
+    /// Bytes that were put before, unless they did not fit.
+    fn rewrite(&mut self, range: Range<usize>) -> Option<&mut [u8]>;
 }
 
 impl Sink for Vec<u8> {
@@ -14,10 +20,18 @@ impl Sink for Vec<u8> {
             self.extend_from_slice(bytes);
         }
     }
+
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn rewrite(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
+        self.get_mut(range)
+    }
 }
 
-/// A sink for many small pieces. It keeps its spare room initialised, so that adding a number is
-/// one test and one store, where a `Vec` in a build for size would make two calls.
+/// Bytes that are added in many small pieces. Its spare room is kept initialised, so that adding a
+/// number is one test and one store, where a `Vec` in a build for size would make two calls.
 #[derive(Default)]
 pub struct Buffer {
     room: Vec<u8>,
@@ -34,28 +48,23 @@ impl Buffer {
         self.used -= count;
     }
 
-    #[inline(never)]
-    fn grow_by(&mut self, bytes: &[u8]) {
-        let size = self.used + bytes.len() + (self.used + 256).min(4096);
-        self.room.truncate(self.used);
-        self.room.reserve(size - self.used);
-        self.room.extend_from_slice(bytes);
-        self.room.resize(size, 0);
-    }
-}
-
-impl Sink for Buffer {
+    /// Adds all that `fill` puts. If that did not fit, it is called again with room enough.
     #[inline(always)]
-    fn put(&mut self, bytes: &[u8]) {
-        let end = self.used + bytes.len();
-        match (self.room.get_mut(self.used..end), bytes) {
-            (None, _) => self.grow_by(bytes),
-            // No call for the default exchange's name, or for properties when there are none.
-            (_, []) => {}
-            (Some([first, second]), &[one, two]) => (*first, *second) = (one, two),
-            (Some(room), _) => room.copy_from_slice(bytes),
+    pub fn add(&mut self, fill: impl Fn(&mut Room)) {
+        loop {
+            let mut room = Room { bytes: &mut self.room, end: self.used };
+            fill(&mut room);
+            let end = room.end;
+            if end <= self.room.len() {
+                return self.used = end;
+            }
+            self.grow(end);
         }
-        self.used = end;
+    }
+
+    #[cold]
+    fn grow(&mut self, end: usize) {
+        self.room.resize(end + (self.used + 256).min(16 << 10), 0);
     }
 }
 
@@ -68,9 +77,32 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+/// A [`Buffer`] that is being added to. What does not fit is only counted.
+pub struct Room<'a> {
+    bytes: &'a mut [u8],
+    end: usize,
+}
+
+impl Sink for Room<'_> {
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.room[..self.used]
+    fn put(&mut self, bytes: &[u8]) {
+        let end = self.end + bytes.len();
+        match (self.bytes.get_mut(self.end..end), bytes) {
+            // No call for the default exchange's name, or for properties when there are none.
+            (None, _) | (_, []) => {}
+            (Some([first, second]), &[one, two]) => (*first, *second) = (one, two),
+            (Some(room), _) => room.copy_from_slice(bytes),
+        }
+        self.end = end;
+    }
+
+    #[inline(always)]
+    fn size(&self) -> usize {
+        self.end
+    }
+
+    #[inline(always)]
+    fn rewrite(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
+        self.bytes.get_mut(range)
     }
 }

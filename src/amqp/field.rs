@@ -101,10 +101,12 @@ impl<'a, S: Sink> Writer<'a, S> {
     #[inline(always)]
     pub fn sized(&mut self, fill: impl FnOnce(&mut Self)) {
         self.write(0u32);
-        let start = self.buffer.len();
+        let start = self.buffer.size();
         fill(self);
-        let size = (self.buffer.len() - start) as u32;
-        self.buffer[start - 4..start].copy_from_slice(&size.to_be_bytes());
+        let size = (self.buffer.size() - start) as u32;
+        if let Some(place) = self.buffer.rewrite(start - 4..start) {
+            place.copy_from_slice(&size.to_be_bytes());
+        }
     }
 }
 
@@ -146,9 +148,10 @@ impl Field<'_> for bool {
 
     #[inline(always)]
     fn write(self, writer: &mut Writer<impl Sink>) {
+        let end = writer.buffer.size();
         if writer.next_bit == 0 {
             writer.write(u8::from(self)).next_bit = 1;
-        } else if let (true, Some(octet)) = (self, writer.buffer.last_mut()) {
+        } else if let (true, Some([octet])) = (self, writer.buffer.rewrite(end - 1..end)) {
             *octet |= writer.next_bit;
         }
         writer.next_bit <<= 1;

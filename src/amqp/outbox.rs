@@ -52,9 +52,8 @@ impl Outbox {
         self.len() == 0
     }
 
-    #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
-        self.buffer.put(bytes);
+        self.buffer.add(|room| room.put(bytes));
     }
 
     pub fn heartbeat(&mut self) {
@@ -64,36 +63,57 @@ impl Outbox {
 
     #[inline]
     pub fn method(&mut self, channel: u16, method: impl Encode) {
-        let start = self.buffer.len();
-        self.raw(&head(frame::METHOD, channel, 0));
-        method.encode(&mut Writer::new(&mut self.buffer));
-        self.raw(&[frame::END]);
-        let frame = &mut self.buffer[start..];
-        let size = (frame.len() - frame::OVERHEAD) as u32;
-        frame[3..7].copy_from_slice(&size.to_be_bytes());
+        self.buffer.add(
+            #[inline(always)]
+            |room| {
+                let mut writer = Writer::new(room);
+                writer.write(frame::METHOD).write(channel);
+                writer.sized(
+                    #[inline(always)]
+                    |writer| method.encode(writer),
+                );
+                writer.write(frame::END);
+            },
+        );
     }
 
     /// A content header, and the body in as many frames as `frame_max` requires.
     #[inline(always)]
     pub fn content(&mut self, channel: u16, content: Content, frame_max: u32) {
-        let mut header = [0; 19];
-        header[..7].copy_from_slice(&head(frame::HEADER, channel, 12 + content.properties.len()));
-        header[7..9].copy_from_slice(&BASIC_CLASS.to_be_bytes());
-        header[11..].copy_from_slice(&(content.body.len() as u64).to_be_bytes());
-        self.raw(&header);
-        self.raw(content.properties);
-        self.raw(&[frame::END]);
+        let Content { properties, body, shared } = content;
+        self.buffer.add(
+            #[inline(always)]
+            |room| {
+                room.put(&head(frame::HEADER, channel, 12 + properties.len()));
+                let mut writer = Writer::new(room);
+                writer
+                    .write(u32::from(BASIC_CLASS) << 16)
+                    .write(body.len() as u64)
+                    .bytes(properties);
+                writer.write(frame::END);
+            },
+        );
 
-        let mut rest = content.body;
+        let mut rest = body;
         while !rest.is_empty() {
-            let size = rest.len().min(frame_max as usize - frame::OVERHEAD);
-            self.raw(&head(frame::BODY, channel, size));
-            match content.shared {
-                Some(owner) => self.lend(owner.clone(), owner.len() - rest.len(), size),
-                None => self.raw(&rest[..size]),
+            let (piece, after) =
+                rest.split_at(rest.len().min(frame_max as usize - frame::OVERHEAD));
+            let head = head(frame::BODY, channel, piece.len());
+            if let Some(owner) = shared {
+                self.raw(&head);
+                self.lend(owner.clone(), owner.len() - rest.len(), piece.len());
+                self.raw(&[frame::END]);
+            } else {
+                self.buffer.add(
+                    #[inline(always)]
+                    |room| {
+                        room.put(&head);
+                        room.put(piece);
+                        room.put(&[frame::END]);
+                    },
+                );
             }
-            self.raw(&[frame::END]);
-            rest = &rest[size..];
+            rest = after;
         }
     }
 

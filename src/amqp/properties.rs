@@ -13,6 +13,9 @@ macro_rules! properties {
             pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
                 let mut reader = Reader::new(bytes);
                 let present: u16 = reader.read()?;
+                if present == 0 {
+                    return reader.finish().map(|()| Self::default());
+                }
                 let properties = Self {
                     $($name: if present & 1 << $bit == 0 { None } else { Some(reader.read()?) },)*
                 };

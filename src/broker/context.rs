@@ -79,3 +79,12 @@ impl std::iter::Sum for Traffic {
         })
     }
 }
+
+impl Traffic {
+    #[inline(always)]
+    pub fn count_delivery(&mut self, fetched: bool, redelivered: bool) {
+        self.delivered += 1;
+        self.fetched += u64::from(fetched);
+        self.redelivered += u64::from(redelivered);
+    }
+}

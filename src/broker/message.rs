@@ -172,10 +172,9 @@ impl Draft {
     pub fn describe(&mut self, envelope: Envelope, hidden_headers: Table, properties: &[u8]) {
         let head: &mut Head = self.bytes.first_chunk_mut().expect("an addressed draft");
         envelope.write(head);
-        for (at, part) in [(HIDDEN_SIZE, hidden_headers.as_bytes()), (PROPERTIES_SIZE, properties)]
-        {
-            head[at..][..4].copy_from_slice(&(part.len() as u32).to_le_bytes());
-        }
+        let size = |part: &[u8]| (part.len() as u32).to_le_bytes();
+        head[HIDDEN_SIZE..][..4].copy_from_slice(&size(hidden_headers.as_bytes()));
+        head[PROPERTIES_SIZE..][..4].copy_from_slice(&size(properties));
         self.bytes.put(hidden_headers.as_bytes());
         self.bytes.put(properties);
     }

@@ -118,6 +118,7 @@ impl Post<'_> {
         let Context { store, agenda, trace, now, .. } = &mut *self.context;
         let (Message { envelope, body, .. }, mut refused) = (draft.message(), false);
         let body_size = body.len();
+        let mut persistent = false;
         targets.clear();
         for &key in &router.route.queues {
             // A transaction's route may be older than the queue's deletion.
@@ -137,7 +138,9 @@ impl Post<'_> {
                 }
                 continue;
             }
-            targets.push(queue.admit(envelope, store));
+            let target = queue.admit(envelope, store);
+            persistent |= target.persistent;
+            targets.push(target);
             trace.emit(&queue.vhost_name, || Transition::Queued { queue: queue.name.clone() });
             agenda.queues.push(key);
         }
@@ -152,6 +155,7 @@ impl Post<'_> {
                 refused = true;
                 continue;
             }
+            persistent |= durable;
             targets.push(Target { lane: delay.lane, persistent: *durable });
             agenda.delays.push(key);
         }
@@ -159,7 +163,7 @@ impl Post<'_> {
         if !targets.is_empty() {
             store.append(targets, &mut draft.bytes, body_size as u32);
         }
-        Receipt { refused, persistent: targets.iter().any(|target| target.persistent) }
+        Receipt { refused, persistent }
     }
 
     /// Whether a queue on the desk's route is too full for the draft.

@@ -29,10 +29,11 @@ impl Lane {
     /// the first that is ready.
     #[inline(always)]
     pub(super) fn locate(&self, sequence: u64) -> Option<(usize, u16)> {
-        for index in [0, self.first_ready_page] {
-            if let Some(slot) = self.pages.get(index)?.slot_of(sequence) {
-                return Some((index, slot));
-            }
+        if let Some(slot) = self.pages.get(self.first_ready_page)?.slot_of(sequence) {
+            return Some((self.first_ready_page, slot));
+        }
+        if let Some(slot) = self.pages[0].slot_of(sequence) {
+            return Some((0, slot));
         }
         let index = self.page_from(sequence);
         Some((index, self.pages.get(index)?.slot_of(sequence)?))

@@ -97,7 +97,7 @@ impl Lanes {
     }
 
     /// The entry at the page index and slot that `choose` picks.
-    #[inline]
+    #[inline(always)]
     pub fn fetch(
         &mut self,
         key: LaneKey,
@@ -123,7 +123,7 @@ impl Lanes {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, key: LaneKey, ticket: Ticket) {
         let Some(lane) = self.arena.get_mut(key) else { return };
         let Some((index, slot)) = lane.locate(ticket.sequence) else { return };

@@ -209,13 +209,13 @@ impl Store {
     }
 
     /// Adds a ready entry to each target. A small draft is copied, and a large one taken.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, targets: &[Target], draft: &mut Vec<u8>, weight: u32) {
         self.lanes.append(targets, draft, weight);
     }
 
     /// The ready entry with the lowest sequence.
-    #[inline]
+    #[inline(always)]
     pub fn front(&mut self, lane: LaneKey) -> Fetch<Entry<'_>> {
         self.lanes.fetch(lane, Lane::first_ready)
     }
@@ -233,7 +233,7 @@ impl Store {
     }
 
     /// A ready entry becomes held.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, lane: LaneKey, ticket: Ticket) {
         self.lanes.take(lane, ticket);
     }

@@ -107,7 +107,7 @@ impl Page {
     }
 
     /// Says whether the entry was ready.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, slot: u16, weight: u32) -> bool {
         let was_ready = self.ready.remove(slot);
         if was_ready {

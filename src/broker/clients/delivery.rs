@@ -143,11 +143,8 @@ impl<'a> Courier<'a> {
     #[inline(always)]
     fn report(&self, queue: &mut Queue, taken: Taken, context: &mut Context) {
         let Taken { ticket, redelivered, .. } = taken;
-        for traffic in [&mut queue.traffic, &mut context.traffic] {
-            traffic.delivered += 1;
-            traffic.fetched += u64::from(self.consumer.is_none());
-            traffic.redelivered += u64::from(redelivered);
-        }
+        queue.traffic.count_delivery(self.consumer.is_none(), redelivered);
+        context.traffic.count_delivery(self.consumer.is_none(), redelivered);
         context.trace.emit(&queue.vhost_name, || Transition::Delivered {
             queue: queue.name.clone(),
             sequence: ticket.sequence,
