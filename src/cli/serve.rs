@@ -24,7 +24,6 @@ pub fn run(arguments: &[String]) -> Outcome {
     }
     logging::start()?;
     crate::server::raise_descriptor_limit();
-    steady_the_allocator();
     let settings = Settings::gather(&matches)?;
     let Settings { config, traces, traces_frames, .. } = settings;
     match &config.data_dir {
@@ -58,13 +57,6 @@ pub fn run(arguments: &[String]) -> Outcome {
     server.shut_down()?;
     log::info!("stopped");
     Ok(())
-}
-
-/// glibc hands memory back to the kernel once it has twice as much free as the largest block that
-/// was ever freed. At first that is 256 KiB, so the pages of a busy queue would be faulted in over
-/// and over.
-fn steady_the_allocator() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
 }
 
 /// Each signal sets a flag, and then wakes the loop through a socket.
