@@ -162,6 +162,10 @@ impl Teardown<'_> {
         cause: MethodId,
     ) {
         log::warn!("{}: closing the connection: {exception}", self.clients.connections[key]);
+        self.begin_close(key, exception, cause);
+    }
+
+    fn begin_close(&mut self, key: Key<Connection>, exception: &Exception, cause: MethodId) {
         self.end_connection(key, Phase::AwaitingCloseOk);
         self.clients.send_close(key, exception, cause);
     }
@@ -248,8 +252,7 @@ impl Teardown<'_> {
             log::warn!("{first}: closing this connection and {} more: {exception}", others.len());
         }
         for &key in &picked {
-            self.end_connection(key, Phase::AwaitingCloseOk);
-            self.clients.send_close(key, &exception, MethodId::default());
+            self.begin_close(key, &exception, MethodId::default());
         }
         picked.len()
     }
