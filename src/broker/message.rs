@@ -46,6 +46,11 @@ fn field<const N: usize>(head: &Head, at: usize) -> [u8; N] {
     *head[at..].first_chunk().expect("a field of the head")
 }
 
+#[inline(always)]
+fn split(bytes: &[u8], at: usize) -> (&[u8], &[u8]) {
+    bytes.split_at_checked(at).unwrap_or((bytes, &[]))
+}
+
 impl Envelope {
     #[inline(always)]
     fn read(head: &Head) -> Self {
@@ -83,14 +88,15 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
+    /// The bytes may have been on disk, so no size in them is trusted.
     #[inline(always)]
     pub fn view(bytes: &'a [u8]) -> Self {
-        let (head, rest) = bytes.split_first_chunk().expect("bytes written by a draft");
+        let (head, rest) = bytes.split_first_chunk().unwrap_or((&[0; _], &[]));
         let size = |at| u32::from_le_bytes(field(head, at)) as usize;
-        let (exchange, rest) = rest.split_at(head[EXCHANGE_SIZE].into());
-        let (routing_key, rest) = rest.split_at(head[ROUTING_KEY_SIZE].into());
-        let (hidden, rest) = rest.split_at(size(HIDDEN_SIZE));
-        let (properties, body) = rest.split_at(size(PROPERTIES_SIZE));
+        let (exchange, rest) = split(rest, head[EXCHANGE_SIZE].into());
+        let (routing_key, rest) = split(rest, head[ROUTING_KEY_SIZE].into());
+        let (hidden, rest) = split(rest, size(HIDDEN_SIZE));
+        let (properties, body) = split(rest, size(PROPERTIES_SIZE));
         Self { envelope: Envelope::read(head), exchange, routing_key, hidden, properties, body }
     }
 

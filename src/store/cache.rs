@@ -14,7 +14,7 @@ use crate::arena::{Arena, Key};
 pub type ChunkKey = Key<Chunk>;
 
 /// A piece of a chunk in the log: where its frame starts, and how many of the chunk's bytes it has.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Extent {
     pub position: u64,
     pub length: u32,

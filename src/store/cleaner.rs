@@ -93,8 +93,7 @@ impl Cleaner {
             return Ok(true);
         }
         let length = chunk.length as usize;
-        let is_loaded =
-            self.reader(chunk_key).load(log, (&mut lanes.cache, chunk_key), budget, now)?;
+        let is_loaded = self.reader(chunk_key).load(log, (lanes, chunk_key), budget, now)?;
         if is_loaded {
             *budget = budget.saturating_sub(length);
             lanes.rewrite(key, index);

@@ -35,7 +35,7 @@ impl Durable {
         now: Moment,
     ) -> Result<(), Error> {
         let Self { records, log, journal, loader, checkpointer } = self;
-        loader.load(&mut lanes.cache, log, allowance, now)?;
+        loader.load(lanes, log, allowance, now)?;
         checkpointer.advance(Parts { lanes, log, journal, records, next_record }, now)?;
         log.do_chores(now)
     }

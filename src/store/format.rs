@@ -142,7 +142,8 @@ impl<'a> Frame<'a> {
             [b'Z'] => Self::Closed(reader.0),
             _ => return None,
         };
-        (bytes[..4] == place.checksum(&bytes[4..])).then_some((frame, synced))
+        let is_sound = synced <= place.position && bytes[..4] == place.checksum(&bytes[4..]);
+        is_sound.then_some((frame, synced))
     }
 }
 
@@ -274,7 +275,8 @@ impl PageState {
         for _ in 0..reader.number::<u16>()? {
             state.returns.push((reader.number().filter(|&slot| slot < end)?, reader.number()?));
         }
-        (end > 0).then_some(state)
+        let heaviest = u64::from(state.slots.len()) * u64::from(u32::MAX);
+        (end > 0 && (end == 1 || !state.is_single) && state.weight <= heaviest).then_some(state)
     }
 }
 

@@ -211,8 +211,13 @@ impl Log {
             Some((Frame::Data { bytes, .. }, _)) if bytes.len() == extent.length as usize => {
                 Ok(Some(bytes))
             }
-            _ => Err(self.files.damaged(name.text(), offset)),
+            _ => Err(self.damaged(extent)),
         }
+    }
+
+    pub fn damaged(&self, extent: Extent) -> Error {
+        let start = self.segment_of(extent.position);
+        self.files.damaged(self.name(start).text(), extent.position - start)
     }
 
     /// Hands the buffer to the disk. Says whether there was room.

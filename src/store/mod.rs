@@ -128,8 +128,6 @@ pub struct Recovered {
     /// In the order of their ids.
     pub records: Vec<(RecordId, Vec<u8>)>,
     pub lanes: Vec<(Owner, LaneKey)>,
-    /// Whether nothing was ever committed here.
-    pub fresh: bool,
     /// Set after a repair, until the next commit: some lanes and records may name a lost record.
     pub losses: Option<Losses>,
 }

@@ -157,13 +157,25 @@ impl Page {
             Layout::Packed { cursor } => cursor,
         };
         loop {
-            let entry = Packed::at(&chunk[*cursor as usize..]);
+            let entry =
+                Packed::read(&chunk[*cursor as usize..]).expect("a live entry is in its chunk");
             if entry.slot == slot {
                 return (entry.weight, entry.bytes);
             }
             assert!(entry.slot < slot || *cursor > 0, "a live entry is in its chunk");
             *cursor = if entry.slot < slot { *cursor + entry.size() as u32 } else { 0 };
         }
+    }
+
+    /// Whether a packed chunk that came from disk has the entries that this page counts on.
+    pub fn agrees_with(&self, chunk: &[u8]) -> bool {
+        let (mut live, mut weight) = (0, 0);
+        for entry in Packed::all(chunk) {
+            live += usize::from(self.is_live(entry.slot));
+            weight += if self.persistent.contains(entry.slot) { entry.weight.into() } else { 0 };
+        }
+        Packed::check(chunk, 0).is_some()
+            && (live, weight) == (self.live().into(), self.persistent_weight)
     }
 
     /// A copy of a packed chunk without its settled entries, to take its place.
@@ -188,18 +200,28 @@ impl<'a> Packed<'a> {
     /// The entries of a chunk, or of one of its extents.
     pub fn all(mut chunk: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
-            let entry = (!chunk.is_empty()).then(|| Self::at(chunk))?;
+            let entry = Self::read(chunk)?;
             chunk = &chunk[entry.size()..];
             Some(entry)
         })
     }
 
-    #[inline]
-    fn at(chunk: &'a [u8]) -> Self {
-        let (header, rest) = chunk.split_first_chunk().expect("a live entry is in its chunk");
+    /// The slot after the last, if `bytes` are whole entries in rising slots from `next` on.
+    pub fn check(bytes: &[u8], mut next: u16) -> Option<u16> {
+        let mut size = 0;
+        for entry in Packed::all(bytes) {
+            next = (entry.slot >= next).then_some(entry.slot + 1)?;
+            size += entry.size();
+        }
+        (size == bytes.len()).then_some(next)
+    }
+
+    #[inline(always)]
+    fn read(chunk: &'a [u8]) -> Option<Self> {
+        let (header, rest) = chunk.split_first_chunk()?;
         let header = u64::from_le_bytes(*header);
-        let bytes = &rest[..usize::from((header >> 16) as u16)];
-        Self { slot: header as u16, weight: (header >> 32) as u32, bytes }
+        let (slot, bytes) = (header as u16, rest.get(..usize::from((header >> 16) as u16))?);
+        (slot < SLOTS_PER_PAGE).then_some(Self { slot, weight: (header >> 32) as u32, bytes })
     }
 
     #[inline]

@@ -138,15 +138,20 @@ impl Reader {
     pub fn load(
         &mut self,
         log: &mut Log,
-        (cache, key): (&mut Cache, ChunkKey),
+        (lanes, key): (&mut Lanes, ChunkKey),
         budget: &mut usize,
         now: Moment,
     ) -> Result<bool, Error> {
-        let chunk = &cache.chunks[key];
-        if chunk.absent() > 0 && self.read_prefix(log, chunk, budget, now)? {
-            cache.fill(key, std::mem::take(self).bytes);
+        let chunk = &lanes.cache.chunks[key];
+        if chunk.absent() == 0 || !self.read_prefix(log, chunk, budget, now)? {
+            return Ok(chunk.absent() == 0);
         }
-        Ok(cache.chunks[key].absent() == 0)
+        lanes.cache.fill(key, std::mem::take(self).bytes);
+        let chunk = &lanes.cache.chunks[key];
+        match lanes.page_of(key).map(|(lane, index)| &lanes.arena[lane].pages[index]) {
+            Some(page) if !page.agrees_with(chunk.bytes()) => Err(log.damaged(chunk.extents[0])),
+            _ => Ok(true),
+        }
     }
 }
 
@@ -165,11 +170,12 @@ pub struct Loader {
 impl Loader {
     pub fn load(
         &mut self,
-        cache: &mut Cache,
+        lanes: &mut Lanes,
         log: &mut Log,
         allowance: usize,
         now: Moment,
     ) -> Result<(), Error> {
+        let cache = &mut lanes.cache;
         if cache.waiters.is_empty() && self.pins.is_empty() {
             return Ok(());
         }
@@ -178,9 +184,9 @@ impl Loader {
         self.admit(cache, budget.max(allowance / 2));
         for _ in 0..self.loads.len() {
             let Some((key, mut reader)) = self.loads.pop_front() else { break };
-            let is_gone = !cache.chunks.contains(key);
-            if is_gone || reader.load(log, (cache, key), &mut budget, now)? {
-                self.finish(cache, key, now);
+            let is_gone = !lanes.cache.chunks.contains(key);
+            if is_gone || reader.load(log, (lanes, key), &mut budget, now)? {
+                self.finish(&mut lanes.cache, key, now);
             } else {
                 self.loads.push_back((key, reader));
             }

@@ -44,7 +44,7 @@ pub fn open(mut files: Files, memory_budget: usize) -> Result<(Store, Recovered)
     Ok((store, recovered))
 }
 
-/// Where something is missing that was once synced.
+/// Where something is missing that was once synced, or pages overlap.
 fn first_damage(survey: &Survey, replay: &Replay) -> Option<u64> {
     if replay.synced > replay.end {
         return Some(replay.end);
@@ -54,9 +54,14 @@ fn first_damage(survey: &Survey, replay: &Replay) -> Option<u64> {
         let end = segment.map_or(0, |(start, segment)| start + segment.length);
         extent.position + extent.size() <= end.min(replay.end)
     };
-    replay.lanes.values().flat_map(|lane| lane.pages.values()).find_map(|page| {
-        let Some(extents) = extents_of(page, &replay.extents) else { return Some(replay.end) };
-        extents.iter().find(|extent| !is_present(extent)).map(|extent| extent.position)
+    replay.lanes.values().find_map(|lane| {
+        let mut end = 0;
+        lane.pages.iter().find_map(|(&first, page)| {
+            let extents = extents_of(page, &replay.extents).filter(|_| first >= end);
+            let Some(extents) = extents else { return Some(replay.end) };
+            end = first + u64::from(page.slots.end());
+            extents.iter().find(|extent| !is_present(extent)).map(|extent| extent.position)
+        })
     })
 }
 
@@ -107,18 +112,21 @@ pub fn assemble(
     let records = replay.records.iter().filter(|(id, _)| **id != Losses::RECORD);
     let records = records.map(|(&id, bytes)| (id, bytes.clone())).collect();
     let losses = replay.records.get(&Losses::RECORD).map(|bytes| Losses::read(bytes));
-    let mut recovered = Recovered { records, lanes: Vec::new(), fresh: end == 0, losses };
-    let mut chunks = BTreeMap::<u64, ChunkKey>::new();
+    let mut recovered = Recovered { records, lanes: Vec::new(), losses };
+    let mut shared = BTreeMap::<u64, ChunkKey>::new();
     for (owner, state) in replay.lanes {
         let key = lanes.arena.insert(Lane { owner: Some(owner), ..Lane::default() });
         let lane = &mut lanes.arena[key];
         lane.pages.reserve_exact(state.pages.len());
         for (first, page) in state.pages {
-            let chunk = *chunks.entry(page.chunk).or_insert_with(|| {
+            let mut insert = |packed_for| {
                 let extents = extents_of(&page, &replay.extents).expect("a page that was checked");
-                let packed_for = (!page.is_single).then_some((key, first));
                 lanes.cache.insert_written(page.chunk, extents, packed_for)
-            });
+            };
+            let chunk = match page.is_single {
+                true => *shared.entry(page.chunk).or_insert_with(|| insert(None)),
+                false => insert(Some((key, first))),
+            };
             lanes.cache.retain(chunk);
             restore_page(lane, first, chunk, page);
         }

@@ -13,6 +13,7 @@ use super::format::{Frame, Statement};
 use super::page::Packed;
 use super::recovery::{assemble, cut, extents_of};
 use super::replay::{Extents, Replay, Survey};
+use super::slots::Slots;
 use super::{Disk, Error, Losses, RecordId, Store};
 use crate::time::Moment;
 
@@ -99,35 +100,41 @@ fn find_losses(
     Ok(Some(losses))
 }
 
-/// Makes a new chunk of the extents that remain of each incomplete packed page. Each extent starts
-/// with a whole entry.
+/// Makes a new chunk of the sound extents of each packed page that lacks any of its entries. Each
+/// extent starts with a whole entry.
 fn salvage_pages(
     files: &mut Files,
     survey: &Survey,
     replay: &mut Replay,
     report: &mut RepairReport,
 ) -> Result<(), Error> {
-    for page in replay.lanes.values_mut().flat_map(|lane| lane.pages.values_mut()) {
-        if page.is_single || extents_of(page, &replay.extents).is_some() {
+    let pages = replay.lanes.values_mut().flat_map(|lane| lane.pages.values_mut());
+    for page in pages.filter(|page| !page.is_single) {
+        let (mut sound, mut slots, mut weight, mut next) = (Vec::new(), Slots::default(), 0, 0);
+        for (_, &extent) in replay.extents.range((page.chunk, 0)..(page.chunk, page.length)) {
+            let bytes = survey.read(files, extent)?;
+            let Some(after) = Packed::check(&bytes, next) else { continue };
+            for entry in Packed::all(&bytes).filter(|entry| page.slots.contains(entry.slot)) {
+                slots.insert(entry.slot);
+                weight += u64::from(entry.weight);
+            }
+            sound.push(extent);
+            next = after;
+        }
+        let lost = page.slots.len() - slots.len();
+        report.entries_damaged += u64::from(lost);
+        page.returns.retain(|&(slot, _)| slots.contains(slot));
+        (page.slots, page.weight) = (slots, weight);
+        if lost == 0 && extents_of(page, &replay.extents).is_some_and(|all| all == sound) {
             continue;
         }
-        let remains = replay.extents.range((page.chunk, 0)..(page.chunk, page.length));
-        let remains: Vec<_> = remains.map(|(_, &extent)| extent).collect();
-        let slots = std::mem::take(&mut page.slots);
         // As the sparsest of pages it is sure to be rewritten, in frames that bear its new name.
-        (page.chunk, page.length, page.weight, page.stored) = (replay.next_chunk, 0, 0, u16::MAX);
+        (page.chunk, page.length, page.stored) = (replay.next_chunk, 0, u16::MAX);
         replay.next_chunk += 1;
-        for extent in remains {
-            let bytes = survey.read(files, extent)?;
-            for entry in Packed::all(&bytes).filter(|entry| slots.contains(entry.slot)) {
-                page.slots.insert(entry.slot);
-                page.weight += u64::from(entry.weight);
-            }
+        for extent in sound {
             replay.extents.insert((page.chunk, page.length), extent);
             page.length += extent.length;
         }
-        page.returns.retain(|&(slot, _)| page.slots.contains(slot));
-        report.entries_damaged += u64::from(slots.len() - page.slots.len());
     }
     Ok(())
 }

@@ -156,6 +156,42 @@ fn damage_deep_in_a_backlog_is_found_on_reading_and_costs_one_page() {
     assert_eq!(read_all(&disk).unwrap().len() as u64, report.entries_saved);
 }
 
+/// Gives each frame of a segment the checksum that its bytes now call for.
+fn mend_checksums(name: &str, bytes: &mut [u8]) {
+    let number = |part| u64::from_str_radix(name.split('-').nth(part).unwrap(), 16).unwrap();
+    let mut offset = 0;
+    while let Some(&length) = bytes.get(offset + 8..).and_then(|rest| rest.first_chunk())
+        && let Some(frame) = bytes[offset..].get_mut(..21 + u32::from_le_bytes(length) as usize)
+    {
+        let mut hasher = crc32fast::Hasher::new_with_initial(number(2) as u32);
+        hasher.update(&(number(1) + offset as u64).to_le_bytes());
+        hasher.update(&frame[4..]);
+        frame[..4].copy_from_slice(&hasher.finalize().to_le_bytes());
+        offset += frame.len();
+    }
+}
+
+#[test]
+fn a_page_that_is_wrong_under_a_right_checksum_is_refused_and_then_repaired() {
+    // Each byte of an entry's slot, length and weight.
+    for back in 1..=8 {
+        let disk = stopped(1_000, 100);
+        let (name, mut bytes) = segments(&disk).remove(0);
+        let entry = bytes.windows(16).position(|it| it[0] > 0 && it[..8] == it[8..]).unwrap();
+        bytes[entry - back] ^= 0x10;
+        mend_checksums(&name, &mut bytes);
+        disk.set_file(&name, Some(&bytes));
+        assert_refused(&disk, &name);
+
+        let report = repair(Box::new(disk.clone())).unwrap();
+        assert!(report.entries_damaged < 20, "{report}");
+        assert_eq!(report.entries_saved + report.entries_damaged, 1_000);
+        let mut rig = Rig::open(&disk, 64 * KIB).unwrap();
+        let saved = std::iter::from_fn(|| rig.try_take(rig.lane()).unwrap()).count();
+        assert_eq!(saved as u64, report.entries_saved);
+    }
+}
+
 #[test]
 fn a_missing_file_is_refused_and_the_rest_is_saved() {
     for (index, name) in stopped(10_000, 100).files().into_keys().enumerate().take(5) {

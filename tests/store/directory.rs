@@ -28,7 +28,7 @@ fn a_directory_is_private_and_keeps_what_was_synced_beside_other_files() {
     let parent = tempfile::tempdir().unwrap();
     let directory = parent.path().join("new/data");
     let mut rig = open(&directory);
-    assert!(rig.recovered.fresh);
+    assert!(rig.recovered.records.is_empty() && rig.recovered.lanes.is_empty());
     let lane = rig.durable_lane();
     (0..6_000).for_each(|number| rig.append(lane, true, number, KIB));
     sync(&mut rig);

@@ -52,7 +52,7 @@ fn churn_of_records_and_lanes_leaves_nothing_behind() {
     assert_eq!(rig.store.usage().memory_used, 0);
     let mut rig = rig.crash();
     assert!(rig.recovered.records.is_empty() && rig.recovered.lanes.is_empty());
-    assert!(!rig.recovered.fresh && rig.store.insert_record(Vec::new()) > last);
+    assert!(rig.store.insert_record(Vec::new()) > last);
 }
 
 #[test]

@@ -43,7 +43,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let disk = damaged();
         if repair(Box::new(disk.clone())).is_ok() {
             let after = drain(disk);
-            assert!(after.is_ok() || choices & 1 == 1, "a repair leaves no damage: {after:?}");
+            assert!(after.is_ok(), "a repair leaves no damage: {after:?}");
         }
     }
 });
