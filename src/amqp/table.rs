@@ -30,6 +30,15 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    pub fn as_number(self) -> Option<f64> {
+        match self {
+            Self::Integer(integer, _) => Some(integer as f64),
+            Self::Float(float) => Some(float.into()),
+            Self::Double(double) => Some(double),
+            _ => None,
+        }
+    }
+
     pub fn as_integer(self) -> Option<i64> {
         if let Self::Integer(integer, _) = self { Some(integer) } else { None }
     }
@@ -150,12 +159,6 @@ impl<'a> Value<'a> {
 /// Numbers compare by value, since each client library picks its own widths.
 impl PartialEq for Value<'_> {
     fn eq(&self, other: &Self) -> bool {
-        let float = |value: Self| match value {
-            Self::Integer(integer, _) => Some(integer as f64),
-            Self::Float(float) => Some(float.into()),
-            Self::Double(double) => Some(double),
-            _ => None,
-        };
         match (*self, *other) {
             (Self::Boolean(one), Self::Boolean(other)) => one == other,
             (Self::Integer(one, _), Self::Integer(other, _)) => one == other,
@@ -169,7 +172,7 @@ impl PartialEq for Value<'_> {
             (Self::Array(one), Self::Array(other)) => one.iter().eq(other.iter()),
             (Self::Table(one), Self::Table(other)) => one.iter().eq(other.iter()),
             (Self::Void, Self::Void) => true,
-            (one, other) => float(one).is_some_and(|one| Some(one) == float(other)),
+            (one, other) => one.as_number().is_some_and(|one| Some(one) == other.as_number()),
         }
     }
 }

@@ -12,6 +12,7 @@ use super::name::Name;
 use super::queue::Queue;
 use super::topology::Topology;
 use super::trace::Hop;
+use crate::amqp::Value;
 use crate::arena::Key;
 
 /// Where a message is to go.
@@ -164,6 +165,10 @@ fn hop(topology: &Topology, from: &Exchange, binding_key: &Name, to: Destination
 
 /// The milliseconds in a positive `x-delay` header, be it a number or digits.
 pub fn delay_of(message: &Message) -> Option<u64> {
-    let delay: f64 = message.headers().get("x-delay")?.to_string().parse().ok()?;
+    let delay = match message.headers().get("x-delay")? {
+        // Whole milliseconds are enough, and a reader of fractions would add 20 kB to the binary.
+        text @ Value::Text(_) => text.as_str()?.split('.').next()?.parse::<u64>().ok()? as f64,
+        other => other.as_number()?,
+    };
     (delay >= 1.0).then(|| (delay as u64).min(LONGEST_WAIT))
 }

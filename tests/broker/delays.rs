@@ -28,11 +28,13 @@ fn messages_come_when_due_and_never_early() {
         let (me, listener) = (world.me, world.listener("jobs"));
         send(&mut world, me, 2000, "last");
         send(&mut world, me, "1000", "in digits");
+        send(&mut world, me, "1000.5", "with a fraction");
+        send(&mut world, me, Value::Double(1000.5), "as a float");
         send(&mut world, me, -5, "not delayed");
         world.wait(999);
         assert_eq!(world.received(listener), ["not delayed"]);
         world.wait(2);
-        assert_eq!(world.received(listener), ["in digits"]);
+        assert_eq!(world.received(listener), ["in digits", "with a fraction", "as a float"]);
         world.wait(1000);
         assert_eq!(header(&world.letters(listener)[0], "x-delay").unwrap(), "-2000");
     });
