@@ -4,6 +4,7 @@
 //! directory too if that has changed, so nothing below `synced` can be lost.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use super::cache::{Cache, ChunkKey, Extent};
 use super::files::{Files, Sizes};
@@ -47,6 +48,10 @@ pub struct Log {
     pub is_refusing: bool,
     /// A sync should start unasked until this many changes to the directory are synced.
     awaited_directory_changes: u64,
+    /// The position up to which the current segment has been written, if only with zeros.
+    prepared: u64,
+    /// The segment that was last read from.
+    reading: u64,
     scratch: Vec<u8>,
     salt: u32,
 }
@@ -68,6 +73,8 @@ impl Log {
             is_stalled: false,
             is_refusing: false,
             awaited_directory_changes: 0,
+            prepared: 0,
+            reading: 0,
             scratch: Vec::new(),
             salt: end.salt,
         }
@@ -148,7 +155,7 @@ impl Log {
         if claimed {
             let size = self.sizes().segment;
             self.segments.insert(self.end, Segment { size, ..Segment::default() });
-            self.current = Some(self.end);
+            (self.current, self.prepared) = (Some(self.end), self.end);
             self.flushed.directory_changes += 1;
         }
         Ok(claimed)
@@ -201,6 +208,7 @@ impl Log {
         let frame = if let Some(skip) = extent.position.checked_sub(self.flushed.position) {
             &self.buffer[skip as usize..]
         } else {
+            self.read_ahead(start);
             self.scratch.resize(self.scratch.len().max(size as usize), 0);
             if !self.files.read(name, offset, &mut self.scratch[..size as usize], wait)? {
                 return Ok(None);
@@ -212,6 +220,16 @@ impl Log {
                 Ok(Some(bytes))
             }
             _ => Err(self.damaged(extent)),
+        }
+    }
+
+    /// The kernel reads ahead within a file, but cannot know which file comes next.
+    fn read_ahead(&mut self, start: u64) {
+        let mut after = self.segments.range(mem::replace(&mut self.reading, start)..).skip(1);
+        if after.next().is_some_and(|(&following, _)| following == start)
+            && let Some((&next, _)) = after.next()
+        {
+            _ = self.files.read(self.name(next), 0, &mut [0], Wait::No); // Only ever a hint.
         }
     }
 
@@ -229,11 +247,24 @@ impl Log {
             self.room.note_full();
             return Ok(false);
         }
+        self.prepare(start)?;
         self.flushed.position = self.end;
         self.buffer.clear();
         self.buffer.shrink_to(4 * self.sizes().piece);
         self.room.note_write();
         Ok(true)
+    }
+
+    /// The first sync of each block of a new file must also record that the block is in use. So
+    /// zeros go ahead of small writes, and many syncs share that cost.
+    fn prepare(&mut self, start: u64) -> Result<(), Error> {
+        let Sizes { page, segment, .. } = self.sizes();
+        if self.end > self.prepared && self.buffer.len() <= page / 8 {
+            self.prepared = (self.end + page as u64).min(start + segment).max(self.end);
+            let zeros = vec![0; (self.prepared - self.end) as usize];
+            self.files.write(self.name(start), self.end - start, &zeros)?;
+        }
+        Ok(())
     }
 
     /// Does nothing if a sync is under way, or none is needed.

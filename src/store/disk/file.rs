@@ -25,6 +25,8 @@ pub struct FileDisk {
     /// The most recently used first. One without a name only keeps a descriptor in reserve.
     files: VecDeque<(String, File)>,
     syncer: Syncer,
+    /// Apart from `syncer`, since nobody waits for it.
+    remover: Syncer,
     segment_size: u64,
 }
 
@@ -44,8 +46,9 @@ impl FileDisk {
     }
 
     fn with_lock(path: &Path, directory: File) -> io::Result<Self> {
-        let (files, syncer) = (VecDeque::new(), Syncer::new()?);
-        let mut disk = Self { path: path.into(), directory, files, syncer, segment_size: 0 };
+        let (files, syncer, remover) = (VecDeque::new(), Syncer::new()?, Syncer::new()?);
+        let mut disk =
+            Self { path: path.into(), directory, files, syncer, remover, segment_size: 0 };
         disk.segment_size = (disk.space()?.total / 32).clamp(256 << 10, 4 << 20);
         disk.reserve_descriptors();
         Ok(disk)
@@ -151,8 +154,13 @@ impl Disk for FileDisk {
     }
 
     fn remove(&mut self, name: &str) -> io::Result<()> {
+        let is_open = self.file(name, false).is_ok();
+        let removed = fs::remove_file(self.path.join(name));
+        if is_open {
+            self.remover.hold(&self.files[0].1);
+        }
         self.close(name);
-        fs::remove_file(self.path.join(name))
+        removed
     }
 
     fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {

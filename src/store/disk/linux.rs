@@ -70,6 +70,22 @@ impl Syncer {
 
     /// The kernel keeps its own reference to the file, which may be closed meanwhile.
     pub fn start(&mut self, file: &File, with_metadata: bool) -> io::Result<()> {
+        match self.submit(file, with_metadata) {
+            true => Ok(()),
+            false if with_metadata => file.sync_all(),
+            false => file.sync_data(),
+        }
+    }
+
+    /// Whoever is last to close a removed file waits while its blocks are freed. A sync that is
+    /// under way holds the file too, and so leaves that wait to the kernel's own worker.
+    pub fn hold(&mut self, removed: &File) {
+        _ = self.collect(Wait::No); // How such a sync ends is of no interest.
+        self.submit(removed, false);
+    }
+
+    /// Says whether the kernel took the request.
+    fn submit(&mut self, file: &File, with_metadata: bool) -> bool {
         if self.context == 0 {
             // SAFETY: the kernel writes one word, to a place that outlives the call.
             unsafe { libc::syscall(libc::SYS_io_setup, MOST_IN_FLIGHT, &raw mut self.context) };
@@ -86,12 +102,8 @@ impl Syncer {
         let submitted = unsafe {
             libc::syscall(libc::SYS_io_submit, self.context, 1 as c_long, requests.as_ptr())
         };
-        match submitted {
-            1 => self.in_flight += 1,
-            _ if with_metadata => file.sync_all()?,
-            _ => file.sync_data()?,
-        }
-        Ok(())
+        self.in_flight += usize::from(submitted == 1);
+        submitted == 1
     }
 
     /// Takes the results of finished syncs. One that failed is an error.

@@ -26,6 +26,8 @@ impl Syncer {
         if with_metadata { file.sync_all() } else { file.sync_data() }
     }
 
+    pub fn hold(&mut self, _: &File) {}
+
     pub fn collect(&mut self, _: Wait) -> io::Result<()> {
         Ok(())
     }
