@@ -83,12 +83,54 @@ fn the_ok_of_every_durable_change_waits_for_a_sync() {
 
 #[test]
 fn whoever_repeats_an_unsynced_change_waits_too() {
+    #[track_caller]
+    fn check(world: &mut World, change: impl Encode, repetition: impl Encode) {
+        let [first, second] = [(); 2].map(|()| world.connect());
+        world.hold_syncs(true);
+        world.tell(first, change);
+        world[second].client.send(1, repetition);
+        let [before, after] = around_a_sync(world, second);
+        assert!(before.is_empty() && after[0].ends_with("Ok"), "{before:?} {after:?}");
+    }
+    #[track_caller]
+    fn twice(world: &mut World, method: impl Encode + Copy) {
+        check(world, method, method);
+    }
+    let (world, queue, exchange) = (&mut world(1), "new", "events");
+    let (source, destination) = ("amq.topic", exchange);
+    let unbind_queue = QueueUnbind { queue, exchange, ..Default::default() };
+    let unbind_exchange = ExchangeUnbind { source, destination, ..Default::default() };
+    let delete_queue = QueueDelete { queue, ..Default::default() };
+    let delete_exchange = ExchangeDelete { exchange, ..Default::default() };
+    twice(world, durable_queue(queue));
+    twice(world, ExchangeDeclare { exchange, kind: "topic", durable: true, ..Default::default() });
+    twice(world, QueueBind { queue, exchange, ..Default::default() });
+    twice(world, ExchangeBind { source, destination, ..Default::default() });
+    twice(world, unbind_exchange);
+    twice(world, unbind_queue);
+    twice(world, delete_queue);
+    twice(world, delete_exchange);
+
+    // A binding goes with either of its ends.
+    world.declare(queue, table! {});
+    world.declare_exchange(exchange, "topic", table! {});
+    world.bind(queue, exchange, "");
+    world.must(ExchangeBind { source, destination, ..Default::default() });
+    check(world, delete_queue, unbind_queue);
+    check(world, delete_exchange, unbind_exchange);
+}
+
+#[test]
+fn removing_what_is_transient_waits_for_nobody_s_sync() {
     let mut world = world(1);
-    let [first, second] = [(); 2].map(|()| world.connect());
+    let (other, queue, exchange) = (world.connect(), "chat", "gossip");
     world.hold_syncs(true);
-    world.tell(first, durable_queue("new"));
-    world[second].client.send(1, durable_queue("new"));
-    assert_eq!(around_a_sync(&mut world, second), [&[][..], &["QueueDeclareOk"]]);
+    world.tell(other, durable_queue("new"));
+    world.must(ExchangeDeclare { exchange, kind: "fanout", ..Default::default() });
+    world.bind(queue, exchange, "");
+    world.must(QueueUnbind { queue, exchange, ..Default::default() });
+    world.must(ExchangeDelete { exchange, ..Default::default() });
+    world.must(QueueDelete { queue, ..Default::default() });
 }
 
 #[test]

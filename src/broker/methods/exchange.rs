@@ -28,8 +28,8 @@ pub fn delete(request: &mut Request, delete: ExchangeDelete) -> Result<(), Excep
     let (name, vhost) = (one_line(delete.exchange), request.vhost_key());
     check_not_default(&name)?;
     request.check_exchange(Right::Configure, &name)?;
-    let found = request.vhost().exchange(&name);
-    let is_durable = found.is_ok_and(|key| request.broker.topology.exchanges[key].durable);
+    let found = request.vhost().exchange(&name).ok();
+    let is_durable = found.is_none_or(|key| request.broker.topology.exchanges[key].durable);
     request.broker.editor().delete_exchange(vhost, &name, delete.if_unused)?;
     request.reply_saved(is_durable, delete.no_wait, ExchangeDeleteOk {});
     Ok(())
@@ -70,7 +70,8 @@ pub fn link(
     Ok(request.broker.topology.is_durable(binding))
 }
 
-/// Removes a binding, if there is one: a missing end is no error. Returns whether it was durable.
+/// Removes a binding, if there is one: a missing end is no error. Returns whether it may have been
+/// durable.
 pub fn unlink(
     request: &mut Request,
     source: &str,
@@ -84,7 +85,7 @@ pub fn unlink(
             request.broker.editor().unbind(binding);
             Ok(is_durable)
         }
-        Err(exception) if exception.code() == ReplyCode::NotFound => Ok(false),
+        Err(exception) if exception.code() == ReplyCode::NotFound => Ok(true),
         Err(exception) => Err(exception),
     }
 }

@@ -146,7 +146,8 @@ impl Request<'_> {
     }
 
     /// Replies to a change of the topology: if it touched anything durable, once that is on disk.
-    /// Someone else may have made the same change a moment ago, so all earlier ones count too.
+    /// Someone else may have made the same change a moment ago, so all earlier ones count too, and
+    /// what was to be removed and is already gone counts as durable.
     fn reply_saved(&mut self, is_durable: bool, no_wait: bool, method: impl Encode) {
         if is_durable && !no_wait {
             self.hold_replies(self.broker.context.records_saved);

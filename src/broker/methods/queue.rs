@@ -101,7 +101,7 @@ pub fn delete(request: &mut Request, delete: QueueDelete) -> Result<(), Exceptio
                 let only_if = DeleteIf { unused: delete.if_unused, empty: delete.if_empty };
                 (is_durable, request.broker.editor().delete_queue(key, only_if)?)
             }
-            Err(exception) if exception.code() == ReplyCode::NotFound => (false, 0),
+            Err(exception) if exception.code() == ReplyCode::NotFound => (true, 0),
             Err(exception) => return Err(exception),
         };
     request.reply_saved(
