@@ -125,3 +125,39 @@ fn frames_are_traced_on_request_each_once_and_without_their_fields() {
     assert_eq!(frames_since(&stage, position)[..3], login);
     assert!(stage.broker.context.trace.since(0).1.all(|it| !format!("{it:?}").contains("guest")));
 }
+
+#[test]
+fn a_frame_that_takes_several_turns_is_traced_once() {
+    let mut stage = Stage::in_memory();
+    let client = stage.connect();
+    declare(&mut stage, client, "jobs", TableBuf::default());
+    stage.call(client, TxSelect {});
+    (0..4000).for_each(|_| publish(&mut stage, client, NO_PROPERTIES));
+    stage.broker.context.trace.listen_to_frames_until(Moment(u64::MAX));
+    stage[client].client.send(1, TxCommit {});
+    stage.turn();
+    assert!(stage[client].heard.is_empty(), "the commit takes more than a turn");
+    stage.call(client, TxCommit {});
+    assert_eq!(frames_since(&stage, 0).iter().filter(|it| *it == "received tx.commit").count(), 2);
+}
+
+#[test]
+fn the_frames_of_a_blocked_publisher_are_traced_once() {
+    let mut stage = Stage::in_memory();
+    let client = stage.connect();
+    declare(&mut stage, client, "jobs", TableBuf::default());
+    publish(&mut stage, client, NO_PROPERTIES);
+    stage.broker.context.store.set_memory_budget(1);
+    stage.broker.context.trace.listen_to_frames_until(Moment(u64::MAX));
+    publish(&mut stage, client, NO_PROPERTIES);
+    stage.broker.context.store.set_memory_budget(1 << 20);
+    stage.settle();
+    let expected = [
+        "sent connection.blocked",
+        "received basic.publish",
+        "received a content header",
+        "received 6 bytes of body",
+        "sent connection.unblocked",
+    ];
+    assert_eq!(frames_since(&stage, 0), expected);
+}

@@ -68,6 +68,8 @@ pub struct Connection {
     pub output: Output,
     /// When its input was last told to come again.
     pub next_input: Next,
+    /// The next frame has been begun, and traced, in an earlier turn.
+    pub retries_frame: bool,
     /// It publishes faster than the store takes it, and waits for the store to catch up.
     pub is_paused: bool,
     /// It published while memory or disk was short, and has been sent `connection.blocked`.
@@ -92,6 +94,7 @@ impl Connection {
             exclusive_queues: Vec::new(),
             output: Output::default(),
             next_input: Next::MoreInput,
+            retries_frame: false,
             is_paused: false,
             is_blocked: false,
             deferred: Deferred::default(),

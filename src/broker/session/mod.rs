@@ -108,7 +108,10 @@ impl Session<'_> {
                 Ok(None) => break Next::MoreInput,
                 Ok(Some(_)) if self.broker.context.agenda.budget.is_spent() => break Next::Turn,
                 Ok(Some(frame)) => match self.handle_frame(frame, &mut rest) {
-                    Ok(Progress::Again) => break Next::Turn,
+                    Ok(Progress::Again) => {
+                        self.connection().retries_frame = true;
+                        break Next::Turn;
+                    }
                     Ok(_) => {}
                     Err(fault) => self.fail(fault),
                 },
@@ -132,12 +135,10 @@ impl Session<'_> {
 
     /// Handles the frame at the front of `rest`, and perhaps more like it, and moves past them.
     fn handle_frame(&mut self, frame: Frame, rest: &mut &[u8]) -> Result<Progress, Fault> {
-        let is_traced = self.broker.context.trace.shows_frames();
-        if is_traced {
-            self.trace_frame(Direction::In, frame);
-        }
         let Broker { clients, context, .. } = &mut *self.broker;
-        let (connection, shortage) = (&clients.connections[self.key], context.store.shortage());
+        let (connection, shortage) = (&mut clients.connections[self.key], context.store.shortage());
+        let (is_traced, is_retry) =
+            (context.trace.shows_frames(), mem::take(&mut connection.retries_frame));
         let is_open = connection.vhost().is_some();
         // The channels of a connection that is closing may last a few turns, but take no frames.
         let slot = connection.channels.get(&frame.channel);
@@ -148,6 +149,9 @@ impl Session<'_> {
         context.agenda.budget.spend(1);
         if may_block && blocking::defer(clients, self.key, frame, bytes, shortage) {
             return Ok(Progress::Done);
+        }
+        if is_traced && !is_retry {
+            self.trace_frame(Direction::In, frame);
         }
         match (frame.kind, slot) {
             (frame::METHOD | frame::HEADER | frame::BODY, Some(ChannelSlot::Open(key))) => {

@@ -1,4 +1,5 @@
-//! Frames as trace events. Output is traced as the loop takes it, so a held reply shows when it goes.
+//! Frames as trace events. Input is traced as it is handled and output as the loop takes it, so a
+//! frame that has had to wait shows when its wait is over.
 
 use std::mem;
 
