@@ -64,6 +64,23 @@ fn properties_arrive_and_a_rejected_message_comes_again() {
 }
 
 #[test]
+fn a_message_of_higher_priority_overtakes() {
+    on_both_kinds_of_link(|link| {
+        link.declare_queue(&Queue::durable("ranked").argument("x-max-priority", 5)).unwrap();
+        let messages = [
+            Message::new("none"),
+            Message::new("low").priority(1),
+            Message::new("top").priority(5),
+        ];
+        for message in messages {
+            publish_confirmed(link, "", "ranked", message).unwrap();
+        }
+        link.consume("ranked", 3).unwrap();
+        assert_eq!([(); 3].map(|()| next(link).body().to_vec()), [&b"top"[..], b"low", b"none"]);
+    });
+}
+
+#[test]
 fn a_refusal_names_its_cause_and_costs_nothing_else() {
     on_both_kinds_of_link(|link| {
         link.consume("jobs", 1).unwrap();

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use leveret::{Binding, Config, Exchange, Message, Queue, Server};
 
@@ -29,6 +30,18 @@ fn a_loop_of_one_s_own_is_woken_by_a_stop() {
         server.turn(None).unwrap();
     }
     server.shut_down().unwrap();
+}
+
+#[test]
+fn an_idle_turn_sleeps_unless_the_server_polls_busily() {
+    let time_of_ten_turns = |config, timeout| {
+        let (mut server, began) = (with_jobs(config), Instant::now());
+        (0..10).for_each(|_| server.turn(Some(timeout)).unwrap());
+        began.elapsed()
+    };
+    let (short, long) = (Duration::from_millis(20), Duration::from_secs(5));
+    assert!(time_of_ten_turns(Config::in_memory(), short) >= short);
+    assert!(time_of_ten_turns(Config::in_memory().busy_poll(), long) < long);
 }
 
 #[test]
