@@ -19,6 +19,7 @@
 #![deny(missing_docs)]
 
 mod server;
+mod text;
 
 pub use server::{
     Binding, Config, Delivery, Error, Exchange, Handle, Link, Message, Queue, Server, Value,

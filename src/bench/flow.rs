@@ -7,7 +7,7 @@ use super::consumer::Consumer;
 use super::ledger::{Ledger, Reader};
 use super::meter::Meter;
 use super::network::{CHANNEL, Heard, LinkKey, Nanoseconds, Network, TICK};
-use super::publisher::{Next, Publisher, REPLY_QUEUE, Template};
+use super::publisher::{Awaits, Publisher, REPLY_QUEUE, Template};
 use super::topology::Topology;
 use super::workload::Workload;
 use super::{Report, Result};
@@ -130,17 +130,19 @@ impl<'a> Flow<'a> {
         loop {
             let send =
                 |publisher: &mut Publisher| publisher.send(network, &mut self.ledger, &mut meter);
-            let next = self.publishers.iter_mut().map(send).min().unwrap_or(Next::Finished);
+            let awaits = self.publishers.iter_mut().map(send).min().unwrap_or(Awaits::Nothing);
             let now = network.now();
             meter.watch(network, now)?;
-            let wait = match next {
-                Next::Finished if !consuming || self.ledger.missing() == 0 => break,
-                Next::Time(due) => {
-                    self.progress = self.progress.max(due);
-                    Duration::from_nanos(due.saturating_sub(now + SPIN)).min(TICK)
-                }
-                _ => TICK,
+            let due = match awaits {
+                Awaits::Time(due) => Some(due),
+                Awaits::Broker => None,
+                Awaits::Nothing if consuming && self.ledger.missing() > 0 => None,
+                Awaits::Nothing if now < meter.schedule_end => Some(meter.schedule_end),
+                Awaits::Nothing => break,
             };
+            self.progress = self.progress.max(due.unwrap_or(0));
+            let until = |due: Nanoseconds| Duration::from_nanos(due.saturating_sub(now + SPIN));
+            let wait = due.map_or(TICK, until).min(TICK);
             network.check_patience(self.progress, || self.complaint())?;
             network.turn(wait.min(meter.time_left(now)), |heard| self.handle(heard, &mut meter))?;
         }

@@ -64,11 +64,14 @@ struct Reading {
 pub struct Meter {
     name: String,
     unit: &'static str,
-    /// Zero unless the workload is paced.
+    /// Messages a second, or zero, and how many times each counts.
     asked_rate: u64,
+    copies: u64,
     start: Nanoseconds,
     /// Never, if the workload has a count.
     pub end: Nanoseconds,
+    /// A paced run lasts this long at least, since its last message takes a whole interval too.
+    pub schedule_end: Nanoseconds,
     arrivals: u64,
     confirms: u64,
     late: u64,
@@ -90,12 +93,22 @@ impl Meter {
         let (latencies, confirm_latencies) = (Latencies::new()?, Latencies::new()?);
         let now = network.now();
         let start = if workload.count > 0 { now } else { now + nanoseconds(workload.warm_up) };
+        let end =
+            if workload.count > 0 { u64::MAX } else { start + nanoseconds(workload.duration) };
+        let asked_rate = if workload.backlog { 0 } else { workload.rate };
+        let schedule_end = match workload.count {
+            _ if asked_rate == 0 => start,
+            0 => end,
+            count => start.saturating_add((count as f64 * 1e9 / asked_rate as f64) as u64),
+        };
         let mut meter = Self {
             name: format!("{}{phase}", workload.name),
             unit,
-            asked_rate: if workload.backlog { 0 } else { workload.rate * workload.copies() },
+            asked_rate,
+            copies: workload.copies(),
             start,
-            end: if workload.count > 0 { u64::MAX } else { start + nanoseconds(workload.duration) },
+            end,
+            schedule_end,
             arrivals: 0,
             confirms: 0,
             late: 0,
@@ -174,7 +187,7 @@ impl Meter {
             }),
             warnings: Vec::new(),
         };
-        report.warn(self.asked_rate, self.late);
+        report.warn(self.asked_rate, self.copies, self.late);
         Ok(report)
     }
 

@@ -86,10 +86,11 @@ pub struct Publisher<'a> {
 
 /// What a publisher waits for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Next {
+pub enum Awaits {
     Time(Nanoseconds),
     Broker,
-    Finished,
+    /// It has finished.
+    Nothing,
 }
 
 impl<'a> Publisher<'a> {
@@ -116,22 +117,27 @@ impl<'a> Publisher<'a> {
     }
 
     /// Writes one batch at most.
-    pub fn send(&mut self, network: &mut Network, ledger: &mut Ledger, meter: &mut Meter) -> Next {
+    pub fn send(
+        &mut self,
+        network: &mut Network,
+        ledger: &mut Ledger,
+        meter: &mut Meter,
+    ) -> Awaits {
         let room = self.room(ledger);
         if room == 0 || !network.client(self.link).outbox.is_empty() {
             self.held = true;
-            return Next::Broker;
+            return Awaits::Broker;
         }
         let (now, first) = (network.now(), self.sent);
         let client = network.client(self.link);
-        let next = self.fill(&mut client.outbox, first + room, now, meter);
+        let awaits = self.fill(&mut client.outbox, first + room, now, meter);
         ledger.accounts[self.index].sent = self.sent;
         if self.sent > first && self.workload.confirm + self.workload.transaction > 0 {
             self.unconfirmed.push_back((first, self.due(first, now)));
         }
-        self.commit(client, next == Next::Finished);
+        self.commit(client, awaits == Awaits::Nothing);
         network.write(self.link);
-        if next == Next::Finished && self.awaited() > 0 { Next::Broker } else { next }
+        if awaits == Awaits::Nothing && self.awaited() > 0 { Awaits::Broker } else { awaits }
     }
 
     /// How many messages lack a confirm or a commit.
@@ -198,21 +204,21 @@ impl<'a> Publisher<'a> {
         limit: u64,
         now: Nanoseconds,
         meter: &mut Meter,
-    ) -> Next {
+    ) -> Awaits {
         let Template { heads, tail } = &*self.template;
         let count = if self.workload.count == 0 { u64::MAX } else { self.workload.count };
         loop {
             let due = self.due(self.sent, now);
             if due >= meter.end || self.place(self.sent) >= count {
-                return Next::Finished;
+                return Awaits::Nothing;
             } else if due > now {
                 self.held = false;
-                return Next::Time(due);
+                return Awaits::Time(due);
             } else if self.sent == limit {
                 self.held = true;
-                return Next::Broker;
+                return Awaits::Broker;
             } else if outbox.len() >= BATCH_BYTES {
-                return Next::Time(now);
+                return Awaits::Time(now);
             } else if now - due > LATE && !self.held {
                 meter.sent_late(due);
             }

@@ -43,14 +43,15 @@ impl Report {
     }
 
     /// A paced generator spins between messages, so it is judged by how many it sent late.
-    pub(super) fn warn(&mut self, asked_rate: u64, sent_late: u64) {
+    pub(super) fn warn(&mut self, asked_rate: u64, copies: u64, sent_late: u64) {
         if asked_rate == 0 && self.generator_busy > BUSY_LIMIT {
             self.warnings.push("the generator was hardly ever idle, so it may be the limit");
         }
         if sent_late * 100 > self.count {
             self.warnings.push("the generator sent over 1% of the messages more than 1 ms late");
         }
-        if self.rate() < asked_rate as f64 * PACE_LIMIT {
+        // Where the span's ends fall between two due times can cost it one message.
+        if ((self.count / copies + 1) as f64) < asked_rate as f64 * self.seconds * PACE_LIMIT {
             self.warnings.push("the rate that was asked for was not reached");
         }
     }

@@ -9,6 +9,7 @@ use super::Result;
 use super::ledger::Stamp;
 use super::workload::{Churn, Exchange, Workload};
 use crate::amqp::Value;
+use crate::text::parse_size;
 
 /// The first line holds the defaults. A line may begin with the name of another, which it alters.
 pub const NAMED: &[(&str, &str)] = &[
@@ -87,8 +88,8 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
         load.add_argument(key, value)
     };
-    "size" "BYTES" "of a body, from 16"
-        load.size = within(text, Stamp::SIZE..=128 << 20)?;
+    "size" "SIZE" "of a body, from 16 bytes; such as 256 or 4KiB"
+        load.size = size(text)?;
     "headers" "N" "entries in each message's header table"
         load.headers = within(text, 0..=2000)?;
     "priority" "N" "of each message"
@@ -175,6 +176,11 @@ fn within<T: FromStr + PartialOrd + Display>(text: &str, range: RangeInclusive<T
     Ok(number.ok_or_else(|| {
         format!("expected a whole number from {} to {}", range.start(), range.end())
     })?)
+}
+
+fn size(text: &str) -> Result<usize> {
+    let size = parse_size(text).filter(|size| (Stamp::SIZE as u64..=128 << 20).contains(size));
+    Ok(size.ok_or("expected a size from 16 to 128MiB")? as usize)
 }
 
 fn seconds(text: &str) -> Result<Duration> {

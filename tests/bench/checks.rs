@@ -76,6 +76,33 @@ fn a_pause_shows_in_paced_latency() {
 }
 
 #[test]
+fn a_low_rate_is_reported_as_it_was_asked_for() {
+    for settings in ["rate=5 warm-up=0 duration=1", "rate=5 count=5"] {
+        let serve = |listener| bench::relay(listener).unwrap();
+        let report = run_through(serve, &workload("small", settings)).unwrap();
+        assert!((3.0..=5.0).contains(&report.rate()), "{settings}: {report}");
+    }
+}
+
+#[test]
+fn a_rate_that_does_not_divide_the_duration_counts_as_reached() {
+    let serve = |listener| bench::relay(listener).unwrap();
+    let report = run_through(serve, &workload("small", "rate=2 warm-up=0.1 duration=0.8")).unwrap();
+    assert!(!report.to_string().contains("not reached"), "{report}");
+}
+
+#[test]
+fn a_size_may_have_a_unit() {
+    let described = |settings| format!("{:?}", workload("small", settings));
+    assert_eq!(described("size=4KiB"), described("size=4096"));
+    let size = SETTINGS.iter().find(|setting| setting.name == "size").unwrap();
+    for text in ["15", "1GiB", "big"] {
+        let error = size.set(&mut workload("small", ""), text).unwrap_err();
+        assert_eq!(error.to_string(), format!("--size {text}: expected a size from 16 to 128MiB"));
+    }
+}
+
+#[test]
 fn the_relay_carries_every_message_of_every_size() {
     for (name, count) in [("small", 50_000), ("1m", 20), ("many", 1000), ("ping", 20)] {
         let serve = |listener| bench::relay(listener).unwrap();

@@ -12,7 +12,7 @@ use super::invocation::{Format, Invocation};
 use super::output::{self, plain, text};
 use super::{Outcome, Status};
 use crate::admin::RABBITMQ_VERSION;
-use crate::cli::settings::values;
+use crate::text::parse_size;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -114,7 +114,7 @@ pub fn import_definitions(it: &Invocation) -> Outcome {
 
 pub fn set_memory_budget(it: &Invocation) -> Outcome {
     let bytes = match (it.fill("<fraction|absolute>").as_str(), it.word("size")) {
-        ("absolute", Some(size)) => parse_size(size)?,
+        ("absolute", Some(size)) => bytes_in(size)?,
         (fraction, None) => share_of_memory(fraction, 1.0)?,
         _ => return Err(Status::Usage.because("give a fraction, or `absolute` and a size")),
     };
@@ -125,16 +125,16 @@ pub fn set_memory_budget(it: &Invocation) -> Outcome {
 pub fn set_disk_free_limit(it: &Invocation) -> Outcome {
     let bytes = match (it.fill("<size|mem_relative>").as_str(), it.word("fraction")) {
         ("mem_relative", Some(fraction)) => share_of_memory(fraction, 100.0)?,
-        (size, None) => parse_size(size)?,
+        (size, None) => bytes_in(size)?,
         _ => return Err(Status::Usage.because("give a size, or `mem_relative` and a fraction")),
     };
     it.announce(&format!("Setting disk free limit on <node> to {bytes} bytes ..."))?;
     it.call("PUT", "nodes/<node>/limits", &json!({"disk_free_limit": bytes})).map(drop)
 }
 
-fn parse_size(size: &str) -> Outcome<u64> {
+fn bytes_in(size: &str) -> Outcome<u64> {
     let misuse = || Status::Usage.because(format!("'{size}' is not a size, such as 500MB or 2GiB"));
-    values::size(size).ok_or_else(misuse)
+    parse_size(size).ok_or_else(misuse)
 }
 
 fn share_of_memory(fraction: &str, most: f64) -> Outcome<u64> {

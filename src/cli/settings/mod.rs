@@ -4,7 +4,7 @@
 
 mod file;
 mod table;
-pub mod values;
+mod values;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
