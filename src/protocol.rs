@@ -51,6 +51,53 @@ pub enum Next {
     Unblocked,
 }
 
+/// What the loop knows of the input that it has not read yet.
+#[derive(Clone, Copy)]
+pub struct Unread {
+    /// Another read may bring something: bytes, or the end.
+    pub is_readable: bool,
+    /// The peer is gone, though its last bytes may still be unread.
+    pub has_hung_up: bool,
+    /// They have all been read.
+    pub has_ended: bool,
+}
+
+/// What is to happen to a socket after a read or a write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum After {
+    /// Nothing, until an event or its session says so.
+    Rest,
+    /// The same again, in the next turn.
+    Repeat,
+    Close,
+}
+
+impl Next {
+    /// A session that has not dealt with what it was offered is not given more.
+    #[inline]
+    pub fn takes_more(self) -> bool {
+        self == Self::MoreInput
+    }
+
+    /// Whether new bytes are no reason to offer input: only `poll_resumed` or a hang-up is.
+    #[inline]
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Resumed | Self::Unblocked)
+    }
+
+    /// What the loop does with a socket whose session has given this answer.
+    #[inline]
+    pub fn after(self, unread: Unread) -> After {
+        match self {
+            Self::MoreInput if unread.has_ended => After::Close,
+            Self::MoreInput if unread.is_readable => After::Repeat,
+            Self::Turn => After::Repeat,
+            Self::Unblocked if unread.has_hung_up => After::Close,
+            Self::MoreInput | Self::Resumed | Self::Unblocked => After::Rest,
+        }
+    }
+}
+
 pub trait Protocol {
     /// The state kept for one socket.
     type Session;

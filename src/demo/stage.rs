@@ -10,13 +10,14 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use super::heard::{Heard, Letter};
+use super::turn::{Sockets, turn};
 use crate::amqp::method::{ChannelOpen, Encode};
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
 use crate::broker::limits::Limits;
 use crate::client::{Client, Inbox};
-use crate::protocol::{Consumed, Next, Peer, Protocol};
+use crate::protocol::{After, Consumed, Next, Peer, Protocol, Unread};
 use crate::store::{SimulatedDisk, Store};
 use crate::time::{Moment, Time};
 
@@ -86,7 +87,7 @@ impl Stage {
     pub fn restart(&mut self) {
         self.hold_syncs(false);
         self.broker.shut_down().expect("the disk works");
-        self.write();
+        self.actors.write(&mut self.broker);
         self.cut_power();
     }
 
@@ -173,14 +174,7 @@ impl Stage {
 impl Stage {
     /// One turn of the loop.
     pub fn turn(&mut self) {
-        self.broker.begin_turn(self.now);
-        self.read();
-        self.broker.take_disk_completions().expect("the disk works");
-        self.broker.handle_timeouts();
-        self.broker.dispatch();
-        self.write();
-        self.broker.commit().expect("the disk works");
-        self.broker.do_chores().expect("the disk works");
+        turn(&mut self.broker, self.now, &mut self.actors).expect("the disk works");
     }
 
     /// Takes turns until nothing is left to do at this moment.
@@ -212,23 +206,25 @@ impl Stage {
             self.settle();
         }
     }
+}
 
-    fn read(&mut self) {
-        while let Some(key) = self.broker.poll_resumed() {
-            find(&mut self.actors, key).into_iter().for_each(|actor| actor.next = Next::Turn);
+impl Sockets for Vec<Actor> {
+    fn read(&mut self, broker: &mut Broker) {
+        while let Some(key) = broker.poll_resumed() {
+            find(self, key).into_iter().for_each(|actor| actor.next = Next::Turn);
         }
-        for actor in &mut self.actors {
-            if actor.has_input() && self.broker.has_budget() {
-                actor.offer_input(&mut self.broker);
+        for actor in self {
+            if actor.has_input() && broker.has_budget() {
+                actor.offer_input(broker);
             }
         }
     }
 
-    fn write(&mut self) {
-        while let Some(key) = self.broker.poll_output() {
-            find(&mut self.actors, key).into_iter().for_each(|actor| actor.has_output = true);
+    fn write(&mut self, broker: &mut Broker) {
+        while let Some(key) = broker.poll_output() {
+            find(self, key).into_iter().for_each(|actor| actor.has_output = true);
         }
-        self.actors.iter_mut().for_each(|actor| actor.take_output(&mut self.broker));
+        self.iter_mut().for_each(|actor| actor.take_output(broker));
     }
 }
 
@@ -242,13 +238,12 @@ impl Actor {
     }
 
     fn has_input(&self) -> bool {
-        self.connection.is_some()
-            && match self.next {
-                Next::MoreInput => self.has_hung_up || !self.client.outbox.is_empty(),
-                Next::Turn => true,
-                Next::Resumed => false,
-                Next::Unblocked => self.has_hung_up,
-            }
+        self.connection.is_some() && self.after_input() != After::Rest
+    }
+
+    fn after_input(&self) -> After {
+        let (is_readable, has_hung_up) = (!self.client.outbox.is_empty(), self.has_hung_up);
+        self.next.after(Unread { is_readable, has_hung_up, has_ended: has_hung_up && !is_readable })
     }
 
     fn next_heartbeat(&self) -> Option<Moment> {
@@ -258,7 +253,7 @@ impl Actor {
     fn offer_input(&mut self, broker: &mut Broker) {
         let Some(key) = self.connection else { return };
         let outbox = &mut self.client.outbox;
-        if self.next == Next::MoreInput {
+        if self.next.takes_more() {
             let size = outbox.slices().next().map_or(0, |slice| slice.len().min(READ_SIZE));
             outbox.slices().take(1).for_each(|slice| self.unhandled.extend(&slice[..size]));
             outbox.advance(size);
@@ -266,8 +261,7 @@ impl Actor {
         let Consumed { bytes, next } = broker.handle_input(key, &self.unhandled);
         self.unhandled.drain(..bytes);
         self.next = next;
-        let has_ended = next == Next::Unblocked || (next == Next::MoreInput && outbox.is_empty());
-        if self.has_hung_up && has_ended {
+        if self.after_input() == After::Close {
             self.connection = None;
             broker.disconnect(key);
         }

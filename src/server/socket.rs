@@ -9,23 +9,13 @@ use mio::event::Event;
 
 use super::stream::Stream;
 use crate::arena::Key;
-use crate::protocol::{Consumed, Next, Protocol};
+use crate::protocol::{After, Consumed, Next, Protocol, Unread};
 
 /// The most that one socket reads in a turn.
 const READ_SIZE: usize = 128 << 10;
 
 /// The most pieces in one write. A large body alternates with its frames' heads, so this is 1 MiB.
 const MAX_SLICES: usize = 18;
-
-/// What is to happen to a socket after a read or a write.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum After {
-    /// Nothing, until an event or its session says so.
-    Rest,
-    /// The same again, in the next turn.
-    Repeat,
-    Close,
-}
 
 pub struct Socket<S> {
     pub stream: Stream,
@@ -68,8 +58,8 @@ impl<S> Socket<S> {
         self.is_readable |= self.stream.tls().is_some_and(|tls| tls.has_unsent());
         let was_stuck = !self.is_writable;
         self.is_writable |= event.is_writable() || self.has_hung_up;
-        let is_waiting = matches!(self.next, Next::Resumed | Next::Unblocked);
-        (self.has_hung_up || (self.is_readable && !is_waiting), was_stuck && self.is_writable)
+        let reads = self.has_hung_up || (self.is_readable && !self.next.is_waiting());
+        (reads, was_stuck && self.is_writable)
     }
 
     pub fn wake(&mut self, has_hung_up: bool) {
@@ -85,8 +75,7 @@ impl<S> Socket<S> {
         let kept = self.unhandled.len();
         let mut has_ended = false;
         let mut fresh = 0;
-        // A session that has not dealt with what it was offered is not given more.
-        if self.is_readable && self.next == Next::MoreInput {
+        if self.is_readable && self.next.takes_more() {
             buffer.resize(buffer.len().max(kept + READ_SIZE), 0);
             match self.stream.read(&mut buffer[kept..kept + READ_SIZE]) {
                 Ok((0, _)) => has_ended = true,
@@ -121,13 +110,11 @@ impl<S> Socket<S> {
         }
         self.owes_acknowledgement |= bytes > 0 || fresh > 0;
         self.next = next;
-        match next {
-            Next::MoreInput if has_ended => After::Close,
-            Next::MoreInput if self.is_readable => After::Repeat,
-            Next::Turn => After::Repeat,
-            Next::Unblocked if self.has_hung_up => After::Close,
-            Next::MoreInput | Next::Resumed | Next::Unblocked => After::Rest,
-        }
+        next.after(Unread {
+            is_readable: self.is_readable,
+            has_hung_up: self.has_hung_up,
+            has_ended,
+        })
     }
 
     /// For the end of a turn: has TCP acknowledge what was read, if no write will carry that.

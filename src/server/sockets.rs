@@ -10,10 +10,10 @@ use mio::event::Event;
 use mio::{Interest, Registry, Token};
 
 use super::listener::Listener;
-use super::socket::{After, Socket};
+use super::socket::Socket;
 use super::stream::Stream;
 use crate::arena::{Key, RunQueue};
-use crate::protocol::Protocol;
+use crate::protocol::{After, Protocol};
 use crate::time::Moment;
 
 const ACCEPTS_PER_TURN: usize = 32;

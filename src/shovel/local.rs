@@ -1,13 +1,13 @@
 //! A client joined to the broker without a socket. To the broker it is an ordinary connection.
 //!
-//! No event says when a link is ready, so its owner sends and receives in every turn, and does not
+//! No event says when it is ready, so its owner sends and receives in every turn, and does not
 //! let the loop sleep while [`Local::can_send`] or [`Local::can_receive`].
 
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
 use crate::client::{Client, Inbox, Url};
-use crate::protocol::{Next, Peer, Protocol};
+use crate::protocol::{Peer, Protocol};
 
 pub struct Local {
     pub client: Client,
@@ -16,7 +16,7 @@ pub struct Local {
 }
 
 impl Local {
-    /// Begins the handshake. The broker trusts a link, so it needs no user, and no heartbeats.
+    /// Begins the handshake. The broker trusts its own process, so this needs no user, and no heartbeats.
     pub fn connect(broker: &mut Broker, vhost: &str, name: &str) -> Self {
         let url = Url { vhost: vhost.into(), heartbeat: Some(0), ..Url::default() };
         let client = Client::new(&url, name, broker.context.now.moment);
@@ -45,14 +45,7 @@ impl Local {
 
     /// Whether the broker would get any further with the client's output now.
     pub fn can_send(&self, broker: &Broker) -> bool {
-        let connection = &broker.clients.connections[self.connection];
-        let has_deferred = !connection.is_blocked && !connection.deferred.frames.is_empty();
-        let is_held_up = match connection.next_input {
-            Next::MoreInput | Next::Turn => false,
-            Next::Resumed => connection.is_paused || connection.output.is_clogged(),
-            Next::Unblocked => connection.is_blocked,
-        };
-        !is_held_up && (has_deferred || !self.client.outbox.is_empty())
+        broker.clients.connections[self.connection].wants_offer(!self.client.outbox.is_empty())
     }
 
     pub fn can_receive(&self, broker: &Broker) -> bool {
@@ -64,7 +57,7 @@ impl Local {
         broker.is_finished(self.connection)
     }
 
-    /// Every link must end here. What it has not acked is requeued.
+    /// Every one must end here. What it has not acked is requeued.
     pub fn disconnect(self, broker: &mut Broker) {
         broker.disconnect(self.connection);
     }

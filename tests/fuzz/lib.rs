@@ -38,9 +38,7 @@ pub fn offer<P: Protocol>(
 
 /// Ends this turn, and begins the next a tenth of a second later.
 pub fn turn(broker: &mut Broker) {
-    broker.handle_timeouts();
-    broker.dispatch();
-    broker.commit().and_then(|()| broker.do_chores()).expect("memory has no errors");
-    let Time { moment, wall } = broker.context.now;
+    let now @ Time { moment, wall } = broker.context.now;
+    leveret::demo::turn(broker, now, &mut ()).expect("memory has no errors");
     broker.begin_turn(Time { moment: moment + Duration::from_millis(100), wall: wall + 100 });
 }

@@ -140,10 +140,7 @@ impl World {
         self.dial();
         let has_moved = !self.is_silent && self.carry();
         for broker in &mut self.brokers {
-            broker.handle_timeouts();
-            broker.dispatch();
-            broker.commit().unwrap();
-            broker.do_chores().unwrap();
+            leveret::demo::turn(broker, self.now, &mut ()).unwrap();
         }
         let is_due = self.next_deadline().is_some_and(|at| at <= self.now.moment.0);
         for broker in &mut self.brokers {
@@ -199,8 +196,7 @@ impl World {
         }
         self.pipes.retain_mut(|Pipe { remote, connection, is_read }| {
             let outbox = remotes.outbox(*remote);
-            let was_blocked = !hub.clients.connections[*connection].deferred.frames.is_empty();
-            if was_blocked || !outbox.is_empty() {
+            if hub.clients.connections[*connection].wants_offer(!outbox.is_empty()) {
                 let output = outbox.slices().next();
                 let sent = hub.handle_input(*connection, output.as_deref().unwrap_or(&[]));
                 outbox.advance(sent.bytes);
@@ -209,7 +205,7 @@ impl World {
             if *is_read && !hub.outbox(*connection).is_empty() {
                 let bytes = hub.outbox(*connection).take_bytes();
                 hub.handle_written(*connection);
-                *is_read = remotes.handle_input(*remote, &bytes).next == Next::MoreInput;
+                *is_read = remotes.handle_input(*remote, &bytes).next.takes_more();
                 has_moved = true;
             }
             let is_over = remotes.is_finished(*remote) || hub.is_finished(*connection);

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use leveret::arena::Key;
 use leveret::broker::Broker;
 use leveret::broker::clients::Connection;
-use leveret::protocol::{Consumed, Next, Peer, Protocol};
+use leveret::protocol::{After, Consumed, Next, Peer, Protocol, Unread};
 
 use crate::plan::pick;
 
@@ -42,7 +42,7 @@ impl Link {
 
     pub fn send(&mut self, bytes: &[u8]) {
         self.to_broker.extend_from_slice(bytes);
-        self.wants_read |= !bytes.is_empty() && matches!(self.next, Next::MoreInput | Next::Turn);
+        self.wants_read |= !bytes.is_empty() && !self.next.is_waiting();
     }
 
     pub fn receive(&mut self, most: usize) -> Vec<u8> {
@@ -68,17 +68,17 @@ impl Link {
 
     pub fn read(&mut self, broker: &mut Broker) {
         let Some(session) = self.session else { return };
-        let takes_more = self.next == Next::MoreInput;
-        let has_ended = takes_more && self.has_hung_up && self.to_broker.is_empty();
+        let (takes_more, has_hung_up) = (self.next.takes_more(), self.has_hung_up);
+        let has_ended = takes_more && has_hung_up && self.to_broker.is_empty();
         if takes_more {
             self.unhandled.append(&mut take_front(&mut self.to_broker, READ_SIZE));
         }
         let Consumed { bytes, next } = broker.handle_input(session, &self.unhandled);
         self.unhandled.drain(..bytes);
-        let is_readable = self.has_hung_up || !self.to_broker.is_empty();
-        self.next = next;
-        self.wants_read = next == Next::Turn || (next == Next::MoreInput && is_readable);
-        if (next == Next::MoreInput && has_ended) || (next == Next::Unblocked && self.has_hung_up) {
+        let is_readable = has_hung_up || !self.to_broker.is_empty();
+        let after = next.after(Unread { is_readable, has_hung_up, has_ended });
+        (self.next, self.wants_read) = (next, after == After::Repeat);
+        if after == After::Close {
             self.write(broker);
             self.session.take().into_iter().for_each(|session| broker.disconnect(session));
         }

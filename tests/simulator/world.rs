@@ -8,11 +8,13 @@ use leveret::amqp::TableBuf;
 use leveret::broker::Broker;
 use leveret::broker::limits::Limits;
 use leveret::broker::topology::{Policy, Rank};
+use leveret::demo::{self, Sockets};
 use leveret::protocol::Protocol;
 use leveret::store::{self, SimulatedDisk, Store};
 use leveret::time::{Moment, Time};
 
 use crate::actor::{Actor, Role, Scene};
+use crate::link::Link;
 use crate::plan::{LIMITS, Plan, pick};
 
 const ROOMY: u64 = 1 << 30;
@@ -72,35 +74,9 @@ impl World {
         has_moved || is_due
     }
 
-    /// As `Server::turn`.
     fn turn(&mut self) -> Result<(), store::Error> {
-        let broker = &mut self.broker;
-        broker.begin_turn(self.now);
-        while let Some(session) = broker.poll_resumed() {
-            let links = self.actors.iter_mut().map(|actor| &mut actor.link);
-            links.for_each(|link| link.wants_read |= link.session == Some(session));
-        }
         self.scene.random.shuffle(&mut self.actors);
-        for actor in self.actors.iter_mut().filter(|actor| actor.link.wants_read) {
-            if broker.has_budget() {
-                actor.link.read(broker);
-            }
-        }
-        broker.take_disk_completions()?;
-        broker.handle_timeouts();
-        broker.dispatch();
-        self.write();
-        self.broker.commit()?;
-        self.broker.do_chores()
-    }
-
-    fn write(&mut self) {
-        while let Some(session) = self.broker.poll_output() {
-            let links = self.actors.iter_mut().map(|actor| &mut actor.link);
-            links.for_each(|link| link.wants_write |= link.session == Some(session));
-        }
-        let writers = self.actors.iter_mut().filter(|actor| actor.link.wants_write);
-        writers.for_each(|actor| actor.link.write(&mut self.broker));
+        demo::turn(&mut self.broker, self.now, &mut Links(&mut self.actors))
     }
 
     /// Lets time pass, from one deadline to the next.
@@ -119,6 +95,34 @@ impl World {
             }
         }
         panic!("the broker comes to rest");
+    }
+}
+
+struct Links<'a>(&'a mut [Actor]);
+
+impl Links<'_> {
+    fn iter(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.0.iter_mut().map(|actor| &mut actor.link)
+    }
+}
+
+impl Sockets for Links<'_> {
+    fn read(&mut self, broker: &mut Broker) {
+        while let Some(session) = broker.poll_resumed() {
+            self.iter().for_each(|link| link.wants_read |= link.session == Some(session));
+        }
+        for link in self.iter() {
+            if link.wants_read && broker.has_budget() {
+                link.read(broker);
+            }
+        }
+    }
+
+    fn write(&mut self, broker: &mut Broker) {
+        while let Some(session) = broker.poll_output() {
+            self.iter().for_each(|link| link.wants_write |= link.session == Some(session));
+        }
+        self.iter().filter(|link| link.wants_write).for_each(|link| link.write(broker));
     }
 }
 
@@ -196,7 +200,7 @@ impl World {
     pub fn restart(&mut self, mut is_crash: bool) {
         if !is_crash {
             match self.broker.shut_down() {
-                Ok(()) => self.write(),
+                Ok(()) => Links(&mut self.actors).write(&mut self.broker),
                 // A full disk cannot take what is unconfirmed, and the broker says so.
                 Err(store::Error::Io { cause, .. }) if cause.kind() == ErrorKind::StorageFull => {
                     is_crash = true;

@@ -106,6 +106,24 @@ impl Connection {
         if let Phase::Open(vhost) = self.phase { Some(vhost) } else { None }
     }
 
+    /// Whether its frames must wait until the store, or its own reading, has caught up.
+    #[inline(always)]
+    pub fn is_held_up(&self) -> bool {
+        self.is_paused || self.output.is_clogged()
+    }
+
+    /// Whether an offer of input would get any further, for a caller that asks in every turn
+    /// instead of waiting for `poll_resumed`.
+    pub fn wants_offer(&self, has_input: bool) -> bool {
+        let has_deferred = !self.is_blocked && !self.deferred.frames.is_empty();
+        let still_waits = match self.next_input {
+            Next::MoreInput | Next::Turn => false,
+            Next::Resumed => self.is_held_up(),
+            Next::Unblocked => self.is_blocked,
+        };
+        !still_waits && (has_input || has_deferred)
+    }
+
     pub fn open_channels(&self) -> impl Iterator<Item = Key<Channel>> {
         self.channels.values().filter_map(|slot| match slot {
             ChannelSlot::Open(channel) => Some(*channel),

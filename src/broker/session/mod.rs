@@ -101,7 +101,7 @@ impl Session<'_> {
                 _ if blocking::has_read_enough(&self.broker.clients, connection) => {
                     break Next::Unblocked;
                 }
-                _ if connection.is_paused || connection.output.is_clogged() => break Next::Resumed,
+                _ if connection.is_held_up() => break Next::Resumed,
                 _ => {}
             }
             match Frame::parse(rest, connection.frame_max) {
