@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::access::{Access, Identity, Right};
 use super::agenda::{Budget, Timer};
 use super::clients::{
-    Channel, ChannelSlot, Clients, Connection, Consumer, Deferred, Outcome, Phase, Requeue,
-    Settler, Standing,
+    Channel, ChannelSlot, Clients, Collector, Connection, Consumer, Deferred, Outcome, Phase,
+    Requeue, Standing,
 };
 use super::context::Context;
 use super::limits::bulk;
@@ -85,7 +85,7 @@ impl Teardown<'_> {
         true
     }
 
-    /// Cancels its consumers and requeues what it has not settled.
+    /// Cancels its consumers and requeues what it has not answered.
     pub fn remove_channel(&mut self, key: Key<Channel>, why: Requeue) {
         self.clients.send_confirms(key, self.context);
         let channel = &mut self.clients.channels[key];
@@ -96,14 +96,14 @@ impl Teardown<'_> {
         for consumer in mem::take(&mut channel.consumers).into_values() {
             self.remove_consumer(consumer);
         }
-        Settler::with(
+        Collector::with(
             self.clients,
             key,
             &mut self.topology.queues,
             self.context,
-            |unacked, settler| {
+            |unacked, collector| {
                 unacked.break_promises();
-                unacked.claim_all(|run, mask| settler.settle(run, mask, Outcome::Requeued(why)));
+                unacked.claim_all(|run, mask| collector.collect(run, mask, Outcome::Requeued(why)));
             },
         );
         self.context.agenda.timers.cancel(Timer::AckTimeout(key));

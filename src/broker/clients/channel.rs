@@ -94,7 +94,7 @@ pub struct Transaction {
     /// Each was routed when it was published.
     pub publishes: VecDeque<(Publish, Route)>,
     /// The first tag of a run of deliveries, which of them, and how they end.
-    pub settlements: VecDeque<(u64, u64, Outcome)>,
+    pub answers: VecDeque<(u64, u64, Outcome)>,
     /// The memory of `publishes`.
     pub size: usize,
     /// What the commit has come to so far. A large one takes several turns.

@@ -1,6 +1,7 @@
-//! The two ends of a delivery: a message is handed to a channel, and later settled.
+//! The two ends of a delivery: a message is handed to a channel, and its answer is collected.
 //!
-//! In between it counts against its consumer's window and its channel's, once.
+//! In between it counts against its consumer's window and its channel's, once. The channel
+//! *answers* a delivery, with an ack, a nack or its own end; the queue then *settles* the message.
 
 use super::{
     Channel, Clients, Connection, Consumer, Crowded, Mailroom, Outcome, Run, Source, Standing,
@@ -108,7 +109,7 @@ impl<'a> Courier<'a> {
         }
     }
 
-    /// The message has been sent. It is now the channel's to settle, or with `no_ack` gone.
+    /// The message has been sent. It is now the channel's to answer, or with `no_ack` gone.
     #[inline(always)]
     pub fn hand_over(
         &mut self,
@@ -157,33 +158,33 @@ impl<'a> Courier<'a> {
     }
 }
 
-/// Ends deliveries of one channel: frees their windows, and tells their queues.
-pub struct Settler<'a> {
+/// Takes one channel's answers: frees their windows, and has their queues settle the messages.
+pub struct Collector<'a> {
     window: &'a mut Window,
     consumers: &'a mut Arena<Consumer>,
     queues: &'a mut Arena<Queue>,
     context: &'a mut Context,
 }
 
-impl Settler<'_> {
-    /// Lets `pick` choose among the channel's unacked deliveries and settle them.
+impl Collector<'_> {
+    /// Lets `pick` choose among the channel's unacked deliveries and collect them.
     #[inline(always)]
     pub fn with<R>(
         clients: &mut Clients,
         channel: Key<Channel>,
         queues: &mut Arena<Queue>,
         context: &mut Context,
-        pick: impl FnOnce(&mut Unacked, &mut Settler) -> R,
+        pick: impl FnOnce(&mut Unacked, &mut Collector) -> R,
     ) -> R {
         let (channel, consumers) = (&mut clients.channels[channel], &mut clients.consumers);
-        let mut settler = Settler { window: &mut channel.window, consumers, queues, context };
-        let result = pick(&mut channel.unacked, &mut settler);
+        let mut collector = Collector { window: &mut channel.window, consumers, queues, context };
+        let result = pick(&mut channel.unacked, &mut collector);
         channel.unpark_if_room(consumers, context);
         result
     }
 
     #[inline(always)]
-    pub fn settle(&mut self, run: &mut Run, mask: u64, outcome: Outcome) {
+    pub fn collect(&mut self, run: &mut Run, mask: u64, outcome: Outcome) {
         run.outstanding &= !mask;
         if let Some(key) = run.source.consumer {
             let count = u64::from(mask.count_ones());

@@ -21,7 +21,7 @@ pub use channel::{Channel, Mode, Transaction};
 pub use confirms::Confirms;
 pub use connection::{ChannelSlot, Connection, Deferred, Phase};
 pub use consumer::{Consumer, Crowded, Standing, Window};
-pub use delivery::{Courier, Settler};
+pub use delivery::{Collector, Courier};
 pub use mailroom::Mailroom;
 pub use output::Output;
 pub use unacked::{Outcome, Requeue, Run, Source, Unacked};

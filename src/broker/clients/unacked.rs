@@ -1,4 +1,4 @@
-//! The deliveries that a channel has yet to settle, in the order of their tags.
+//! The deliveries that a channel has yet to answer, in the order of their tags.
 //!
 //! They are kept in runs of up to 64 with a bit each, so a consumer that never acks costs a few
 //! bytes a message, and acks in any order split nothing.
@@ -13,7 +13,7 @@ use crate::exception;
 use crate::store::{LaneKey, Ticket};
 use crate::time::Moment;
 
-/// With this many runs a channel gets no more deliveries until it settles some.
+/// With this many runs a channel gets no more deliveries until it answers some.
 const MAX_RUNS: usize = 1 << 18;
 
 /// How a delivery ends.
@@ -40,7 +40,7 @@ pub struct Source {
     pub lane: LaneKey,
     /// `None` for `basic.get`.
     pub consumer: Option<Key<Consumer>>,
-    /// When the channel is closed for not having settled them.
+    /// When the channel is closed for not having answered them.
     pub deadline: Option<Moment>,
 }
 
@@ -52,9 +52,9 @@ pub struct Run {
     first_sequence: u64,
     stride: u64,
     weights: Vec<u32>,
-    /// A bit for each delivery that is not settled.
+    /// A bit for each delivery that is not answered.
     pub outstanding: u64,
-    /// Those of them that the open transaction will settle.
+    /// Those of them that the open transaction will answer.
     pub promised: u64,
 }
 
@@ -69,7 +69,7 @@ impl Run {
         })
     }
 
-    /// The deliveries of `mask`, which have just been settled, as a run of their own.
+    /// The deliveries of `mask`, which have just been answered, as a run of their own.
     pub fn part(&mut self, mask: u64) -> Self {
         let weights = match self.outstanding {
             0 => std::mem::take(&mut self.weights),
@@ -106,10 +106,10 @@ impl Run {
 
 #[derive(Default)]
 pub struct Unacked {
-    /// The first and the last are never wholly settled.
+    /// The first and the last are never wholly answered.
     runs: VecDeque<Run>,
     /// How many in between are.
-    settled_runs: usize,
+    answered_runs: usize,
 }
 
 impl Unacked {
@@ -118,12 +118,12 @@ impl Unacked {
     }
 
     pub fn is_full(&self) -> bool {
-        self.runs.len() - self.settled_runs >= MAX_RUNS
+        self.runs.len() - self.answered_runs >= MAX_RUNS
     }
 
     pub fn earliest_deadline(&self) -> Option<Moment> {
-        let unsettled = self.runs.iter().filter(|run| run.outstanding != 0);
-        unsettled.filter_map(|run| run.source.deadline).min()
+        let unanswered = self.runs.iter().filter(|run| run.outstanding != 0);
+        unanswered.filter_map(|run| run.source.deadline).min()
     }
 
     #[inline]
@@ -163,13 +163,13 @@ impl Unacked {
             (0..at).for_each(|earlier| self.visit(earlier, u64::MAX, &mut visit));
         }
         self.visit(at, if multiple { bit | (bit - 1) } else { bit }, &mut visit);
-        self.drop_settled_runs();
+        self.drop_answered_runs();
         Ok(())
     }
 
     pub fn claim_all(&mut self, mut visit: impl FnMut(&mut Run, u64)) {
         (0..self.runs.len()).for_each(|at| self.visit(at, u64::MAX, &mut visit));
-        self.drop_settled_runs();
+        self.drop_answered_runs();
     }
 
     /// Visits deliveries that were promised, in the run that starts at `first_tag`.
@@ -182,7 +182,7 @@ impl Unacked {
         if let Some((at, _)) = self.locate(first_tag) {
             self.runs[at].promised &= !mask;
             self.visit(at, mask, &mut visit);
-            self.drop_settled_runs();
+            self.drop_answered_runs();
         }
     }
 
@@ -205,13 +205,13 @@ impl Unacked {
         let run = &mut self.runs[at];
         if run.open() & mask != 0 {
             visit(run, run.open() & mask);
-            self.settled_runs += usize::from(run.outstanding == 0);
+            self.answered_runs += usize::from(run.outstanding == 0);
         }
     }
 
     #[inline]
-    fn drop_settled_runs(&mut self) {
-        while self.settled_runs > 0 {
+    fn drop_answered_runs(&mut self) {
+        while self.answered_runs > 0 {
             if self.runs.front().is_some_and(|run| run.outstanding == 0) {
                 self.runs.pop_front();
             } else if self.runs.back().is_some_and(|run| run.outstanding == 0) {
@@ -219,11 +219,11 @@ impl Unacked {
             } else {
                 break;
             }
-            self.settled_runs -= 1;
+            self.answered_runs -= 1;
         }
-        if self.settled_runs * 2 > self.runs.len() {
+        if self.answered_runs * 2 > self.runs.len() {
             self.runs.retain(|run| run.outstanding != 0);
-            self.settled_runs = 0;
+            self.answered_runs = 0;
         }
         if self.runs.is_empty() && self.runs.capacity() > 64 {
             self.runs = VecDeque::new();

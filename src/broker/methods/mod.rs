@@ -2,11 +2,11 @@
 //!
 //! A handler checks first and changes things second, so an error leaves nothing half done.
 
+mod answer;
 mod consume;
 mod exchange;
 mod publish;
 mod queue;
-mod settle;
 mod transaction;
 
 use std::borrow::Cow;
@@ -16,7 +16,7 @@ pub use publish::Publisher;
 use super::Broker;
 use super::access::{Identity, Right};
 use super::agenda::Budget;
-use super::clients::{Channel, Connection, Outcome, Requeue, Settler, Unacked};
+use super::clients::{Channel, Collector, Connection, Outcome, Requeue, Unacked};
 use super::context::Context;
 use super::message::Sender;
 use super::name::{Name, Resource};
@@ -52,13 +52,13 @@ impl Request<'_> {
             |requeue| if requeue { Outcome::Requeued(Requeue::Asked) } else { Outcome::Rejected };
         match method {
             Method::BasicAck(it) => {
-                settle::settle(self, it.delivery_tag, it.multiple, Outcome::Acked)
+                answer::answer(self, it.delivery_tag, it.multiple, Outcome::Acked)
             }
             Method::BasicNack(it) => {
-                settle::settle(self, it.delivery_tag, it.multiple, refusal(it.requeue))
+                answer::answer(self, it.delivery_tag, it.multiple, refusal(it.requeue))
             }
             Method::BasicReject(it) => {
-                settle::settle(self, it.delivery_tag, false, refusal(it.requeue))
+                answer::answer(self, it.delivery_tag, false, refusal(it.requeue))
             }
             Method::BasicGet(it) => return consume::get(self, it),
             Method::ChannelClose(_) if !self.broker.teardown().shed_consumers(self.key) => {
@@ -87,8 +87,8 @@ impl Request<'_> {
             Method::BasicConsume(it) => consume::consume(self, it)?,
             Method::BasicCancel(it) => consume::cancel(self, it),
             Method::BasicCancelOk(_) => {} // Some clients answer the broker's own `basic.cancel`.
-            Method::BasicRecover(it) => settle::recover(self, it.requeue, false)?,
-            Method::BasicRecoverAsync(it) => settle::recover(self, it.requeue, true)?,
+            Method::BasicRecover(it) => answer::recover(self, it.requeue, false)?,
+            Method::BasicRecoverAsync(it) => answer::recover(self, it.requeue, true)?,
             Method::ConfirmSelect(it) => publish::select_confirms(self, it)?,
             Method::TxSelect(_) => transaction::select(self)?,
             Method::TxRollback(_) => transaction::roll_back(self)?,
@@ -176,9 +176,9 @@ impl Request<'_> {
     }
 
     #[inline]
-    fn with_settler<R>(&mut self, pick: impl FnOnce(&mut Unacked, &mut Settler) -> R) -> R {
+    fn with_collector<R>(&mut self, pick: impl FnOnce(&mut Unacked, &mut Collector) -> R) -> R {
         let Broker { clients, topology, context, .. } = &mut *self.broker;
-        Settler::with(clients, self.key, &mut topology.queues, context, pick)
+        Collector::with(clients, self.key, &mut topology.queues, context, pick)
     }
 
     /// An empty name stands for the queue that was last declared on the channel.

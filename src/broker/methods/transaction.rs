@@ -21,7 +21,7 @@ pub fn select(request: &mut Request) -> Result<(), Exception> {
 }
 
 pub fn roll_back(request: &mut Request) -> Result<(), Exception> {
-    if !mem::take(open(request)?).settlements.is_empty() {
+    if !mem::take(open(request)?).answers.is_empty() {
         request.channel().unacked.break_promises();
     }
     request.reply(false, TxRollbackOk {});
@@ -42,12 +42,12 @@ pub fn commit(request: &mut Request) -> Result<Progress, Exception> {
             open(request)?.receipt.refused |= receipt.refused;
             open(request)?.receipt.persistent |= receipt.persistent;
             request.broker.context.agenda.budget.spend(4);
-        } else if let Some((first_tag, mask, outcome)) = transaction.settlements.pop_front() {
+        } else if let Some((first_tag, mask, outcome)) = transaction.answers.pop_front() {
             let mut queue = None;
-            request.with_settler(|unacked, settler| {
+            request.with_collector(|unacked, collector| {
                 unacked.claim_promised(first_tag, mask, |run, mask| {
                     queue = Some(run.source.queue);
-                    settler.settle(run, mask, outcome);
+                    collector.collect(run, mask, outcome);
                 });
             });
             let queue = queue.and_then(|queue| request.broker.topology.queues.get(queue));

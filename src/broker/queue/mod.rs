@@ -95,7 +95,7 @@ pub struct Queue {
     pub consumers: Rotation,
     pub last_used: Moment,
     pub traffic: Traffic,
-    /// Deliveries that channels have let go of faster than one turn could take them back.
+    /// Deliveries that channels have answered faster than one turn could settle them.
     pub unsettled: VecDeque<(Run, Outcome)>,
     pub dying: VecDeque<Death>,
     /// Dead letters that no queue would take, to be tried again.
@@ -229,7 +229,7 @@ impl Queue {
         self.head_is_watched = false;
     }
 
-    /// Ends the deliveries that have a bit in `mask`.
+    /// Acts on the answer to the deliveries that have a bit in `mask`.
     #[inline]
     pub fn settle(&mut self, run: &Run, mask: u64, outcome: Outcome, context: &mut Context) {
         for ticket in run.tickets(mask) {

@@ -8,7 +8,7 @@ use crate::exception;
 
 /// In a transaction the deliveries are only promised, and stay outstanding until the commit.
 #[inline]
-pub fn settle(
+pub fn answer(
     request: &mut Request,
     tag: u64,
     multiple: bool,
@@ -17,11 +17,11 @@ pub fn settle(
     if let Channel { mode: Mode::Transaction(transaction), unacked, .. } = request.channel() {
         return unacked.claim(tag, multiple, |run, mask| {
             run.promised |= mask;
-            transaction.settlements.push_back((run.first_tag, mask, outcome));
+            transaction.answers.push_back((run.first_tag, mask, outcome));
         });
     }
-    request.with_settler(|unacked, settler| {
-        unacked.claim(tag, multiple, |run, mask| settler.settle(run, mask, outcome))
+    request.with_collector(|unacked, collector| {
+        unacked.claim(tag, multiple, |run, mask| collector.collect(run, mask, outcome))
     })
 }
 
@@ -29,8 +29,9 @@ pub fn recover(request: &mut Request, requeue: bool, no_wait: bool) -> Result<()
     if !requeue {
         return Err(exception!(NotImplemented, "requeue=false"));
     }
-    request.with_settler(|unacked, settler| {
-        unacked.claim_all(|run, mask| settler.settle(run, mask, Outcome::Requeued(Requeue::Asked)));
+    request.with_collector(|unacked, collector| {
+        unacked
+            .claim_all(|run, mask| collector.collect(run, mask, Outcome::Requeued(Requeue::Asked)));
     });
     request.reply(no_wait, BasicRecoverOk {});
     Ok(())
