@@ -4,7 +4,6 @@
 //! The gate also checks a `{vhost}` against the caller's permissions. `QUERY` stands for a POST
 //! that changes nothing.
 
-use super::api::policies::{Operators, Users};
 use super::api::{
     bindings, clients, events, exchanges, export, health, import, messages, metrics, node,
     parameters, permissions, policies, publish, queues, shovels, users, vhosts,
@@ -13,6 +12,7 @@ use super::call::Handler;
 use super::gate::Role;
 use super::http::{Failure, Request, decode};
 use super::page;
+use crate::broker::topology::Rank::{Operator, User};
 
 pub struct Route {
     pub method: &'static str,
@@ -108,16 +108,16 @@ routes! {
     DELETE "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::delete_topics;
     DELETE "/api/topic-permissions/{vhost}/{user}/{exchange}" Administrator permissions::delete_topics;
 
-    GET    "/api/policies"                             Management    policies::list::<Users>;
-    GET    "/api/policies/{vhost}"                     Management    policies::list::<Users>;
-    GET    "/api/policies/{vhost}/{name}"              Management    policies::get::<Users>;
-    PUT    "/api/policies/{vhost}/{name}"              Policymaker   policies::put::<Users>;
-    DELETE "/api/policies/{vhost}/{name}"              Policymaker   policies::delete::<Users>;
-    GET    "/api/operator-policies"                    Management    policies::list::<Operators>;
-    GET    "/api/operator-policies/{vhost}"            Management    policies::list::<Operators>;
-    GET    "/api/operator-policies/{vhost}/{name}"     Management    policies::get::<Operators>;
-    PUT    "/api/operator-policies/{vhost}/{name}"     Administrator policies::put::<Operators>;
-    DELETE "/api/operator-policies/{vhost}/{name}"     Administrator policies::delete::<Operators>;
+    GET    "/api/policies"                             Management    |it| policies::list(it, User);
+    GET    "/api/policies/{vhost}"                     Management    |it| policies::list(it, User);
+    GET    "/api/policies/{vhost}/{name}"              Management    |it| policies::get(it, User);
+    PUT    "/api/policies/{vhost}/{name}"              Policymaker   |it| policies::put(it, User);
+    DELETE "/api/policies/{vhost}/{name}"              Policymaker   |it| policies::delete(it, User);
+    GET    "/api/operator-policies"                    Management    |it| policies::list(it, Operator);
+    GET    "/api/operator-policies/{vhost}"            Management    |it| policies::list(it, Operator);
+    GET    "/api/operator-policies/{vhost}/{name}"     Management    |it| policies::get(it, Operator);
+    PUT    "/api/operator-policies/{vhost}/{name}"     Administrator |it| policies::put(it, Operator);
+    DELETE "/api/operator-policies/{vhost}/{name}"     Administrator |it| policies::delete(it, Operator);
 
     GET    "/api/parameters"                           Administrator parameters::list;
     GET    "/api/parameters/{component}"               Administrator parameters::list;

@@ -25,7 +25,7 @@ static OF_THE_BROKER: [Section; 5] = [
 ];
 
 static OF_A_VHOST: [Section; 5] = [
-    ("parameters", parameters::rows, "component name value"),
+    ("parameters", parameters::rows_with_passwords, "component name value"),
     (
         "policies",
         |call| policies::rows(call, Rank::User),

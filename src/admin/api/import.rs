@@ -22,6 +22,7 @@ use crate::broker::Broker;
 use crate::broker::access::Identity;
 use crate::broker::agenda::Budget;
 use crate::broker::exchange::Destination;
+use crate::broker::topology::Rank;
 use crate::store::Store;
 
 /// In the order in which they depend on each other. A virtual host's own file has the last six.
@@ -31,7 +32,7 @@ const SECTIONS: [(&str, Handler); 11] = [
     ("permissions", permissions::put),
     ("topic_permissions", permissions::put_topic),
     ("global_parameters", parameters::put_global),
-    ("policies", policies::put::<policies::Users>),
+    ("policies", |call| policies::put(call, Rank::User)),
     ("parameters", put_parameter),
     ("queues", queues::put),
     ("exchanges", exchanges::put),

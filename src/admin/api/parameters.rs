@@ -28,8 +28,8 @@ pub const COMPONENTS: [&str; 3] = [OPERATOR_POLICY, VHOST_LIMITS, shovel::COMPON
 pub const CLUSTER_ID: &str = "internal_cluster_id";
 
 /// For a definitions file, which needs the passwords of shovels.
-pub fn rows(call: &Call) -> Result<Rows, Failure> {
-    Ok(Rows::new(keys(call)?, describe::<true>))
+pub fn rows_with_passwords(call: &Call) -> Result<Rows, Failure> {
+    Ok(Rows::new(keys(call)?, describe_with_passwords))
 }
 
 fn keys(call: &Call) -> Result<Vec<ParameterName>, Failure> {
@@ -51,7 +51,17 @@ fn keys(call: &Call) -> Result<Vec<ParameterName>, Failure> {
     Ok(keys)
 }
 
-fn describe<const HAS_PASSWORDS: bool>(
+fn describe(scene: &mut Scene, key: &ParameterName, object: &mut Object) -> Option<()> {
+    if &*key.component != shovel::COMPONENT {
+        return describe_with_passwords(scene, key, object);
+    }
+    let value = shovel::without_passwords(scene.broker.topology.parameters.get(key)?);
+    object.field("component", &key.component).field("name", &key.name);
+    object.field("vhost", &key.vhost).field("value", value);
+    Some(())
+}
+
+fn describe_with_passwords(
     scene: &mut Scene,
     key: &ParameterName,
     object: &mut Object,
@@ -64,10 +74,6 @@ fn describe<const HAS_PASSWORDS: bool>(
             let policy = vhost.policies.get(&(Rank::Operator, key.name.clone()))?;
             object.field("vhost", &vhost.name).object("value", |it| policies::describe(policy, it));
         }
-        shovel::COMPONENT if !HAS_PASSWORDS => {
-            let value = shovel::without_passwords(scene.broker.topology.parameters.get(key)?);
-            object.field("vhost", &vhost.name).field("value", value);
-        }
         _ => {
             let value = scene.broker.topology.parameters.get(key)?;
             object.field("vhost", &vhost.name).field("value", Raw(value));
@@ -77,11 +83,11 @@ fn describe<const HAS_PASSWORDS: bool>(
 }
 
 pub fn list(call: &mut Call) -> Outcome {
-    Rows::new(keys(call)?, describe::<false>).list(call)
+    Rows::new(keys(call)?, describe).list(call)
 }
 
 pub fn get(call: &mut Call) -> Outcome {
-    Rows::new(keys(call)?, describe::<false>).first(call)
+    Rows::new(keys(call)?, describe).first(call)
 }
 
 pub fn put(call: &mut Call) -> Outcome {
@@ -105,7 +111,7 @@ pub fn put(call: &mut Call) -> Outcome {
 pub fn delete(call: &mut Call) -> Outcome {
     let key = key_of(call)?;
     match &*key.component {
-        OPERATOR_POLICY => policies::delete::<policies::Operators>(call),
+        OPERATOR_POLICY => policies::delete(call, Rank::Operator),
         VHOST_LIMITS => vhosts::set_limits(call, NewLimits::NONE),
         _ => clear(call.scene.broker, &key),
     }

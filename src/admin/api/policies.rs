@@ -13,22 +13,6 @@ use crate::broker::topology::{Policy, Rank};
 /// In one virtual host. Every declaration tries each of them.
 const MOST_POLICIES: usize = 1024;
 
-/// Whose policies a route is about.
-pub trait Whose {
-    const RANK: Rank;
-}
-
-pub struct Users;
-pub struct Operators;
-
-impl Whose for Users {
-    const RANK: Rank = Rank::User;
-}
-
-impl Whose for Operators {
-    const RANK: Rank = Rank::Operator;
-}
-
 pub fn describe(policy: &Policy, object: &mut Object) {
     object
         .field("pattern", policy.pattern.source())
@@ -51,16 +35,16 @@ pub fn rows(call: &Call, rank: Rank) -> Result<Rows, Failure> {
     }))
 }
 
-pub fn list<Owner: Whose>(call: &mut Call) -> Outcome {
-    rows(call, Owner::RANK)?.list(call)
+pub fn list(call: &mut Call, rank: Rank) -> Outcome {
+    rows(call, rank)?.list(call)
 }
 
-pub fn get<Owner: Whose>(call: &mut Call) -> Outcome {
-    rows(call, Owner::RANK)?.first(call)
+pub fn get(call: &mut Call, rank: Rank) -> Outcome {
+    rows(call, rank)?.first(call)
 }
 
-pub fn put<Owner: Whose>(call: &mut Call) -> Outcome {
-    set(call, Owner::RANK, call.fields)
+pub fn put(call: &mut Call, rank: Rank) -> Outcome {
+    set(call, rank, call.fields)
 }
 
 /// `fields` hold all but its name and virtual host.
@@ -83,7 +67,7 @@ pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
     job::stored(is_new)
 }
 
-pub fn delete<Owner: Whose>(call: &mut Call) -> Outcome {
+pub fn delete(call: &mut Call, rank: Rank) -> Outcome {
     let (vhost, name) = (call.vhost_key()?, call.fields.text("name")?);
-    job::deleted(call.scene.broker.editor().clear_policy(vhost, Owner::RANK, name))
+    job::deleted(call.scene.broker.editor().clear_policy(vhost, rank, name))
 }
