@@ -1,4 +1,6 @@
-//! Sizes as people write them.
+//! Sizes as people write them, and names as URLs do.
+
+use std::fmt::Write;
 
 /// Bytes, with RabbitMQ's units: `kB`, `MB` and `GB` count in thousands, the others in 1024s.
 pub fn parse_size(text: &str) -> Option<u64> {
@@ -19,4 +21,26 @@ pub fn parse_size(text: &str) -> Option<u64> {
     let scale = 10_u64.checked_pow(fraction.len().try_into().ok()?)?;
     let scaled: u64 = format!("{whole}{fraction}").parse().ok()?;
     (fraction.is_empty() || unit > 1).then_some(scaled.checked_mul(unit)? / scale)
+}
+
+/// `None` if the encoding is malformed, or does not give UTF-8.
+pub fn percent_decode(text: &str) -> Option<String> {
+    let (mut rest, mut bytes) = (text.bytes(), Vec::new());
+    while let Some(byte) = rest.next() {
+        let mut digit = || char::from(rest.next()?).to_digit(16);
+        bytes.push(if byte == b'%' { (digit()? * 16 + digit()?) as u8 } else { byte });
+    }
+    String::from_utf8(bytes).ok()
+}
+
+/// Encodes all but letters, digits and `-._`.
+pub fn percent_encode(text: &str) -> String {
+    let mut encoded = String::new();
+    for byte in text.bytes() {
+        match byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
+            true => encoded.push(byte.into()),
+            false => _ = write!(encoded, "%{byte:02X}"),
+        }
+    }
+    encoded
 }

@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 use serde_json::{Value, json};
 
 use crate::amqp::{Exception, ReplyCode};
+use crate::text::percent_decode;
 
 const LARGEST_HEAD: usize = 32 << 10;
 const MOST_HEADERS: usize = 64;
@@ -79,7 +80,7 @@ impl Request {
         let pairs = self.query.split('&').filter_map(|pair| pair.split_once('='));
         pairs
             .filter(move |(own, _)| *own == name)
-            .filter_map(|(_, it)| decode(&it.replace('+', " ")))
+            .filter_map(|(_, it)| percent_decode(&it.replace('+', " ")))
     }
 
     pub fn option(&self, name: &str) -> Option<String> {
@@ -94,28 +95,6 @@ impl Request {
         let parsed = self.option(name).map(|value| value.parse()).transpose();
         parsed.map_err(|_| Failure::bad(format!("'{name}' must be a whole number")))
     }
-}
-
-/// Undoes percent-encoding. `None` if that is malformed, or does not give UTF-8.
-pub fn decode(text: &str) -> Option<String> {
-    let (mut rest, mut bytes) = (text.bytes(), Vec::new());
-    while let Some(byte) = rest.next() {
-        let mut digit = || char::from(rest.next()?).to_digit(16);
-        bytes.push(if byte == b'%' { (digit()? * 16 + digit()?) as u8 } else { byte });
-    }
-    String::from_utf8(bytes).ok()
-}
-
-/// Percent-encodes all but letters, digits and `-._`.
-pub fn encode(text: &str) -> String {
-    let mut encoded = String::new();
-    for byte in text.bytes() {
-        match byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-            true => encoded.push(byte.into()),
-            false => _ = write!(encoded, "%{byte:02X}"),
-        }
-    }
-    encoded
 }
 
 pub struct Response {

@@ -23,7 +23,6 @@ use std::net::SocketAddr;
 pub(crate) use api::node::RABBITMQ_VERSION;
 use fields::Fields;
 pub use gate::Role;
-pub(crate) use http::encode;
 use rates::Rates;
 pub use routes::{ROUTES, Route};
 pub use session::Session;
@@ -31,6 +30,7 @@ pub use session::Session;
 use crate::amqp::Outbox;
 use crate::arena::{Arena, Key, RunQueue};
 use crate::broker::Broker;
+use crate::broker::agenda::PHASE;
 use crate::protocol::{Consumed, Peer, Protocol};
 use crate::shovel;
 use crate::time::Moment;
@@ -40,9 +40,6 @@ pub const MOST_SESSIONS: usize = 64;
 
 /// The bytes that all requests and responses may take together.
 const MOST_BUFFERED: usize = 256 << 20;
-
-/// The steps that requests may take in one turn, and jobs as many again: a millisecond or so.
-const PHASE: u64 = 24 << 10;
 
 /// What the API reports and only the server knows.
 #[derive(Default)]
@@ -64,7 +61,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// The view through which one turn drives it.
+    /// The view through which one turn drives it. Requests get a phase's steps, and jobs another.
     pub fn serving<'a>(&'a mut self, broker: &'a mut Broker) -> Service<'a> {
         let reading_ends = broker.context.agenda.budget.spent() + PHASE;
         Service { admin: self, broker, reading_ends }

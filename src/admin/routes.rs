@@ -10,9 +10,10 @@ use super::api::{
 };
 use super::call::Handler;
 use super::gate::Role;
-use super::http::{Failure, Request, decode};
+use super::http::{Failure, Request};
 use super::page;
 use crate::broker::topology::Rank::{Operator, User};
+use crate::text::percent_decode;
 
 pub struct Route {
     pub method: &'static str,
@@ -210,7 +211,7 @@ impl Route {
 /// The first route that fits, and the names in the request's path.
 pub(super) fn find(request: &Request) -> Result<(&'static Route, Names), Failure> {
     let path = request.path.strip_suffix('/').filter(|it| !it.is_empty()).unwrap_or(&request.path);
-    let segments: Option<Vec<_>> = path.split('/').map(decode).collect();
+    let segments: Option<Vec<_>> = path.split('/').map(percent_decode).collect();
     let segments = segments.ok_or_else(|| Failure::bad("the path is not percent-encoded UTF-8"))?;
     let method = if request.only_reads() { "GET" } else { &request.method };
     let mut failure = Failure::not_found();

@@ -12,6 +12,12 @@ use crate::arena::{Key, RunQueue};
 use crate::store::LaneKey;
 use crate::time::Moment;
 
+/// The steps that one connection or queue may take before the next has its go.
+pub const SLICE: u64 = 8 << 10;
+
+/// The steps of each phase of a turn. They come to a millisecond or so.
+pub const PHASE: u64 = 24 << 10;
+
 #[derive(Default)]
 pub struct Agenda {
     /// Queues that may have something to deliver, expire or drop.
@@ -79,7 +85,7 @@ impl Budget {
         self.spent += steps as u64;
     }
 
-    /// One step, and more for each kilobyte that is copied.
+    /// One step, and two more for each kilobyte that is copied.
     #[inline]
     pub fn spend_on_bytes(&mut self, bytes: usize) {
         self.spend(1 + bytes / 512);

@@ -32,7 +32,7 @@ pub mod trace;
 use std::mem;
 
 use access::{Access, Hashing, PasswordHash, Permission};
-use agenda::{Agenda, Budget, Timer};
+use agenda::{Agenda, Budget, PHASE, SLICE, Timer};
 use clients::{Clients, Connection, Phase};
 use context::{Context, Traffic};
 use dispatch::{Dispatcher, Stopped};
@@ -56,11 +56,9 @@ use crate::time::{Moment, Time};
 /// Where RabbitMQ's tools expect the name of a node.
 pub const NODE_NAME: &str = "leveret@localhost";
 
-/// The steps that one connection or queue may take before the next has its go.
-const SLICE: u64 = 8 << 10;
+/// The global parameter that tells a seeded broker from a new one.
+pub const CLUSTER_ID: &str = "internal_cluster_id";
 
-/// The steps of each phase of a turn. They come to a millisecond or so.
-const PHASE: u64 = 24 << 10;
 /// How many stranded dead letters a timer tries again. Each that gets through brings on one more.
 const RETRIES_AT_ONCE: usize = 1024;
 
@@ -111,17 +109,13 @@ impl Broker {
 
     /// Whether it has never been seeded. The mark stays even if every user is deleted.
     pub fn is_new(&self) -> bool {
-        self.topology.parameters.get(&ParameterName::global("internal_cluster_id")).is_none()
+        self.topology.parameters.get(&ParameterName::global(CLUSTER_ID)).is_none()
     }
 
     /// Gives a new broker its first virtual host and an administrator.
     pub fn seed(&mut self, vhost: &str, user: &str, password: &str) {
         let id = format!("\"leveret-{}\"", self.context.random.token());
-        self.topology.parameters.set(
-            &mut self.context,
-            ParameterName::global("internal_cluster_id"),
-            id,
-        );
+        self.topology.parameters.set(&mut self.context, ParameterName::global(CLUSTER_ID), id);
         let description = "Default virtual host".into();
         self.editor().put_vhost(vhost, VirtualHostSettings { description, ..Default::default() });
         let password = PasswordHash::new(password, Hashing::default(), &mut self.context.random);

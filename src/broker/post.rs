@@ -47,12 +47,7 @@ pub struct Post<'a> {
 }
 
 impl Post<'_> {
-    /// Routes a message that a client has published, and counts it.
-    pub fn receive(&mut self, key: Key<Exchange>, message: &Message) {
-        self.route_published(key, message);
-        self.count(key);
-    }
-
+    /// Routes a message that a client has published. `count` is to follow.
     #[inline]
     pub fn route_published(&mut self, key: Key<Exchange>, message: &Message) {
         if self.context.trace.is_on() {

@@ -2,8 +2,10 @@
 //!
 //! Neither a printed URL nor an error about one shows the password.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::str::FromStr;
+
+use crate::text::{percent_decode, percent_encode};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Url {
@@ -104,33 +106,17 @@ fn number<T: FromStr>(text: &str, complaint: &'static str) -> Result<T, BadUrl> 
 }
 
 fn decode(text: &str) -> Result<String, BadUrl> {
-    let (mut input, mut bytes) = (text.bytes(), Vec::new());
-    while let Some(byte) = input.next() {
-        let mut digit = || {
-            let digit = input.next().and_then(|digit| char::from(digit).to_digit(16));
-            digit.ok_or(BadUrl("% must be followed by two hexadecimal digits"))
-        };
-        bytes.push(if byte == b'%' { (digit()? << 4 | digit()?) as u8 } else { byte });
-    }
-    String::from_utf8(bytes).map_err(|_| BadUrl("its escapes are not UTF-8"))
-}
-
-fn encode(text: &str, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-    text.bytes().try_for_each(|byte| match byte {
-        b'-' | b'.' | b'_' | b'~' => out.write_char(byte.into()),
-        _ if byte.is_ascii_alphanumeric() => out.write_char(byte.into()),
-        _ => write!(out, "%{byte:02X}"),
-    })
+    percent_decode(text).ok_or(BadUrl("each % must have two hexadecimal digits, which spell UTF-8"))
 }
 
 /// Leaves out the password, and the query, which may hold another.
 impl fmt::Display for Url {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(if self.tls { "amqps://" } else { "amqp://" })?;
-        encode(&self.user, out)?;
+        let scheme = if self.tls { "amqps" } else { "amqp" };
+        let (user, vhost) = (percent_encode(&self.user), percent_encode(&self.vhost));
         let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
-        write!(out, "@{open}{}{close}:{}/", self.host.escape_debug(), self.port)?;
-        encode(&self.vhost, out)
+        let (host, port) = (self.host.escape_debug(), self.port);
+        write!(out, "{scheme}://{user}@{open}{host}{close}:{port}/{vhost}")
     }
 }
 

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use crate::admin::Scene;
 use crate::admin::call::Call;
-use crate::admin::http::{Failure, Response, encode};
+use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
@@ -14,69 +14,52 @@ use crate::arena::Key;
 use crate::broker::access::Right;
 use crate::broker::exchange::{Destination, Exchange};
 use crate::broker::name::Name;
-use crate::broker::topology::{BindingRequest, Topology, check_not_default};
+use crate::broker::topology::{BindingId, Topology, check_not_default};
+use crate::text::percent_encode;
 
-/// A copy of a binding, which has no key of its own to be found again by.
-pub struct Link {
-    source: Key<Exchange>,
-    pub destination: Destination,
-    key: Name,
-    arguments: TableBuf,
-}
-
-impl Link {
-    /// What tells it from others with the same ends, in a path.
-    fn properties_key(&self) -> String {
-        let key = encode(&self.key).replace("%20", "+");
-        match self.arguments.as_table().as_bytes() {
-            [] if key.is_empty() => "~".into(),
-            [] => key,
-            bytes => {
-                format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(bytes)[..9]))
-            }
-        }
-    }
-
-    fn request(&self) -> BindingRequest<'_> {
-        let Self { source, destination, key, arguments } = self;
-        let arguments = arguments.as_table();
-        BindingRequest { source: *source, destination: *destination, binding_key: key, arguments }
-    }
-
-    /// Binding and unbinding need the same permissions.
-    fn check(&self, call: &Call) -> Result<(), Failure> {
-        let source = &call.broker().topology.exchanges[self.source];
-        check_not_default(&source.name)?;
-        call.check(Right::Write, self.destination)?;
-        call.check(Right::Read, Destination::Exchange(self.source))?;
-        if let Destination::Queue(queue) = self.destination {
-            call.broker().topology.queues[queue].check_not_exclusive()?;
-        }
-        let (access, key) = (&call.broker().access, self.key.as_bytes());
-        Ok(access.check_topic(&call.caller.0, Right::Read, source, key)?)
+/// What tells a binding from others with the same ends, in a path.
+fn properties_key(binding: &BindingId) -> String {
+    let key = percent_encode(&binding.key).replace("%20", "+");
+    match binding.arguments.as_table().as_bytes() {
+        [] if key.is_empty() => "~".into(),
+        [] => key,
+        bytes => format!("{key}~{}", BASE64_URL_SAFE_NO_PAD.encode(&Sha256::digest(bytes)[..9])),
     }
 }
 
-pub fn describe(scene: &mut Scene, link: &Link, object: &mut Object) -> Option<()> {
+/// Binding and unbinding need the same permissions.
+fn check(call: &Call, binding: &BindingId) -> Result<(), Failure> {
+    let source = &call.broker().topology.exchanges[binding.source];
+    check_not_default(&source.name)?;
+    call.check(Right::Write, binding.destination)?;
+    call.check(Right::Read, Destination::Exchange(binding.source))?;
+    if let Destination::Queue(queue) = binding.destination {
+        call.broker().topology.queues[queue].check_not_exclusive()?;
+    }
+    let (access, key) = (&call.broker().access, binding.key.as_bytes());
+    Ok(access.check_topic(&call.caller.0, Right::Read, source, key)?)
+}
+
+pub fn describe(scene: &mut Scene, binding: &BindingId, object: &mut Object) -> Option<()> {
     let topology = &scene.broker.topology;
-    let destination = match link.destination {
+    let destination = match binding.destination {
         Destination::Queue(queue) => topology.queues.get(queue)?.resource(),
         Destination::Exchange(exchange) => topology.exchanges.get(exchange)?.resource(),
     };
     object
-        .field("source", &topology.exchanges.get(link.source)?.name)
+        .field("source", &topology.exchanges.get(binding.source)?.name)
         .field("vhost", destination.vhost)
         .field("destination", destination.name)
         .field("destination_type", destination.kind)
-        .field("routing_key", &link.key)
-        .field("arguments", &link.arguments)
-        .field("properties_key", link.properties_key());
+        .field("routing_key", &binding.key)
+        .field("arguments", &binding.arguments)
+        .field("properties_key", properties_key(binding));
     Some(())
 }
 
-pub fn from_exchange(topology: &Topology, source: Key<Exchange>) -> Vec<Link> {
+pub fn from_exchange(topology: &Topology, source: Key<Exchange>) -> Vec<BindingId> {
     let exchange = &topology.exchanges[source];
-    let link = |key: &Name, destination, arguments| Link {
+    let binding = |key: &Name, destination, arguments| BindingId {
         source,
         destination,
         key: key.clone(),
@@ -84,23 +67,24 @@ pub fn from_exchange(topology: &Topology, source: Key<Exchange>) -> Vec<Link> {
     };
     if exchange.name.is_empty() {
         let queues = topology.vhosts[exchange.vhost].queues.iter();
-        let implicit = |(name, &queue)| link(name, Destination::Queue(queue), TableBuf::default());
+        let implicit =
+            |(name, &queue)| binding(name, Destination::Queue(queue), TableBuf::default());
         return queues.map(implicit).collect();
     }
     exchange
         .bindings
         .iter()
-        .map(|(key, it)| link(key, it.destination, it.arguments.clone()))
+        .map(|(key, it)| binding(key, it.destination, it.arguments.clone()))
         .collect()
 }
 
-fn leading_to(call: &Call, destination: Destination) -> Result<Vec<Link>, Failure> {
-    let (topology, mut links) = (&call.broker().topology, Vec::new());
+fn leading_to(call: &Call, destination: Destination) -> Result<Vec<BindingId>, Failure> {
+    let (topology, mut bindings) = (&call.broker().topology, Vec::new());
     let inbound = match destination {
         Destination::Exchange(exchange) => &topology.exchanges[exchange].inbound,
         Destination::Queue(queue) => {
             let (source, key) = (call.vhost()?.exchange("")?, topology.queues[queue].name.clone());
-            links.push(Link { source, destination, key, arguments: TableBuf::default() });
+            bindings.push(BindingId { source, destination, key, arguments: TableBuf::default() });
             &topology.queues[queue].inbound
         }
     };
@@ -108,10 +92,10 @@ fn leading_to(call: &Call, destination: Destination) -> Result<Vec<Link>, Failur
         let group = topology.exchanges[source].bindings.group(key.as_bytes());
         for binding in group.iter().flat_map(|group| group.to(destination)) {
             let (key, arguments) = (key.clone(), binding.arguments.clone());
-            links.push(Link { source, destination, key, arguments });
+            bindings.push(BindingId { source, destination, key, arguments });
         }
     }
-    Ok(links)
+    Ok(bindings)
 }
 
 fn ends(call: &Call) -> Result<(Key<Exchange>, Destination), Failure> {
@@ -124,22 +108,24 @@ fn ends(call: &Call) -> Result<(Key<Exchange>, Destination), Failure> {
 }
 
 /// Those between the ends in the path, and with its `properties_key` if it has one.
-fn between(call: &Call) -> Result<Vec<Link>, Failure> {
+fn between(call: &Call) -> Result<Vec<BindingId>, Failure> {
     let ((source, destination), key) = (ends(call)?, call.fields.text("key").ok());
     // Some clients do not encode the key again, so that it arrives as the routing key itself.
-    let is_named = |link: &Link, key: &str| {
-        link.properties_key() == key || (link.arguments.as_table().is_empty() && *link.key == *key)
+    let is_named = |binding: &BindingId, key: &str| {
+        properties_key(binding) == key
+            || (binding.arguments.as_table().is_empty() && *binding.key == *key)
     };
-    let mut links = leading_to(call, destination)?;
-    links.retain(|link| link.source == source && key.is_none_or(|key| is_named(link, key)));
-    links.sort_by_cached_key(|link| key.is_some_and(|key| link.properties_key() != key));
-    Ok(links)
+    let mut bindings = leading_to(call, destination)?;
+    bindings
+        .retain(|binding| binding.source == source && key.is_none_or(|key| is_named(binding, key)));
+    bindings.sort_by_cached_key(|binding| key.is_some_and(|key| properties_key(binding) != key));
+    Ok(bindings)
 }
 
 pub fn list(call: &mut Call) -> Outcome {
     let sources = super::exchanges::keys(&call.vhosts()?).into_iter();
-    let links = sources.flat_map(|source| from_exchange(&call.broker().topology, source));
-    Rows::new(links, describe).list(call)
+    let bindings = sources.flat_map(|source| from_exchange(&call.broker().topology, source));
+    Rows::new(bindings, describe).list(call)
 }
 
 pub fn list_from_exchange(call: &mut Call) -> Outcome {
@@ -166,16 +152,16 @@ pub fn put(call: &mut Call) -> Outcome {
     let (source, destination) = ends(call)?;
     let key = call.fields.text_or("routing_key", "")?.into();
     let arguments = call.fields.table("arguments")?.as_table().canonical();
-    let link = Link { source, destination, key, arguments };
-    link.check(call)?;
-    call.scene.broker.editor().bind(link.request())?;
-    let (name, key) = (call.fields.text("destination")?, link.properties_key());
-    let location = format!("{}/{}", encode(name), encode(&key));
+    let binding = BindingId { source, destination, key, arguments };
+    check(call, &binding)?;
+    call.scene.broker.editor().bind(binding.request())?;
+    let (name, key) = (call.fields.text("destination")?, properties_key(&binding));
+    let location = format!("{}/{}", percent_encode(name), percent_encode(&key));
     Ok(Reply::Now(Response::empty(201).with("Location", location)))
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
-    let link = between(call)?.into_iter().next().ok_or_else(Failure::not_found)?;
-    link.check(call)?;
-    job::deleted(call.scene.broker.editor().unbind(link.request()))
+    let binding = between(call)?.into_iter().next().ok_or_else(Failure::not_found)?;
+    check(call, &binding)?;
+    job::deleted(call.scene.broker.editor().unbind(binding.request()))
 }

@@ -63,10 +63,10 @@ fn binding_rows(call: &Call) -> Result<Rows, Failure> {
     let topology = &call.broker().topology;
     let sources = exchanges::keys(&call.vhosts()?).into_iter();
     let sources = sources.filter(|&key| !topology.exchanges[key].name.is_empty());
-    let links = sources.flat_map(|key| bindings::from_exchange(topology, key)).filter(|link| {
-        !matches!(link.destination, Destination::Queue(it) if topology.queues[it].owner.is_some())
+    let all = sources.flat_map(|key| bindings::from_exchange(topology, key)).filter(|binding| {
+        !matches!(binding.destination, Destination::Queue(it) if topology.queues[it].owner.is_some())
     });
-    Ok(Rows::new(links, bindings::describe))
+    Ok(Rows::new(all, bindings::describe))
 }
 
 struct Export {

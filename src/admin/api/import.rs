@@ -18,11 +18,11 @@ use crate::admin::gate::Caller;
 use crate::admin::http::{Failure, Request, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
-use crate::broker::Broker;
 use crate::broker::access::Identity;
 use crate::broker::agenda::Budget;
 use crate::broker::exchange::Destination;
 use crate::broker::topology::Rank;
+use crate::broker::{Broker, CLUSTER_ID};
 use crate::store::Store;
 
 /// In the order in which they depend on each other. A virtual host's own file has the last six.
@@ -279,7 +279,7 @@ fn is_wanted(
             !exchanges::is_standard(name) && vhost().is_none_or(|it| it.exchange(name).is_err())
         }
         "bindings" => !fields.text("source")?.is_empty(),
-        "global_parameters" => fields.text("name")? != parameters::CLUSTER_ID,
+        "global_parameters" => fields.text("name")? != CLUSTER_ID,
         "policies" => trim_policy(fields, warn)?,
         "parameters" => match fields.text("component")? {
             parameters::OPERATOR_POLICY => {

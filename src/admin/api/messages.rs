@@ -171,8 +171,7 @@ impl Get {
         let (queue, context) = (&mut broker.topology.queues[self.queue], &mut broker.context);
         queue.last_used = context.now.moment;
         for traffic in [&mut queue.traffic, &mut context.traffic] {
-            traffic.delivered += 1;
-            traffic.fetched += 1;
+            traffic.count_delivery(true, taken.redelivered);
         }
         let behind = queue.counts(&context.store).ready;
         let steps = self.showing.show(&taken.entry(&mut context.store), behind, output);

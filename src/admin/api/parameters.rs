@@ -13,9 +13,9 @@ use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::json::{Object, Raw};
 use crate::admin::listing::Rows;
-use crate::broker::Broker;
 use crate::broker::limits::ARGUMENTS_SIZE;
 use crate::broker::topology::{ParameterName, Rank};
+use crate::broker::{Broker, CLUSTER_ID};
 use crate::shovel;
 
 pub const OPERATOR_POLICY: &str = "operator_policy";
@@ -23,9 +23,6 @@ pub const VHOST_LIMITS: &str = "vhost-limits";
 
 /// The components that mean something here.
 pub const COMPONENTS: [&str; 3] = [OPERATOR_POLICY, VHOST_LIMITS, shovel::COMPONENT];
-
-/// Tells a seeded broker from a new one, so it is the broker's own.
-pub const CLUSTER_ID: &str = "internal_cluster_id";
 
 /// For a definitions file, which needs the passwords of shovels.
 pub fn rows_with_passwords(call: &Call) -> Result<Rows, Failure> {

@@ -103,7 +103,8 @@ pub fn publish(call: &mut Call) -> Outcome {
         return Err(Failure::unavailable("publishers are blocked: memory or disk space is short"));
     }
     let mut post = broker.post();
-    post.receive(key, &message);
+    post.route_published(key, &message);
+    post.count(key);
     let is_routed = !post.desk.router.route.is_nowhere();
     if broker.dispatcher().enqueue(&mut draft).refused {
         return Err(Failure::bad("the message was rejected by a queue that is full"));

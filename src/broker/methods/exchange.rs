@@ -37,7 +37,8 @@ pub fn delete(request: &mut Request, delete: ExchangeDelete) -> Result<(), Excep
 
 pub fn bind(request: &mut Request, bind: ExchangeBind) -> Result<(), Exception> {
     let destination = find_destination(request, bind.destination);
-    let is_durable = link(request, bind.source, destination, bind.routing_key, bind.arguments)?;
+    let is_durable =
+        add_binding(request, bind.source, destination, bind.routing_key, bind.arguments)?;
     request.reply_saved(is_durable, bind.no_wait, ExchangeBindOk {});
     Ok(())
 }
@@ -45,7 +46,7 @@ pub fn bind(request: &mut Request, bind: ExchangeBind) -> Result<(), Exception> 
 pub fn unbind(request: &mut Request, unbind: ExchangeUnbind) -> Result<(), Exception> {
     let destination = find_destination(request, unbind.destination);
     let is_durable =
-        unlink(request, unbind.source, destination, unbind.routing_key, unbind.arguments)?;
+        remove_binding(request, unbind.source, destination, unbind.routing_key, unbind.arguments)?;
     request.reply_saved(is_durable, unbind.no_wait, ExchangeUnbindOk {});
     Ok(())
 }
@@ -58,7 +59,7 @@ fn find_destination(request: &Request, name: &str) -> Result<Destination, Except
 }
 
 /// Adds a binding. Returns whether it is durable.
-pub fn link(
+pub fn add_binding(
     request: &mut Request,
     source: &str,
     destination: Result<Destination, Exception>,
@@ -72,7 +73,7 @@ pub fn link(
 
 /// Removes a binding, if there is one: a missing end is no error. Returns whether it may have been
 /// durable.
-pub fn unlink(
+pub fn remove_binding(
     request: &mut Request,
     source: &str,
     destination: Result<Destination, Exception>,

@@ -65,7 +65,7 @@ fn declare_reply_queue(request: &mut Request, declare: QueueDeclare) -> Result<(
 pub fn bind(request: &mut Request, bind: QueueBind) -> Result<(), Exception> {
     let key = binding_key(request, bind.queue, bind.routing_key)?;
     let queue = request.use_queue(bind.queue, Right::Write).map(Destination::Queue);
-    let is_durable = exchange::link(request, bind.exchange, queue, &key, bind.arguments)?;
+    let is_durable = exchange::add_binding(request, bind.exchange, queue, &key, bind.arguments)?;
     request.reply_saved(is_durable, bind.no_wait, QueueBindOk {});
     Ok(())
 }
@@ -73,7 +73,8 @@ pub fn bind(request: &mut Request, bind: QueueBind) -> Result<(), Exception> {
 pub fn unbind(request: &mut Request, unbind: QueueUnbind) -> Result<(), Exception> {
     let key = binding_key(request, unbind.queue, unbind.routing_key)?;
     let queue = request.use_queue(unbind.queue, Right::Write).map(Destination::Queue);
-    let is_durable = exchange::unlink(request, unbind.exchange, queue, &key, unbind.arguments)?;
+    let is_durable =
+        exchange::remove_binding(request, unbind.exchange, queue, &key, unbind.arguments)?;
     request.reply_saved(is_durable, false, QueueUnbindOk {});
     Ok(())
 }

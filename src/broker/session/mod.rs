@@ -1,7 +1,7 @@
 //! One connection's input: bytes become frames, and each frame goes where its phase and channel say.
 //!
-//! Frames are handled in the order in which they came. An error is a value, and this is the one
-//! place that turns it into a `channel.close` or a `connection.close`.
+//! Frames are handled in the order in which they came. An error is a value, which comes back
+//! here, and `Teardown` turns it into a `channel.close` or a `connection.close`.
 
 mod blocking;
 mod handshake;

@@ -6,7 +6,10 @@
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-use super::{AppliedPolicy, Policy, Rank, Topology, VirtualHost, VirtualHostSettings, records};
+use super::{
+    AppliedPolicy, BindingRequest, Policy, Rank, Topology, VirtualHost, VirtualHostSettings,
+    records,
+};
 use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
 use crate::amqp::{Exception, Table, TableBuf};
 use crate::arena::Key;
@@ -33,14 +36,6 @@ const STANDARD_EXCHANGES: [(&str, ExchangeKind); 7] = [
     ("amq.topic", ExchangeKind::Topic),
     ("amq.rabbitmq.trace", ExchangeKind::Topic),
 ];
-
-#[derive(Clone, Copy)]
-pub struct BindingRequest<'a> {
-    pub source: Key<Exchange>,
-    pub destination: Destination,
-    pub binding_key: &'a str,
-    pub arguments: Table<'a>,
-}
 
 /// The conditions of a deletion.
 #[derive(Clone, Copy, Default)]

@@ -11,7 +11,7 @@ mod removal;
 
 use std::collections::BTreeMap;
 
-pub use editor::{BindingRequest, DeleteIf, Editor, check_not_default};
+pub use editor::{DeleteIf, Editor, check_not_default};
 pub use parameters::{ParameterName, Parameters};
 pub use policy::{AppliedPolicy, Policy, Rank};
 pub use records::{UnreadableRecord, restore};
@@ -19,7 +19,7 @@ pub use records::{UnreadableRecord, restore};
 use super::exchange::{Destination, Exchange, Inbound};
 use super::name::{Name, Resource};
 use super::queue::{Queue, QueueKind};
-use crate::amqp::Exception;
+use crate::amqp::{Exception, Table, TableBuf};
 use crate::arena::{Arena, Key};
 use crate::store::RecordId;
 
@@ -65,6 +65,30 @@ impl VirtualHost {
     pub fn contents(&self) -> impl Iterator<Item = Destination> {
         let exchanges = self.exchanges.values().copied().map(Destination::Exchange);
         exchanges.chain(self.queues.values().copied().map(Destination::Queue))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct BindingRequest<'a> {
+    pub source: Key<Exchange>,
+    pub destination: Destination,
+    pub binding_key: &'a str,
+    pub arguments: Table<'a>,
+}
+
+/// All that tells one binding from another, since a binding has no `Key`.
+pub struct BindingId {
+    pub source: Key<Exchange>,
+    pub destination: Destination,
+    pub key: Name,
+    /// In canonical form.
+    pub arguments: TableBuf,
+}
+
+impl BindingId {
+    pub fn request(&self) -> BindingRequest<'_> {
+        let Self { source, destination, ref key, ref arguments } = *self;
+        BindingRequest { source, destination, binding_key: key, arguments: arguments.as_table() }
     }
 }
 

@@ -7,27 +7,17 @@
 use std::hint::black_box;
 use std::mem;
 
-use super::{BindingRequest, Editor};
-use crate::amqp::TableBuf;
+use super::{BindingId, BindingRequest, Editor};
 use crate::arena::Key;
 use crate::broker::agenda::{Budget, Chore, Timer};
 use crate::broker::exchange::{Destination, Exchange};
 use crate::broker::limits::{binding_bulk, bulk};
-use crate::broker::name::Name;
 use crate::broker::queue::Queue;
 use crate::store::LaneKey;
 
 const BINDINGS_PER_SLICE: usize = 512;
 /// The name of whatever lingers. Nobody can declare it.
 const DELETED: &str = "amq.deleted";
-
-/// All that tells one binding from another. The arguments are in canonical form.
-struct Link {
-    source: Key<Exchange>,
-    key: Name,
-    destination: Destination,
-    arguments: TableBuf,
-}
 
 impl Editor<'_> {
     /// Does nothing if the queue is gone already.
@@ -39,7 +29,7 @@ impl Editor<'_> {
     pub fn unbind(&mut self, request: BindingRequest) -> bool {
         let BindingRequest { source, destination, binding_key, arguments } = request;
         let (key, arguments) = (binding_key.into(), arguments.canonical());
-        let was_there = self.cut(Link { source, key, destination, arguments });
+        let was_there = self.cut(BindingId { source, key, destination, arguments });
         if was_there && self.is_abandoned(source) {
             self.remove(Destination::Exchange(source));
         }
@@ -54,10 +44,10 @@ impl Editor<'_> {
                 continue;
             }
             while allowance > 0
-                && let Some(link) = self.any_link(target)
+                && let Some(binding) = self.any_binding(target)
             {
-                let source = link.source;
-                self.cut(link);
+                let source = binding.source;
+                self.cut(binding);
                 doomed.extend(self.is_abandoned(source).then_some(Destination::Exchange(source)));
                 allowance -= 1;
             }
@@ -100,7 +90,7 @@ impl Editor<'_> {
     }
 
     /// A binding that leads to `target`, or else one that leads from it.
-    fn any_link(&mut self, target: Destination) -> Option<Link> {
+    fn any_binding(&mut self, target: Destination) -> Option<BindingId> {
         let inbound = self.topology.inbound(target).last().cloned();
         let exchanges = &self.topology.exchanges;
         let (source, group, binding) = match (inbound, target) {
@@ -115,11 +105,11 @@ impl Editor<'_> {
             (None, Destination::Queue(_)) => return None,
         };
         let (destination, arguments) = (binding.destination, binding.arguments.clone());
-        Some(Link { source, key: group.key.clone(), destination, arguments })
+        Some(BindingId { source, key: group.key.clone(), destination, arguments })
     }
 
     /// Returns whether there was such a binding.
-    fn cut(&mut self, Link { source, key, destination, arguments }: Link) -> bool {
+    fn cut(&mut self, BindingId { source, key, destination, arguments }: BindingId) -> bool {
         let Exchange { bindings, kind, .. } = &mut self.topology.exchanges[source];
         let Some(binding) = bindings.remove(&key, destination, &arguments) else { return false };
         self.context.bulk -= binding_bulk(*kind, &key, arguments.as_table());

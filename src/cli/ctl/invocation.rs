@@ -15,8 +15,8 @@ use super::action::{Action, Command};
 use super::api::Api;
 use super::commands::COMMANDS;
 use super::{Outcome, Status, output, print_usage};
-use crate::admin::encode;
 use crate::broker::NODE_NAME;
+use crate::text::percent_encode;
 
 const DEFAULTS: [(&str, &str); 3] = [("vhost", "/"), ("priority", "0"), ("node", NODE_NAME)];
 
@@ -130,7 +130,7 @@ impl Invocation {
         let mut names = template.split(['<', '>']).skip(1).step_by(2);
         match names.find(|name| self.word(name) == Some("")) {
             Some(name) => Err(Status::Usage.because(format!("the {name} must not be empty"))),
-            None => Ok(self.fill_with(template, encode)),
+            None => Ok(self.fill_with(template, percent_encode)),
         }
     }
 

@@ -9,7 +9,7 @@ use super::invocation::{Format, Invocation};
 use super::listing::print_columns;
 use super::output::{self, text};
 use super::{Outcome, Status};
-use crate::admin::encode;
+use crate::text::percent_encode;
 use crate::time::Utc;
 
 const USUAL_PEEK: u64 = 10;
@@ -78,7 +78,7 @@ pub fn trace(it: &Invocation) -> Outcome {
         return Err(Status::Usage.because("a frame names no queue: give --frames or --queue"));
     }
     let mut path = format!("events?vhost=<vhost>&frames={}", it.has("frames"));
-    path.extend(it.word("queue").map(|queue| format!("&queue={}", encode(queue))));
+    path.extend(it.word("queue").map(|queue| format!("&queue={}", percent_encode(queue))));
     let (start, mut next) = (Instant::now(), it.get(&path)?["next"].take());
     it.announce("Tracing vhost \"<vhost>\" ...")?; // Only now is nothing missed.
     while !it.has("timeout") || start.elapsed() < it.api.timeout {

@@ -6,7 +6,7 @@ use super::invocation::Invocation;
 use super::listing::{pid, print_columns};
 use super::output::{self, plain, text};
 use super::{Outcome, Status};
-use crate::admin::encode;
+use crate::text::percent_encode;
 
 pub fn add_user(it: &Invocation) -> Outcome {
     if it.ask("GET", "users/<user>", &Value::Null)?.status == 200 {
@@ -31,7 +31,7 @@ pub fn hash_password(it: &Invocation) -> Outcome {
 pub fn set_permissions_globally(it: &Invocation) -> Outcome {
     let body = it.fields(&["configure", "write", "read"])?;
     it.list("vhosts?columns=name")?.iter().try_for_each(|vhost| {
-        let path = format!("permissions/{}/<user>", encode(&text(&vhost["name"])));
+        let path = format!("permissions/{}/<user>", percent_encode(&text(&vhost["name"])));
         it.call("PUT", &path, &body).map(drop)
     })
 }
@@ -122,7 +122,7 @@ fn close_where(it: &Invocation, is_meant: impl Fn(&Value) -> bool) -> Outcome<us
     let reason = format!("X-Reason: {}\r\n", plain(&it.fill("<reason>")));
     let (connections, mut count) = (it.list("connections?columns=name,vhost,user")?, 0);
     for connection in connections.iter().filter(|found| is_meant(found)).take(most) {
-        let path = format!("connections/{}", encode(&text(&connection["name"])));
+        let path = format!("connections/{}", percent_encode(&text(&connection["name"])));
         count += usize::from(it.api.request("DELETE", &path, &reason, &[])?.status == 204);
     }
     Ok(count)
