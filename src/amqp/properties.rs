@@ -62,11 +62,27 @@ properties! {
     2 cluster_id: &'a [u8],
 }
 
-impl Properties<'_> {
+impl<'a> Properties<'a> {
     /// The `delivery_mode` of a message that is to survive a restart.
     pub const PERSISTENT: u8 = 2;
 
     pub fn is_persistent(&self) -> bool {
         self.delivery_mode == Some(Self::PERSISTENT)
+    }
+
+    /// Those that are short strings, by the names that RabbitMQ gives them in JSON and in tables.
+    pub fn texts(&mut self) -> [(&'static str, &mut Option<&'a [u8]>); 10] {
+        [
+            ("content_type", &mut self.content_type),
+            ("content_encoding", &mut self.content_encoding),
+            ("correlation_id", &mut self.correlation_id),
+            ("reply_to", &mut self.reply_to),
+            ("expiration", &mut self.expiration),
+            ("message_id", &mut self.message_id),
+            ("type", &mut self.kind),
+            ("user_id", &mut self.user_id),
+            ("app_id", &mut self.app_id),
+            ("cluster_id", &mut self.cluster_id),
+        ]
     }
 }

@@ -139,23 +139,14 @@ fn describe(connection: &Connection, channel: &Channel, message: &Message) -> Ta
         .with("vhost", &*channel.vhost_name)
 }
 
-fn tabulate(properties: Properties) -> TableBuf {
+fn tabulate(mut properties: Properties) -> TableBuf {
     let number = |number: Option<u8>| number.map(|number| i64::from(number).into());
-    let fields: [(_, Option<Value>); 14] = [
-        ("content_type", properties.content_type.map(Value::from)),
-        ("content_encoding", properties.content_encoding.map(Value::from)),
+    let others = [
         ("headers", properties.headers.map(Value::from)),
         ("delivery_mode", number(properties.delivery_mode)),
         ("priority", number(properties.priority)),
-        ("correlation_id", properties.correlation_id.map(Value::from)),
-        ("reply_to", properties.reply_to.map(Value::from)),
-        ("expiration", properties.expiration.map(Value::from)),
-        ("message_id", properties.message_id.map(Value::from)),
         ("timestamp", properties.timestamp.map(|seconds| (seconds as i64).into())),
-        ("type", properties.kind.map(Value::from)),
-        ("user_id", properties.user_id.map(Value::from)),
-        ("app_id", properties.app_id.map(Value::from)),
-        ("cluster_id", properties.cluster_id.map(Value::from)),
     ];
-    fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    let texts = properties.texts().map(|(name, text)| (name, text.map(Value::from)));
+    texts.into_iter().chain(others).filter_map(|(name, value)| Some((name, value?))).collect()
 }

@@ -21,22 +21,6 @@ use crate::broker::trace::Hop;
 /// They must fit in one frame, on any connection that the message is delivered to.
 const LARGEST_PROPERTIES: usize = 127 << 10;
 
-/// The properties that are short strings, by their names in JSON.
-fn texts<'p, 'a>(all: &'p mut Properties<'a>) -> [(&'static str, &'p mut Option<&'a [u8]>); 10] {
-    [
-        ("content_type", &mut all.content_type),
-        ("content_encoding", &mut all.content_encoding),
-        ("correlation_id", &mut all.correlation_id),
-        ("reply_to", &mut all.reply_to),
-        ("expiration", &mut all.expiration),
-        ("message_id", &mut all.message_id),
-        ("type", &mut all.kind),
-        ("user_id", &mut all.user_id),
-        ("app_id", &mut all.app_id),
-        ("cluster_id", &mut all.cluster_id),
-    ]
-}
-
 pub fn describe_properties(mut properties: Properties, object: &mut Object) {
     if properties.encode() == Properties::default().encode() {
         object.field("properties", Raw("[]")); // As RabbitMQ writes an empty object.
@@ -48,9 +32,7 @@ pub fn describe_properties(mut properties: Properties, object: &mut Object) {
             .optional("delivery_mode", properties.delivery_mode)
             .optional("priority", properties.priority)
             .optional("timestamp", properties.timestamp);
-        texts(&mut properties)
-            .into_iter()
-            .for_each(|(name, text)| _ = object.optional(name, *text));
+        properties.texts().into_iter().for_each(|(name, text)| _ = object.optional(name, *text));
     });
 }
 
@@ -63,7 +45,7 @@ fn encode_properties(fields: &Fields) -> Result<Vec<u8>, Failure> {
         timestamp: fields.integer("timestamp")?,
         ..Properties::default()
     };
-    for (name, property) in texts(&mut properties).into_iter().filter(|(it, _)| fields.has(it)) {
+    for (name, property) in properties.texts().into_iter().filter(|(it, _)| fields.has(it)) {
         Name::checked(name, fields.text(name)?)?;
         *property = Some(fields.text(name)?.as_bytes());
     }
