@@ -237,6 +237,9 @@ impl Server {
         let deadline = deadline.into_iter().chain(self.outgoing.next_deadline(&self.broker)).min();
         // By the last turn's clock, which errs only towards waking a little late.
         let until_deadline = deadline.map(|at| at.since(self.broker.context.now.moment));
+        if self.busy_poll && self.broker.context.store.is_syncing() {
+            std::thread::yield_now(); // The kernel runs the sync on this very core.
+        }
         let timeout =
             if self.busy_poll || !self.links.may_sleep() { Some(Duration::ZERO) } else { timeout };
         self.poll_for(until_deadline.into_iter().chain(timeout).min())

@@ -275,6 +275,10 @@ impl Store {
         self.durable.as_ref().map(|durable| durable.journal.synced).unwrap_or_default()
     }
 
+    pub fn is_syncing(&self) -> bool {
+        self.durable.as_ref().is_some_and(|durable| durable.log.is_syncing())
+    }
+
     /// For when the disk's descriptor is readable; harmless at any time. After an error, from here
     /// or from any other call, the store must not be used again.
     pub fn take_completions(&mut self) -> Result<(), Error> {
