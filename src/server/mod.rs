@@ -17,6 +17,7 @@ mod socket;
 mod sockets;
 mod start;
 mod stream;
+mod vigil;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -35,6 +36,7 @@ use mio::{Events, Poll, Token};
 use ports::Ports;
 use sockets::{Sockets, TOKENS_PER_SET};
 pub(crate) use start::raise_descriptor_limit;
+use vigil::Vigil;
 
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
@@ -81,7 +83,7 @@ pub struct Server {
     outgoing: outgoing::Outgoing,
     /// Every socket is read into this.
     buffer: Vec<u8>,
-    busy_poll: bool,
+    vigil: Vigil,
     disk_is_ready: bool,
     handle: Handle,
     links: Operator,
@@ -98,6 +100,7 @@ impl Server {
         self.amqp.read(registry, broker, &mut self.buffer); // Frames become transitions.
         if std::mem::take(&mut self.disk_is_ready) {
             broker.take_disk_completions()?; // Frees the confirms that waited for a sync.
+            self.vigil.note_sync(now.moment);
         }
         broker.handle_timeouts(); // After reading: a heartbeat that has arrived still counts.
         broker.dispatch(); // Each woken queue: the next message to the next consumer with room.
@@ -131,7 +134,7 @@ impl Server {
             #[cfg(feature = "admin")]
             outgoing: outgoing::Outgoing::new(OUTGOING_SET, config.resolver_directory.clone()),
             buffer: Vec::new(),
-            busy_poll: config.busy_poll,
+            vigil: Vigil::new(config.busy_poll),
             disk_is_ready: false,
             links: Operator(handle.switchboard.clone()),
             handle,
@@ -236,13 +239,18 @@ impl Server {
         #[cfg(feature = "admin")]
         let deadline = deadline.into_iter().chain(self.outgoing.next_deadline(&self.broker)).min();
         // By the last turn's clock, which errs only towards waking a little late.
-        let until_deadline = deadline.map(|at| at.since(self.broker.context.now.moment));
-        if self.busy_poll && self.broker.context.store.is_syncing() {
-            std::thread::yield_now(); // The kernel runs the sync on this very core.
+        let now = self.broker.context.now.moment;
+        let until_deadline = deadline.map(|at| at.since(now));
+        let timeout = if self.links.may_sleep() { timeout } else { Some(Duration::ZERO) };
+        let wait = until_deadline.into_iter().chain(timeout).min();
+        if !self.vigil.is_awake(now) {
+            return self.poll_for(wait);
         }
-        let timeout =
-            if self.busy_poll || !self.links.may_sleep() { Some(Duration::ZERO) } else { timeout };
-        self.poll_for(until_deadline.into_iter().chain(timeout).min())
+        self.poll_for(Some(Duration::ZERO))?;
+        if self.events.is_empty() && self.broker.context.store.is_syncing() {
+            self.vigil.give_way(&self.clock);
+        }
+        Ok(())
     }
 
     fn poll_for(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
