@@ -16,7 +16,7 @@ const MOST_HOLDERS = 2000;
 const STEPS = 12;
 
 export class Traffic {
-  /** @type {Map<string, string>} The consumer tag that each message went to, for settling does not name it. */
+  /** @type {Map<string, Item>} The delivery of each message, for settling does not name the consumer. */
   #holders = new Map();
 
   /** @param {Graph} graph @param {Item[]} events */
@@ -69,10 +69,10 @@ export class Traffic {
   }
 
   /** @param {Graph} graph @param {Item} event */
-  #handOver(graph, { queue, sequence, consumer }) {
+  #handOver(graph, event) {
     if (this.#holders.size >= MOST_HOLDERS) this.#holders.clear();
-    this.#holders.set(`${sequence} ${queue}`, consumer);
-    return consumersOf(graph, queue).find(({ item }) => item.consumer_tag === consumer && !item.goneAt);
+    this.#holders.set(`${event.sequence} ${event.queue}`, event);
+    return recipientOf(graph, event);
   }
 
   /**
@@ -81,10 +81,10 @@ export class Traffic {
    * @param {Item} event
    */
   #takeBack(graph, { queue, sequence }) {
-    const tag = this.#holders.get(`${sequence} ${queue}`);
+    const delivery = this.#holders.get(`${sequence} ${queue}`);
     this.#holders.delete(`${sequence} ${queue}`);
+    if (delivery) return recipientOf(graph, delivery);
     const consumers = consumersOf(graph, queue);
-    if (tag !== undefined) return consumers.find(({ item }) => item.consumer_tag === tag);
     return consumers.length === 1 ? consumers[0] : consumers.find(({ item }) => item.goneAt);
   }
 }
@@ -94,6 +94,17 @@ function consumersOf(graph, name) {
   const queue = graph.queue(name);
   return queue ? graph.consumersOf(queue) : [];
 }
+
+/**
+ * A tag is unique only on its channel, which is not named once the consumer has gone.
+ * @param {Graph} graph @param {Item} delivery
+ */
+const recipientOf = (graph, { queue, consumer, connection_name, channel }) =>
+  consumersOf(graph, queue).find(
+    ({ item: { consumer_tag, channel_details: own, goneAt } }) =>
+      consumer_tag === consumer &&
+      (channel ? own.connection_name === connection_name && own.number === channel : goneAt),
+  );
 
 /** @param {Element} layer @param {Trip} trip @param {number} delay */
 function launch(layer, { curve, tone, leg, isBack }, delay) {
