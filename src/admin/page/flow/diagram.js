@@ -132,7 +132,9 @@ function drawLabel(wire, all) {
         queue.x - exchange.x - exchange.width - 8,
       ]
     : [{ x, y: y + 4, "text-anchor": "middle" }, 2 * Math.min(x, queue.x - x)];
-  return svg(wireSelector(wire), {}, svg("title", {}, label), svg("text", place, shortened(label, room)));
+  const text = shortened(label, room);
+  if (wire.isAside && text !== label) return undefined;
+  return svg(wireSelector(wire), {}, svg("title", {}, label), svg("text", place, text));
 }
 
 /** @param {import("./graph.js").Graph} graph @param {string} vhost @param {boolean} isExplaining */

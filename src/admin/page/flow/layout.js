@@ -6,7 +6,7 @@
 /** @typedef {[Point, Point, Point, Point]} Curve A cubic Bézier curve. */
 
 const WIDE = { exchange: { x: 70, width: 160 }, queue: { x: 470, width: 220 }, consumer: { x: 830, width: 220 } };
-const NARROW = { exchange: { x: 36, width: 86 }, queue: { x: 196, width: 140 }, consumer: { x: 364, width: 136 } };
+const NARROW = { exchange: { x: 36, width: 94 }, queue: { x: 200, width: 154 }, consumer: { x: 378, width: 136 } };
 const narrowScreen = matchMedia("(width < 800px)");
 
 export const columns = () => (narrowScreen.matches ? NARROW : WIDE);

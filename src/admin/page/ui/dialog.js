@@ -12,6 +12,8 @@ import { button, notice } from "./widgets.js";
 
 const TOAST_MILLISECONDS = 4000;
 
+addEventListener("hashchange", () => document.querySelector("dialog")?.close());
+
 /** @param {string} text */
 export function toast(text) {
   const element = html("p", {}, text);
@@ -37,6 +39,7 @@ export function form(fields, submit, buttons) {
     } catch (error) {
       patch(outcome, notice("bad", reasonOf(error)));
     }
+    outcome.querySelector(".notice")?.scrollIntoView({ block: "nearest" });
     isBusy = false;
     refresh();
   };

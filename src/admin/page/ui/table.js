@@ -14,7 +14,7 @@ import { button, empty, searchBox } from "./widgets.js";
  * @property {string} title
  * @property {string} [field] What it shows, and sorts by.
  * @property {(item: Item) => Child} [cell] How it shows that, if not as it is.
- * @property {string} [kind] Its classes. A `minor` column is left out on a narrow screen.
+ * @property {string} [kind] Its classes. A `minor` one is left out on a narrow screen; a `long` one wraps.
  */
 /** @typedef {{items: Item[], page: number, page_count: number, filtered_count: number}} Page */
 
@@ -79,13 +79,14 @@ export function pager({ page, page_count: last }) {
 /** @param {Column[]} columns @param {Item[]} items @param {(column: Column) => Child} [header] */
 export function table(columns, items, header = ({ title, kind }) => html("th", { class: kind }, title)) {
   /** @param {Item} item */
-  const row = (item) =>
-    columns.map(({ field = "", cell, kind }) => html("td", { class: kind }, cell ? cell(item) : valueAt(item, field)));
-  const body = html(
-    "tbody",
-    {},
-    items.map((item) => html("tr", {}, row(item))),
-  );
+  function row(item) {
+    const cells = columns.map(({ field = "", cell, kind }) =>
+      html("td", { class: kind }, cell ? cell(item) : valueAt(item, field)),
+    );
+    // When rows shift, the focus must not pass to another object.
+    return html("tr", { "data-key": `${cells[0].textContent} ${cells[1].textContent}` }, cells);
+  }
+  const body = html("tbody", {}, items.map(row));
   return html("div.scroll", {}, html("table", {}, html("thead", {}, html("tr", {}, columns.map(header))), body));
 }
 

@@ -24,7 +24,7 @@ const PREFETCH = {
 
 /** @type {Column[]} */
 export const CONSUMER_COLUMNS = [
-  { title: "Consumer tag", field: "consumer_tag" },
+  { title: "Consumer tag", field: "consumer_tag", kind: "long" },
   {
     title: "Channel",
     field: "channel_details.name",

@@ -27,7 +27,7 @@ export const exchanges = async () => [
     search: "Search exchanges",
     columns: [
       { title: "Name", field: "name", cell: ({ vhost, name }) => exchangeLink(vhost, name) },
-      ...vhostColumn(),
+      ...vhostColumn().map((each) => ({ ...each, kind: "" })),
       { title: "Type", field: "type" },
       { title: "Features", kind: "minor", cell: features },
     ],

@@ -17,7 +17,11 @@ const add = () =>
     fields: [
       field.text("name", "Name", { required: true }),
       field.vhost(),
-      field.text("src-uri", "From broker", { value: "amqp://", required: true, hint: "amqp:// alone is this broker." }),
+      field.text("src-uri", "From broker", {
+        value: "amqp://",
+        required: true,
+        hint: "amqp:// alone is this broker's vhost /.",
+      }),
       field.text("src-queue", "From queue", { required: true }),
       field.text("dest-uri", "To broker", { placeholder: "amqp://user:password@host/vhost", required: true }),
       field.text("dest-queue", "To queue", { required: true }),
