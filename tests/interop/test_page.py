@@ -175,6 +175,34 @@ def test_a_refusal_is_shown_in_the_form_that_caused_it(page, queue):
     wait_until(lambda: "inequivalent arg 'x-max-length'" in "".join(page.do("texts", "dialog >> role=alert")))
 
 
+def test_on_a_phone_a_refusal_is_brought_into_sight(page, name):
+    page.do("resize", 375, 500)
+    page.follow("Queues")
+    page.press("New queue")
+    page.do("fill", "Arguments", "x-max-length = many")
+    page.do("fill", "Name", name)
+    page.do("press", "Enter")
+    assert page.do("sees", "dialog >> role=alert")
+
+
+def test_going_back_closes_a_dialog(page):
+    page.follow("Queues")
+    page.press("New queue")
+    page.do("back")
+    page.shows("h1", "Overview")
+    page.shows("dialog")
+
+
+def test_the_focus_does_not_pass_to_another_object_when_rows_shift(page, channel, queue):
+    page.follow("Queues")
+    page.do("fill", "Search queues", queue)
+    page.shows("td:first-child", queue)
+    page.do("focus", "td a")
+    channel.queue_declare(f"a{queue}", durable=True)
+    page.shows("td:first-child", f"a{queue}", queue)
+    assert f"a{queue}" not in page.do("texts", ":focus")
+
+
 def test_a_binding_made_on_the_page_routes_and_messages_can_be_moved(page, channel, queue):
     other = channel.queue_declare("", durable=True).method.queue
     open_queue(page, queue)
@@ -207,6 +235,21 @@ def test_the_flow_view_shows_a_window_fill_and_a_dead_workers_messages_return(pa
     page.do("glimpse", ".traffic .bad")
     page.shows(".box.queue .note", "3 ready · 0 unacked")
     assert len(page.do("texts", ".log [data-type=requeued]")) == 2
+
+
+def test_dots_tell_apart_consumers_that_share_a_tag(page, channel, queue, worker):
+    publish(channel, queue, 2)
+    worker.basic_consume(queue, lambda *_: None, consumer_tag="twin")
+    twin = worker.connection.channel()
+    twin.basic_consume(queue, lambda *_: None, consumer_tag="twin")
+    page.follow("Flow")
+    page.do("fill", "Search queues", queue)
+    page.shows(".box.queue .name", queue)
+    page.shows(".box.consumer .note", "2 of 2", "0 of ∞")
+    publish(channel, queue, 1)
+    assert page.do("dots", ".traffic .unacked") == [1]
+    twin.basic_ack(1)
+    assert page.do("dots", ".traffic .acked") == [1]
 
 
 def test_a_routing_key_lights_its_path_and_publishes_nothing(page, channel, name):

@@ -4,6 +4,17 @@
 const readline = require("node:readline");
 const { chromium } = require("playwright-core");
 
+/** Runs in the page: the places, among the consumers drawn, of those on whose wires such dots travel. */
+function consumersPassed(selector) {
+  const boxes = [...document.querySelectorAll(".box.consumer")];
+  const places = [...document.querySelectorAll(selector)].map((dot) => {
+    const frames = dot.getAnimations()[0].effect.getKeyframes();
+    const [farthest] = frames.map(({ transform }) => new DOMMatrix(transform)).sort((one, other) => other.e - one.e);
+    return boxes.findLastIndex((box) => box.transform.baseVal[0].matrix.f < farthest.f);
+  });
+  return places.length > 0 && places;
+}
+
 async function main(executablePath) {
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
   let page, problems, requests;
@@ -27,6 +38,15 @@ async function main(executablePath) {
     fill: (label, text) => page.getByLabel(label, { exact: true }).fill(text),
     choose: (label, text) => page.getByLabel(label, { exact: true }).selectOption({ label: text }),
     press: (key) => page.keyboard.press(key),
+    focus: (selector) => page.focus(selector),
+    back: () => page.evaluate(() => history.back()),
+    resize: (width, height) => page.setViewportSize({ width, height }),
+    // Whether it is neither scrolled out of sight nor covered.
+    sees: (selector) =>
+      page.locator(selector).evaluate((element) => {
+        const { x, y, width, height } = element.getBoundingClientRect();
+        return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+      }),
     upload: (path) => page.setInputFiles("input[type=file]", path),
     async download(selector) {
       const [download] = await Promise.all([page.waitForEvent("download"), page.click(selector)]);
@@ -34,6 +54,7 @@ async function main(executablePath) {
     },
     // For what may be there only for a moment.
     glimpse: (selector) => page.waitForFunction((wanted) => !!document.querySelector(wanted), selector).then(Boolean),
+    dots: async (selector) => (await page.waitForFunction(consumersPassed, selector)).jsonValue(),
     texts: (selector) => page.locator(selector).allTextContents(),
     problems: () => problems,
     requests: () => requests,
