@@ -66,7 +66,7 @@ impl Dispatcher<'_> {
     fn step(&mut self, key: Key<Queue>) -> Result<(), Stopped> {
         self.tidy(key)?;
         let (queue, context) = (&mut self.post.topology.queues[key], &mut *self.post.context);
-        if queue.former_name.is_some() {
+        if queue.is_deleted() {
             let is_done = !queue.owes_dead_letters() && queue.inbound.is_empty();
             context.agenda.chores.extend(is_done.then_some(Chore::Delete(Destination::Queue(key))));
             return Err(Stopped::Idle);
@@ -88,7 +88,8 @@ impl Dispatcher<'_> {
     }
 
     /// Most queues are served later in the turn. But one that seems full may have consumers with
-    /// room, or else must make room at its publisher's pace; and a message with no time to live must find its consumer at once.
+    /// room, or else must make room at its publisher's pace; and a message with no time to live
+    /// must find its consumer at once.
     fn enqueue_urgently(&mut self, draft: &mut Draft) -> Receipt {
         let (Post { topology, context, desk }, message) = (&self.post, draft.message());
         let cannot_wait = |queue: &Queue| {

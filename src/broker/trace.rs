@@ -6,10 +6,11 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use super::clients::{Crowded, Outcome, Requeue};
+use super::clients::{Channel, Crowded, Outcome, Requeue};
 use super::name::Name;
 use super::queue::DeathReason;
 use crate::amqp::{MethodId, frame};
+use crate::arena::Key;
 use crate::time::{Moment, Time};
 
 const RING_SIZE: usize = 8192;
@@ -48,6 +49,7 @@ pub enum Transition {
     Delivered {
         queue: Name,
         sequence: u64,
+        channel: Key<Channel>,
         consumer: Option<Name>,
         redelivered: bool,
     },
@@ -218,7 +220,7 @@ impl fmt::Display for Transition {
             }
             Self::Queued { queue } => write!(out, "queued in {queue:?}"),
             Self::Refused { queue } => write!(out, "refused by {queue:?}, which is full"),
-            Self::Delivered { queue, sequence, consumer, redelivered } => {
+            Self::Delivered { queue, sequence, consumer, redelivered, .. } => {
                 let verb = if *redelivered { "redelivered" } else { "delivered" };
                 match consumer {
                     Some(consumer) => {

@@ -61,23 +61,9 @@ fn encode(mut given: Keys) -> Result<Vec<u8>, String> {
         timestamp: given.number("timestamp")?,
         ..Properties::default()
     };
-    let mut texts = Vec::new();
-    for (key, field) in [
-        ("content_type", &mut encoded.content_type),
-        ("content_encoding", &mut encoded.content_encoding),
-        ("correlation_id", &mut encoded.correlation_id),
-        ("reply_to", &mut encoded.reply_to),
-        ("expiration", &mut encoded.expiration),
-        ("message_id", &mut encoded.message_id),
-        ("type", &mut encoded.kind),
-        ("user_id", &mut encoded.user_id),
-        ("app_id", &mut encoded.app_id),
-        ("cluster_id", &mut encoded.cluster_id),
-    ] {
-        texts.push((given.name(key)?, field));
-    }
-    let (texts, fields): (Vec<_>, Vec<_>) = texts.into_iter().unzip();
-    for (text, field) in texts.iter().zip(fields) {
+    let texts = encoded.texts().into_iter().map(|(key, _)| given.name(key));
+    let texts = texts.collect::<Result<Vec<_>, _>>()?;
+    for ((_, field), text) in encoded.texts().into_iter().zip(&texts) {
         *field = text.as_ref().map(|text| text.as_bytes());
     }
     given.finish("the property")?;

@@ -1,6 +1,5 @@
 //! The broker's trace, for readers that poll. Each request keeps it recording a little longer.
 
-use std::ptr;
 use std::time::Duration;
 
 use super::publish::describe_hop;
@@ -71,17 +70,17 @@ impl Job for Reading {
                 .extend(format!("],\"next\":{},\"dropped\":{}}}", self.next, self.dropped).bytes());
             return Ok(Step::done_with_json(output));
         };
-        let (start, mut searched) = (output.len(), 0);
+        let start = output.len();
         if self.wants(event, scene.broker) {
             json::separate(output);
             Object::write(output, &[], |object| {
                 describe(event, object);
-                describe_recipient(event, scene.broker, &mut searched, object);
+                describe_recipient(event, scene.broker, object);
             });
             self.limit -= 1;
         }
         self.next += 1;
-        scene.broker.context.agenda.budget.spend(4 + (output.len() - start + searched) / 8);
+        scene.broker.context.agenda.budget.spend(4 + (output.len() - start) / 8);
         Ok(Step::Again)
     }
 }
@@ -121,27 +120,15 @@ fn describe(event: &Event, object: &mut Object) {
         .field("text", event.transition.to_string());
 }
 
-/// Writes the channel that a delivery went to, if its consumer is still there. Consumers on
-/// different channels may have equal tags, but each has its own copy, which the event shares.
-fn describe_recipient(
-    event: &Event,
-    broker: &Broker,
-    searched: &mut usize,
-    object: &mut Object,
-) -> Option<()> {
-    let Transition::Delivered { queue, consumer: Some(tag), .. } = &event.transition else {
-        return None;
-    };
-    let Broker { topology, clients, .. } = broker;
-    let vhost = &topology.vhosts[topology.vhost(event.vhost.as_ref()?)?];
-    let members = topology.queues[*vhost.queues.get(queue)?].consumers.members();
-    let mut consumers =
-        members.iter().inspect(|_| *searched += 1).map(|&key| &clients.consumers[key]);
-    let consumer = consumers.find(|consumer| ptr::eq::<str>(&*consumer.tag, &**tag))?;
-    let channel = &clients.channels[consumer.channel];
-    let connection = &clients.connections[channel.connection];
-    object.field("connection_name", connection.to_string()).field("channel", channel.number);
-    Some(())
+/// Writes the channel that a delivery went to, if it is still open. A consumer's tag is unique
+/// only within its channel.
+fn describe_recipient(event: &Event, broker: &Broker, object: &mut Object) {
+    if let Transition::Delivered { channel, .. } = event.transition
+        && let Some(channel) = broker.clients.channels.get(channel)
+    {
+        let connection = &broker.clients.connections[channel.connection];
+        object.field("connection_name", connection.to_string()).field("channel", channel.number);
+    }
 }
 
 /// Writes its fields but for the queue, and returns its type.

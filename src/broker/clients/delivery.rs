@@ -149,6 +149,7 @@ impl<'a> Courier<'a> {
         context.trace.emit(&queue.vhost_name, || Transition::Delivered {
             queue: queue.name.clone(),
             sequence: ticket.sequence,
+            channel: self.channel_key,
             consumer: self.consumer.as_ref().map(|(_, consumer)| consumer.tag.clone()),
             redelivered,
         });

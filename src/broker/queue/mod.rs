@@ -284,6 +284,10 @@ impl Queue {
         self.dying.extend(self.stranded.drain(..most.min(self.stranded.len())));
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.former_name.is_some()
+    }
+
     /// Whether messages that it has let go of are yet to reach its dead-letter exchange.
     pub fn owes_dead_letters(&self) -> bool {
         let has_rejected =
