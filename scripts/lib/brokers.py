@@ -14,16 +14,20 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
+from urllib.request import ProxyHandler, Request, build_opener
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leveret-peers"
 RABBITMQ_VERSION = "4.2.5"
 PATIENCE_SECONDS = 600  # RabbitMQ may take minutes to recover a long quorum queue.
+HTTP_HEADERS = {"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q=", "Content-Type": "application/json"}  # guest:guest
 
 # Below the ephemeral range, where a client's own socket could take a port while its broker restarts.
 PORTS = range(22100, 23000)
@@ -45,6 +49,14 @@ def free_port() -> int:
             _port_claims.append(claim)
             return port
     sys.exit(f"no free port from {PORTS[0]} to {PORTS[-1]}")
+
+
+@contextmanager
+def scratch_directory(purpose: str) -> Iterator[Path]:
+    """Not in /tmp, which may be memory, where a sync costs nothing."""
+    (ROOT / "target").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{purpose}-", dir=ROOT / "target") as directory:
+        yield Path(directory)
 
 
 @functools.cache
@@ -112,6 +124,13 @@ class Broker(ABC):
     @abstractmethod
     def ctl(self, *words: str) -> subprocess.CompletedProcess[str]:
         """Runs a rabbitmqctl command and captures its output."""
+
+    def request(self, verb: str, path: str, body: object = None) -> bytes:
+        """Calls the HTTP API as guest. A body that is not bytes is sent as JSON."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        request = Request(self.http_url + path, data, HTTP_HEADERS, method=verb)
+        with build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS) as response:
+            return bytes(response.read())
 
     def write_config(self, config: Mapping[str, object]) -> str:
         path = self.directory / "rabbitmq.conf"

@@ -10,15 +10,17 @@ import shutil
 import socket
 import statistics
 import subprocess
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lib.brokers import ROOT, Leveret, RabbitMQ, leveret_binary, rabbitmq_programs
-from lib.rows import FLOOR, LEVERET, RABBITMQ, Row
+from lib.rows import FLOOR, LEVERET, RABBITMQ, WATCHED, Row
 
 CORES = sorted(os.sched_getaffinity(0))
 BROKER_CORE, GENERATOR_CORE = CORES[0], CORES[min(1, len(CORES) - 1)]
@@ -138,6 +140,29 @@ class LeveretContender(Contender):
         raise RunError("it did not start")
 
 
+class WatchedContender(LeveretContender):
+    """Leveret with the page's overview open: its requests, at four times its pace so that every run has some."""
+
+    name = WATCHED
+
+    @contextmanager
+    def serving(self, row: Row) -> Iterator[Serving]:
+        is_over = threading.Event()
+
+        def watch() -> None:
+            while not is_over.wait(0.5):
+                self.broker.request("GET", "/api/overview")
+                self.broker.request("GET", "/api/nodes")
+
+        with super().serving(row) as serving, ThreadPoolExecutor() as threads:
+            watcher = threads.submit(watch)
+            try:
+                yield serving
+            finally:
+                is_over.set()
+                watcher.result()
+
+
 def bare_binary() -> Path:
     directory = ROOT / "target/bare"
     build = ["cargo", "build", "--release", "--locked", "--no-default-features", "--target-dir", str(directory)]
@@ -155,7 +180,7 @@ class Floor(Contender):
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 ready_line = process.stderr.readline() if process.stderr else ""
-                yield Serving(["--relay", ready_line.strip().rpartition(" ")[2]], process.pid)
+                yield Serving(["--relay", ready_line.strip().rpartition(" ")[2], *row.floor_flags], process.pid)
             finally:
                 process.terminate()
 

@@ -142,32 +142,32 @@ def expiry(trial: Trial) -> Steps:
     client = filled(trial, 200_000, {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
     client.sync(declare_queue("dead"))
     yield Timed("200,000 messages expire at once and are dead-lettered", 2)
-    trial.request("PUT", "/api/policies/%2F/expire", {"pattern": "^work$", "definition": {"message-ttl": 1}})
+    trial.broker.request("PUT", "/api/policies/%2F/expire", {"pattern": "^work$", "definition": {"message-ttl": 1}})
     wait_until(lambda: client.ready("dead") == 200_000)
 
 
 def management(trial: Trial) -> Steps:
     client = with_many_queues(trial)
     yield Timed("listing 10,000 queues", 0.1)
-    trial.request("GET", "/api/queues")
+    trial.broker.request("GET", "/api/queues")
     yield "metrics for each of 10,000 queues"
-    trial.request("GET", "/metrics/per-object")
+    trial.broker.request("GET", "/metrics/per-object")
     yield "a policy change over 10,000 queues"
-    trial.request("PUT", "/api/policies/%2F/cap", {"pattern": "^queue-", "definition": {"max-length": 10}})
+    trial.broker.request("PUT", "/api/policies/%2F/cap", {"pattern": "^queue-", "definition": {"max-length": 10}})
     yield "exporting 10,000 queues and their bindings"
-    definitions = json.loads(trial.request("GET", "/api/definitions"))
+    definitions = json.loads(trial.broker.request("GET", "/api/definitions"))
     yield None
     client.sync(b"".join(map(frames.delete_queue, MANY)))
     body = json.dumps(definitions).encode()
     yield "importing them"
-    trial.request("POST", "/api/definitions", body)
+    trial.broker.request("POST", "/api/definitions", body)
     client.ready(MANY[-1])
 
 
 def timers(trial: Trial) -> Steps:
     with_many_queues(trial)
     yield "10,000 queues expire at once"
-    trial.request("PUT", "/api/policies/%2F/expire", {"pattern": "^queue-", "definition": {"expires": 1}})
+    trial.broker.request("PUT", "/api/policies/%2F/expire", {"pattern": "^queue-", "definition": {"expires": 1}})
     time.sleep(0.5)
 
 
@@ -180,11 +180,11 @@ def clients(trial: Trial) -> Steps:
         client.close()
     wait_until(lambda: trial.descriptors() < idle + 10)
     yield None
-    trial.request("PUT", "/api/vhosts/doomed", {})
-    trial.request("PUT", "/api/permissions/doomed/guest", dict.fromkeys(("configure", "write", "read"), ".*"))
+    trial.broker.request("PUT", "/api/vhosts/doomed", {})
+    trial.broker.request("PUT", "/api/permissions/doomed/guest", dict.fromkeys(("configure", "write", "read"), ".*"))
     connected = crowd(trial, 5000, "doomed")
     yield "deleting a virtual host with 5,000 connections"
-    trial.request("DELETE", "/api/vhosts/doomed")
+    trial.broker.request("DELETE", "/api/vhosts/doomed")
     for client in connected:
         client.expect(frames.CONNECTION_CLOSE)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 LEVERET, FLOOR, RABBITMQ, LAVINMQ = "Leveret", "floor", "RabbitMQ", "LavinMQ"
+WATCHED = "overview"
 KIB, MIB = 2**10, 2**20
 
 
@@ -36,6 +37,7 @@ class Row:
     workload: str = ""
     brokers: tuple[str, ...] = ()  # If not empty, only these.
     floor: bool = False
+    floor_flags: tuple[str, ...] = ()  # Where a relay needs another shape to carry the same traffic.
     quorum: bool = False  # RabbitMQ's classic queues confirm without syncing.
     once: bool = False
     leveret_flags: tuple[str, ...] = ()
@@ -85,7 +87,7 @@ BACKLOG = [
 RATES = [
     Row("small", rate(5, 45), floor=True),
     Row("work", rate(3, 48)),
-    Row("fair", rate(2, 10)),
+    Row("fair", rate(2, 10), floor=True, floor_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0")),
     Row("1k", rate(2.5, 24), floor=True),
     Row("64k", figure("rate", AT_THE_FLOOR), floor=True),
     Row("fanout", rate(3, 35)),

@@ -1,19 +1,17 @@
 """Trials of shovels between two running brokers."""
 
-import base64
 import json
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from urllib.request import ProxyHandler, Request, build_opener
 
 from lib.trials import wait_until
 
 from .brokers import Broker
 from .cable import Cable
-from .numbered import PATIENCE_SECONDS, Client
+from .numbered import Client
 
 LOCAL = "amqp://"
 SIZE = 256
@@ -29,20 +27,11 @@ class Tally:
         return cls(sum(number not in numbers for number in range(count)), numbers.total() - len(numbers))
 
 
-def call(broker: Broker, method: str, path: str, body: object = None) -> bytes:
-    headers = {"Authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}"}
-    headers["Content-Type"] = "application/json"
-    data = None if body is None else json.dumps(body).encode()
-    request = Request(f"{broker.http_url}/api/{path}", data, headers, method=method)
-    with build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS) as response:
-        return bytes(response.read())
-
-
 @contextmanager
 def shovel(broker: Broker, definition: Mapping[str, object]) -> Iterator[None]:
-    call(broker, "PUT", "parameters/shovel/%2F/trial", {"value": definition})
+    broker.request("PUT", "/api/parameters/shovel/%2F/trial", {"value": definition})
     yield
-    call(broker, "DELETE", "parameters/shovel/%2F/trial")
+    broker.request("DELETE", "/api/parameters/shovel/%2F/trial")
 
 
 def wait_for_messages(client: Client, queue: str, kind: str, count: int) -> None:
@@ -57,7 +46,7 @@ def forward_through_faults(edge: Broker, hub: Broker, count: int) -> Tally:
         broker.start()
 
     def held() -> int:
-        return int(json.loads(call(edge, "GET", "queues/%2F/out"))["messages"])
+        return int(json.loads(edge.request("GET", "/api/queues/%2F/out"))["messages"])
 
     def wait_until_held(most: int) -> None:
         wait_until(lambda: held() <= most)

@@ -1,20 +1,16 @@
 """What `scripts/stalls`, `scripts/scale` and `scripts/soak` share: a broker of their own, its gauges, and a table."""
 
 import argparse
-import json
 import os
 import resource
 import signal
 import sys
-import tempfile
 import time
-import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPException
-from pathlib import Path
 
-from lib.brokers import PATIENCE_SECONDS, ROOT, Leveret, leveret_binary
+from lib.brokers import PATIENCE_SECONDS, Leveret, leveret_binary, scratch_directory
 from lib.contenders import ON_BROKER_CORE, memory
 from lib.frames import Client, ClosedError
 
@@ -30,13 +26,6 @@ class Trial:
 
     def connect(self, vhost: str = "/") -> Client:
         return self.stack.enter_context(Client(self.broker.port, vhost))
-
-    def request(self, verb: str, path: str, body: object = None) -> bytes:
-        headers = {"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q=", "Content-Type": "application/json"}
-        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        request = urllib.request.Request(self.broker.http_url + path, data, headers, method=verb)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return bytes(response.read())
 
     def resident(self) -> float:
         return memory(self.broker.pid, "VmRSS")
@@ -58,10 +47,8 @@ class Trial:
 
 @contextmanager
 def trial() -> Iterator[Trial]:
-    # Not in /tmp, which may be memory, where a sync costs nothing.
-    (ROOT / "target").mkdir(exist_ok=True)
     with ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trial-", dir=ROOT / "target")))
+        directory = stack.enter_context(scratch_directory("trial"))
         clients = stack.enter_context(ExitStack())
         yield Trial(stack.enter_context(Leveret(directory, launcher=ON_BROKER_CORE)), clients)
 
