@@ -259,7 +259,8 @@ impl Log {
     /// zeros go ahead of small writes, and many syncs share that cost.
     fn prepare(&mut self, start: u64) -> Result<(), Error> {
         let Sizes { page, segment, .. } = self.sizes();
-        if self.end > self.prepared && self.buffer.len() <= page / 8 {
+        let is_one_of_many = self.buffer.len() <= page / 8 && self.end - start > page as u64 / 8;
+        if is_one_of_many && self.end > self.prepared {
             self.prepared = (self.end + page as u64).min(start + segment).max(self.end);
             let zeros = vec![0; (self.prepared - self.end) as usize];
             self.files.write(self.name(start), self.end - start, &zeros)?;
