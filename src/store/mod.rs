@@ -384,16 +384,13 @@ impl Store {
         (self.synced(), self.shortage(), self.journal_is_behind(), self.cache_is_behind())
     }
 
-    /// How many bytes of chunks may be in memory before eviction starts. Without a disk it can
-    /// only compact, and starts early so that a shortage can end.
+    /// How many bytes of chunks may be in memory before eviction starts. It starts an eighth short
+    /// of the budget, which is where writers pause.
     #[inline]
     fn allowance(&self) -> usize {
         let budget = self.memory_budget;
-        let index = self.lanes.cache.index_bytes();
-        match self.durable {
-            Some(_) => budget.saturating_sub(index).max(budget / 4),
-            None => (budget - budget / 8).saturating_sub(index),
-        }
+        let least = if self.durable.is_some() { budget / 4 } else { 0 };
+        (budget - budget / 8).saturating_sub(self.lanes.cache.index_bytes()).max(least)
     }
 
     /// The memory that only settling can free.
