@@ -134,7 +134,8 @@ impl<'a> Frame<'a> {
         let synced = u64::from_le_bytes(reader.array()?);
         let frame = match reader.array()? {
             [b'D'] => Self::Data {
-                chunk: u64::from_le_bytes(reader.array()?),
+                // A statement must be able to name it, and the ids that follow it.
+                chunk: Some(u64::from_le_bytes(reader.array()?)).filter(|id| id >> 62 == 0)?,
                 offset: u32::from_le_bytes(reader.array()?),
                 bytes: reader.0,
             },
