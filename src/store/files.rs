@@ -11,7 +11,7 @@ use super::{Disk, Error, LARGEST_PAGE, Space, Wait};
 pub struct Sizes {
     pub segment: u64,
     pub page: usize,
-    /// The most bytes in a data frame, and about the most in a write.
+    /// The most bytes of a large entry in a data frame, and about the most in a write.
     pub piece: usize,
     /// How many bytes one job may write or read in a turn.
     pub slice: usize,

@@ -194,7 +194,9 @@ impl Log {
             if rest.is_empty() || *budget == 0 {
                 return Ok(rest.is_empty());
             }
-            let piece = &rest[..rest.len().min(self.sizes().piece)];
+            // Repair needs whole entries in each extent, even of a page from a larger disk.
+            let most = if chunk.page.is_some() { rest.len() } else { self.sizes().piece };
+            let piece = &rest[..rest.len().min(most)];
             let Some(extent) = self.put(chunk.id, chunk.written, piece)? else { return Ok(false) };
             *budget = budget.saturating_sub(extent.size() as usize);
             cache.add_extent(key, extent);

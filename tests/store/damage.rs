@@ -156,6 +156,24 @@ fn damage_deep_in_a_backlog_is_found_on_reading_and_costs_one_page() {
     assert_eq!(read_all(&disk).unwrap().len() as u64, report.entries_saved);
 }
 
+#[test]
+fn repair_keeps_the_large_pages_of_a_directory_that_was_moved_to_a_small_disk() {
+    let disk = SimulatedDisk::new(1);
+    disk.set_segment_size(4 << 20);
+    let mut rig = Rig::open(&disk, 64 * KIB).unwrap();
+    let lane = rig.durable_lane();
+    rig.publish(lane, true, 0..100, 1_000);
+    rig.store.close().unwrap();
+
+    // Each repair ends with a checkpoint, whose cleaner writes the page again.
+    disk.set_segment_size(1 << 20);
+    for _ in 0..2 {
+        let report = repair(Box::new(disk.clone())).unwrap();
+        assert_eq!((report.entries_saved, report.entries_damaged), (100, 0));
+    }
+    assert_eq!(read_all(&disk).unwrap(), all(0..100));
+}
+
 /// Gives each frame of a segment the checksum that its bytes now call for.
 fn mend_checksums(name: &str, bytes: &mut [u8]) {
     let number = |part| u64::from_str_radix(name.split('-').nth(part).unwrap(), 16).unwrap();
