@@ -45,6 +45,26 @@ fn an_idle_turn_sleeps_unless_the_server_polls_busily() {
 }
 
 #[test]
+fn the_loop_sleeps_again_after_a_burst_of_quick_confirms() {
+    // Syncs are quickest where there is no device.
+    let directory = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    let mut server = with_jobs(Config::durable(directory.path()));
+    let mut link = server.link("/").unwrap();
+    for _ in 0..200 {
+        link.publish("", "jobs", &Message::new(b"resize").persistent()).unwrap();
+        link.wait_for_confirms().unwrap();
+    }
+    drop(link);
+    let timeout = Duration::from_millis(50);
+    let sleeps = |_| {
+        let began = Instant::now();
+        server.turn(Some(timeout)).unwrap();
+        began.elapsed() >= timeout
+    };
+    assert!((0..10_000).any(sleeps));
+}
+
+#[test]
 fn the_configured_topology_routes_in_the_default_vhost() {
     let config = Config::in_memory().default_vhost("shop");
     let config = config.binding(Binding::new("events", "", "jobs").argument("kind", "order"));

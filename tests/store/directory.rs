@@ -55,6 +55,25 @@ fn a_directory_in_use_or_out_of_reach_is_refused_plainly() {
     assert!(refusal(&file.join("data")).starts_with("cannot create the data directory"));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn removed_files_are_not_left_open_and_no_sync_waits_for_them() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut disk = FileDisk::open(directory.path()).unwrap();
+    for name in (0..300).map(|number| format!("spare-{number}")) {
+        disk.allocate(&name, 4096).unwrap();
+        disk.remove(&name).unwrap();
+    }
+    assert_eq!(disk.remove("spare-0").unwrap_err().kind(), std::io::ErrorKind::NotFound);
+    assert!(disk.finish_sync(Wait::No).unwrap(), "nobody waits for a removal");
+    assert!(disk.start_sync(&[], true).unwrap() || disk.finish_sync(Wait::Yes).unwrap());
+
+    let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
+    let mut open = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
+    assert!(!open.any(|path| path.parent() == Some(directory.path())));
+    assert_eq!(disk.list().unwrap(), []);
+}
+
 /// The limit is the whole process's, so the test runs itself again as a child.
 #[test]
 fn the_store_works_while_others_hold_every_descriptor() {
