@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::LaneKey;
+use super::loans::Loans;
 use super::page::{Packed, Page};
 use crate::arena::{Arena, Key};
 
@@ -95,6 +96,7 @@ pub struct Cache {
     /// Chunks to load, in order, and the lanes that wait for each.
     pub wanted: VecDeque<ChunkKey>,
     pub waiters: BTreeMap<ChunkKey, BTreeSet<LaneKey>>,
+    pub loans: Loans,
     /// Extents that died since the log last asked.
     pub released: Vec<Extent>,
     extent_count: usize,
@@ -154,6 +156,7 @@ impl Cache {
         if chunk.references > 0 {
             return;
         }
+        self.loans.take_over(chunk);
         self.resident_bytes -= chunk.buffer().capacity();
         if chunk.in_unwritten {
             self.unwritten_bytes -= chunk.unwritten().len();
@@ -215,6 +218,7 @@ impl Cache {
     pub fn evict(&mut self, key: ChunkKey) {
         let chunk = &mut self.chunks[key];
         assert_eq!(chunk.written, chunk.length);
+        self.loans.take_over(chunk);
         self.resident_bytes -= chunk.buffer().capacity();
         chunk.bytes = Bytes::Own(Vec::new());
     }

@@ -106,7 +106,8 @@ impl Lanes {
         let Some(lane) = self.arena.get_mut(key) else { return Fetch::Empty };
         let Some((index, slot)) = choose(lane) else { return Fetch::Empty };
         let page = &mut lane.pages[index];
-        if self.cache.chunks[page.chunk].absent() > 0 {
+        let chunk = &self.cache.chunks[page.chunk];
+        if chunk.absent() > 0 || chunk.shared().is_some() && self.cache.loans.withholds(chunk) {
             ask_for(key, lane, index, &mut self.cache);
             return Fetch::Loading;
         }
@@ -309,7 +310,9 @@ fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layou
 #[cold]
 fn ask_for(key: LaneKey, lane: &Lane, index: usize, cache: &mut Cache) {
     let reads_ahead = cache.waiters.is_empty() && !lane.pages[index].ready.is_empty();
-    cache.want(lane.pages[index].chunk, Some(key));
+    let chunk = lane.pages[index].chunk;
+    cache.chunks[chunk].pinned = false; // One that is withheld must not hold up other loads.
+    cache.want(chunk, Some(key));
     for page in lane.pages.range(index + 1..).take(if reads_ahead { PAGES_READ_AHEAD } else { 0 }) {
         cache.want(page.chunk, None);
     }

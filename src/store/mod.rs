@@ -4,9 +4,9 @@
 //! recovered in order. Whatever a [`SyncPoint`] covers survives a power cut once
 //! [`Store::synced`] has reached it. `docs/storage.md` gives the reasoning and the format.
 //!
-//! In memory: `lanes` > `lane` > `page` > `slots`, with the bytes in `cache`. On disk: `journal`
-//! commits `changes` to the `log`, `pager` moves bytes out and in, `checkpoint` and `cleaner` win
-//! back room, and `replay`, `recovery` and `repair` read it all again.
+//! In memory: `lanes` > `lane` > `page` > `slots`, with the bytes in `cache` or out on `loans`. On
+//! disk: `journal` commits `changes` to the `log`, `pager` moves bytes out and in, `checkpoint` and
+//! `cleaner` win back room, and `replay`, `recovery` and `repair` read it all again.
 
 mod cache;
 mod changes;
@@ -20,6 +20,7 @@ mod format;
 mod journal;
 mod lane;
 mod lanes;
+mod loans;
 mod log;
 mod losses;
 mod page;
@@ -46,6 +47,9 @@ use crate::time::Moment;
 
 /// Just under the size at which allocators map memory afresh for each buffer.
 const LARGEST_PAGE: usize = 120 << 10;
+
+/// In segments: how much the caller may keep of large entries that have left the cache.
+const MOST_LENT: usize = 64;
 
 /// Every call with a stale key is harmless.
 pub type LaneKey = Key<Lane>;
@@ -92,7 +96,8 @@ pub struct Entry<'a> {
 
 pub enum Fetch<T> {
     Ready(T),
-    /// On its way from disk. The lane will come out of [`Store::poll_loaded`].
+    /// On its way from disk, or large while too many others are [kept](Entry::shared). The lane
+    /// will come out of [`Store::poll_loaded`].
     Loading,
     Empty,
 }
@@ -301,7 +306,8 @@ impl Store {
         let before = self.outlook();
         self.memory_is_short |= self.memory_held() > self.memory_limit();
         self.lanes.free_discarded();
-        let allowance = self.allowance();
+        let (allowance, most_lent) = (self.allowance(), self.most_lent());
+        self.lanes.cache.loans.collect(most_lent, &mut self.lanes.cache.wanted);
         if let Some(durable) = &mut self.durable {
             durable.do_chores(&mut self.lanes, self.next_record, allowance, now)?;
         }
@@ -372,7 +378,7 @@ impl Store {
     pub fn usage(&self) -> Usage {
         let cache = &self.lanes.cache;
         Usage {
-            memory_used: (cache.resident_bytes + cache.index_bytes()) as u64,
+            memory_used: (cache.resident_bytes + cache.loans.bytes + cache.index_bytes()) as u64,
             memory_budget: self.memory_budget as u64,
             ..self.durable.as_ref().map(|durable| durable.log.usage()).unwrap_or_default()
         }
@@ -397,7 +403,14 @@ impl Store {
     #[inline]
     fn memory_held(&self) -> usize {
         let cache = &self.lanes.cache;
-        cache.index_bytes() + if self.durable.is_some() { 0 } else { cache.resident_bytes }
+        let entries = cache.resident_bytes + cache.loans.bytes;
+        cache.index_bytes() + if self.durable.is_some() { 0 } else { entries }
+    }
+
+    /// Without a disk, loans count against the budget instead.
+    fn most_lent(&self) -> usize {
+        let segment = self.durable.as_ref().map(|durable| durable.log.sizes().segment as usize);
+        segment.map_or(usize::MAX, |segment| self.memory_budget.max(MOST_LENT * segment))
     }
 
     /// With a disk, only the index of a vast backlog can reach this.

@@ -215,6 +215,10 @@ impl Loader {
             self.is_saturated = taken >= limit || self.loads.len() + self.pins.len() >= MOST_LOADS;
             let Some(&key) = cache.wanted.front().filter(|_| !self.is_saturated) else { return };
             cache.wanted.pop_front();
+            if cache.chunks.get(key).is_some_and(|chunk| cache.loans.withholds(chunk)) {
+                cache.loans.postponed.push_back(key);
+                continue;
+            }
             taken += length(key);
             self.loads.push_back((key, Reader::default()));
         }

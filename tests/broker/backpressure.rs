@@ -178,3 +178,85 @@ fn on_a_disk_with_no_byte_free_a_new_worker_can_declare_reject_and_drain() {
     assert_eq!(world.heard(publisher), ["ack 1"]);
     assert_eq!(world.drain("dead")[1..], numbers(0..3));
 }
+
+/// Each has been offered a large message of its own, and reads nothing.
+fn deaf_listeners(world: &mut World, bodies: &[String]) -> Vec<ActorId> {
+    world.declare("jobs", table! {});
+    let listeners: Vec<_> = bodies.iter().map(|_| world.listener("jobs")).collect();
+    listeners.iter().for_each(|&id| world[id].is_reading = false);
+    for body in bodies {
+        world.send(world.me, ("", "jobs"), persistent(), body);
+        world.wait(100);
+    }
+    listeners
+}
+
+fn megabytes(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{number:02}{}", " ".repeat(1 << 20))).collect()
+}
+
+/// With segments this small, large messages on their way out may take 4 MiB.
+fn with_little_to_lend() -> World {
+    let mut world = World::paged();
+    world.disk.set_segment_size(64 << 10);
+    world.restart();
+    world
+}
+
+#[test]
+fn large_messages_wait_in_their_queue_while_too_many_are_unread_and_none_is_lost() {
+    let (mut world, bodies) = (with_little_to_lend(), megabytes(12));
+    let listeners = deaf_listeners(&mut world, &bodies);
+    assert!(listeners.iter().map(|&id| unsent(&mut world, id)).sum::<usize>() < 6 << 20);
+
+    let bystander = world.connect();
+    world.call(bystander, durable_queue("small"));
+    kilobytes(0..500).iter().for_each(|it| world.send(bystander, ("", "small"), persistent(), it));
+    world.wait(1000);
+    world.call(bystander, BasicConsume { queue: "small", no_ack: true, ..Default::default() });
+    world.wait(1000);
+    assert_eq!(world.broker.context.traffic.delivered, 4 + 500);
+    assert!(world.broker.next_deadline().is_none_or(|at| at > world.now.moment), "it sleeps");
+
+    listeners.iter().for_each(|&id| world[id].is_reading = true);
+    let mut received: Vec<_> = listeners.iter().flat_map(|&id| world.received(id)).collect();
+    received.sort();
+    assert!(received == bodies);
+}
+
+#[test]
+fn large_messages_go_on_when_those_who_left_them_unread_are_gone() {
+    let (mut world, bodies) = (with_little_to_lend(), megabytes(6));
+    for id in deaf_listeners(&mut world, &bodies).into_iter().rev() {
+        world.hang_up(id);
+        world.settle();
+    }
+    assert!(world.drain("jobs") == bodies[4..]);
+}
+
+#[test]
+fn a_large_message_that_is_fanned_out_counts_once_however_many_have_yet_to_read_it() {
+    let mut world = with_little_to_lend();
+    let listeners: Vec<_> = numbers(0..20)
+        .iter()
+        .map(|queue| {
+            world.declare(queue, table! {});
+            world.bind(queue, "amq.fanout", "");
+            world.listener(queue)
+        })
+        .collect();
+    listeners[1..].iter().for_each(|&id| world[id].is_reading = false);
+    let bodies = megabytes(2);
+    bodies.iter().for_each(|body| world.publish_with(("amq.fanout", ""), persistent(), body));
+    assert!(listeners[1..].iter().all(|&id| unsent(&mut world, id) > 1 << 20));
+    assert!(world.received(listeners[0]) == bodies);
+}
+
+#[test]
+fn without_a_disk_large_messages_that_are_unread_count_against_the_budget() {
+    let (mut world, bodies) = (World::in_memory().with_budget(4 << 20), megabytes(12));
+    let listeners = deaf_listeners(&mut world, &bodies);
+    assert_eq!(world.heard(world.me), [BLOCKED]);
+    listeners.iter().for_each(|&id| world[id].is_reading = true);
+    assert_eq!(listeners.iter().map(|&id| world.received(id).len()).sum::<usize>(), 12);
+}
