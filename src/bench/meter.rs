@@ -67,7 +67,7 @@ pub struct Meter {
     /// Messages a second, or zero, and how many times each counts.
     asked_rate: u64,
     copies: u64,
-    start: Nanoseconds,
+    pub start: Nanoseconds,
     /// Never, if the workload has a count.
     pub end: Nanoseconds,
     /// A paced run lasts this long at least, since its last message takes a whole interval too.

@@ -135,7 +135,7 @@ impl<'a> Publisher<'a> {
         if self.sent > first && self.workload.confirm + self.workload.transaction > 0 {
             self.unconfirmed.push_back((first, self.due(first, now)));
         }
-        self.commit(client, awaits == Awaits::Nothing);
+        self.commit(client, awaits == Awaits::Nothing || self.ends_warm_up(awaits, meter));
         network.write(self.link);
         if awaits == Awaits::Nothing && self.awaited() > 0 { Awaits::Broker } else { awaits }
     }
@@ -230,9 +230,15 @@ impl<'a> Publisher<'a> {
         }
     }
 
-    fn commit(&mut self, client: &mut Client, finished: bool) {
+    /// A transaction left open now would deliver the warm-up's messages into the measured span.
+    fn ends_warm_up(&self, awaits: Awaits, meter: &Meter) -> bool {
+        matches!(awaits, Awaits::Time(next) if next >= meter.start)
+            && self.unconfirmed.front().is_some_and(|&(_, due)| due < meter.start)
+    }
+
+    fn commit(&mut self, client: &mut Client, cut_short: bool) {
         let (size, awaited) = (self.workload.transaction, self.awaited());
-        if size > 0 && awaited > 0 && (awaited == size || finished) {
+        if size > 0 && awaited > 0 && (awaited == size || cut_short) {
             client.send(CHANNEL, TxCommit {});
             self.committing = true;
         }
