@@ -242,6 +242,19 @@ fn trace_follows_a_message_and_ends_when_its_reader_does() {
 }
 
 #[test]
+fn trace_warns_of_a_queue_that_does_not_exist_yet() {
+    let (operator, _client) = Operator::with_jobs(&[]);
+    let warning = "Warning: there is no queue 'nope' in vhost '/' yet\n";
+    for (queue, expected) in [("nope", warning), ("jobs", "")] {
+        let tracer = operator.spawn(&format!("trace --queue {queue} --timeout 1"));
+        let output = tracer.wait_with_output().unwrap();
+        assert!(output.status.success());
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), "Tracing vhost \"/\" ...\n");
+        assert_eq!(String::from_utf8(output.stderr).unwrap(), expected);
+    }
+}
+
+#[test]
 fn trace_on_feeds_the_firehose_until_trace_off() {
     let (operator, mut client) = Operator::with_jobs(&[]);
     let (queue, exchange, routing_key) = ("jobs", "amq.rabbitmq.trace", "publish.#");

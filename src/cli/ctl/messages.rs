@@ -81,6 +81,9 @@ pub fn trace(it: &Invocation) -> Outcome {
     path.extend(it.word("queue").map(|queue| format!("&queue={}", percent_encode(queue))));
     let (start, mut next) = (Instant::now(), it.get(&path)?["next"].take());
     it.announce("Tracing vhost \"<vhost>\" ...")?; // Only now is nothing missed.
+    if it.has("queue") && it.ask("GET", "queues/<vhost>/<queue>", &Value::Null)?.status == 404 {
+        output::warn(&it.fill("there is no queue '<queue>' in vhost '<vhost>' yet"));
+    }
     while !it.has("timeout") || start.elapsed() < it.api.timeout {
         let mut reply = it.get(&format!("{path}&since={next}"))?;
         if reply["dropped"] != 0 {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::invocation::{Format, Invocation};
-use super::output::{self, plain, text};
+use super::output::{self, text};
 use super::{Outcome, Status};
 use crate::admin::RABBITMQ_VERSION;
 use crate::text::parse_size;
@@ -107,7 +107,7 @@ pub fn import_definitions(it: &Invocation) -> Outcome {
     let definitions = serde_json::from_slice(json).map_err(|error| unreadable(&error))?;
     let reply = it.call("POST", "definitions", &definitions)?;
     for warning in reply["warnings"].as_array().into_iter().flatten() {
-        _ = writeln!(io::stderr(), "Warning: {}", plain(&text(warning)));
+        output::warn(&text(warning));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Standard output. All of it comes this way, so no name can move the cursor or forge a row.
+//! Output and warnings. All of it comes this way, so no name can move the cursor or forge a row.
 
 use std::io::{self, ErrorKind, Write};
 
@@ -34,6 +34,10 @@ pub fn text(value: &Value) -> String {
 
 pub fn line(text: impl AsRef<str>) -> Outcome {
     write(plain(text.as_ref()) + "\n")
+}
+
+pub fn warn(text: &str) {
+    _ = writeln!(io::stderr(), "Warning: {}", plain(text));
 }
 
 /// Writes what is plain already. A reader that has had enough, such as `head`, is no error.
