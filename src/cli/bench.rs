@@ -26,7 +26,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     if matches.opt_present("help") {
         let named: String =
             NAMED.iter().map(|(name, line)| format!("    {name:<14}{line}\n")).collect();
-        return Ok(write!(io::stdout(), "{}\nWorkloads:\n{named}", options.usage(USAGE))?);
+        return super::print(&format!("{}\nWorkloads:\n{named}", options.usage(USAGE)));
     }
     crate::server::raise_descriptor_limit(); // Each client takes a descriptor.
     match matches.free.split_first() {

@@ -1,7 +1,5 @@
 //! `leveret demo`: prints a narrated scene.
 
-use std::io::{self, Write};
-
 use super::Outcome;
 use crate::demo::SCENES;
 
@@ -12,7 +10,7 @@ pub fn run(arguments: &[String]) -> Outcome {
         None if matches!(words[..], [] | ["-h" | "--help"]) => usage(),
         None => return Err(format!("there is no scene {:?}\n{}", words.join(" "), usage()).into()),
     };
-    Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+    super::print(&text)
 }
 
 fn usage() -> String {

@@ -58,6 +58,14 @@ fn fail(error: impl std::fmt::Display) -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> Outcome {
+    match writeln!(io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
 fn usage() -> String {
     let commands: String =
         COMMANDS.iter().map(|(words, what)| format!("  leveret {words:<23}  {what}\n")).collect();

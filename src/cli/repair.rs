@@ -1,7 +1,5 @@
 //! `leveret repair`.
 
-use std::io::{self, Write};
-
 use getopts::Options;
 
 use super::Outcome;
@@ -18,12 +16,12 @@ pub fn run(arguments: &[String]) -> Outcome {
     options.optflag("h", "help", "print this");
     let matches = super::parse(&options, arguments)?;
     if matches.opt_present("help") {
-        return Ok(write!(io::stdout(), "{}", options.usage(USAGE))?);
+        return super::print(&options.usage(USAGE));
     }
     let directory = super::data_dir(matches.opt_str("data-dir"))?;
     if !directory.is_dir() {
         return Err(format!("there is no data directory at {}", directory.display()).into());
     }
     let report = store::repair(Box::new(FileDisk::open(&directory)?))?;
-    Ok(writeln!(io::stdout(), "{report}")?)
+    super::print(&report.to_string())
 }

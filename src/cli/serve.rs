@@ -1,7 +1,7 @@
 //! Running the broker as a process: signals, the descriptor limit, and saying that it is ready.
 
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use crate::Server;
 pub fn run(arguments: &[String]) -> Outcome {
     let matches = super::parse(&settings::options(), arguments)?;
     if matches.opt_present("help") {
-        return Ok(write!(io::stdout(), "{}{}", super::usage(), settings::help())?);
+        return super::print(&(super::usage() + &settings::help()));
     }
     if matches.opt_present("version") {
-        return Ok(writeln!(io::stdout(), "leveret {VERSION}")?);
+        return super::print(&format!("leveret {VERSION}"));
     }
     logging::start()?;
     crate::server::raise_descriptor_limit();

@@ -110,3 +110,20 @@ fn timestamps_know_leap_years() {
     assert_eq!(Utc(1_798_761_599_001).to_string(), "2026-12-31T23:59:59.001Z");
     assert_eq!(Utc(4_107_542_400_000).to_string(), "2100-03-01T00:00:00.000Z");
 }
+
+#[test]
+fn a_reader_that_has_had_enough_is_no_error() {
+    let commands: &[&[&str]] = &[
+        &["--help"],
+        &["repair", "--help"],
+        #[cfg(feature = "bench")]
+        &["bench", "--help"],
+        #[cfg(feature = "admin")]
+        &["demo", "round-robin"],
+    ];
+    for words in commands {
+        let (_, unread) = pipe().unwrap();
+        let output = leveret(words).stdout(unread).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{words:?}: {output:?}");
+    }
+}
