@@ -31,7 +31,7 @@ pub struct Limits {
     pub queues: usize,
     pub exchanges: usize,
     pub bindings: usize,
-    /// The bytes in half-sent messages and open transactions.
+    /// The bytes in half-sent messages and open transactions, and as many in large unread returns.
     pub unqueued_size: usize,
 }
 

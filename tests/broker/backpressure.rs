@@ -260,3 +260,42 @@ fn without_a_disk_large_messages_that_are_unread_count_against_the_budget() {
     listeners.iter().for_each(|&id| world[id].is_reading = true);
     assert_eq!(listeners.iter().map(|&id| world.received(id).len()).sum::<usize>(), 12);
 }
+
+fn publish_unroutable(world: &mut World, id: ActorId, size: usize) {
+    let publish = BasicPublish { mandatory: true, ..Default::default() };
+    world[id].client.publish(1, publish, &transient().encode(), &vec![b'x'; size]);
+    world.settle();
+}
+
+#[test]
+fn large_returns_that_are_unread_are_bounded_together() {
+    let mut world = World::in_memory();
+    world.broker.context.limits.unqueued_size = 5 << 20;
+    let deaf = [(); 3].map(|()| world.connect());
+    for id in deaf {
+        world[id].is_reading = false;
+        publish_unroutable(&mut world, id, 2 << 20);
+    }
+    let late = world.connect();
+    publish_unroutable(&mut world, late, 2 << 20);
+    assert_has(&world.complaint(late), "the limit of 5242880 bytes in unread returns");
+
+    world[deaf[0]].is_reading = true;
+    assert_eq!(world.letters(deaf[0])[0].body, vec![b'x'; 2 << 20]);
+    publish_unroutable(&mut world, deaf[0], 2 << 20);
+    assert_eq!(world.letters(deaf[0]).len(), 1);
+}
+
+#[test]
+fn a_commit_waits_while_its_returns_are_unread() {
+    let mut world = World::in_memory();
+    let client = world.connect();
+    world.call(client, TxSelect {});
+    world[client].is_reading = false;
+    (0..30).for_each(|_| publish_unroutable(&mut world, client, 100_000));
+    world[client].client.send(1, TxCommit {});
+    world.settle();
+    assert!(unsent(&mut world, client) < 1_200_000);
+    world[client].is_reading = true;
+    assert_eq!(world.letters(client).len(), 30);
+}

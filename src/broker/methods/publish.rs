@@ -4,7 +4,7 @@ use std::mem;
 
 use super::Request;
 use crate::amqp::method::{BasicNack, BasicPublish, BasicReturn, ConfirmSelect, ConfirmSelectOk};
-use crate::amqp::{ContentHeader, Exception, ReplyCode};
+use crate::amqp::{Content, ContentHeader, Exception, ReplyCode};
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::access::Right;
@@ -113,7 +113,7 @@ impl Publisher {
             postpone(request, publish);
             return Ok(());
         }
-        let receipt = enqueue(request, publish);
+        let receipt = enqueue(request, publish)?;
         confirm(request, receipt);
         Ok(())
     }
@@ -179,9 +179,9 @@ fn check_writable(request: &mut Request, name: &str) -> Result<(Key<Exchange>, b
 
 /// Puts the message in the queues on the desk's route, or returns it.
 #[inline(always)]
-pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
+pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Result<Receipt, Exception> {
     if publish.mandatory && request.broker.desk.router.route.is_nowhere() {
-        give_back(request, &publish.draft);
+        give_back(request, &publish.draft)?;
     }
     let receipt = request.broker.dispatcher().enqueue(&mut publish.draft);
     let store = &request.broker.context.store;
@@ -190,7 +190,7 @@ pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
         request.broker.clients.pause(request.connection);
         request.broker.context.agenda.budget.allow(0);
     }
-    receipt
+    Ok(receipt)
 }
 
 /// A small transient message that is alone in its queue adds to no backlog, so its publisher need
@@ -206,15 +206,18 @@ fn is_passing_through(request: &Request, publish: &Publish, receipt: Receipt) ->
         && counts.is_some_and(|counts| counts.ready + counts.held <= 1)
 }
 
-fn give_back(request: &mut Request, draft: &Draft) {
+fn give_back(request: &mut Request, draft: &Draft) -> Result<(), Exception> {
     let message @ Message { exchange, routing_key, .. } = draft.message();
+    let Broker { clients, context, .. } = &mut *request.broker;
+    let shared = clients.mailroom.lend_return(message.body, context.limits.unqueued_size)?;
     let (reply_code, reply_text) =
         (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name().as_bytes());
     let number = request.channel().number;
     let frame_max = request.broker.clients.connections[request.connection].frame_max;
     let outbox = request.broker.clients.outbox(request.connection, number);
     outbox.method(number, BasicReturn { reply_code, reply_text, exchange, routing_key });
-    outbox.content(number, message.content(), frame_max);
+    outbox.content(number, Content { shared: shared.as_ref(), ..message.content() }, frame_max);
+    Ok(())
 }
 
 #[inline(always)]

@@ -31,14 +31,14 @@ pub fn roll_back(request: &mut Request) -> Result<(), Exception> {
 /// Publishes go first: a crash in the middle of a long commit then repeats work, and loses none.
 pub fn commit(request: &mut Request) -> Result<Progress, Exception> {
     loop {
-        let is_paused = request.broker.clients.connections[request.connection].is_paused;
-        if is_paused || request.broker.context.agenda.budget.is_spent() {
+        let is_held_up = request.broker.clients.connections[request.connection].is_held_up();
+        if is_held_up || request.broker.context.agenda.budget.is_spent() {
             return Ok(Progress::Again);
         }
         let transaction = open(request)?;
         if let Some((mut published, route)) = transaction.publishes.pop_front() {
             request.broker.desk.router.route = route;
-            let receipt = publish::enqueue(request, &mut published);
+            let receipt = publish::enqueue(request, &mut published)?;
             open(request)?.receipt.refused |= receipt.refused;
             open(request)?.receipt.persistent |= receipt.persistent;
             request.broker.context.agenda.budget.spend(4);
