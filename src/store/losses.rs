@@ -23,7 +23,9 @@ impl Losses {
 
     pub(super) fn read(bytes: &[u8]) -> Self {
         let ids = bytes.as_chunks().0.iter().map(|&id| RecordId(u64::from_le_bytes(id)));
-        Self { removed: ids.collect() }
+        let mut losses = Self::default();
+        losses.removed.extend(ids); // `collect` would bring a second kind of sort into the binary.
+        losses
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
