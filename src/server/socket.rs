@@ -12,7 +12,7 @@ use crate::arena::Key;
 use crate::protocol::{After, Consumed, Next, Protocol, Unread};
 
 /// The most that one socket reads in a turn.
-const READ_SIZE: usize = 128 << 10;
+const READ_SIZE: usize = 256 << 10;
 
 /// The most pieces in one write. A large body alternates with its frames' heads, so this is 1 MiB.
 const MAX_SLICES: usize = 18;
