@@ -19,6 +19,7 @@
 #![deny(missing_docs)]
 
 mod server;
+mod tcp;
 mod text;
 
 pub use server::{

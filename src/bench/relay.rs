@@ -55,7 +55,7 @@ pub fn relay(listener: std::net::TcpListener) -> io::Result<()> {
 fn accept(listener: &TcpListener, registry: &Registry, sides: &mut Slab<Side>) -> io::Result<()> {
     while let Some((mut stream, _)) = unless_blocked(listener.accept())? {
         let key = sides.vacant_key();
-        stream.set_nodelay(true)?;
+        crate::tcp::tune(&stream)?;
         registry.register(&mut stream, Token(key), Interest::READABLE | Interest::WRITABLE)?;
         let partner =
             sides.iter_mut().find(|(_, side)| side.partner.is_none()).map(|(other, side)| {

@@ -80,7 +80,7 @@ impl Dialer {
 
     fn connect_to(&self, address: SocketAddr) -> io::Result<Stream> {
         let socket = std::net::TcpStream::connect_timeout(&address, self.timeout)?;
-        socket.set_nodelay(true)?;
+        crate::tcp::tune(&socket)?;
         socket.set_nonblocking(true)?;
         // Ending with a reset leaves no port waiting, which churn would soon run out of.
         rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;

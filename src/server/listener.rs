@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use super::stream::Stream;
 use crate::protocol::Peer;
+use crate::tcp;
 use crate::tls::Acceptor;
 
 /// How many connections the kernel may keep waiting. It caps this at its own limit.
@@ -45,7 +46,7 @@ impl Listener {
                 listener.accept().map(|(stream, _)| Some((Stream::Unix(stream), Peer::default())))
             }
             Self::Tcp(listener, tls) => listener.accept().map(|(stream, remote)| {
-                stream.set_nodelay(true).ok()?;
+                tcp::tune(&stream).ok()?;
                 let addresses = Some((remote, stream.local_addr().ok()?));
                 let stream = match tls {
                     Some(acceptor) => Stream::Tls(acceptor.accept(stream).ok()?),

@@ -117,7 +117,7 @@ impl Dial {
 
     fn finish(&self, mut socket: TcpStream, watcher: &Watcher) -> io::Result<Stream> {
         watcher.registry.deregister(&mut socket)?;
-        socket.set_nodelay(true)?;
+        crate::tcp::tune(&socket)?;
         Ok(match &self.tls {
             Some((connector, name)) => Stream::Tls(connector.connect(name, socket)?),
             None => Stream::Tcp(socket),
