@@ -47,7 +47,7 @@ fn a_blocked_publisher_that_dies_is_noticed_during_the_block() {
     worker.declare("flood");
     // With the socket full, the end of the stream waits behind bytes that are not being read.
     worker.socket.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
-    (0..20).for_each(|_| worker.publish("flood", &[0; 60_000]));
+    (0..25).for_each(|_| worker.publish("flood", &[0; 60_000]));
     worker.expect(|event| matches!(event, Event::Blocked(_)).then_some(()));
     while worker.flush().is_ok() {
         worker.publish("flood", &[0; 60_000]);
