@@ -19,9 +19,10 @@ use crate::time::Moment;
 const ACCEPTS_PER_TURN: usize = 32;
 /// Places beyond the limit, so that no crowd on a port shuts the operator out.
 const KEPT_FOR_CONTROL: usize = 4;
-/// How many bytes a turn may write. The system call itself costs as much as `COST_OF_A_WRITE`.
+/// How many bytes a round may write. The system call itself costs as much as `COST_OF_A_WRITE`.
 const WRITTEN_PER_TURN: usize = 2 << 20;
 const COST_OF_A_WRITE: usize = 16 << 10;
+const HEAVY_OUTPUT: usize = 64 << 10;
 /// A step of a TLS handshake takes up to a millisecond, and several with a long RSA key.
 const HANDSHAKES_PER_TURN: usize = 1;
 
@@ -30,6 +31,13 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// A token's top bits tell the sets of sockets apart. Within a set, the last is its listeners'.
 pub const TOKENS_PER_SET: usize = 1 << 24;
+
+/// How much a socket has to write.
+#[derive(Clone, Copy, PartialEq)]
+enum Load {
+    Light,
+    Heavy,
+}
 
 pub struct Sockets<S> {
     first_token: usize,
@@ -48,6 +56,8 @@ pub struct Sockets<S> {
     /// Those in a TLS handshake, which have a budget of their own.
     to_greet: RunQueue<S>,
     to_write: RunQueue<S>,
+    /// Those with heavy output. They too have a budget of their own, so a reply never waits for them.
+    to_pour: RunQueue<S>,
     have_read: Vec<Key<S>>,
 }
 
@@ -65,6 +75,7 @@ impl<S> Sockets<S> {
             to_drain: RunQueue::default(),
             to_greet: RunQueue::default(),
             to_write: RunQueue::default(),
+            to_pour: RunQueue::default(),
             have_read: Vec::new(),
         }
     }
@@ -129,7 +140,7 @@ impl<S> Sockets<S> {
 
     /// When the sockets next need a turn, if no event comes.
     pub fn next_deadline(&self) -> Option<Moment> {
-        let lists = [&self.to_read, &self.to_drain, &self.to_greet, &self.to_write];
+        let lists = [&self.to_read, &self.to_drain, &self.to_greet, &self.to_write, &self.to_pour];
         let is_idle = lists.into_iter().all(RunQueue::is_empty);
         if is_idle { self.accept_at } else { Some(Moment::default()) }
     }
@@ -225,13 +236,34 @@ impl<S> Sockets<S> {
         while let Some(session) = protocol.poll_output() {
             self.to_write.push(session);
         }
-        let (mut count, mut spent) = (self.to_write.len(), 0);
+        self.write_round(registry, protocol, Load::Light);
+        self.write_round(registry, protocol, Load::Heavy);
+        for session in self.have_read.drain(..) {
+            find(&mut self.by_slot, session).into_iter().for_each(|it| it.acknowledge(protocol));
+        }
+    }
+
+    fn writers(&mut self, load: Load) -> &mut RunQueue<S> {
+        if load == Load::Light { &mut self.to_write } else { &mut self.to_pour }
+    }
+
+    fn write_round(
+        &mut self,
+        registry: &Registry,
+        protocol: &mut impl Protocol<Session = S>,
+        load: Load,
+    ) {
+        let (mut count, mut spent) = (self.writers(load).len(), 0);
         while count > 0
             && spent < WRITTEN_PER_TURN
-            && let Some(session) = self.to_write.pop()
+            && let Some(session) = self.writers(load).pop()
         {
             count -= 1;
             let Some(socket) = find(&mut self.by_slot, session) else { continue };
+            if load == Load::Light && protocol.outbox(session).len() > HEAVY_OUTPUT {
+                self.to_pour.push(session);
+                continue;
+            }
             let (after, written) = socket.write(protocol);
             spent += COST_OF_A_WRITE + written;
             match after {
@@ -239,14 +271,11 @@ impl<S> Sockets<S> {
                     spent += 2 * COST_OF_A_WRITE;
                     self.close(registry, protocol, session);
                 }
-                After::Repeat => self.to_write.push(session),
+                After::Repeat => self.writers(load).push(session),
                 After::Rest => {}
             }
         }
-        self.to_write.end_round();
-        for session in self.have_read.drain(..) {
-            find(&mut self.by_slot, session).into_iter().for_each(|it| it.acknowledge(protocol));
-        }
+        self.writers(load).end_round();
     }
 
     /// Closing would not take it out of the poll while a child of the host has a copy, and its
