@@ -126,7 +126,8 @@ impl Checkpointer {
     fn would_pay(&self, lanes: &Lanes, log: &Log) -> bool {
         let (segment, can_clean) = (log.sizes().segment, !log.room.is_full());
         let freed = cleaner::wasteful(log).filter(|&(_, live, _)| can_clean || live == 0);
-        let gain: u64 = freed.map(|(_, live, length)| (length - live).max(segment / 8)).sum();
+        let gain: u64 =
+            freed.map(|(_, live, length)| length.saturating_sub(live).max(segment / 8)).sum();
         let thinned = if can_clean { lanes.thinned.on_disk } else { 0 };
         // The last one's size says nothing of the next once most of what it stated is gone.
         let cost = if 2 * to_state(lanes) < self.stated { 0 } else { 2 * self.size };
