@@ -176,11 +176,11 @@ class Floor(Contender):
 
     @contextmanager
     def serving(self, row: Row) -> Iterator[Serving]:
-        command = [*ON_BROKER_CORE, str(leveret_binary()), "bench", "relay"]
+        command = [*ON_BROKER_CORE, str(leveret_binary()), "bench", "echo" if row.echo_flags else "relay"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 ready_line = process.stderr.readline() if process.stderr else ""
-                yield Serving(["--relay", ready_line.strip().rpartition(" ")[2], *row.floor_flags], process.pid)
+                yield Serving(["--relay", ready_line.strip().rpartition(" ")[2], *row.echo_flags], process.pid)
             finally:
                 process.terminate()
 

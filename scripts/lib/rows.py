@@ -37,7 +37,7 @@ class Row:
     workload: str = ""
     brokers: tuple[str, ...] = ()  # If not empty, only these.
     floor: bool = False
-    floor_flags: tuple[str, ...] = ()  # Where a relay needs another shape to carry the same traffic.
+    echo_flags: tuple[str, ...] = ()  # Where each socket carries traffic both ways, the floor is an echo with these.
     quorum: bool = False  # RabbitMQ's classic queues confirm without syncing.
     once: bool = False
     leveret_flags: tuple[str, ...] = ()
@@ -87,7 +87,7 @@ BACKLOG = [
 RATES = [
     Row("small", rate(5, 45), floor=True),
     Row("work", rate(3, 48)),
-    Row("fair", rate(2, 10), floor=True, floor_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0")),
+    Row("fair", rate(2, 10), floor=True, echo_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0")),
     Row("1k", rate(2.5, 24), floor=True),
     Row("64k", figure("rate", AT_THE_FLOOR), floor=True),
     Row("fanout", rate(3, 35)),

@@ -1,9 +1,10 @@
 //! The floor: the least that any broker must do, which is to read bytes and write them again.
 //!
-//! Each connection is joined to the one accepted after it. A side is read only while nothing of
-//! its last read is left to write.
+//! Each connection is joined to the one accepted after it, or for an echo to itself. A side is read
+//! only while nothing of its last read is left to write.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Registry, Token};
@@ -21,7 +22,7 @@ struct Side {
 }
 
 /// Serves until the process ends.
-pub fn relay(listener: std::net::TcpListener) -> io::Result<()> {
+pub fn relay(listener: std::net::TcpListener, echoes: bool) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let mut listener = TcpListener::from_std(listener);
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(1024));
@@ -47,12 +48,17 @@ pub fn relay(listener: std::net::TcpListener) -> io::Result<()> {
         }
         // Last, so that no event of this batch meets a reused key.
         if events.iter().any(|event| event.token() == LISTENER) {
-            accept(&listener, poll.registry(), &mut sides)?;
+            accept(&listener, poll.registry(), &mut sides, echoes)?;
         }
     }
 }
 
-fn accept(listener: &TcpListener, registry: &Registry, sides: &mut Slab<Side>) -> io::Result<()> {
+fn accept(
+    listener: &TcpListener,
+    registry: &Registry,
+    sides: &mut Slab<Side>,
+    echoes: bool,
+) -> io::Result<()> {
     while let Some((mut stream, _)) = unless_blocked(listener.accept())? {
         let key = sides.vacant_key();
         crate::tcp::tune(&stream)?;
@@ -62,25 +68,29 @@ fn accept(listener: &TcpListener, registry: &Registry, sides: &mut Slab<Side>) -
                 side.partner = Some(key);
                 other
             });
+        let partner = if echoes { Some(key) } else { partner };
         sides.insert(Side { stream, partner, left_over: Vec::new(), readable: false });
     }
     Ok(())
 }
 
 fn copy(sides: &mut Slab<Side>, from: usize, to: usize, buffer: &mut [u8]) -> io::Result<()> {
-    let (from, to) = sides.get2_mut(from, to).ok_or(ErrorKind::NotConnected)?;
-    if !from.left_over.is_empty() {
-        let written = unless_blocked(to.stream.write(&from.left_over))?;
-        from.left_over.drain(..written.unwrap_or(0));
+    let (mut left_over, mut readable) =
+        (mem::take(&mut sides[from].left_over), sides[from].readable);
+    let (mut source, mut sink) = (&sides[from].stream, &sides[to].stream);
+    if !left_over.is_empty() {
+        let written = unless_blocked(sink.write(&left_over))?;
+        left_over.drain(..written.unwrap_or(0));
     }
-    while from.readable && from.left_over.is_empty() {
-        let count = unless_blocked(from.stream.read(buffer))?.unwrap_or(0);
-        from.readable = count == buffer.len();
+    while readable && left_over.is_empty() {
+        let count = unless_blocked(source.read(buffer))?.unwrap_or(0);
+        readable = count == buffer.len();
         if count > 0 {
-            let written = unless_blocked(to.stream.write(&buffer[..count]))?;
-            from.left_over.extend_from_slice(&buffer[written.unwrap_or(0)..count]);
+            let written = unless_blocked(sink.write(&buffer[..count]))?;
+            left_over.extend_from_slice(&buffer[written.unwrap_or(0)..count]);
         }
     }
+    (sides[from].left_over, sides[from].readable) = (left_over, readable);
     Ok(())
 }
 

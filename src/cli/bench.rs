@@ -14,11 +14,12 @@ use crate::client::Url;
 
 const USAGE: &str = "\
 Usage: leveret bench [WORKLOAD]... [OPTION]...
-       leveret bench relay [PORT]
+       leveret bench relay|echo [PORT]
 
 Measures the rate and latency of any AMQP 0-9-1 broker, and fails if a message is lost, doubled
 or reordered. Options alter the named workloads. `custom` is run if none is named, and holds the
-defaults of all. `relay` serves the floor: it only copies bytes between sockets.";
+defaults of all. `relay` serves the floor: it only copies bytes between sockets. `echo` sends
+them back on the same one.";
 
 pub fn run(arguments: &[String]) -> Result<()> {
     let options = options();
@@ -30,7 +31,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     }
     crate::server::raise_descriptor_limit(); // Each client takes a descriptor.
     match matches.free.split_first() {
-        Some((first, rest)) if first == "relay" => relay(rest),
+        Some((first, rest)) if first == "relay" || first == "echo" => relay(rest, first == "echo"),
         _ => measure(&matches),
     }
 }
@@ -57,7 +58,7 @@ fn options() -> Options {
     options
 }
 
-fn relay(arguments: &[String]) -> Result<()> {
+fn relay(arguments: &[String], echoes: bool) -> Result<()> {
     let port = match arguments {
         [] => Some(0),
         [port] => port.parse().ok(),
@@ -67,7 +68,7 @@ fn relay(arguments: &[String]) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .map_err(|error| format!("cannot listen on port {port}: {error}"))?;
     eprintln!("ready: relay on {}", listener.local_addr()?);
-    Ok(bench::relay(listener)?)
+    Ok(bench::relay(listener, echoes)?)
 }
 
 fn measure(matches: &Matches) -> Result<()> {

@@ -78,7 +78,7 @@ fn a_pause_shows_in_paced_latency() {
 #[test]
 fn a_low_rate_is_reported_as_it_was_asked_for() {
     for settings in ["rate=5 warm-up=0 duration=1", "rate=5 count=5"] {
-        let serve = |listener| bench::relay(listener).unwrap();
+        let serve = |listener| bench::relay(listener, false).unwrap();
         let report = run_through(serve, &workload("small", settings)).unwrap();
         assert!((3.0..=5.0).contains(&report.rate()), "{settings}: {report}");
     }
@@ -86,7 +86,7 @@ fn a_low_rate_is_reported_as_it_was_asked_for() {
 
 #[test]
 fn a_rate_that_does_not_divide_the_duration_counts_as_reached() {
-    let serve = |listener| bench::relay(listener).unwrap();
+    let serve = |listener| bench::relay(listener, false).unwrap();
     let report = run_through(serve, &workload("small", "rate=2 warm-up=0.1 duration=0.8")).unwrap();
     assert!(!report.to_string().contains("not reached"), "{report}");
 }
@@ -105,10 +105,17 @@ fn a_size_may_have_a_unit() {
 #[test]
 fn the_relay_carries_every_message_of_every_size() {
     for (name, count) in [("small", 50_000), ("1m", 20), ("many", 1000), ("ping", 20)] {
-        let serve = |listener| bench::relay(listener).unwrap();
+        let serve = |listener| bench::relay(listener, false).unwrap();
         let report = run_through(serve, &workload(name, &format!("count={count}"))).unwrap();
         assert_eq!((report.count, report.latency.unwrap().len()), (count, count), "{name}");
     }
+}
+
+#[test]
+fn an_echo_brings_every_message_back_to_its_publisher() {
+    let serve = |listener| bench::relay(listener, true).unwrap();
+    let load = workload("fair", "publishers=5 window=5 prefetch=0 ack=0 count=500");
+    assert_eq!(run_through(serve, &load).unwrap().count, 500);
 }
 
 #[test]
