@@ -34,6 +34,7 @@ mod walk;
 
 use std::sync::Arc;
 
+use self::cache::Cache;
 pub use self::disk::{Disk, FileDisk, SimulatedDisk, Space, Wait};
 use self::durable::Durable;
 pub use self::error::Error;
@@ -266,6 +267,13 @@ impl Store {
     #[inline]
     pub fn poll_loaded(&mut self) -> Option<LaneKey> {
         self.durable.as_mut()?.loader.loaded.pop_front()
+    }
+
+    /// Whether a lane that said [`Fetch::Loading`] waits for the caller to give entries back.
+    pub fn is_withholding(&self, lane: LaneKey) -> bool {
+        let Cache { waiters, chunks, loans, .. } = &self.lanes.cache;
+        let withholds = |&key| chunks.get(key).is_some_and(|chunk| loans.withholds(chunk));
+        waiters.iter().any(|(key, lanes)| withholds(key) && lanes.contains(&lane))
     }
 
     /// Covers all that was recorded so far, and has it synced as soon as possible.

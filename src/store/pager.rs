@@ -217,6 +217,7 @@ impl Loader {
             cache.wanted.pop_front();
             if cache.chunks.get(key).is_some_and(|chunk| cache.loans.withholds(chunk)) {
                 cache.loans.postponed.push_back(key);
+                self.loaded.extend(&cache.waiters[&key]); // Some may not want to wait that long.
                 continue;
             }
             taken += length(key);

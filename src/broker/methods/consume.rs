@@ -162,6 +162,13 @@ pub fn get(request: &mut Request, get: BasicGet) -> Result<Progress, Exception> 
     match stopped {
         Stopped::Idle => request.reply(false, BasicGetEmpty::default()),
         Stopped::OutOfBudget => {}
+        // That wait has no end in sight, and it would hold up the whole connection.
+        Stopped::Loading(lane) if request.broker.context.store.is_withholding(lane) => {
+            return Err(exception!(
+                PreconditionFailed,
+                "the limit on large messages that consumers have yet to read is reached"
+            ));
+        }
         Stopped::Loading(_) => request.broker.clients.pause_for_page(request.connection),
         Stopped::StoreIsBehind => request.broker.clients.pause(request.connection),
     }
