@@ -235,6 +235,21 @@ fn large_messages_go_on_when_those_who_left_them_unread_are_gone() {
 }
 
 #[test]
+fn a_get_of_a_large_message_is_refused_while_too_many_are_unread() {
+    let (mut world, bodies) = (with_little_to_lend(), megabytes(5));
+    let listeners = deaf_listeners(&mut world, &bodies[..4]);
+    world.declare("other", table! {});
+    world.send(world.me, ("", "other"), persistent(), &bodies[4]);
+    world.wait(100);
+    let getter = world.connect();
+    world[getter].client.send(1, BasicGet { queue: "other", no_ack: true, ..Default::default() });
+    world.wait(100);
+    listeners.into_iter().for_each(|id| world.hang_up(id));
+    assert_has(&world.complaint(getter), "406 PRECONDITION_FAILED - the limit on large messages");
+    assert!(world.drain("other") == bodies[4..]);
+}
+
+#[test]
 fn a_large_message_that_is_fanned_out_counts_once_however_many_have_yet_to_read_it() {
     let mut world = with_little_to_lend();
     let listeners: Vec<_> = numbers(0..20)
@@ -287,15 +302,17 @@ fn large_returns_that_are_unread_are_bounded_together() {
 }
 
 #[test]
-fn a_commit_waits_while_its_returns_are_unread() {
-    let mut world = World::in_memory();
+fn a_commit_takes_effect_whole_and_only_its_returns_wait_for_the_client_to_read() {
+    let mut world = World::with_queue("jobs");
     let client = world.connect();
     world.call(client, TxSelect {});
     world[client].is_reading = false;
     (0..30).for_each(|_| publish_unroutable(&mut world, client, 100_000));
+    world.send(client, ("", "jobs"), transient(), "last");
     world[client].client.send(1, TxCommit {});
     world.settle();
     assert!(unsent(&mut world, client) < 1_200_000);
+    assert_eq!(world.drain("jobs"), ["last"]);
     world[client].is_reading = true;
     assert_eq!(world.letters(client).len(), 30);
 }

@@ -6,6 +6,7 @@ use super::{Assembly, Confirms, Connection, Consumer, Outcome, Publish, Unacked,
 use crate::arena::{Arena, Key};
 use crate::broker::context::Context;
 use crate::broker::exchange::Exchange;
+use crate::broker::message::Draft;
 use crate::broker::name::Name;
 use crate::broker::post::Receipt;
 use crate::broker::router::Route;
@@ -95,6 +96,8 @@ pub struct Transaction {
     pub publishes: VecDeque<(Publish, Route)>,
     /// The first tag of a run of deliveries, which of them, and how they end.
     pub answers: VecDeque<(u64, u64, Outcome)>,
+    /// The mandatory messages that the commit found no queue for.
+    pub returns: VecDeque<Draft>,
     /// The memory of `publishes`.
     pub size: usize,
     /// What the commit has come to so far. A large one takes several turns.

@@ -113,7 +113,10 @@ impl Publisher {
             postpone(request, publish);
             return Ok(());
         }
-        let receipt = enqueue(request, publish)?;
+        if must_return(request, publish) {
+            give_back(request, &publish.draft)?;
+        }
+        let receipt = enqueue(request, publish);
         confirm(request, receipt);
         Ok(())
     }
@@ -177,12 +180,15 @@ fn check_writable(request: &mut Request, name: &str) -> Result<(Key<Exchange>, b
     Ok(checked)
 }
 
-/// Puts the message in the queues on the desk's route, or returns it.
+/// Whether the message is mandatory, and the desk's route leads nowhere.
 #[inline(always)]
-pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Result<Receipt, Exception> {
-    if publish.mandatory && request.broker.desk.router.route.is_nowhere() {
-        give_back(request, &publish.draft)?;
-    }
+pub fn must_return(request: &Request, publish: &Publish) -> bool {
+    publish.mandatory && request.broker.desk.router.route.is_nowhere()
+}
+
+/// Puts the message in the queues on the desk's route.
+#[inline(always)]
+pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Receipt {
     let receipt = request.broker.dispatcher().enqueue(&mut publish.draft);
     let store = &request.broker.context.store;
     let is_behind = store.cache_is_behind() || (receipt.persistent && store.journal_is_behind());
@@ -190,7 +196,7 @@ pub fn enqueue(request: &mut Request, publish: &mut Publish) -> Result<Receipt, 
         request.broker.clients.pause(request.connection);
         request.broker.context.agenda.budget.allow(0);
     }
-    Ok(receipt)
+    receipt
 }
 
 /// A small transient message that is alone in its queue adds to no backlog, so its publisher need
@@ -206,7 +212,7 @@ fn is_passing_through(request: &Request, publish: &Publish, receipt: Receipt) ->
         && counts.is_some_and(|counts| counts.ready + counts.held <= 1)
 }
 
-fn give_back(request: &mut Request, draft: &Draft) -> Result<(), Exception> {
+pub fn give_back(request: &mut Request, draft: &Draft) -> Result<(), Exception> {
     let message @ Message { exchange, routing_key, .. } = draft.message();
     let Broker { clients, context, .. } = &mut *request.broker;
     let shared = clients.mailroom.lend_return(message.body, context.limits.unqueued_size)?;

@@ -29,16 +29,20 @@ pub fn roll_back(request: &mut Request) -> Result<(), Exception> {
 }
 
 /// Publishes go first: a crash in the middle of a long commit then repeats work, and loses none.
+/// Returns go last, since they wait for the client to read, which it may never do.
 pub fn commit(request: &mut Request) -> Result<Progress, Exception> {
     loop {
-        let is_held_up = request.broker.clients.connections[request.connection].is_held_up();
-        if is_held_up || request.broker.context.agenda.budget.is_spent() {
+        let connection = &request.broker.clients.connections[request.connection];
+        let (is_paused, is_clogged) = (connection.is_paused, connection.output.is_clogged());
+        if is_paused || request.broker.context.agenda.budget.is_spent() {
             return Ok(Progress::Again);
         }
         let transaction = open(request)?;
         if let Some((mut published, route)) = transaction.publishes.pop_front() {
             request.broker.desk.router.route = route;
-            let receipt = publish::enqueue(request, &mut published)?;
+            let must_return = publish::must_return(request, &published);
+            let receipt = publish::enqueue(request, &mut published);
+            open(request)?.returns.extend(must_return.then_some(published.draft));
             open(request)?.receipt.refused |= receipt.refused;
             open(request)?.receipt.persistent |= receipt.persistent;
             request.broker.context.agenda.budget.spend(4);
@@ -52,6 +56,11 @@ pub fn commit(request: &mut Request) -> Result<Progress, Exception> {
             });
             let queue = queue.and_then(|queue| request.broker.topology.queues.get(queue));
             open(request)?.receipt.persistent |= queue.is_some_and(|queue| queue.is_durable());
+        } else if is_clogged && !transaction.returns.is_empty() {
+            return Ok(Progress::Again);
+        } else if let Some(draft) = transaction.returns.pop_front() {
+            publish::give_back(request, &draft)?;
+            request.broker.context.agenda.budget.spend_on_bytes(draft.bytes.len());
         } else {
             break;
         }
