@@ -277,7 +277,8 @@ impl PageState {
             state.returns.push((reader.number().filter(|&slot| slot < end)?, reader.number()?));
         }
         let heaviest = u64::from(state.slots.len()) * u64::from(u32::MAX);
-        (end > 0 && (end == 1 || !state.is_single) && state.weight <= heaviest).then_some(state)
+        let has_entries = end > 0 && state.length > 0 && (end == 1 || !state.is_single);
+        (has_entries && state.weight <= heaviest).then_some(state)
     }
 }
 
