@@ -70,17 +70,12 @@ FOOTPRINT = [
     Row("size-bare", figure("disk", Target(1e6)), brokers=(LEVERET,), once=True),
 ]
 BACKLOG = [
-    Row(
-        "backlog",
-        rate(2, 10, "fill rate") + rate(1.5, 17, "drain rate") + figure("peak", Target(24 * MIB)),
-        once=True,
-    ),
+    Row("backlog", rate(2, 10, "fill rate") + rate(1.5, 17, "drain rate") + figure("peak", Target(24 * MIB))),
     Row(
         "backlog-4MiB",
         figure("peak", Target(10 * MIB)),
         workload="backlog",
         brokers=(LEVERET,),
-        once=True,
         leveret_flags=("--memory-budget", "4MiB"),
     ),
 ]
