@@ -17,7 +17,6 @@ mod socket;
 mod sockets;
 mod start;
 mod stream;
-mod vigil;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -36,7 +35,6 @@ use mio::{Events, Poll, Token};
 use ports::Ports;
 use sockets::{Sockets, TOKENS_PER_SET};
 pub(crate) use start::raise_descriptor_limit;
-use vigil::Vigil;
 
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
@@ -83,7 +81,8 @@ pub struct Server {
     outgoing: outgoing::Outgoing,
     /// Every socket is read into this.
     buffer: Vec<u8>,
-    vigil: Vigil,
+    /// Whether to poll without ever sleeping.
+    busy_poll: bool,
     disk_is_ready: bool,
     handle: Handle,
     links: Operator,
@@ -100,7 +99,6 @@ impl Server {
         self.amqp.read(registry, broker, &mut self.buffer); // Frames become transitions.
         if std::mem::take(&mut self.disk_is_ready) {
             broker.take_disk_completions()?; // Frees the confirms that waited for a sync.
-            self.vigil.note_sync(now.moment);
         }
         broker.handle_timeouts(); // After reading: a heartbeat that has arrived still counts.
         broker.dispatch(); // Each woken queue: the next message to the next consumer with room.
@@ -134,7 +132,7 @@ impl Server {
             #[cfg(feature = "admin")]
             outgoing: outgoing::Outgoing::new(OUTGOING_SET, config.resolver_directory.clone()),
             buffer: Vec::new(),
-            vigil: Vigil::new(config.busy_poll),
+            busy_poll: config.busy_poll,
             disk_is_ready: false,
             links: Operator(handle.switchboard.clone()),
             handle,
@@ -243,12 +241,13 @@ impl Server {
         let until_deadline = deadline.map(|at| at.since(now));
         let timeout = if self.links.may_sleep() { timeout } else { Some(Duration::ZERO) };
         let wait = until_deadline.into_iter().chain(timeout).min();
-        if !self.vigil.is_awake(now) {
+        if !self.busy_poll {
             return self.poll_for(wait);
         }
         self.poll_for(Some(Duration::ZERO))?;
         if self.events.is_empty() && self.broker.context.store.is_syncing() {
-            self.vigil.give_way(&self.clock);
+            // The kernel runs a sync on this same core, and would otherwise wait for a time slice.
+            std::thread::yield_now();
         }
         Ok(())
     }
