@@ -36,8 +36,6 @@ struct Manual;
 #[doc(hidden)]
 pub mod admin;
 #[doc(hidden)]
-pub mod amqp;
-#[doc(hidden)]
 pub mod arena;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
@@ -47,11 +45,15 @@ pub mod broker;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
-pub mod client;
-#[doc(hidden)]
 pub mod demo;
 #[doc(hidden)]
+pub mod message;
+#[doc(hidden)]
+pub mod outbox;
+#[doc(hidden)]
 pub mod protocol;
+#[doc(hidden)]
+pub mod protocols;
 #[doc(hidden)]
 pub mod random;
 #[cfg(feature = "admin")]

@@ -6,8 +6,8 @@
 use std::io;
 use std::net::SocketAddr;
 
-use crate::amqp::Outbox;
 use crate::arena::Key;
+use crate::outbox::Outbox;
 
 /// Who is at the other end.
 #[derive(Clone, Debug, Default)]

@@ -10,7 +10,7 @@ use super::http::{Failure, Request};
 use super::job::Outcome;
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::broker::access::Right;
+use crate::broker::definitions::access::Right;
 use crate::broker::exchange::{Destination, Exchange};
 use crate::broker::queue::Queue;
 use crate::broker::topology::VirtualHost;

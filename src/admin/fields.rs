@@ -6,8 +6,8 @@
 use serde_json::{Map, Value as Json};
 
 use super::http::Failure;
-use crate::amqp::{ArrayBuf, TableBuf, Value};
 use crate::broker::name::Name;
+use crate::message::{ArrayBuf, TableBuf, Value};
 
 /// A parsed value takes many times the memory and time of its text, so their number is bounded.
 const MOST_VALUES: usize = 20_000;

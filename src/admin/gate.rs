@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::http::{Failure, Request};
 use super::routes::{self, Route};
 use crate::broker::Broker;
-use crate::broker::access::Identity;
+use crate::broker::definitions::access::Identity;
 use crate::protocol::Peer;
 
 /// What a route asks of its caller.

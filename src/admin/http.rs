@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use serde_json::{Value, json};
 
-use crate::amqp::{Exception, ReplyCode};
+use crate::broker::{Error, ErrorKind};
 use crate::text::percent_decode;
 
 const LARGEST_HEAD: usize = 32 << 10;
@@ -208,12 +208,12 @@ impl Failure {
     }
 }
 
-impl From<Exception> for Failure {
-    fn from(exception: Exception) -> Self {
-        match exception.code() {
-            ReplyCode::AccessRefused => Self::not_allowed(exception.reason()),
-            ReplyCode::NotFound => Self::new(404, "not_found", exception.reason()),
-            _ => Self::bad(exception.reason()),
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::AccessRefused => Self::not_allowed(error.reason()),
+            ErrorKind::NotFound => Self::new(404, "not_found", error.reason()),
+            _ => Self::bad(error.reason()),
         }
     }
 }

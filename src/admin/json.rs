@@ -1,7 +1,7 @@
 //! Writing JSON straight into a response, with no tree of values in between.
 
-use crate::amqp::{Table, TableBuf, Value};
 use crate::broker::name::Name;
+use crate::message::{Table, TableBuf, Value};
 
 pub trait ToJson {
     fn write(&self, output: &mut Vec<u8>);

@@ -13,7 +13,7 @@ use super::call::Call;
 use super::http::{Failure, Request, Response};
 use super::job::{self, Job, Outcome, Reply, Step};
 use super::json::{self, Object};
-use crate::broker::pattern::Pattern;
+use crate::broker::definitions::pattern::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const LARGEST_PAGE_SIZE: usize = 500;

@@ -27,10 +27,10 @@ use rates::Rates;
 pub use routes::{ROUTES, Route};
 pub use session::Session;
 
-use crate::amqp::Outbox;
 use crate::arena::{Arena, Key, RunQueue};
 use crate::broker::Broker;
 use crate::broker::agenda::PHASE;
+use crate::outbox::Outbox;
 use crate::protocol::{Consumed, Peer, Protocol};
 use crate::shovel;
 use crate::time::Moment;

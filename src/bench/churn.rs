@@ -5,8 +5,8 @@ use super::network::{CHANNEL, LinkKey, Network};
 use super::topology::Topology;
 use super::workload::{Churn, Workload};
 use super::{Report, Result};
-use crate::amqp::method::*;
-use crate::client::Reason;
+use crate::protocols::amqp::client::Reason;
+use crate::protocols::amqp::codec::method::*;
 
 pub fn run(
     network: &mut Network,

@@ -3,9 +3,9 @@
 use super::Result;
 use super::network::CHANNEL;
 use super::workload::Workload;
-use crate::amqp::Properties;
-use crate::amqp::method::*;
-use crate::client::{Client, Message, NO_PROPERTIES};
+use crate::message::Properties;
+use crate::protocols::amqp::client::{Client, Message, NO_PROPERTIES};
+use crate::protocols::amqp::codec::method::*;
 
 pub struct Consumer<'a> {
     workload: &'a Workload,

@@ -11,8 +11,8 @@ use super::publisher::{Awaits, Publisher, REPLY_QUEUE, Template};
 use super::topology::Topology;
 use super::workload::Workload;
 use super::{Report, Result};
-use crate::amqp::method::*;
-use crate::client::Event;
+use crate::protocols::amqp::client::Event;
+use crate::protocols::amqp::codec::method::*;
 
 /// `poll` counts in milliseconds and oversleeps, so the last stretch before a due time is spun.
 const SPIN: Nanoseconds = 2_000_000;

@@ -21,7 +21,7 @@ mod workload;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::client::Url;
+use crate::protocols::amqp::client::Url;
 use network::Network;
 pub use plot::plot;
 pub use relay::relay;

@@ -14,9 +14,9 @@ use slab::Slab;
 
 use super::stream::{Dialer, Stream};
 use super::{Result, Target};
-use crate::amqp::Method;
-use crate::amqp::method::{ChannelOpen, Encode};
-use crate::client::{Client, Event, Inbox, Reason};
+use crate::protocols::amqp::client::{Client, Event, Inbox, Reason};
+use crate::protocols::amqp::codec::Method;
+use crate::protocols::amqp::codec::method::{ChannelOpen, Encode};
 use crate::time::Moment;
 
 /// The channel that each link opens.

@@ -11,9 +11,11 @@ use super::meter::Meter;
 use super::network::{CHANNEL, LinkKey, Nanoseconds, Network};
 use super::topology::{Address, Topology};
 use super::workload::Workload;
-use crate::amqp::method::*;
-use crate::amqp::{Content, Outbox, Properties};
-use crate::client::Client;
+use crate::message::Properties;
+use crate::outbox::Outbox;
+use crate::protocols::amqp::client::Client;
+use crate::protocols::amqp::codec::Content;
+use crate::protocols::amqp::codec::method::*;
 
 pub const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 /// About this much goes into one write.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Result;
 use super::ledger::Stamp;
 use super::workload::{Churn, Exchange, Workload};
-use crate::amqp::Value;
+use crate::message::Value;
 use crate::text::parse_size;
 
 /// The first line holds the defaults. A line may begin with the name of another, which it alters.

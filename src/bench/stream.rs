@@ -7,7 +7,7 @@ use std::time::Duration;
 use mio::net::TcpStream;
 
 use super::Result;
-use crate::client::Url;
+use crate::protocols::amqp::client::Url;
 use crate::tls;
 
 /// Never blocks.

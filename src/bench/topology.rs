@@ -5,8 +5,8 @@
 use super::Result;
 use super::network::{CHANNEL, LinkKey, Network};
 use super::workload::{Exchange, Workload};
-use crate::amqp::TableBuf;
-use crate::amqp::method::*;
+use crate::message::TableBuf;
+use crate::protocols::amqp::codec::method::*;
 
 pub struct Topology<'a> {
     pub name: String,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Result;
-use crate::amqp::TableBuf;
+use crate::message::TableBuf;
 
 /// Unless a window is given, about this many bytes are in flight, within these counts.
 const WINDOW_BYTES: u64 = 4 << 20;

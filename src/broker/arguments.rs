@@ -8,8 +8,9 @@ use std::fmt::Display;
 use super::limits::{ARGUMENTS_SIZE, LONGEST_WAIT};
 use super::name::Resource;
 use super::queue::QueueKind::{self, Classic, Quorum};
-use crate::amqp::{Exception, Table, Value};
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
+use crate::message::{Table, Value};
 
 #[derive(Clone, Copy)]
 enum Accepts {
@@ -108,15 +109,15 @@ impl Accepts {
     }
 }
 
-pub fn invalid(name: &str, resource: Resource, why: impl Display) -> Exception {
-    exception!(PreconditionFailed, "invalid arg '{name}' for {resource}{why}")
+pub fn invalid(name: &str, resource: Resource, why: impl Display) -> Error {
+    broker_error!(Invalid, "invalid arg '{name}' for {resource}{why}")
 }
 
 /// Checks the value of each known argument in `given`.
-pub fn check(known: &[Argument], given: Table, resource: Resource) -> Result<(), Exception> {
+pub fn check(known: &[Argument], given: Table, resource: Resource) -> Result<(), Error> {
     if given.as_bytes().len() > ARGUMENTS_SIZE {
-        return Err(exception!(
-            PreconditionFailed,
+        return Err(broker_error!(
+            Invalid,
             "the arguments for {resource} take more than {ARGUMENTS_SIZE} bytes"
         ));
     }
@@ -124,8 +125,8 @@ pub fn check(known: &[Argument], given: Table, resource: Resource) -> Result<(),
         let Some(value) = given.get(name) else { continue };
         let found = value.type_name();
         if matches!(accepts, Accepts::Name) && value.as_bytes().is_none() {
-            return Err(exception!(
-                PreconditionFailed,
+            return Err(broker_error!(
+                Invalid,
                 "invalid type '{found}' for arg '{name}' in {resource}"
             ));
         }
@@ -143,13 +144,13 @@ pub fn foreign_to(kind: QueueKind, given: Table) -> Option<&'static str> {
 }
 
 /// Checks one key of a policy's definition.
-pub fn check_policy_key(key: &str, value: Value) -> Result<(), Exception> {
+pub fn check_policy_key(key: &str, value: Value) -> Result<(), Error> {
     let mut settable = OF_QUEUES.iter().chain(OF_EXCHANGES).filter(|argument| argument.by_policy);
     let Some(argument) = settable.find(|argument| policy_key(argument.name) == key) else {
-        return Err(exception!(PreconditionFailed, "'{key}' is not a recognised policy setting"));
+        return Err(broker_error!(Invalid, "'{key}' is not a recognised policy setting"));
     };
     argument.accepts.check(value).map_err(|wanted| {
-        exception!(PreconditionFailed, "invalid policy setting '{key}': expected {wanted}")
+        broker_error!(Invalid, "invalid policy setting '{key}': expected {wanted}")
     })
 }
 
@@ -176,7 +177,7 @@ pub fn check_same<T: PartialEq + Display>(
     resource: Resource,
     received: T,
     current: T,
-) -> Result<(), Exception> {
+) -> Result<(), Error> {
     if received == current {
         return Ok(());
     }
@@ -189,7 +190,7 @@ pub fn check_equivalent(
     resource: Resource,
     received: Table,
     current: Table,
-) -> Result<(), Exception> {
+) -> Result<(), Error> {
     let describe = |value: Option<Value>| match value {
         Some(value) => format!("the value '{value}' of type '{}'", value.type_name()),
         None => "none".into(),
@@ -208,9 +209,9 @@ pub fn check_equivalent(
     Ok(())
 }
 
-fn inequivalent(field: &str, resource: Resource, received: &str, current: &str) -> Exception {
-    exception!(
-        PreconditionFailed,
+fn inequivalent(field: &str, resource: Resource, received: &str, current: &str) -> Error {
+    broker_error!(
+        Invalid,
         "inequivalent arg '{field}' for {resource}: received {received} but current is {current}"
     )
 }

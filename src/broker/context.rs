@@ -4,7 +4,8 @@ use super::agenda::Agenda;
 use super::firehose::Firehose;
 use super::limits::{BULK, Limits, check_room};
 use super::trace::Trace;
-use crate::amqp::{Exception, TableBuf};
+use crate::broker::Error;
+use crate::message::TableBuf;
 use crate::random::Random;
 use crate::store::{RecordId, Store, SyncPoint};
 use crate::time::Time;
@@ -44,7 +45,7 @@ impl Context {
     }
 
     /// What has ordinary arguments is never refused on this account.
-    pub fn check_bulk(&self, more: usize) -> Result<(), Exception> {
+    pub fn check_bulk(&self, more: usize) -> Result<(), Error> {
         let used = if more == 0 { 0 } else { self.bulk + more };
         check_room("bytes in long arguments, priorities and deep topic bindings", used, BULK)
     }

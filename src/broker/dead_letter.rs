@@ -5,7 +5,7 @@
 
 use super::message::{Draft, Envelope, Message};
 use super::queue::{DeathReason, Queue, QueueKind};
-use crate::amqp::{ArrayBuf, Properties, Table, TableBuf, Value};
+use crate::message::{ArrayBuf, Properties, Table, TableBuf, Value};
 
 const FIRST: [&str; 3] = ["x-first-death-exchange", "x-first-death-queue", "x-first-death-reason"];
 const LAST: [&str; 3] = ["x-last-death-exchange", "x-last-death-queue", "x-last-death-reason"];

@@ -12,8 +12,8 @@ use super::message::{Draft, Envelope, Message};
 use super::post::Post;
 use super::queue::{Queue, Taken};
 use super::topology::VirtualHost;
-use crate::amqp::{ArrayBuf, Properties, Table, TableBuf, Value};
 use crate::arena::Key;
+use crate::message::{ArrayBuf, Properties, Table, TableBuf, Value};
 use crate::store::Fetch;
 
 const EXCHANGE: &str = "amq.rabbitmq.trace";

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::exchange::ExchangeKind;
-use crate::amqp::{Exception, Table};
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
+use crate::message::Table;
 
 /// The limits that an operator can change.
 #[derive(Clone, Debug)]
@@ -59,11 +60,11 @@ impl Default for Limits {
 
 impl Limits {
     #[inline]
-    pub fn check_message_size(&self, size: u64) -> Result<(), Exception> {
+    pub fn check_message_size(&self, size: u64) -> Result<(), Error> {
         let most = self.message_size;
         if size > most {
-            return Err(exception!(
-                PreconditionFailed,
+            return Err(broker_error!(
+                Invalid,
                 "message size {size} is larger than configured max size {most}"
             ));
         }
@@ -101,9 +102,9 @@ pub fn binding_bulk(kind: ExchangeKind, binding_key: &str, arguments: Table) -> 
 }
 
 /// Refuses one more of `what` if `count` has reached `limit`.
-pub fn check_room(what: &str, count: usize, limit: usize) -> Result<(), Exception> {
+pub fn check_room(what: &str, count: usize, limit: usize) -> Result<(), Error> {
     if count >= limit {
-        return Err(exception!(PreconditionFailed, "the limit of {limit} {what} is reached"));
+        return Err(broker_error!(Invalid, "the limit of {limit} {what} is reached"));
     }
     Ok(())
 }

@@ -7,10 +7,12 @@
 //! Numbers are little-endian. A [`Draft`] writes these bytes as frames arrive, and a [`Message`]
 //! is a view of them.
 
-use super::access::{Access, Identity};
+use super::definitions::access::{Access, Identity};
 use super::limits::{COPY_KEYS, LONGEST_WAIT};
-use crate::amqp::{Content, Exception, Properties, Sink, Table, TableBuf, Value};
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
+use crate::message::{Properties, Table, TableBuf, Value};
+use crate::protocols::amqp::codec::Content;
 
 /// A request's `reply_to` that asks for the reply to come straight back to its channel.
 pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -153,8 +155,8 @@ impl Draft {
         self.bytes.clear();
         self.bytes.extend_from_slice(&Head::default());
         (self.bytes[EXCHANGE_SIZE], self.bytes[ROUTING_KEY_SIZE]) = (exchange_size, key_size);
-        self.bytes.put(&exchange[..exchange_size.into()]);
-        self.bytes.put(&routing_key[..key_size.into()]);
+        self.bytes.extend_from_slice(&exchange[..exchange_size.into()]);
+        self.bytes.extend_from_slice(&routing_key[..key_size.into()]);
     }
 
     /// Like `address`, but returns true if the draft had this very address already.
@@ -181,8 +183,8 @@ impl Draft {
         let size = |part: &[u8]| (part.len() as u32).to_le_bytes();
         head[HIDDEN_SIZE..][..4].copy_from_slice(&size(hidden_headers.as_bytes()));
         head[PROPERTIES_SIZE..][..4].copy_from_slice(&size(properties));
-        self.bytes.put(hidden_headers.as_bytes());
-        self.bytes.put(properties);
+        self.bytes.extend_from_slice(hidden_headers.as_bytes());
+        self.bytes.extend_from_slice(properties);
     }
 
     pub fn set_envelope(&mut self, envelope: Envelope) {
@@ -196,7 +198,7 @@ impl Draft {
         encoded: &[u8],
         sender: impl Fn() -> Sender<'a>,
         wall: u64,
-    ) -> Result<(), Exception> {
+    ) -> Result<(), Error> {
         let properties = Properties::parse(encoded)?;
         if let Some(claimed) = properties.user_id {
             sender().access.check_user_id(sender().who, claimed)?;
@@ -221,15 +223,10 @@ impl Draft {
     /// Adds properties that must change: `BCC` is hidden, a direct `reply_to` is resolved, and by
     /// being written again an integer of type `L` becomes `l`, which more clients can read.
     #[inline(never)]
-    fn amend(
-        &mut self,
-        envelope: Envelope,
-        encoded: &[u8],
-        sender: Sender,
-    ) -> Result<(), Exception> {
+    fn amend(&mut self, envelope: Envelope, encoded: &[u8], sender: Sender) -> Result<(), Error> {
         let mut properties = Properties::parse_again(encoded);
         if properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
-            let missing = || exception!(PreconditionFailed, "fast reply consumer does not exist");
+            let missing = || broker_error!(Invalid, "fast reply consumer does not exist");
             properties.reply_to = Some(sender.reply_queue.ok_or_else(missing)?.as_bytes());
         }
         let headers = properties.headers.unwrap_or_default();
@@ -251,11 +248,11 @@ impl Draft {
     }
 }
 
-fn parse_expiration(expiration: &[u8]) -> Result<u64, Exception> {
+fn parse_expiration(expiration: &[u8]) -> Result<u64, Error> {
     let text = String::from_utf8_lossy(expiration);
     text.parse().ok().filter(|&time| time <= LONGEST_WAIT).ok_or_else(|| {
-        exception!(
-            PreconditionFailed,
+        broker_error!(
+            Invalid,
             "invalid expiration '{text}': expected milliseconds, from 0 to {LONGEST_WAIT}"
         )
     })
@@ -269,7 +266,7 @@ struct Findings {
 }
 
 #[inline(never)]
-fn inspect(headers: Table) -> Result<Findings, Exception> {
+fn inspect(headers: Table) -> Result<Findings, Error> {
     // Looking for a letter is far quicker than walking the table, and mostly settles it.
     let has_letter = |letter| headers.as_bytes().contains(&letter);
     let has_copies = has_letter(b'C') && check_copy_keys(headers)?;
@@ -277,21 +274,21 @@ fn inspect(headers: Table) -> Result<Findings, Exception> {
 }
 
 /// Returns whether there is a `CC` or `BCC` header.
-fn check_copy_keys(headers: Table) -> Result<bool, Exception> {
+fn check_copy_keys(headers: Table) -> Result<bool, Error> {
     let mut keys = None;
     for (name, value) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
         let Some(array) = value.as_array() else {
             let (name, found) = (name.escape_ascii(), value.type_name());
-            return Err(exception!(
-                PreconditionFailed,
+            return Err(broker_error!(
+                Invalid,
                 "invalid message: the {name} header must be an array, not {found}"
             ));
         };
         *keys.get_or_insert(0) += array.iter().count();
     }
     if keys > Some(COPY_KEYS) {
-        return Err(exception!(
-            PreconditionFailed,
+        return Err(broker_error!(
+            Invalid,
             "invalid message: CC and BCC hold more than {COPY_KEYS} routing keys"
         ));
     }

@@ -6,21 +6,21 @@
 //! [`Broker`] only lends out its parts. The rules live on the parts, or on a view that borrows a
 //! few of them: [`Editor`], [`Post`], [`Dispatcher`] and [`Teardown`].
 
-pub mod access;
 pub mod agenda;
 pub mod arguments;
 pub mod clients;
 pub mod context;
 mod dead_letter;
+pub mod definitions;
 mod delay;
 pub mod dispatch;
+mod error;
 pub mod exchange;
 mod firehose;
 pub mod limits;
 pub mod message;
 mod methods;
 pub mod name;
-pub mod pattern;
 pub mod post;
 pub mod queue;
 pub mod router;
@@ -31,11 +31,12 @@ pub mod trace;
 
 use std::mem;
 
-use access::{Access, Hashing, PasswordHash, Permission};
 use agenda::{Agenda, Budget, PHASE, SLICE, Timer};
 use clients::{Clients, Connection, Phase};
 use context::{Context, Traffic};
+use definitions::access::{Access, Hashing, PasswordHash, Permission};
 use dispatch::{Dispatcher, Stopped};
+pub use error::{Error, ErrorKind};
 use exchange::Destination;
 use firehose::Firehose;
 use limits::Limits;
@@ -45,10 +46,11 @@ use teardown::Teardown;
 use topology::{Editor, ParameterName, Topology, UnreadableRecord, VirtualHostSettings};
 use trace::{Trace, Transition};
 
-use crate::amqp::{MethodId, Outbox};
 use crate::arena::Key;
 use crate::exception;
+use crate::outbox::Outbox;
 use crate::protocol::{Consumed, Peer, Protocol};
+use crate::protocols::amqp::codec::MethodId;
 use crate::random::Random;
 use crate::store::{self, Recovered, Shortage, Store, SyncPoint};
 use crate::time::{Moment, Time};

@@ -5,8 +5,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::amqp::Exception;
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
 
 /// Cheap to clone. A map keyed by names is searched with bytes, as they come off the wire.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,10 +18,10 @@ impl Name {
     }
 
     /// Refuses text that would not fit a short string. `what` says what it was meant to be.
-    pub fn checked(what: &str, text: &str) -> Result<Self, Exception> {
+    pub fn checked(what: &str, text: &str) -> Result<Self, Error> {
         match text.len() {
             0..=255 => Ok(text.into()),
-            size => Err(exception!(PreconditionFailed, "{what} is {size} bytes; the limit is 255")),
+            size => Err(broker_error!(Invalid, "{what} is {size} bytes; the limit is 255")),
         }
     }
 }
@@ -75,15 +75,15 @@ impl<'a> Resource<'a> {
         Self { kind: "exchange", name, vhost }
     }
 
-    pub fn not_found(self) -> Exception {
-        exception!(NotFound, "no {self}")
+    pub fn not_found(self) -> Error {
+        broker_error!(NotFound, "no {self}")
     }
 
     /// Names that begin with `amq.` are the broker's to give.
-    pub fn check_not_reserved(self) -> Result<(), Exception> {
+    pub fn check_not_reserved(self) -> Result<(), Error> {
         let Self { kind, name, .. } = self;
         if name.starts_with("amq.") {
-            return Err(exception!(
+            return Err(broker_error!(
                 AccessRefused,
                 "{kind} name '{name}' contains reserved prefix 'amq.*'"
             ));

@@ -12,8 +12,8 @@ use super::name::Name;
 use super::queue::Queue;
 use super::topology::Topology;
 use super::trace::Hop;
-use crate::amqp::Value;
 use crate::arena::Key;
+use crate::message::Value;
 
 /// Where a message is to go.
 #[derive(Clone, Default)]

@@ -6,19 +6,19 @@
 use std::mem;
 use std::time::Duration;
 
-use super::access::{Access, Identity, Right};
 use super::agenda::{Budget, Timer};
 use super::clients::{
     Channel, ChannelSlot, Clients, Collector, Connection, Consumer, Deferred, Outcome, Phase,
     Requeue, Standing,
 };
 use super::context::Context;
+use super::definitions::access::{Access, Identity, Right};
 use super::limits::bulk;
 use super::topology::{Editor, Topology};
-use crate::amqp::method::{BasicCancel, ChannelClose};
-use crate::amqp::{Exception, MethodId};
 use crate::arena::Key;
 use crate::exception;
+use crate::protocols::amqp::codec::method::{BasicCancel, ChannelClose};
+use crate::protocols::amqp::codec::{Exception, MethodId};
 
 /// How long a client has to answer `connection.close`, or to read its last frames.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -280,7 +280,7 @@ impl Teardown<'_> {
             })
             .collect();
         for (channel, exception) in refused {
-            self.fail_channel(channel, &exception, MethodId::default());
+            self.fail_channel(channel, &exception.into(), MethodId::default());
         }
     }
 

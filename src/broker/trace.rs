@@ -9,8 +9,8 @@ use std::fmt;
 use super::clients::{Channel, Crowded, Outcome, Requeue};
 use super::name::Name;
 use super::queue::DeathReason;
-use crate::amqp::{MethodId, frame};
 use crate::arena::Key;
+use crate::protocols::amqp::codec::{MethodId, frame};
 use crate::time::{Moment, Time};
 
 const RING_SIZE: usize = 8192;

@@ -10,7 +10,7 @@ use getopts::{Matches, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bench::{self, NAMED, Result, SETTINGS, Target, Workload};
-use crate::client::Url;
+use crate::protocols::amqp::client::Url;
 
 const USAGE: &str = "\
 Usage: leveret bench [WORKLOAD]... [OPTION]...

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use crate::amqp::{Method, MethodId, Properties};
-use crate::client::{Event, Reason};
+use crate::message::Properties;
+use crate::protocols::amqp::client::{Event, Reason};
+use crate::protocols::amqp::codec::{Method, MethodId};
 
 /// A [`client::Event`](Event) that owns its bytes. A number beside a reason is the channel.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::mem;
 use std::time::Duration;
 
 use super::{ActorId, Heard, Stage};
-use crate::amqp::Properties;
-use crate::amqp::method::*;
+use crate::message::Properties;
+use crate::protocols::amqp::codec::method::*;
 use crate::time::Moment;
 
 pub struct Play {

@@ -2,7 +2,7 @@
 
 use super::Stage;
 use super::play::{Mode, Play};
-use crate::amqp::method::*;
+use crate::protocols::amqp::codec::method::*;
 
 pub struct Scene {
     pub name: &'static str,

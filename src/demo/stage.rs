@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use super::heard::{Heard, Letter};
 use super::turn::{Sockets, turn};
-use crate::amqp::method::{ChannelOpen, Encode};
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
 use crate::broker::limits::Limits;
-use crate::client::{Client, Inbox};
 use crate::protocol::{After, Consumed, Next, Peer, Protocol, Unread};
+use crate::protocols::amqp::client::{Client, Inbox};
+use crate::protocols::amqp::codec::method::{ChannelOpen, Encode};
 use crate::store::{SimulatedDisk, Store};
 use crate::time::{Moment, Time};
 

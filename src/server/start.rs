@@ -6,7 +6,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Config, Error, Server};
 use crate::broker::Broker;
-use crate::broker::access::{Hashing, PasswordHash, Permission};
+use crate::broker::definitions::access::{Hashing, PasswordHash, Permission};
 use crate::store::{FileDisk, Store};
 use crate::time::Time;
 

@@ -8,9 +8,9 @@ use serde_json::Value as Json;
 
 use super::keys::Keys;
 use super::stamp::Stamp;
-use crate::amqp::TableBuf;
 use crate::broker::name::Name;
-use crate::client::Url;
+use crate::message::TableBuf;
+use crate::protocols::amqp::client::Url;
 
 /// Names from before RabbitMQ 3.7, which it still takes and exports, and those that replaced them.
 const OLD_KEYS: [(&str, &str); 4] = [

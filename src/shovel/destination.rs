@@ -4,9 +4,9 @@ use super::end::{Answer, CHANNEL, End, Notice};
 use super::ledger::Ledger;
 use super::remote::Remotes;
 use super::wire::Wiring;
-use crate::amqp::Method;
-use crate::amqp::method::{BasicPublish, ConfirmSelect};
-use crate::client::{Event, Message};
+use crate::protocols::amqp::client::{Event, Message};
+use crate::protocols::amqp::codec::Method;
+use crate::protocols::amqp::codec::method::{BasicPublish, ConfirmSelect};
 
 /// With this much unsent, no more is published.
 const OUTBOX_ROOM: usize = 512 << 10;

@@ -9,10 +9,10 @@ use super::backoff::{self, Backoff};
 use super::definition::{Place, show};
 use super::remote::Remotes;
 use super::wire::{Wire, Wiring};
-use crate::amqp::method::{ChannelOpen, QueueDeclare};
-use crate::amqp::{Method, ReplyCode};
 use crate::broker::Broker;
-use crate::client::{Client, Event};
+use crate::protocols::amqp::client::{Client, Event};
+use crate::protocols::amqp::codec::method::{ChannelOpen, QueueDeclare};
+use crate::protocols::amqp::codec::{Method, ReplyCode};
 use crate::time::Moment;
 
 /// Each end has a connection to itself, with this one channel.

@@ -10,9 +10,9 @@ use super::remote::Remotes;
 use super::source::Source;
 use super::stamp::Stamp;
 use super::wire::Wiring;
-use crate::amqp::TableBuf;
 use crate::broker::Broker;
 use crate::broker::topology::ParameterName;
+use crate::message::TableBuf;
 use crate::time::Moment;
 
 /// How long a shovel that is to stop waits for its last confirms, so as not to repeat messages.

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value as Json};
 
-use crate::amqp::{TableBuf, Value};
 use crate::broker::name::Name;
+use crate::message::{TableBuf, Value};
 
 pub struct Keys(pub Map<String, Json>);
 

@@ -9,7 +9,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::backoff::Backoff;
-use crate::amqp::method::BasicAck;
+use crate::protocols::amqp::codec::method::BasicAck;
 use crate::time::Moment;
 
 /// With this many bytes held, no more messages are taken.

@@ -5,10 +5,10 @@
 use std::collections::VecDeque;
 use std::{io, mem};
 
-use crate::amqp::Outbox;
 use crate::arena::{Arena, Key, RunQueue};
-use crate::client::{Client, Inbox, Url};
+use crate::outbox::Outbox;
 use crate::protocol::{Consumed, Next, Peer, Protocol};
+use crate::protocols::amqp::client::{Client, Inbox, Url};
 use crate::time::Moment;
 
 pub struct Remote {

@@ -4,9 +4,12 @@ use super::definition::Quota;
 use super::end::{Answer, CHANNEL, End, Notice};
 use super::ledger::{Ledger, Parcel};
 use super::wire::Wiring;
-use crate::amqp::method::{BasicConsume, BasicDeliver, BasicQos, QueueBind, QueueUnbind};
-use crate::amqp::{Method, TableBuf};
-use crate::client::{Event, Message};
+use crate::message::TableBuf;
+use crate::protocols::amqp::client::{Event, Message};
+use crate::protocols::amqp::codec::Method;
+use crate::protocols::amqp::codec::method::{
+    BasicConsume, BasicDeliver, BasicQos, QueueBind, QueueUnbind,
+};
 
 pub struct Source {
     pub end: End,

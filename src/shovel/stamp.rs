@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::keys::Keys;
-use crate::amqp::{ArrayBuf, Malformed, Properties, TableBuf, Value};
+use crate::message::{ArrayBuf, Malformed, Properties, TableBuf, Value};
 
 const HOPS: &str = "x-shovelled";
 const TIMESTAMP: &str = "x-shovelled-timestamp";

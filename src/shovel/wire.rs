@@ -4,7 +4,7 @@ use super::local::Local;
 use super::remote::{Remote, Remotes};
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::client::{Client, Inbox, Url};
+use crate::protocols::amqp::client::{Client, Inbox, Url};
 use crate::time::Moment;
 
 /// All that a wire may lead to.

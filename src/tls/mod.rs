@@ -21,7 +21,7 @@ pub use {
     stream::Stream,
 };
 
-use crate::client::Url;
+use crate::protocols::amqp::client::Url;
 
 /// One side's PEM files, and what a server asks of its clients.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,9 +1,9 @@
 //! Who may do what.
 
 use leveret::admin::ROUTES;
-use leveret::amqp::method::BasicConsume;
 use leveret::demo::Heard;
 use leveret::protocol::Protocol;
+use leveret::protocols::amqp::codec::method::BasicConsume;
 use serde_json::json;
 
 use crate::rig::{Rig, column, login, peer_at, request};

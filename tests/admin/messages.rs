@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use leveret::amqp::method::{BasicConsume, BasicPublish, QueueDeclare};
-use leveret::client::NO_PROPERTIES;
 use leveret::demo::{Heard, Stage};
 use leveret::protocol::{Peer, Protocol};
+use leveret::protocols::amqp::client::NO_PROPERTIES;
+use leveret::protocols::amqp::codec::method::{BasicConsume, BasicPublish, QueueDeclare};
 use serde_json::json;
 
 use crate::rig::{Rig, column, request};

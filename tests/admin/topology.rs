@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret::amqp::method::{BasicConsume, BasicQos};
+use leveret::protocols::amqp::codec::method::{BasicConsume, BasicQos};
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, column};

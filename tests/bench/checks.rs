@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use leveret::amqp::Frame;
 use leveret::bench::{self, Report, SETTINGS, Target, Workload};
+use leveret::protocols::amqp::codec::Frame;
 
 /// `settings` holds `name=value` words.
 pub fn workload(name: &str, settings: &str) -> Workload {

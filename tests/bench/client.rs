@@ -1,6 +1,8 @@
-use leveret::amqp::method::*;
-use leveret::amqp::{Content, Frame, LongString, Outbox};
-use leveret::client::{Client, Error, Event, Inbox, NO_PROPERTIES};
+use leveret::message::LongString;
+use leveret::outbox::Outbox;
+use leveret::protocols::amqp::client::{Client, Error, Event, Inbox, NO_PROPERTIES};
+use leveret::protocols::amqp::codec::method::*;
+use leveret::protocols::amqp::codec::{Content, Frame};
 use leveret::time::Moment;
 
 fn seconds(count: u64) -> Moment {

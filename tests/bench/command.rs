@@ -6,8 +6,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use leveret::amqp::{Frame, MethodId, frame};
 use leveret::bench::NAMED;
+use leveret::protocols::amqp::codec::{Frame, MethodId, frame};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;

@@ -1,4 +1,4 @@
-use leveret::client::Url;
+use leveret::protocols::amqp::client::Url;
 
 #[test]
 fn every_part_of_a_url_is_decoded() {

@@ -1,10 +1,12 @@
 //! Who gets in, what they may do, and what becomes of them when that changes.
 
-use leveret::amqp::method::*;
-use leveret::amqp::{ArrayBuf, Properties};
 use leveret::broker::Broker;
-use leveret::broker::access::{Hashing, PasswordHash, Permission, TopicPermission, User};
+use leveret::broker::definitions::access::{
+    Hashing, PasswordHash, Permission, TopicPermission, User,
+};
 use leveret::demo::ActorId;
+use leveret::message::{ArrayBuf, Properties};
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

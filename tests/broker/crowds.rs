@@ -1,7 +1,7 @@
 //! What a client has thousands of goes in slices, and what many clients hold together is bounded.
 
-use leveret::amqp::method::*;
 use leveret::demo::ActorId;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use leveret::amqp::TableBuf;
-use leveret::amqp::method::*;
+use leveret::message::TableBuf;
+use leveret::protocols::amqp::codec::method::*;
 use leveret::time::Time;
 
 use crate::table;

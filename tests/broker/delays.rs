@@ -1,8 +1,8 @@
 //! The `x-delayed-message` exchange.
 
-use leveret::amqp::{Properties, Value};
 use leveret::broker::limits::DELAYED_MESSAGES;
 use leveret::demo::ActorId;
+use leveret::message::{Properties, Value};
 use leveret::store::Target;
 
 use crate::table;

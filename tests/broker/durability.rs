@@ -1,7 +1,7 @@
 //! What is promised waits for the disk, nothing else does, and a restart keeps the promises.
 
-use leveret::amqp::method::*;
 use leveret::demo::ActorId;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

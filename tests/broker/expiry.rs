@@ -1,7 +1,7 @@
 //! Times to live and length limits, in memory, on disk and across restarts.
 
-use leveret::amqp::Properties;
-use leveret::amqp::method::*;
+use leveret::message::Properties;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

@@ -1,13 +1,13 @@
 //! Input of every shape: cut up, oversized, or plain wrong. Only its sender may suffer.
 
 use fastrand::Rng;
-use leveret::amqp::frame::{self, Frame, PROTOCOL_HEADER};
-use leveret::amqp::method::*;
-use leveret::amqp::{Properties, TableBuf};
 use leveret::broker::limits::Limits;
-use leveret::client::Client;
 use leveret::demo::ActorId;
+use leveret::message::{Properties, TableBuf};
 use leveret::protocol::Protocol;
+use leveret::protocols::amqp::client::Client;
+use leveret::protocols::amqp::codec::frame::{self, Frame, PROTOCOL_HEADER};
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;
@@ -171,7 +171,7 @@ fn the_deepest_headers_allowed_survive_dead_lettering() {
     let mut world = World::in_memory();
     world.declare_mortal("jobs", table! { "x-message-ttl": 0 });
     let deep = (3..64).fold(TableBuf::default(), |inner, _| table! { "a": &inner });
-    let headers = table! { "CC": &[&deep].into_iter().collect::<leveret::amqp::ArrayBuf>() };
+    let headers = table! { "CC": &[&deep].into_iter().collect::<leveret::message::ArrayBuf>() };
     world.publish_with(
         ("", "jobs"),
         Properties { headers: Some(headers.as_table()), ..transient() },

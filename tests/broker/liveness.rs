@@ -1,6 +1,6 @@
 //! Deadlines: the handshake, heartbeats and the time for an ack.
 
-use leveret::amqp::method::*;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

@@ -1,7 +1,7 @@
 //! Policies: arguments given by pattern, to queues and exchanges old and new.
 
-use leveret::amqp::TableBuf;
 use leveret::broker::topology::{Policy, Rank};
+use leveret::message::TableBuf;
 
 use crate::table;
 use crate::world::*;

@@ -1,7 +1,7 @@
 //! Priorities of messages and of consumers.
 
-use leveret::amqp::Properties;
-use leveret::amqp::method::*;
+use leveret::message::Properties;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

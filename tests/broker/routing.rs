@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use leveret::amqp::Properties;
-use leveret::amqp::method::*;
+use leveret::message::Properties;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

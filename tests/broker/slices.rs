@@ -1,7 +1,7 @@
 //! Work on a huge number of messages is done between other clients' turns.
 
-use leveret::amqp::method::*;
 use leveret::demo::ActorId;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::policies::set_policy;
 use crate::table;
@@ -11,7 +11,7 @@ const MANY: usize = 100_000;
 /// A few milliseconds' worth.
 const MOST_STEPS: u64 = 40_000;
 
-fn backlog(count: usize, arguments: leveret::amqp::TableBuf) -> World {
+fn backlog(count: usize, arguments: leveret::message::TableBuf) -> World {
     let mut world = World::in_memory();
     world.declare_mortal("jobs", arguments);
     world.publish_all("jobs", numbers(0..count));

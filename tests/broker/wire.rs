@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use leveret::amqp::frame::{self, Frame};
-use leveret::amqp::{
-    ArrayBuf, Content, Method, MethodId, Outbox, Properties, Table, TableBuf, Value,
-};
+use leveret::message::{ArrayBuf, Properties, Table, TableBuf, Value};
+use leveret::outbox::Outbox;
+use leveret::protocols::amqp::codec::frame::{self, Frame};
+use leveret::protocols::amqp::codec::{Content, Method, MethodId};
 
 use crate::table;
 use crate::world::*;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use leveret::amqp::LongString;
-use leveret::amqp::frame::PROTOCOL_HEADER;
-use leveret::amqp::method::*;
 use leveret::demo::ActorId;
+use leveret::message::LongString;
 use leveret::protocol::Protocol;
+use leveret::protocols::amqp::codec::frame::PROTOCOL_HEADER;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
 use crate::world::*;

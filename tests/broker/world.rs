@@ -4,11 +4,12 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use leveret::amqp::method::*;
-use leveret::amqp::{Method, Properties, TableBuf};
-use leveret::client::Client;
 use leveret::demo::{ActorId, Heard, Letter, Stage};
+use leveret::message::{Properties, TableBuf};
 use leveret::protocol::Peer;
+use leveret::protocols::amqp::client::Client;
+use leveret::protocols::amqp::codec::Method;
+use leveret::protocols::amqp::codec::method::*;
 
 /// A budget so small that a few hundred kilobytes of messages must go to disk.
 pub const SMALL_BUDGET: usize = 128 << 10;
@@ -18,7 +19,7 @@ pub const NOTHING: [&str; 0] = [];
 #[macro_export]
 macro_rules! table {
     ($($key:literal: $value:expr),* $(,)?) => {
-        leveret::amqp::TableBuf::default()$(.with($key, $value))*
+        leveret::message::TableBuf::default()$(.with($key, $value))*
     };
 }
 

@@ -2,8 +2,8 @@ use std::io::Write;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::unix::net::UnixDatagram;
 
-use leveret::amqp::Method;
-use leveret::client::{Client, Event, Inbox};
+use leveret::protocols::amqp::client::{Client, Event, Inbox};
+use leveret::protocols::amqp::codec::Method;
 use leveret::time::Moment;
 use rustix::process::Signal;
 

@@ -3,9 +3,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 
-use leveret::amqp::frame::PROTOCOL_HEADER;
-use leveret::amqp::method::{ConnectionStartOk, ConnectionTune, Encode};
-use leveret::amqp::{Frame, LongString, MethodId, Outbox};
+use leveret::message::LongString;
+use leveret::outbox::Outbox;
+use leveret::protocols::amqp::codec::frame::PROTOCOL_HEADER;
+use leveret::protocols::amqp::codec::method::{ConnectionStartOk, ConnectionTune, Encode};
+use leveret::protocols::amqp::codec::{Frame, MethodId};
 use leveret::tls::{Connector, Settings, Stream, Version};
 use rustix::process::Signal;
 

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use leveret::amqp::Properties;
-use leveret::amqp::method::*;
 use leveret::demo::{Heard, Stage};
+use leveret::message::Properties;
+use leveret::protocols::amqp::codec::method::*;
 
 #[test]
 fn a_confirmed_message_outlives_a_power_cut() {

@@ -1,8 +1,8 @@
-use leveret::amqp::method::*;
-use leveret::amqp::{Properties, TableBuf, Value};
 use leveret::broker::topology::VirtualHostSettings;
-use leveret::client::NO_PROPERTIES;
 use leveret::demo::{ActorId, Letter, Stage};
+use leveret::message::{Properties, TableBuf, Value};
+use leveret::protocols::amqp::client::NO_PROPERTIES;
+use leveret::protocols::amqp::codec::method::*;
 use leveret::time::Moment;
 
 const TRACE: &str = "amq.rabbitmq.trace";

@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use leveret::amqp::Method;
-use leveret::amqp::method::*;
-use leveret::client::{Client, Event, Inbox, NO_PROPERTIES};
+use leveret::protocols::amqp::client::{Client, Event, Inbox, NO_PROPERTIES};
+use leveret::protocols::amqp::codec::Method;
+use leveret::protocols::amqp::codec::method::*;
 use leveret::time::Moment;
 use leveret::{Config, Link, Message, Queue, Server};
 

@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::{Child, Command, Stdio};
 
-use leveret::amqp::TableBuf;
-use leveret::amqp::method::*;
-use leveret::client::Event;
+use leveret::message::TableBuf;
+use leveret::protocols::amqp::client::Event;
+use leveret::protocols::amqp::codec::method::*;
 use tempfile::TempDir;
 
 use crate::rig::{Connection, Process};

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 
 use fastrand::Rng;
-use leveret::amqp::Method;
-use leveret::amqp::method::{BasicAck, BasicConsume, ConfirmSelect};
-use leveret::client::Event;
+use leveret::protocols::amqp::client::Event;
+use leveret::protocols::amqp::codec::Method;
+use leveret::protocols::amqp::codec::method::{BasicAck, BasicConsume, ConfirmSelect};
 use tempfile::tempdir;
 
 use crate::rig::{Connection, Process};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use leveret::client::Event;
+use leveret::protocols::amqp::client::Event;
 use rustix::process::Signal;
 use tempfile::tempdir;
 

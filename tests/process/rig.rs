@@ -8,9 +8,10 @@ use std::process::{Child, Command, ExitStatus};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use leveret::amqp::method::*;
-use leveret::amqp::{Method, Properties};
-use leveret::client::{Client, Event, Inbox};
+use leveret::message::Properties;
+use leveret::protocols::amqp::client::{Client, Event, Inbox};
+use leveret::protocols::amqp::codec::Method;
+use leveret::protocols::amqp::codec::method::*;
 use leveret::time::Moment;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;

@@ -3,8 +3,8 @@
 use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
-use leveret::amqp::method::{ConfirmSelect, QueueDeclare};
-use leveret::client::Event;
+use leveret::protocols::amqp::client::Event;
+use leveret::protocols::amqp::codec::method::{ConfirmSelect, QueueDeclare};
 use rustix::net::sockopt::set_socket_linger;
 use tempfile::tempdir;
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use leveret::amqp::TableBuf;
-use leveret::amqp::method::QueueDelete;
 use leveret::broker::limits::Limits;
+use leveret::message::TableBuf;
+use leveret::protocols::amqp::codec::method::QueueDelete;
 use serde_json::json;
 
 use crate::world::At::{Edge, Hub};

@@ -1,7 +1,7 @@
 //! Where messages go, and in what shape.
 
-use leveret::amqp::method::QueueDeclare;
-use leveret::amqp::{Properties, TableBuf};
+use leveret::message::{Properties, TableBuf};
+use leveret::protocols::amqp::codec::method::QueueDeclare;
 use serde_json::json;
 
 use crate::world::At::{Edge, Hub};

@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use leveret::amqp::method::*;
-use leveret::amqp::{Properties, TableBuf};
 use leveret::arena::Key;
 use leveret::broker::Broker;
 use leveret::broker::clients::Connection;
 use leveret::broker::limits::Limits;
 use leveret::broker::topology::ParameterName;
-use leveret::client::{Client, Event, NO_PROPERTIES};
+use leveret::message::{Properties, TableBuf};
 use leveret::protocol::{Next, Peer, Protocol};
+use leveret::protocols::amqp::client::{Client, Event, NO_PROPERTIES};
+use leveret::protocols::amqp::codec::method::*;
 use leveret::shovel::{COMPONENT, Local, Remote, Shovels, Status};
 use leveret::store::Store;
 use leveret::time::Time;

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use leveret::amqp::method::{ChannelOpen, ExchangeDelete, QueueDelete, QueuePurge};
 use leveret::broker::Broker;
-use leveret::client::{Client, Event, Inbox, Reason, Url};
+use leveret::protocols::amqp::client::{Client, Event, Inbox, Reason, Url};
+use leveret::protocols::amqp::codec::method::{
+    ChannelOpen, ExchangeDelete, QueueDelete, QueuePurge,
+};
 use leveret::time::Moment;
 
 use crate::channel::{Channel, Mode, Stage};

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
 use fastrand::Rng;
-use leveret::amqp::method::*;
-use leveret::amqp::{Method, Properties, TableBuf};
-use leveret::client::{self, Client};
+use leveret::message::{Properties, TableBuf};
+use leveret::protocols::amqp::client::{self, Client};
+use leveret::protocols::amqp::codec::Method;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::history::*;
 use crate::plan::{self, DELAYED, Plan, QueueId, pick};

@@ -4,9 +4,9 @@
 //! The model does not follow these messages. They must harm nothing else, and leave nothing behind.
 
 use fastrand::Rng;
-use leveret::amqp::method::*;
-use leveret::amqp::{Properties, TableBuf};
-use leveret::client::Client;
+use leveret::message::{Properties, TableBuf};
+use leveret::protocols::amqp::client::Client;
+use leveret::protocols::amqp::codec::method::*;
 
 use crate::plan::{LIMITS, pick};
 

@@ -3,8 +3,10 @@
 //! Each seed leaves some features and faults out altogether, so that the rest get room to go deep.
 
 use fastrand::Rng;
-use leveret::amqp::TableBuf;
-use leveret::amqp::method::{ExchangeBind, ExchangeDeclare, QueueBind, QueueDeclare};
+use leveret::message::TableBuf;
+use leveret::protocols::amqp::codec::method::{
+    ExchangeBind, ExchangeDeclare, QueueBind, QueueDeclare,
+};
 
 pub const DELAYED: &str = "delayed";
 

@@ -4,11 +4,11 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leveret::amqp::TableBuf;
 use leveret::broker::Broker;
 use leveret::broker::limits::Limits;
 use leveret::broker::topology::{Policy, Rank};
 use leveret::demo::{self, Sockets};
+use leveret::message::TableBuf;
 use leveret::protocol::Protocol;
 use leveret::store::{self, SimulatedDisk, Store};
 use leveret::time::{Moment, Time};

@@ -9,12 +9,12 @@ use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
-use crate::amqp::TableBuf;
 use crate::arena::Key;
-use crate::broker::access::Right;
+use crate::broker::definitions::access::Right;
 use crate::broker::exchange::{Destination, Exchange};
 use crate::broker::name::Name;
 use crate::broker::topology::{BindingId, Topology, check_not_default};
+use crate::message::TableBuf;
 use crate::text::percent_encode;
 
 /// What tells a binding from others with the same ends, in a path.

@@ -8,12 +8,12 @@ use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::Object;
 use crate::admin::listing::{Describe, Rows};
 use crate::admin::{Role, Scene};
-use crate::amqp::MethodId;
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::agenda::Budget;
 use crate::broker::clients::{Channel, Connection, Consumer, Mode, Standing};
 use crate::exception;
+use crate::protocols::amqp::codec::MethodId;
 
 /// The open connections that the path picks, of those that are the caller's or `role` may reach.
 pub fn connections(call: &Call, role: Role) -> Result<Vec<Key<Connection>>, Failure> {

@@ -6,11 +6,11 @@ use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
-use crate::amqp::method::ExchangeDeclare;
 use crate::arena::Key;
-use crate::broker::access::Right;
+use crate::broker::definitions::access::Right;
 use crate::broker::exchange::{Destination, Exchange};
 use crate::broker::topology::VirtualHost;
+use crate::protocols::amqp::codec::method::ExchangeDeclare;
 
 pub fn keys(vhosts: &[&VirtualHost]) -> Vec<Key<Exchange>> {
     vhosts.iter().flat_map(|vhost| vhost.exchanges.values().copied()).collect()

@@ -17,12 +17,12 @@ use crate::admin::fields::{Fields, without_byte_order_mark};
 use crate::admin::gate::Caller;
 use crate::admin::http::{Failure, Request, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
-use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
-use crate::broker::access::Identity;
 use crate::broker::agenda::Budget;
+use crate::broker::definitions::access::Identity;
 use crate::broker::exchange::Destination;
 use crate::broker::topology::Rank;
 use crate::broker::{Broker, CLUSTER_ID};
+use crate::protocols::amqp::codec::method::{ExchangeDeclare, QueueDeclare};
 use crate::store::Store;
 
 /// In the order in which they depend on each other. A virtual host's own file has the last six.

@@ -5,7 +5,7 @@ use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::listing::Rows;
-use crate::broker::access::{Permission, Right, TopicPermission};
+use crate::broker::definitions::access::{Permission, Right, TopicPermission};
 use crate::broker::name::Name;
 
 /// Whether a virtual host is the one that is named, if any is.

@@ -8,15 +8,15 @@ use crate::admin::fields::Fields;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::{Object, Raw};
-use crate::amqp::Properties;
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::broker::access::Right;
+use crate::broker::definitions::access::Right;
 use crate::broker::exchange::{Destination, Exchange, ExchangeKind};
 use crate::broker::message::{Draft, Message, Sender};
 use crate::broker::name::Name;
 use crate::broker::router::Router;
 use crate::broker::trace::Hop;
+use crate::message::Properties;
 
 /// They must fit in one frame, on any connection that the message is delivered to.
 const LARGEST_PROPERTIES: usize = 127 << 10;

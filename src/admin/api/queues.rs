@@ -7,13 +7,13 @@ use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
 use crate::admin::{Scene, rates};
-use crate::amqp::method::QueueDeclare;
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::broker::access::Right;
+use crate::broker::definitions::access::Right;
 use crate::broker::exchange::Destination;
 use crate::broker::queue::Queue;
 use crate::broker::topology::{DeleteIf, VirtualHost};
+use crate::protocols::amqp::codec::method::QueueDeclare;
 use crate::store::Counts;
 
 pub fn keys(vhosts: &[&VirtualHost]) -> Vec<Key<Queue>> {

@@ -10,7 +10,7 @@ use crate::admin::job::{self, Outcome};
 use crate::admin::json::Object;
 use crate::admin::listing::{Describe, Rows};
 use crate::broker::Broker;
-use crate::broker::access::{Hashing, Identity, PasswordHash, User};
+use crate::broker::definitions::access::{Hashing, Identity, PasswordHash, User};
 use crate::broker::name::Name;
 use crate::broker::teardown::Teardown;
 

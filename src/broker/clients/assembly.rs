@@ -1,9 +1,9 @@
 //! A message arriving in frames: `basic.publish`, a content header, then body frames.
 
-use crate::amqp::Exception;
-use crate::amqp::frame::BASIC_CLASS;
 use crate::broker::message::Draft;
 use crate::exception;
+use crate::protocols::amqp::codec::Exception;
+use crate::protocols::amqp::codec::frame::BASIC_CLASS;
 
 #[derive(Default)]
 pub struct Publish {

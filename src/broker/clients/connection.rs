@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{Channel, Output};
-use crate::amqp::TableBuf;
 use crate::arena::{Arena, Key};
-use crate::broker::access::Identity;
+use crate::broker::definitions::access::Identity;
 use crate::broker::queue::Queue;
 use crate::broker::topology::VirtualHost;
+use crate::message::TableBuf;
 use crate::protocol::{Next, Peer};
 use crate::time::{Moment, Time};
 

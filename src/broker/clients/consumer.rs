@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::Channel;
-use crate::amqp::TableBuf;
 use crate::arena::Key;
 use crate::broker::name::Name;
 use crate::broker::queue::Queue;
+use crate::message::TableBuf;
 
 /// Unacked deliveries, against the limit from `basic.qos`.
 #[derive(Clone, Copy, Debug, Default)]

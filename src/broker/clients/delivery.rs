@@ -7,8 +7,6 @@ use super::{
     Channel, Clients, Connection, Consumer, Crowded, Mailroom, Outcome, Run, Source, Standing,
     Unacked, Window,
 };
-use crate::amqp::Content;
-use crate::amqp::method::{BasicDeliver, BasicGetOk};
 use crate::arena::{Arena, Key};
 use crate::broker::agenda::Timer;
 use crate::broker::context::Context;
@@ -17,6 +15,8 @@ use crate::broker::message::Message;
 use crate::broker::name::Name;
 use crate::broker::queue::{Queue, Taken};
 use crate::broker::trace::Transition;
+use crate::protocols::amqp::codec::Content;
+use crate::protocols::amqp::codec::method::{BasicDeliver, BasicGetOk};
 use crate::store::Entry;
 use crate::time::Moment;
 

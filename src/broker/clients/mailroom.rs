@@ -7,9 +7,10 @@ use std::mem;
 use std::sync::{Arc, Weak};
 
 use super::{Connection, Output};
-use crate::amqp::{Exception, Outbox};
 use crate::arena::{Key, RunQueue};
 use crate::exception;
+use crate::outbox::Outbox;
+use crate::protocols::amqp::codec::Exception;
 
 const MAX_SPARE_MEMORY: usize = 2 << 20;
 /// A smaller return is bounded well enough by its connection's room for replies.

@@ -29,10 +29,13 @@ pub use unacked::{Outcome, Requeue, Run, Source, Unacked};
 use super::agenda::Agenda;
 use super::context::Context;
 use super::trace::Transition;
-use crate::amqp::method::{BasicAck, ConnectionClose, ConnectionUnblocked, Encode};
-use crate::amqp::{Exception, MethodId, Outbox};
 use crate::arena::{Arena, Key, RunQueue};
+use crate::outbox::Outbox;
 use crate::protocol::Next;
+use crate::protocols::amqp::codec::method::{
+    BasicAck, ConnectionClose, ConnectionUnblocked, Encode,
+};
+use crate::protocols::amqp::codec::{Exception, MethodId};
 use crate::store::SyncPoint;
 
 /// What one user has open.

@@ -4,8 +4,8 @@
 //! frames are held behind it. Other channels go on.
 
 use super::Consumer;
-use crate::amqp::Outbox;
 use crate::arena::Key;
+use crate::outbox::Outbox;
 use crate::store::SyncPoint;
 
 /// With this much unsent, a connection's consumers get no more.

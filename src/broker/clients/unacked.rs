@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 
 use super::Consumer;
-use crate::amqp::Exception;
 use crate::arena::Key;
 use crate::broker::queue::Queue;
 use crate::exception;
+use crate::protocols::amqp::codec::Exception;
 use crate::store::{LaneKey, Ticket};
 use crate::time::Moment;
 

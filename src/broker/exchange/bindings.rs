@@ -6,10 +6,10 @@ use slab::Slab;
 
 use super::Exchange;
 use super::topic::{TopicTrie, Walk};
-use crate::amqp::TableBuf;
 use crate::arena::Key;
 use crate::broker::name::Name;
 use crate::broker::queue::Queue;
+use crate::message::TableBuf;
 use crate::store::RecordId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

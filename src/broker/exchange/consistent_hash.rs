@@ -4,30 +4,29 @@
 //! wins (rendezvous hashing). So a key keeps its queue across restarts, and moves only when that
 //! queue is unbound or a new one outdraws it.
 
-use crate::amqp::{Exception, Table};
+use crate::broker::Error;
 use crate::broker::message::Message;
-use crate::exception;
+use crate::broker_error;
+use crate::message::Table;
 
 /// A binding key is the binding's share of the messages.
-pub fn weight(binding_key: &str) -> Result<u32, Exception> {
+pub fn weight(binding_key: &str) -> Result<u32, Error> {
     match binding_key.parse::<i32>() {
         Ok(weight @ 1..) => Ok(weight as u32),
-        Ok(_) => Err(exception!(PreconditionFailed, "The binding key must be greater than 0")),
-        Err(_) => Err(exception!(
-            PreconditionFailed,
-            "The binding key must be an integer: '{binding_key}'"
-        )),
+        Ok(_) => Err(broker_error!(Invalid, "The binding key must be greater than 0")),
+        Err(_) => {
+            Err(broker_error!(Invalid, "The binding key must be an integer: '{binding_key}'"))
+        }
     }
 }
 
-pub fn check_arguments(arguments: Table) -> Result<(), Exception> {
+pub fn check_arguments(arguments: Table) -> Result<(), Error> {
     match (arguments.text("hash-header"), arguments.text("hash-property")) {
         (_, None) | (None, Some("correlation_id" | "message_id" | "timestamp")) => Ok(()),
-        (None, Some(other)) => Err(exception!(PreconditionFailed, "Unsupported property: {other}")),
-        (Some(_), Some(_)) => Err(exception!(
-            PreconditionFailed,
-            "hash-header and hash-property are mutually exclusive"
-        )),
+        (None, Some(other)) => Err(broker_error!(Invalid, "Unsupported property: {other}")),
+        (Some(_), Some(_)) => {
+            Err(broker_error!(Invalid, "hash-header and hash-property are mutually exclusive"))
+        }
     }
 }
 

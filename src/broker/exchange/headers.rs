@@ -1,21 +1,22 @@
 //! How a headers exchange compares a binding's arguments with a message's headers.
 
-use crate::amqp::{Exception, Table, Value};
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
+use crate::message::{Table, Value};
 
 const MODES: [&str; 4] = ["all", "any", "all-with-x", "any-with-x"];
 
-pub fn check_binding(arguments: Table) -> Result<(), Exception> {
+pub fn check_binding(arguments: Table) -> Result<(), Error> {
     match arguments.get("x-match") {
         None => Ok(()),
         Some(mode) if mode.as_str().is_some_and(|mode| MODES.contains(&mode)) => Ok(()),
-        Some(mode @ Value::Text(_)) => Err(exception!(
-            PreconditionFailed,
+        Some(mode @ Value::Text(_)) => Err(broker_error!(
+            Invalid,
             "Invalid x-match field value '{mode}'; expected one of {}",
             MODES.join(", ")
         )),
-        Some(mode) => Err(exception!(
-            PreconditionFailed,
+        Some(mode) => Err(broker_error!(
+            Invalid,
             "Invalid x-match field type {} (value {mode}); expected longstr",
             mode.type_name()
         )),

@@ -15,10 +15,11 @@ use super::arguments::{self, OF_EXCHANGES, check_equivalent, check_same};
 use super::message::Message;
 use super::name::{Name, Resource};
 use super::topology::{AppliedPolicy, VirtualHost};
-use crate::amqp::method::ExchangeDeclare;
-use crate::amqp::{Exception, Table, TableBuf, Value};
 use crate::arena::Key;
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
+use crate::message::{Table, TableBuf, Value};
+use crate::protocols::amqp::codec::method::ExchangeDeclare;
 use crate::store::{LaneKey, RecordId};
 
 /// The type of an exchange that keeps messages back, and then routes them as `x-delayed-type` does.
@@ -45,7 +46,7 @@ impl ExchangeKind {
     }
 
     /// How an exchange so declared would route. This also checks its arguments.
-    pub fn of(declare: &ExchangeDeclare, resource: Resource) -> Result<Self, Exception> {
+    pub fn of(declare: &ExchangeDeclare, resource: Resource) -> Result<Self, Error> {
         let given = declare.arguments;
         arguments::check(OF_EXCHANGES, given, resource)?;
         consistent_hash::check_arguments(given)?;
@@ -57,10 +58,10 @@ impl ExchangeKind {
         };
         let all = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash];
         let kind = all.into_iter().find(|kind| kind.name() == name);
-        kind.ok_or_else(|| exception!(PreconditionFailed, "unknown exchange type '{name}'"))
+        kind.ok_or_else(|| broker_error!(Invalid, "unknown exchange type '{name}'"))
     }
 
-    pub fn check_binding(self, binding_key: &str, arguments: Table) -> Result<(), Exception> {
+    pub fn check_binding(self, binding_key: &str, arguments: Table) -> Result<(), Error> {
         match self {
             Self::Headers => headers::check_binding(arguments),
             Self::ConsistentHash => consistent_hash::weight(binding_key).map(drop),
@@ -114,7 +115,7 @@ impl Exchange {
         self.policy = policy;
     }
 
-    pub fn check_equivalent(&self, declare: &ExchangeDeclare) -> Result<(), Exception> {
+    pub fn check_equivalent(&self, declare: &ExchangeDeclare) -> Result<(), Error> {
         let resource = self.resource();
         check_same("type", resource, declare.kind, self.type_name())?;
         check_same("durable", resource, declare.durable, self.durable)?;
@@ -123,9 +124,9 @@ impl Exchange {
         check_equivalent(OF_EXCHANGES, resource, declare.arguments, self.arguments.as_table())
     }
 
-    pub fn check_not_internal(&self) -> Result<(), Exception> {
+    pub fn check_not_internal(&self) -> Result<(), Error> {
         if self.internal {
-            return Err(exception!(
+            return Err(broker_error!(
                 AccessRefused,
                 "cannot publish to internal {}",
                 self.resource()

@@ -1,10 +1,10 @@
 //! Answering deliveries: `basic.ack`, `basic.nack`, `basic.reject` and `basic.recover`.
 
 use super::Request;
-use crate::amqp::Exception;
-use crate::amqp::method::BasicRecoverOk;
 use crate::broker::clients::{Channel, Mode, Outcome, Requeue};
 use crate::exception;
+use crate::protocols::amqp::codec::Exception;
+use crate::protocols::amqp::codec::method::BasicRecoverOk;
 
 /// In a transaction the deliveries are only promised, and stay outstanding until the commit.
 #[inline]

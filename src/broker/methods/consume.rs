@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use super::{Progress, Request};
-use crate::amqp::Exception;
-use crate::amqp::method::{
-    BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicGet, BasicGetEmpty, BasicQos,
-    BasicQosOk, QueueDeclare,
-};
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::broker::access::Right;
 use crate::broker::agenda::Budget;
 use crate::broker::arguments::{self, OF_CONSUMERS};
 use crate::broker::clients::{Consumer, Crowded, Standing, Window};
+use crate::broker::definitions::access::Right;
 use crate::broker::dispatch::Stopped;
 use crate::broker::limits::{bulk, check_room};
 use crate::broker::message::DIRECT_REPLY_TO;
 use crate::broker::name::Name;
 use crate::broker::queue::{Queue, QueueKind};
 use crate::exception;
+use crate::protocols::amqp::codec::Exception;
+use crate::protocols::amqp::codec::method::{
+    BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicGet, BasicGetEmpty, BasicQos,
+    BasicQosOk, QueueDeclare,
+};
 
 pub fn qos(request: &mut Request, qos: BasicQos) -> Result<(), Exception> {
     if qos.prefetch_size != 0 {

@@ -1,14 +1,15 @@
 //! The `exchange` class, and what binding to an exchange or to a queue have in common.
 
 use super::{Request, one_line};
-use crate::amqp::method::{
+use crate::broker::definitions::access::Right;
+use crate::broker::exchange::Destination;
+use crate::broker::topology::{BindingRequest, check_not_default};
+use crate::message::Table;
+use crate::protocols::amqp::codec::method::{
     ExchangeBind, ExchangeBindOk, ExchangeDeclare, ExchangeDeclareOk, ExchangeDelete,
     ExchangeDeleteOk, ExchangeUnbind, ExchangeUnbindOk,
 };
-use crate::amqp::{Exception, ReplyCode, Table};
-use crate::broker::access::Right;
-use crate::broker::exchange::Destination;
-use crate::broker::topology::{BindingRequest, check_not_default};
+use crate::protocols::amqp::codec::{Exception, ReplyCode};
 
 pub fn declare(request: &mut Request, declare: ExchangeDeclare) -> Result<(), Exception> {
     let (exchange, vhost) = (&*one_line(declare.exchange), request.vhost_key());
@@ -55,7 +56,7 @@ fn find_destination(request: &Request, name: &str) -> Result<Destination, Except
     let name = one_line(name);
     check_not_default(&name)?;
     request.check_exchange(Right::Write, &name)?;
-    request.vhost().exchange(&name).map(Destination::Exchange)
+    Ok(Destination::Exchange(request.vhost().exchange(&name)?))
 }
 
 /// Adds a binding. Returns whether it is durable.

@@ -14,18 +14,20 @@ use std::borrow::Cow;
 pub use publish::Publisher;
 
 use super::Broker;
-use super::access::{Identity, Right};
 use super::agenda::Budget;
 use super::clients::{Channel, Collector, Connection, Outcome, Requeue, Unacked};
 use super::context::Context;
+use super::definitions::access::{Identity, Right};
 use super::message::Sender;
 use super::name::{Name, Resource};
 use super::queue::Queue;
 use super::topology::VirtualHost;
-use crate::amqp::method::{AccessRequestOk, ChannelCloseOk, ChannelFlowOk, Encode};
-use crate::amqp::{Exception, Method};
 use crate::arena::Key;
 use crate::exception;
+use crate::protocols::amqp::codec::method::{
+    AccessRequestOk, ChannelCloseOk, ChannelFlowOk, Encode,
+};
+use crate::protocols::amqp::codec::{Exception, Method};
 use crate::store::SyncPoint;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -160,15 +162,17 @@ impl Request<'_> {
     }
 
     fn check_queue(&self, right: Right, name: &str) -> Result<(), Exception> {
-        self.broker.access.check(self.identity(), right, Resource::queue(name, &self.vhost().name))
+        self.broker
+            .access
+            .check(self.identity(), right, Resource::queue(name, &self.vhost().name))
+            .map_err(Into::into)
     }
 
     fn check_exchange(&self, right: Right, name: &str) -> Result<(), Exception> {
-        self.broker.access.check(
-            self.identity(),
-            right,
-            Resource::exchange(name, &self.vhost().name),
-        )
+        self.broker
+            .access
+            .check(self.identity(), right, Resource::exchange(name, &self.vhost().name))
+            .map_err(Into::into)
     }
 
     fn identity(&self) -> &Identity {
@@ -193,7 +197,10 @@ impl Request<'_> {
     /// The queue, if it exists and is not another connection's.
     fn find_queue(&self, name: &str) -> Result<Key<Queue>, Exception> {
         let key = self.vhost().queue(name)?;
-        self.broker.topology.queues[key].check_owner(self.connection).map(|()| key)
+        self.broker.topology.queues[key]
+            .check_owner(self.connection)
+            .map(|()| key)
+            .map_err(Into::into)
     }
 
     /// The queue that a method names, on which its user must have `right`.

@@ -3,18 +3,20 @@
 use std::mem;
 
 use super::Request;
-use crate::amqp::method::{BasicNack, BasicPublish, BasicReturn, ConfirmSelect, ConfirmSelectOk};
-use crate::amqp::{Content, ContentHeader, Exception, ReplyCode};
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::broker::access::Right;
 use crate::broker::clients::{Assembly, Confirms, Mode, Publish};
+use crate::broker::definitions::access::Right;
 use crate::broker::dispatch::Dispatcher;
 use crate::broker::exchange::Exchange;
 use crate::broker::firehose;
 use crate::broker::message::{Draft, Message};
 use crate::broker::post::Receipt;
 use crate::exception;
+use crate::protocols::amqp::codec::method::{
+    BasicNack, BasicPublish, BasicReturn, ConfirmSelect, ConfirmSelectOk,
+};
+use crate::protocols::amqp::codec::{Content, ContentHeader, Exception, ReplyCode};
 
 /// How many exchanges a channel remembers that it may publish to.
 const REMEMBERED_EXCHANGES: usize = 12;
@@ -222,7 +224,12 @@ pub fn give_back(request: &mut Request, draft: &Draft) -> Result<(), Exception> 
     let frame_max = request.broker.clients.connections[request.connection].frame_max;
     let outbox = request.broker.clients.outbox(request.connection, number);
     outbox.method(number, BasicReturn { reply_code, reply_text, exchange, routing_key });
-    outbox.content(number, Content { shared: shared.as_ref(), ..message.content() }, frame_max);
+    let body = shared.as_ref().map_or(message.body, |copy| copy);
+    outbox.content(
+        number,
+        Content { body, shared: shared.as_ref(), ..message.content() },
+        frame_max,
+    );
     Ok(())
 }
 

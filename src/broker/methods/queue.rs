@@ -1,18 +1,18 @@
 //! The `queue` class.
 
 use super::{Request, clamp, exchange, one_line};
-use crate::amqp::method::{
-    QueueBind, QueueBindOk, QueueDeclare, QueueDeclareOk, QueueDelete, QueueDeleteOk, QueuePurge,
-    QueuePurgeOk, QueueUnbind, QueueUnbindOk,
-};
-use crate::amqp::{Exception, ReplyCode};
 use crate::arena::Key;
-use crate::broker::access::Right;
+use crate::broker::definitions::access::Right;
 use crate::broker::exchange::Destination;
 use crate::broker::message::DIRECT_REPLY_TO;
 use crate::broker::name::{Name, Resource};
 use crate::broker::queue::Queue;
 use crate::broker::topology::DeleteIf;
+use crate::protocols::amqp::codec::method::{
+    QueueBind, QueueBindOk, QueueDeclare, QueueDeclareOk, QueueDelete, QueueDeleteOk, QueuePurge,
+    QueuePurgeOk, QueueUnbind, QueueUnbindOk,
+};
+use crate::protocols::amqp::codec::{Exception, ReplyCode};
 
 pub fn declare(request: &mut Request, declare: QueueDeclare) -> Result<(), Exception> {
     if declare.queue.starts_with(DIRECT_REPLY_TO) {
@@ -56,7 +56,7 @@ fn create(request: &mut Request, declare: QueueDeclare) -> Result<Key<Queue>, Ex
 fn declare_reply_queue(request: &mut Request, declare: QueueDeclare) -> Result<(), Exception> {
     let (queue, vhost) = (declare.queue, request.vhost());
     if queue != DIRECT_REPLY_TO && !vhost.reply_queues.contains_key(queue.as_bytes()) {
-        return Err(Resource::queue(queue, &vhost.name).not_found());
+        return Err(Resource::queue(queue, &vhost.name).not_found().into());
     }
     request.reply(declare.no_wait, QueueDeclareOk { queue, message_count: 0, consumer_count: 1 });
     Ok(())

@@ -3,10 +3,10 @@
 use std::mem;
 
 use super::{Progress, Request, publish};
-use crate::amqp::Exception;
-use crate::amqp::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
 use crate::broker::clients::{Mode, Transaction};
 use crate::exception;
+use crate::protocols::amqp::codec::Exception;
+use crate::protocols::amqp::codec::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
 
 pub fn select(request: &mut Request) -> Result<(), Exception> {
     match &mut request.channel().mode {

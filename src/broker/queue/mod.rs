@@ -22,10 +22,11 @@ use super::message::{DIRECT_REPLY_TO, Envelope};
 use super::name::{Name, Resource};
 use super::topology::{AppliedPolicy, VirtualHost};
 use super::trace::Transition;
-use crate::amqp::method::QueueDeclare;
-use crate::amqp::{Exception, TableBuf};
 use crate::arena::Key;
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
+use crate::message::TableBuf;
+use crate::protocols::amqp::codec::method::QueueDeclare;
 use crate::store::{Counts, Entry, Fetch, LaneKey, RecordId, Store, Target, Ticket};
 use crate::time::Moment;
 
@@ -130,12 +131,12 @@ impl Queue {
         self.head_is_watched = false;
     }
 
-    pub fn check_owner(&self, caller: Key<Connection>) -> Result<(), Exception> {
+    pub fn check_owner(&self, caller: Key<Connection>) -> Result<(), Error> {
         if self.owner.is_some_and(|owner| owner != caller) { Err(self.locked()) } else { Ok(()) }
     }
 
     /// For an operator, who has no connection.
-    pub fn check_not_exclusive(&self) -> Result<(), Exception> {
+    pub fn check_not_exclusive(&self) -> Result<(), Error> {
         if self.owner.is_some() { Err(self.locked()) } else { Ok(()) }
     }
 
@@ -143,7 +144,7 @@ impl Queue {
         &self,
         declare: &QueueDeclare,
         owner: Option<Key<Connection>>,
-    ) -> Result<(), Exception> {
+    ) -> Result<(), Error> {
         if owner != self.owner {
             return Err(self.locked());
         }
@@ -153,9 +154,9 @@ impl Queue {
         check_equivalent(OF_QUEUES, resource, declare.arguments, self.arguments.as_table())
     }
 
-    fn locked(&self) -> Exception {
-        exception!(
-            ResourceLocked,
+    fn locked(&self) -> Error {
+        broker_error!(
+            Locked,
             "cannot obtain exclusive access to locked {}. It could be originally declared on \
              another connection or the exclusive property value does not match that of the \
              original declaration.",

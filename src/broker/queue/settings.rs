@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use crate::amqp::method::QueueDeclare;
-use crate::amqp::{Exception, Table, Value};
+use crate::broker::Error;
 use crate::broker::arguments::{self, OF_QUEUES};
 use crate::broker::name::{Name, Resource};
-use crate::exception;
+use crate::broker_error;
+use crate::message::{Table, Value};
+use crate::protocols::amqp::codec::method::QueueDeclare;
 
 /// RabbitMQ's, for quorum queues. Here it holds only if the message has somewhere to go.
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
@@ -32,7 +33,7 @@ impl QueueKind {
     }
 
     /// Checks all that a new queue of this type is declared with. `declare` names the type.
-    pub fn check(self, declare: &QueueDeclare, resource: Resource) -> Result<(), Exception> {
+    pub fn check(self, declare: &QueueDeclare, resource: Resource) -> Result<(), Error> {
         let (given, kind) = (declare.arguments, self.name());
         if given.text("x-queue-type") == Some("stream") {
             return Err(arguments::invalid(
@@ -56,12 +57,11 @@ impl QueueKind {
         }
         match (self, Self::unfit_for_quorum(declare)) {
             (Self::Quorum, Some(flag)) => {
-                Err(exception!(PreconditionFailed, "invalid property '{flag}' for {resource}"))
+                Err(broker_error!(Invalid, "invalid property '{flag}' for {resource}"))
             }
-            (Self::Quorum, None) if declare.queue.is_empty() => Err(exception!(
-                PreconditionFailed,
-                "Cannot declare a server-named queue for type quorum"
-            )),
+            (Self::Quorum, None) if declare.queue.is_empty() => {
+                Err(broker_error!(Invalid, "Cannot declare a server-named queue for type quorum"))
+            }
             _ => Ok(()),
         }
     }

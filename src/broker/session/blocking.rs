@@ -3,13 +3,13 @@
 //! From its first publish on they are set aside, up to a bound, and handled in order when the
 //! shortage ends. Only acks may overtake, since they are what ends it.
 
-use crate::amqp::MethodId;
-use crate::amqp::frame::{self, Frame};
-use crate::amqp::method::{
-    BasicAck, BasicNack, BasicPublish, BasicReject, ConnectionBlocked, Encode,
-};
 use crate::arena::Key;
 use crate::broker::clients::{ChannelSlot, Clients, Connection, Mode};
+use crate::protocols::amqp::codec::MethodId;
+use crate::protocols::amqp::codec::frame::{self, Frame};
+use crate::protocols::amqp::codec::method::{
+    BasicAck, BasicNack, BasicPublish, BasicReject, ConnectionBlocked, Encode,
+};
 use crate::store::Shortage;
 
 /// How much one connection may have set aside, and how much all who are blocked share.

@@ -5,19 +5,20 @@
 
 use std::time::Duration;
 
-use crate::amqp::frame::{MIN_FRAME_MAX, PROTOCOL_HEADER};
-use crate::amqp::method::{
+use crate::arena::Key;
+use crate::broker::Broker;
+use crate::broker::agenda::Timer;
+use crate::broker::clients::{Connection, Phase};
+use crate::broker::definitions::access::Identity;
+use crate::broker::limits::Limits;
+use crate::exception;
+use crate::message::{LongString, Table, TableBuf, Value};
+use crate::protocols::amqp::codec::frame::{MIN_FRAME_MAX, PROTOCOL_HEADER};
+use crate::protocols::amqp::codec::method::{
     ConnectionOpen, ConnectionOpenOk, ConnectionStart, ConnectionStartOk, ConnectionTune,
     ConnectionTuneOk, Encode,
 };
-use crate::amqp::{Exception, LongString, Method, MethodId, Table, TableBuf, Value};
-use crate::arena::Key;
-use crate::broker::Broker;
-use crate::broker::access::Identity;
-use crate::broker::agenda::Timer;
-use crate::broker::clients::{Connection, Phase};
-use crate::broker::limits::Limits;
-use crate::exception;
+use crate::protocols::amqp::codec::{Exception, Method, MethodId};
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",

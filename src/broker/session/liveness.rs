@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::amqp::MethodId;
 use crate::arena::Key;
 use crate::broker::agenda::Timer;
 use crate::broker::clients::{Channel, Connection, Phase};
 use crate::broker::teardown::Teardown;
 use crate::exception;
 use crate::protocol::Next;
+use crate::protocols::amqp::codec::MethodId;
 
 /// How often to write to a connection that is not being read. A failed write is then the only way
 /// to learn that it has died, since its end of stream waits behind its unread bytes.

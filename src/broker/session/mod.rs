@@ -19,15 +19,16 @@ use super::clients::{Channel, ChannelSlot, Connection, Deferred, Phase};
 use super::methods::{Progress, Request};
 use super::topology::VirtualHost;
 use super::trace::Direction;
-use crate::amqp::frame::{self, Frame};
-use crate::amqp::method::{
+use crate::arena::Key;
+use crate::exception;
+use crate::message::Malformed;
+use crate::protocol::{Consumed, Next};
+use crate::protocols::amqp::codec::frame::{self, Frame};
+use crate::protocols::amqp::codec::method::{
     ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecret,
     ConnectionUpdateSecretOk,
 };
-use crate::amqp::{Exception, Malformed, Method, MethodId};
-use crate::arena::Key;
-use crate::exception;
-use crate::protocol::{Consumed, Next};
+use crate::protocols::amqp::codec::{Exception, Method, MethodId};
 
 /// An error of the connection, and the method that caused it.
 struct Fault(Exception, MethodId);

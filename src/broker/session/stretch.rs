@@ -4,10 +4,10 @@
 //! connection is looked at once for a whole stretch of them, and anything else ends the stretch.
 
 use super::Fault;
-use crate::amqp::frame::{self, Frame};
-use crate::amqp::method::{BasicPublish, Encode};
-use crate::amqp::{Exception, Method, MethodId};
 use crate::broker::methods::{Progress, Publisher, Request};
+use crate::protocols::amqp::codec::frame::{self, Frame};
+use crate::protocols::amqp::codec::method::{BasicPublish, Encode};
+use crate::protocols::amqp::codec::{Exception, Method, MethodId};
 
 /// Handles the frames at the front of `input` that are for channel `number`, and moves past them.
 pub fn handle(mut request: Request, number: u16, input: &mut &[u8]) -> Result<Progress, Fault> {

@@ -4,9 +4,9 @@
 use std::mem;
 
 use super::Session;
-use crate::amqp::{Frame, MethodId};
 use crate::broker::Broker;
 use crate::broker::trace::{Direction, Transition};
+use crate::protocols::amqp::codec::{Frame, MethodId};
 
 impl Session<'_> {
     #[cold]
@@ -29,7 +29,7 @@ impl Session<'_> {
     pub(super) fn trace_frame(&mut self, direction: Direction, frame: Frame) {
         let Broker { clients, topology, context, .. } = &mut *self.broker;
         let vhost = clients.connections[self.key].vhost().and_then(|key| topology.vhosts.get(key));
-        let is_method = frame.kind == crate::amqp::frame::METHOD;
+        let is_method = frame.kind == crate::protocols::amqp::codec::frame::METHOD;
         context.trace.emit(vhost.map(|vhost| &vhost.name), || Transition::Frame {
             connection: self.key.serial(),
             channel: frame.channel,

@@ -10,9 +10,8 @@ use super::{
     AppliedPolicy, BindingRequest, Policy, Rank, Topology, VirtualHost, VirtualHostSettings,
     records,
 };
-use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
-use crate::amqp::{Exception, Table, TableBuf};
 use crate::arena::Key;
+use crate::broker::Error;
 use crate::broker::agenda::{Budget, Chore, Timer};
 use crate::broker::arguments;
 use crate::broker::clients::Connection;
@@ -23,7 +22,9 @@ use crate::broker::exchange::{
 use crate::broker::limits::{SCANNED_BINDINGS, binding_bulk, bulk, check_room};
 use crate::broker::name::{Name, Resource};
 use crate::broker::queue::{Lanes, Queue, QueueKind, QueueSettings, Rotation};
-use crate::exception;
+use crate::broker_error;
+use crate::message::{Table, TableBuf};
+use crate::protocols::amqp::codec::method::{ExchangeDeclare, QueueDeclare};
 use crate::store::{LaneKey, Owner, RecordId};
 
 /// Every virtual host has these. The last is internal.
@@ -154,7 +155,7 @@ impl Editor<'_> {
         name: &str,
         declare: &QueueDeclare,
         owner: Option<Key<Connection>>,
-    ) -> Result<Key<Queue>, Exception> {
+    ) -> Result<Key<Queue>, Error> {
         let vhost = &self.topology.vhosts[vhost_key];
         let resource = Resource::queue(name, &vhost.name);
         Resource { name: declare.queue, ..resource }.check_not_reserved()?;
@@ -172,8 +173,8 @@ impl Editor<'_> {
         self.context.check_bulk(bulk(declare.arguments))?;
         if let Some(most) = vhost.settings.max_queues.filter(|&it| vhost.queues.len() as u64 >= it)
         {
-            return Err(exception!(
-                PreconditionFailed,
+            return Err(broker_error!(
+                Invalid,
                 "cannot declare queue \"{name}\": queue limit in vhost \"{}\" ({most}) is reached",
                 vhost.name
             ));
@@ -226,22 +227,22 @@ impl Editor<'_> {
     }
 
     /// Returns how many ready messages went with it.
-    pub fn delete_queue(&mut self, key: Key<Queue>, only_if: DeleteIf) -> Result<u64, Exception> {
+    pub fn delete_queue(&mut self, key: Key<Queue>, only_if: DeleteIf) -> Result<u64, Error> {
         let queue = &self.topology.queues[key];
         let (resource, ready) = (queue.resource(), queue.counts(&self.context.store).ready);
         if queue.settings.kind == QueueKind::Quorum && (only_if.unused || only_if.empty) {
             let flag = if only_if.unused { "if-unused" } else { "if-empty" };
-            return Err(exception!(
-                NotImplemented,
+            return Err(broker_error!(
+                Unsupported,
                 "cannot delete {resource}. queue.delete operations with {flag} flag set are not \
                  supported by quorum queues"
             ));
         }
         if only_if.empty && ready > 0 {
-            return Err(exception!(PreconditionFailed, "{resource} not empty"));
+            return Err(broker_error!(Invalid, "{resource} not empty"));
         }
         if only_if.unused && !queue.consumers.members().is_empty() {
-            return Err(exception!(PreconditionFailed, "{resource} in use"));
+            return Err(broker_error!(Invalid, "{resource} in use"));
         }
         self.remove_queue(key);
         Ok(ready)
@@ -286,7 +287,7 @@ impl Editor<'_> {
         &mut self,
         vhost_key: Key<VirtualHost>,
         declare: &ExchangeDeclare,
-    ) -> Result<Key<Exchange>, Exception> {
+    ) -> Result<Key<Exchange>, Error> {
         check_not_default(declare.exchange)?;
         let vhost = &self.topology.vhosts[vhost_key];
         let resource = Resource::exchange(declare.exchange, &vhost.name);
@@ -351,25 +352,28 @@ impl Editor<'_> {
         vhost: Key<VirtualHost>,
         name: &str,
         if_unused: bool,
-    ) -> Result<bool, Exception> {
+    ) -> Result<bool, Error> {
         check_not_default(name)?;
         let vhost = &self.topology.vhosts[vhost];
         let resource = Resource::exchange(name, &vhost.name);
         if name.starts_with("amq.") {
-            return Err(exception!(AccessRefused, "deletion of system {resource} not allowed"));
+            return Err(broker_error!(AccessRefused, "deletion of system {resource} not allowed"));
         }
         let Ok(key) = vhost.exchange(name) else { return Ok(false) };
         if if_unused && !self.topology.exchanges[key].bindings.is_empty() {
-            return Err(exception!(PreconditionFailed, "{resource} in use"));
+            return Err(broker_error!(Invalid, "{resource} in use"));
         }
         self.remove(Destination::Exchange(key));
         Ok(true)
     }
 }
 
-pub fn check_not_default(exchange: &str) -> Result<(), Exception> {
+pub fn check_not_default(exchange: &str) -> Result<(), Error> {
     if exchange.is_empty() {
-        return Err(exception!(AccessRefused, "operation not permitted on the default exchange"));
+        return Err(broker_error!(
+            AccessRefused,
+            "operation not permitted on the default exchange"
+        ));
     }
     Ok(())
 }
@@ -377,7 +381,7 @@ pub fn check_not_default(exchange: &str) -> Result<(), Exception> {
 /// Bindings.
 impl Editor<'_> {
     /// Does nothing if the binding is there already.
-    pub fn bind(&mut self, request: BindingRequest) -> Result<(), Exception> {
+    pub fn bind(&mut self, request: BindingRequest) -> Result<(), Error> {
         let source = &self.topology.exchanges[request.source];
         let destination = self.topology.resource(request.destination);
         check_not_default(&source.name).and(check_not_default(destination.name))?;

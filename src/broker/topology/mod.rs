@@ -19,8 +19,9 @@ pub use records::{UnreadableRecord, restore};
 use super::exchange::{Destination, Exchange, Inbound};
 use super::name::{Name, Resource};
 use super::queue::{Queue, QueueKind};
-use crate::amqp::{Exception, Table, TableBuf};
 use crate::arena::{Arena, Key};
+use crate::broker::Error;
+use crate::message::{Table, TableBuf};
 use crate::store::RecordId;
 
 /// What an operator says about a virtual host.
@@ -51,12 +52,12 @@ pub struct VirtualHost {
 }
 
 impl VirtualHost {
-    pub fn queue(&self, name: &str) -> Result<Key<Queue>, Exception> {
+    pub fn queue(&self, name: &str) -> Result<Key<Queue>, Error> {
         let queue = self.queues.get(name.as_bytes()).copied();
         queue.ok_or_else(|| Resource::queue(name, &self.name).not_found())
     }
 
-    pub fn exchange(&self, name: &str) -> Result<Key<Exchange>, Exception> {
+    pub fn exchange(&self, name: &str) -> Result<Key<Exchange>, Error> {
         let exchange = self.exchanges.get(name.as_bytes()).copied();
         exchange.ok_or_else(|| Resource::exchange(name, &self.name).not_found())
     }

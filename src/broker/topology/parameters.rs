@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::amqp::{Table, TableBuf};
 use crate::broker::context::Context;
 use crate::broker::name::Name;
+use crate::message::{Table, TableBuf};
 use crate::store::RecordId;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::amqp::{Exception, Table, TableBuf};
+use crate::broker::Error;
 use crate::broker::arguments;
+use crate::broker::definitions::pattern::Pattern;
 use crate::broker::name::Name;
-use crate::broker::pattern::Pattern;
 use crate::broker::queue::QueueKind;
-use crate::exception;
+use crate::broker_error;
+use crate::message::{Table, TableBuf};
 use crate::store::RecordId;
 
 const SCOPES: [&str; 6] =
@@ -39,16 +40,13 @@ impl Policy {
         apply_to: &str,
         priority: i64,
         definition: Table,
-    ) -> Result<Self, Exception> {
+    ) -> Result<Self, Error> {
         let Some(apply_to) = SCOPES.into_iter().find(|scope| *scope == apply_to) else {
             let scopes = SCOPES.join(", ");
-            return Err(exception!(
-                PreconditionFailed,
-                "apply-to '{apply_to}' is none of {scopes}"
-            ));
+            return Err(broker_error!(Invalid, "apply-to '{apply_to}' is none of {scopes}"));
         };
         if definition.is_empty() {
-            return Err(exception!(PreconditionFailed, "the policy's definition is empty"));
+            return Err(broker_error!(Invalid, "the policy's definition is empty"));
         }
         for (key, value) in definition.iter() {
             arguments::check_policy_key(&String::from_utf8_lossy(key), value)?;

@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{BindingRequest, Editor, Policy, Rank, Topology, VirtualHost, VirtualHostSettings};
-use crate::amqp::method::{ExchangeDeclare, QueueDeclare};
-use crate::amqp::{ArrayBuf, Table, TableBuf, Value};
 use crate::arena::Key;
-use crate::broker::access::Access;
 use crate::broker::agenda::Chore;
+use crate::broker::definitions::access::Access;
 use crate::broker::exchange::{Destination, ExchangeKind};
 use crate::broker::name::Resource;
 use crate::broker::queue::QueueKind;
+use crate::message::{ArrayBuf, Table, TableBuf, Value};
+use crate::protocols::amqp::codec::method::{ExchangeDeclare, QueueDeclare};
 use crate::store::{LaneKey, Losses, RecordId, Recovered};
 
 pub fn of_vhost(vhost: &VirtualHost) -> TableBuf {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::topology::{Fields, Value, short};
 use crate::Error;
-use crate::amqp::method::BasicDeliver;
-use crate::amqp::{self, Properties};
-use crate::client::{self, NO_PROPERTIES};
+use crate::message::{self, Properties};
+use crate::protocols::amqp::client::{self, NO_PROPERTIES};
+use crate::protocols::amqp::codec::method::BasicDeliver;
 
 /// A message to publish.
 ///
@@ -89,7 +89,7 @@ impl<'a> Message<'a> {
             content_type: bytes(details.content_type)?,
             correlation_id: bytes(details.correlation_id)?,
             reply_to: bytes(details.reply_to)?,
-            headers: headers.as_ref().map(amqp::TableBuf::as_table),
+            headers: headers.as_ref().map(message::TableBuf::as_table),
             ..Properties::default()
         };
         Ok(properties.encode().into())

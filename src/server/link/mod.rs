@@ -15,10 +15,10 @@ pub use topology::{Binding, Exchange, Queue, Value};
 use wire::{PUBLISHES, REQUESTS, Wire};
 
 use super::{Error, Handle, Server};
-use crate::amqp::method::*;
+use crate::protocols::amqp::codec::method::*;
 
 /// What the frame of a content header holds beside the properties.
-const HEADER_OVERHEAD: usize = crate::amqp::frame::OVERHEAD + 12;
+const HEADER_OVERHEAD: usize = crate::protocols::amqp::codec::frame::OVERHEAD + 12;
 
 /// With this much unsent, a publish waits.
 const OUTPUT_ROOM: usize = 64 << 10;

@@ -12,12 +12,12 @@ use std::time::Duration;
 
 use mio::Registry;
 
-use crate::amqp::Outbox;
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
-use crate::client::Inbox;
+use crate::outbox::Outbox;
 use crate::protocol::{Peer, Protocol};
+use crate::protocols::amqp::client::Inbox;
 use crate::server::sockets::Sockets;
 use crate::server::stream::Stream;
 

@@ -1,7 +1,7 @@
 //! What a host declares, in its configuration or over a link.
 
 use crate::Error;
-use crate::amqp::{self, TableBuf};
+use crate::message::{self, TableBuf};
 
 /// The value of an argument or a header.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,9 +47,9 @@ impl Fields {
     pub fn to_table(&self) -> Result<TableBuf, Error> {
         let mut table = TableBuf::default();
         for (name, value) in &self.0 {
-            let value: amqp::Value = match value {
+            let value: message::Value = match value {
                 Value::Text(text) => text.as_str().into(),
-                Value::Integer(integer) => amqp::Value::Integer(*integer, b'l'),
+                Value::Integer(integer) => message::Value::Integer(*integer, b'l'),
                 Value::Boolean(boolean) => (*boolean).into(),
             };
             table.push(short(name)?, value);

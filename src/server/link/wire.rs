@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use super::Delivery;
 use super::pipe::Pipe;
-use crate::amqp::Method;
-use crate::amqp::method::{ChannelOpen, ConfirmSelect, Encode};
-use crate::client::{Client, Event, Inbox, Url};
+use crate::protocols::amqp::client::{Client, Event, Inbox, Url};
+use crate::protocols::amqp::codec::Method;
+use crate::protocols::amqp::codec::method::{ChannelOpen, ConfirmSelect, Encode};
 use crate::time::Moment;
 use crate::{Error, Handle, Server};
 

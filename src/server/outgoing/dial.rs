@@ -11,7 +11,7 @@ use mio::{Interest, Registry, Token};
 
 use super::lookup::Lookup;
 use super::resolver::Resolver;
-use crate::client::Url;
+use crate::protocols::amqp::client::Url;
 use crate::random::Random;
 use crate::server::stream::Stream;
 use crate::time::Moment;

@@ -6,10 +6,12 @@
 
 #![no_main]
 
-use leveret::amqp::frame::{self, Frame, PROTOCOL_HEADER};
-use leveret::amqp::method::*;
-use leveret::amqp::{Content, LongString, Method, Outbox, TableBuf};
+use leveret::message::{LongString, TableBuf};
+use leveret::outbox::Outbox;
 use leveret::protocol::Protocol;
+use leveret::protocols::amqp::codec::frame::{self, Frame, PROTOCOL_HEADER};
+use leveret::protocols::amqp::codec::method::*;
+use leveret::protocols::amqp::codec::{Content, Method};
 use leveret_fuzz::{broker, offer, peer, turn};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

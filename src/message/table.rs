@@ -5,7 +5,6 @@
 
 use std::fmt;
 
-use super::buffer::Sink;
 use super::field::{Field, LongString, Malformed, Reader, Writer};
 
 /// Bounds the recursion over tables and arrays inside each other.
@@ -127,7 +126,7 @@ impl<'a> Value<'a> {
         Ok(())
     }
 
-    fn write(self, writer: &mut Writer<impl Sink>) {
+    fn write(self, writer: &mut Writer) {
         match self {
             Self::Boolean(boolean) => writer.write(b't').bytes(&[boolean.into()]),
             Self::Integer(integer, letter) => {
@@ -295,7 +294,7 @@ impl<'a> Field<'a> for Table<'a> {
         Self::parse(reader.read::<LongString>()?.0)
     }
 
-    fn write(self, writer: &mut Writer<impl Sink>) {
+    fn write(self, writer: &mut Writer) {
         writer.write(LongString(self.0));
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::amqp::{Malformed, Method};
+use crate::message::Malformed;
+use crate::protocols::amqp::codec::Method;
 
 /// A number beside a method is its channel.
 pub enum Event<'a> {

@@ -6,9 +6,12 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use super::event::Error;
-use crate::amqp::frame::{self, OVERHEAD};
-use crate::amqp::method::{BasicDeliver, BasicGetOk, BasicPublish, BasicReturn, Encode};
-use crate::amqp::{ContentHeader, Frame, Malformed, MethodId};
+use crate::message::Malformed;
+use crate::protocols::amqp::codec::frame::{self, OVERHEAD};
+use crate::protocols::amqp::codec::method::{
+    BasicDeliver, BasicGetOk, BasicPublish, BasicReturn, Encode,
+};
+use crate::protocols::amqp::codec::{ContentHeader, Frame, MethodId};
 
 /// Eight times the default limit of RabbitMQ and Leveret.
 const MAX_BODY_SIZE: u64 = 128 << 20;

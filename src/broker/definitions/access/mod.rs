@@ -12,15 +12,16 @@ use std::fmt;
 pub use password::{Hashing, PasswordHash};
 pub use user::{Permission, Right, TopicPermission, User};
 
-use super::context::Context;
-use super::exchange::{Exchange, ExchangeKind};
-use super::limits::Limits;
-use super::message::Message;
-use super::name::{Name, Resource};
-use super::topology::VirtualHost;
-use crate::amqp::method::ExchangeDeclare;
-use crate::amqp::{Exception, Table};
-use crate::exception;
+use crate::broker::Error;
+use crate::broker::context::Context;
+use crate::broker::exchange::{Exchange, ExchangeKind};
+use crate::broker::limits::Limits;
+use crate::broker::message::Message;
+use crate::broker::name::{Name, Resource};
+use crate::broker::topology::VirtualHost;
+use crate::broker_error;
+use crate::message::Table;
+use crate::protocols::amqp::codec::method::ExchangeDeclare;
 use crate::store::RecordId;
 
 /// On whose behalf something is done.
@@ -120,7 +121,7 @@ impl Access {
         }
     }
 
-    pub(super) fn restore_user(&mut self, id: RecordId, fields: Table) -> Option<()> {
+    pub fn restore_user(&mut self, id: RecordId, fields: Table) -> Option<()> {
         let user = User::from_record(id, fields)?;
         self.users.insert(user.name.clone(), user);
         Some(())
@@ -152,14 +153,14 @@ impl Access {
         *who == Identity::Host || self.permission(who, vhost).is_some()
     }
 
-    pub fn check(&self, who: &Identity, right: Right, resource: Resource) -> Result<(), Exception> {
+    pub fn check(&self, who: &Identity, right: Right, resource: Resource) -> Result<(), Error> {
         let name = if resource.name.is_empty() { "amq.default" } else { resource.name };
         let permission = self.permission(who, resource.vhost);
         if *who == Identity::Host || permission.is_some_and(|it| it.allows(right, name)) {
             return Ok(());
         }
         let (right, resource, user) = (right.name(), Resource { name, ..resource }, who.name());
-        Err(exception!(AccessRefused, "{right} access to {resource} refused for user '{user}'"))
+        Err(broker_error!(AccessRefused, "{right} access to {resource} refused for user '{user}'"))
     }
 
     /// A new queue's dead letters are published on the word of whoever declares it.
@@ -169,7 +170,7 @@ impl Access {
         vhost: &VirtualHost,
         name: &str,
         arguments: Table,
-    ) -> Result<(), Exception> {
+    ) -> Result<(), Error> {
         let onward =
             arguments.text("x-dead-letter-exchange").filter(|_| vhost.queue(name).is_err());
         self.check_declare(who, Resource::queue(name, &vhost.name), onward)
@@ -181,7 +182,7 @@ impl Access {
         who: &Identity,
         vhost: &VirtualHost,
         declare: &ExchangeDeclare,
-    ) -> Result<(), Exception> {
+    ) -> Result<(), Error> {
         let onward = declare.arguments.text("alternate-exchange");
         let onward = onward.filter(|_| vhost.exchange(declare.exchange).is_err());
         self.check_declare(who, Resource::exchange(declare.exchange, &vhost.name), onward)
@@ -192,7 +193,7 @@ impl Access {
         who: &Identity,
         new: Resource,
         onward: Option<&str>,
-    ) -> Result<(), Exception> {
+    ) -> Result<(), Error> {
         self.check(who, Right::Configure, new)?;
         let Some(onward) = onward else { return Ok(()) };
         self.check(who, Right::Read, new)?;
@@ -200,7 +201,7 @@ impl Access {
     }
 
     /// A message may name only its own publisher in `user_id`.
-    pub fn check_user_id(&self, who: &Identity, claimed: &[u8]) -> Result<(), Exception> {
+    pub fn check_user_id(&self, who: &Identity, claimed: &[u8]) -> Result<(), Error> {
         let Identity::User(name) = who else { return Ok(()) };
         if claimed == name.as_bytes()
             || self.user(name).is_some_and(|it| it.has_tag("impersonator"))
@@ -208,8 +209,8 @@ impl Access {
             return Ok(());
         }
         let claimed = String::from_utf8_lossy(claimed);
-        Err(exception!(
-            PreconditionFailed,
+        Err(broker_error!(
+            Invalid,
             "user_id property set to '{claimed}' but authenticated user was '{name}'"
         ))
     }
@@ -220,7 +221,7 @@ impl Access {
         who: &Identity,
         exchange: &Exchange,
         message: &Message,
-    ) -> Result<(), Exception> {
+    ) -> Result<(), Error> {
         let mut keys = [message.routing_key].into_iter().chain(message.copy_keys());
         keys.try_for_each(|key| self.check_topic(who, Right::Write, exchange, key))
     }
@@ -243,13 +244,13 @@ impl Access {
         right: Right,
         exchange: &Exchange,
         routing_key: &[u8],
-    ) -> Result<(), Exception> {
+    ) -> Result<(), Error> {
         let key = String::from_utf8_lossy(routing_key);
         if self.topic_permission(who, exchange).is_none_or(|it| it.allows(right, &key)) {
             return Ok(());
         }
         let (right, exchange, user) = (right.name(), exchange.resource(), who.name());
-        Err(exception!(
+        Err(broker_error!(
             AccessRefused,
             "{right} access to topic '{key}' in {exchange} refused for user '{user}'"
         ))

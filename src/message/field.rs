@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::buffer::Sink;
-
 /// Why some bytes are not what they claim to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Malformed {
@@ -52,12 +50,12 @@ impl<'a> Reader<'a> {
         Self { rest: bytes, bits: 0 }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn read<T: Field<'a>>(&mut self) -> Result<T, Malformed> {
         T::read(self)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn bytes(&mut self, count: usize) -> Result<&'a [u8], Malformed> {
         let (taken, rest) = self.rest.split_at_checked(count).ok_or(Malformed::Truncated)?;
         *self = Self::new(rest);
@@ -74,59 +72,57 @@ impl<'a> Reader<'a> {
 }
 
 /// Appends fields to a buffer.
-pub struct Writer<'a, S> {
-    buffer: &'a mut S,
+pub struct Writer<'a> {
+    buffer: &'a mut Vec<u8>,
     /// Where the next bit goes in the last octet; zero if that octet holds no bits.
     next_bit: u8,
 }
 
-impl<'a, S: Sink> Writer<'a, S> {
-    pub fn new(buffer: &'a mut S) -> Self {
+impl<'a> Writer<'a> {
+    pub fn new(buffer: &'a mut Vec<u8>) -> Self {
         Self { buffer, next_bit: 0 }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn write<'b>(&mut self, field: impl Field<'b>) -> &mut Self {
         field.write(self);
         self
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.next_bit = 0;
-        self.buffer.put(bytes);
+        self.buffer.extend_from_slice(bytes);
     }
 
     /// Writes whatever `fill` writes, led by its size in four octets.
-    #[inline(always)]
+    #[inline]
     pub fn sized(&mut self, fill: impl FnOnce(&mut Self)) {
         self.write(0u32);
-        let start = self.buffer.size();
+        let start = self.buffer.len();
         fill(self);
-        let size = (self.buffer.size() - start) as u32;
-        if let Some(place) = self.buffer.rewrite(start - 4..start) {
-            place.copy_from_slice(&size.to_be_bytes());
-        }
+        let size = (self.buffer.len() - start) as u32;
+        self.buffer[start - 4..start].copy_from_slice(&size.to_be_bytes());
     }
 }
 
 /// A type with a form on the wire.
 pub trait Field<'a>: Copy {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed>;
-    fn write(self, writer: &mut Writer<impl Sink>);
+    fn write(self, writer: &mut Writer);
 }
 
 macro_rules! big_endian {
     ($($number:ty)*) => {$(
         impl Field<'_> for $number {
-            #[inline(always)]
+            #[inline]
             fn read(reader: &mut Reader) -> Result<Self, Malformed> {
                 let octets = reader.bytes(size_of::<Self>())?.try_into();
                 octets.map(Self::from_be_bytes).map_err(|_| Malformed::Truncated)
             }
 
-            #[inline(always)]
-            fn write(self, writer: &mut Writer<impl Sink>) {
+            #[inline]
+            fn write(self, writer: &mut Writer) {
                 writer.bytes(&self.to_be_bytes());
             }
         }
@@ -136,7 +132,7 @@ macro_rules! big_endian {
 big_endian!(u8 u16 u32 u64 i8 i16 i32 i64 f32 f64);
 
 impl Field<'_> for bool {
-    #[inline(always)]
+    #[inline]
     fn read(reader: &mut Reader) -> Result<Self, Malformed> {
         if reader.bits <= 1 {
             reader.bits = 0x100 | u16::from(reader.read::<u8>()?);
@@ -146,12 +142,11 @@ impl Field<'_> for bool {
         Ok(bit)
     }
 
-    #[inline(always)]
-    fn write(self, writer: &mut Writer<impl Sink>) {
-        let end = writer.buffer.size();
+    #[inline]
+    fn write(self, writer: &mut Writer) {
         if writer.next_bit == 0 {
             writer.write(u8::from(self)).next_bit = 1;
-        } else if let (true, Some([octet])) = (self, writer.buffer.rewrite(end - 1..end)) {
+        } else if let (true, Some(octet)) = (self, writer.buffer.last_mut()) {
             *octet |= writer.next_bit;
         }
         writer.next_bit <<= 1;
@@ -160,14 +155,14 @@ impl Field<'_> for bool {
 
 /// A short string of any bytes. Past 255 it is cut.
 impl<'a> Field<'a> for &'a [u8] {
-    #[inline(always)]
+    #[inline]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let size: u8 = reader.read()?;
         reader.bytes(size.into())
     }
 
-    #[inline(always)]
-    fn write(self, writer: &mut Writer<impl Sink>) {
+    #[inline]
+    fn write(self, writer: &mut Writer) {
         let size = self.len().min(255);
         writer.write(size as u8).bytes(&self[..size]);
     }
@@ -179,8 +174,8 @@ impl<'a> Field<'a> for &'a str {
         str::from_utf8(reader.read()?).map_err(|_| Malformed::NotUtf8)
     }
 
-    #[inline(always)]
-    fn write(self, writer: &mut Writer<impl Sink>) {
+    #[inline]
+    fn write(self, writer: &mut Writer) {
         writer.write(self.as_bytes());
     }
 }
@@ -201,7 +196,7 @@ impl<'a> Field<'a> for LongString<'a> {
         reader.bytes(size as usize).map(Self)
     }
 
-    fn write(self, writer: &mut Writer<impl Sink>) {
+    fn write(self, writer: &mut Writer) {
         writer.write(self.0.len() as u32).bytes(self.0);
     }
 }

@@ -9,7 +9,7 @@ macro_rules! properties {
         pub struct Properties<'a> { $(pub $name: Option<$kind>,)* }
 
         impl<'a> Properties<'a> {
-            #[inline(always)]
+            #[inline]
             pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
                 let mut reader = Reader::new(bytes);
                 let present: u16 = reader.read()?;
@@ -24,7 +24,6 @@ macro_rules! properties {
             }
 
             /// For bytes that have passed `parse` before.
-            #[inline(never)]
             pub fn parse_again(bytes: &'a [u8]) -> Self {
                 Self::parse(bytes).unwrap_or_default()
             }

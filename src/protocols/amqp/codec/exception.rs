@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::field::Malformed;
+use crate::broker::{Error, ErrorKind};
+use crate::message::Malformed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplyCode {
@@ -53,7 +54,7 @@ pub struct Exception(Box<(ReplyCode, String)>);
 #[doc(hidden)]
 macro_rules! exception {
     ($code:ident, $($text:tt)*) => {
-        $crate::amqp::Exception::new($crate::amqp::ReplyCode::$code, format_args!($($text)*))
+        $crate::protocols::amqp::codec::Exception::new($crate::protocols::amqp::codec::ReplyCode::$code, format_args!($($text)*))
     };
 }
 
@@ -90,6 +91,23 @@ impl fmt::Display for Exception {
 }
 
 impl std::error::Error for Exception {}
+
+impl From<Error> for Exception {
+    #[cold]
+    fn from(error: Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::AccessRefused => ReplyCode::AccessRefused,
+            ErrorKind::NotFound => ReplyCode::NotFound,
+            ErrorKind::Locked => ReplyCode::ResourceLocked,
+            ErrorKind::Invalid | ErrorKind::LimitReached => ReplyCode::PreconditionFailed,
+            ErrorKind::NotAllowed => ReplyCode::NotAllowed,
+            ErrorKind::Unsupported => ReplyCode::NotImplemented,
+            ErrorKind::Malformed => ReplyCode::FrameError,
+            ErrorKind::Forced => ReplyCode::ConnectionForced,
+        };
+        Self::new(code, format_args!("{error}"))
+    }
+}
 
 impl From<Malformed> for Exception {
     fn from(malformed: Malformed) -> Self {

@@ -2,8 +2,8 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
-use crate::amqp::Exception;
-use crate::exception;
+use crate::broker::Error;
+use crate::broker_error;
 
 /// Unanchored, and matched in time that is linear in the name.
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn new(source: &str) -> Result<Self, Exception> {
+    pub fn new(source: &str) -> Result<Self, Error> {
         let compile = |text: &str| RegexBuilder::new(text).size_limit(256 << 10).build();
         let split = source.strip_prefix("^(?!").and_then(|rest| {
             // The group ends at the first parenthesis that leaves both sides well formed.
@@ -29,10 +29,7 @@ impl Pattern {
             None => match compile(source) {
                 Ok(wanted) => (wanted, None),
                 Err(error) => {
-                    return Err(exception!(
-                        PreconditionFailed,
-                        "invalid pattern '{source}': {error}"
-                    ));
+                    return Err(broker_error!(Invalid, "invalid pattern '{source}': {error}"));
                 }
             },
         };

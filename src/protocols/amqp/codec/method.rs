@@ -3,9 +3,8 @@
 //! A row gives the class, the method and the fields in wire order, and becomes a struct that reads
 //! and writes itself. `&str` is a short string that must be UTF-8, `&[u8]` one that need not be.
 
-use super::buffer::Sink;
-use super::field::{Field, LongString, Malformed, Reader, Writer};
-use super::table::Table;
+use crate::message::Table;
+use crate::message::{Field, LongString, Malformed, Reader, Writer};
 
 /// A class and a method within it. The default, two zeros, names no method.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,7 +24,7 @@ impl Field<'_> for MethodId {
     }
 
     #[inline]
-    fn write(self, writer: &mut Writer<impl Sink>) {
+    fn write(self, writer: &mut Writer) {
         writer.write(u32::from(self.0) << 16 | u32::from(self.1));
     }
 }
@@ -33,7 +32,7 @@ impl Field<'_> for MethodId {
 /// The struct of any one method.
 pub trait Encode {
     const ID: MethodId;
-    fn encode(&self, writer: &mut Writer<impl Sink>);
+    fn encode(&self, writer: &mut Writer);
 }
 
 macro_rules! methods {
@@ -47,8 +46,8 @@ macro_rules! methods {
             impl$(<$life>)? Encode for $name$(<$life>)? {
                 const ID: MethodId = MethodId($class, $method);
 
-                #[inline(always)]
-                fn encode(&self, writer: &mut Writer<impl Sink>) {
+                #[inline]
+                fn encode(&self, writer: &mut Writer) {
                     writer.write(Self::ID)$(.write(self.$field))*;
                 }
             }
@@ -58,7 +57,7 @@ macro_rules! methods {
         pub enum Method<'a> { $($name($name$(<$life>)?)),* }
 
         impl<'a> Method<'a> {
-            #[inline(always)]
+            #[inline]
             pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
                 let mut reader = Reader::new(payload);
                 let method = match reader.read()? {

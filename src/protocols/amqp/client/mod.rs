@@ -24,9 +24,11 @@ mod url;
 use std::mem;
 use std::time::Duration;
 
-use crate::amqp::frame::{MIN_FRAME_MAX, PROTOCOL_HEADER};
-use crate::amqp::method::*;
-use crate::amqp::{Content, LongString, Outbox, TableBuf};
+use crate::message::{LongString, TableBuf};
+use crate::outbox::Outbox;
+use crate::protocols::amqp::codec::Content;
+use crate::protocols::amqp::codec::frame::{MIN_FRAME_MAX, PROTOCOL_HEADER};
+use crate::protocols::amqp::codec::method::*;
 use crate::time::Moment;
 pub use event::{Error, Event, Message, Reason};
 pub use inbox::Inbox;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::password::{Hashing, PasswordHash};
-use crate::amqp::{ArrayBuf, Exception, Table, TableBuf, Value};
+use crate::broker::Error;
+use crate::broker::definitions::pattern::Pattern;
 use crate::broker::name::Name;
-use crate::broker::pattern::Pattern;
+use crate::message::{ArrayBuf, Table, TableBuf, Value};
 use crate::store::RecordId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +31,7 @@ impl Right {
 pub struct Permission([Pattern; 3]);
 
 impl Permission {
-    pub fn new(configure: &str, write: &str, read: &str) -> Result<Self, Exception> {
+    pub fn new(configure: &str, write: &str, read: &str) -> Result<Self, Error> {
         Ok(Self([Pattern::new(configure)?, Pattern::new(write)?, Pattern::new(read)?]))
     }
 
@@ -57,7 +58,7 @@ pub struct TopicPermission {
 }
 
 impl TopicPermission {
-    pub fn new(user: &str, vhost: &str, write: &str, read: &str) -> Result<Self, Exception> {
+    pub fn new(user: &str, vhost: &str, write: &str, read: &str) -> Result<Self, Error> {
         let expand = |pattern: &str| match pattern {
             "" => "^$".into(),
             _ => pattern

@@ -1,0 +1,4 @@
+//! What an operator defines: users and their permissions.
+
+pub mod access;
+pub mod pattern;

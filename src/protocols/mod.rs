@@ -1,0 +1,3 @@
+//! The messaging protocols, a folder each.
+
+pub mod amqp;
