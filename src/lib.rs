@@ -51,8 +51,6 @@ pub mod message;
 #[doc(hidden)]
 pub mod outbox;
 #[doc(hidden)]
-pub mod protocol;
-#[doc(hidden)]
 pub mod protocols;
 #[doc(hidden)]
 pub mod random;
@@ -65,3 +63,5 @@ pub mod store;
 pub mod time;
 #[doc(hidden)]
 pub mod tls;
+#[doc(hidden)]
+pub mod transport;

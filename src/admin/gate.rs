@@ -12,7 +12,7 @@ use super::http::{Failure, Request};
 use super::routes::{self, Route};
 use crate::broker::Broker;
 use crate::broker::definitions::access::Identity;
-use crate::protocol::Peer;
+use crate::transport::Peer;
 
 /// What a route asks of its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -31,9 +31,9 @@ use crate::arena::{Arena, Key, RunQueue};
 use crate::broker::Broker;
 use crate::broker::agenda::PHASE;
 use crate::outbox::Outbox;
-use crate::protocol::{Consumed, Peer, Protocol};
 use crate::shovel;
 use crate::time::Moment;
+use crate::transport::{Consumed, Peer, SocketHandler};
 
 /// How many HTTP connections there may be.
 pub const MOST_SESSIONS: usize = 64;
@@ -149,7 +149,7 @@ impl Service<'_> {
     }
 }
 
-impl Protocol for Service<'_> {
+impl SocketHandler for Service<'_> {
     type Session = Session;
 
     fn connect(&mut self, peer: Peer) -> Key<Session> {

@@ -13,9 +13,9 @@ use super::http::{Failure, Request, Response};
 use super::job::{Job, Outcome, Reply, Step};
 use crate::broker::Broker;
 use crate::outbox::Outbox;
-use crate::protocol::{Consumed, Next, Peer};
 use crate::store::SyncPoint;
 use crate::time::Moment;
+use crate::transport::{Consumed, Next, Peer};
 
 /// How long a client may keep the broker waiting, and how long if others want its place.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -1,7 +1,7 @@
 //! The broker as a state machine: bytes and the time go in, bytes come out.
 //!
 //! It has no socket, clock or file of its own, and nothing in it depends on hash order. The poll
-//! loop, the tests and the simulator all drive it through [`Protocol`] and the phases below.
+//! loop, the tests and the simulator all drive it through [`SocketHandler`] and the phases below.
 //!
 //! [`Broker`] only lends out its parts. The rules live on the parts, or on a view that borrows a
 //! few of them: [`Editor`], [`Post`], [`Dispatcher`] and [`Teardown`].
@@ -49,11 +49,11 @@ use trace::{Trace, Transition};
 use crate::arena::Key;
 use crate::exception;
 use crate::outbox::Outbox;
-use crate::protocol::{Consumed, Peer, Protocol};
 use crate::protocols::amqp::codec::MethodId;
 use crate::random::Random;
 use crate::store::{self, Recovered, Shortage, Store, SyncPoint};
 use crate::time::{Moment, Time};
+use crate::transport::{Consumed, Peer, SocketHandler};
 
 /// Where RabbitMQ's tools expect the name of a node.
 pub const NODE_NAME: &str = "leveret@localhost";
@@ -305,7 +305,7 @@ impl Broker {
     }
 }
 
-impl Protocol for Broker {
+impl SocketHandler for Broker {
     type Session = Connection;
 
     fn connect(&mut self, peer: Peer) -> Key<Connection> {

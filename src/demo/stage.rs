@@ -15,11 +15,11 @@ use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
 use crate::broker::limits::Limits;
-use crate::protocol::{After, Consumed, Next, Peer, Protocol, Unread};
 use crate::protocols::amqp::client::{Client, Inbox};
 use crate::protocols::amqp::codec::method::{ChannelOpen, Encode};
 use crate::store::{SimulatedDisk, Store};
 use crate::time::{Moment, Time};
+use crate::transport::{After, Consumed, Next, Peer, SocketHandler, Unread};
 
 const MEMORY_BUDGET: usize = 16 << 20;
 /// The most that is read from one client in a turn.

@@ -9,9 +9,9 @@ use mio::net::{TcpListener, UnixListener};
 use rustix::io::Errno;
 
 use super::stream::Stream;
-use crate::protocol::Peer;
 use crate::tcp;
 use crate::tls::Acceptor;
+use crate::transport::Peer;
 
 /// How many connections the kernel may keep waiting. It caps this at its own limit.
 const BACKLOG: i32 = 8192;

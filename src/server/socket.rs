@@ -9,7 +9,7 @@ use mio::event::Event;
 
 use super::stream::Stream;
 use crate::arena::Key;
-use crate::protocol::{After, Consumed, Next, Protocol, Unread};
+use crate::transport::{After, Consumed, Next, SocketHandler, Unread};
 
 /// The most that one socket reads in a turn.
 const READ_SIZE: usize = 256 << 10;
@@ -69,7 +69,7 @@ impl<S> Socket<S> {
     /// Reads once, into the buffer that all sockets share, and offers the input to the session.
     pub fn read(
         &mut self,
-        protocol: &mut impl Protocol<Session = S>,
+        protocol: &mut impl SocketHandler<Session = S>,
         buffer: &mut Vec<u8>,
     ) -> After {
         let kept = self.unhandled.len();
@@ -118,7 +118,7 @@ impl<S> Socket<S> {
     }
 
     /// For the end of a turn: has TCP acknowledge what was read, if no write will carry that.
-    pub fn acknowledge(&mut self, protocol: &impl Protocol<Session = S>) {
+    pub fn acknowledge(&mut self, protocol: &impl SocketHandler<Session = S>) {
         if mem::take(&mut self.owes_acknowledgement)
             && !protocol.will_answer(self.session)
             && mem::take(&mut self.delays_acknowledgements)
@@ -128,7 +128,7 @@ impl<S> Socket<S> {
     }
 
     /// Writes once. Also returns how many bytes went.
-    pub fn write(&mut self, protocol: &mut impl Protocol<Session = S>) -> (After, usize) {
+    pub fn write(&mut self, protocol: &mut impl SocketHandler<Session = S>) -> (After, usize) {
         let outbox = protocol.outbox(self.session);
         let mut written = if self.is_broken { outbox.len() } else { 0 };
         if self.is_writable && !self.is_broken && !outbox.is_empty() {

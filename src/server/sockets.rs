@@ -13,8 +13,8 @@ use super::listener::Listener;
 use super::socket::Socket;
 use super::stream::Stream;
 use crate::arena::{Key, RunQueue};
-use crate::protocol::{After, Protocol};
 use crate::time::Moment;
+use crate::transport::{After, SocketHandler};
 
 const ACCEPTS_PER_TURN: usize = 32;
 /// Places beyond the limit, so that no crowd on a port shuts the operator out.
@@ -91,7 +91,7 @@ impl<S> Sockets<S> {
     pub fn adopt(
         &mut self,
         registry: &Registry,
-        protocol: &mut impl Protocol<Session = S>,
+        protocol: &mut impl SocketHandler<Session = S>,
         mut stream: Stream,
         session: Key<S>,
     ) {
@@ -152,7 +152,7 @@ impl<S> Sockets<S> {
     pub fn accept(
         &mut self,
         registry: &Registry,
-        protocol: &mut impl Protocol<Session = S>,
+        protocol: &mut impl SocketHandler<Session = S>,
         now: Moment,
     ) {
         if self.accept_at.take_if(|at| *at <= now).is_none() {
@@ -178,7 +178,7 @@ impl<S> Sockets<S> {
         &mut self,
         listener: usize,
         registry: &Registry,
-        protocol: &mut impl Protocol<Session = S>,
+        protocol: &mut impl SocketHandler<Session = S>,
     ) -> io::Result<()> {
         let is_control = matches!(self.listeners[listener], Listener::Unix(_));
         let most = self.most + if is_control { KEPT_FOR_CONTROL } else { 0 };
@@ -198,7 +198,7 @@ impl<S> Sockets<S> {
     pub fn read(
         &mut self,
         registry: &Registry,
-        protocol: &mut impl Protocol<Session = S>,
+        protocol: &mut impl SocketHandler<Session = S>,
         buffer: &mut Vec<u8>,
     ) {
         while let Some(session) = protocol.poll_resumed() {
@@ -232,7 +232,7 @@ impl<S> Sockets<S> {
     }
 
     /// Writes once to each socket that has output, as far as the turn's budget goes.
-    pub fn write(&mut self, registry: &Registry, protocol: &mut impl Protocol<Session = S>) {
+    pub fn write(&mut self, registry: &Registry, protocol: &mut impl SocketHandler<Session = S>) {
         while let Some(session) = protocol.poll_output() {
             self.to_write.push(session);
         }
@@ -250,7 +250,7 @@ impl<S> Sockets<S> {
     fn write_round(
         &mut self,
         registry: &Registry,
-        protocol: &mut impl Protocol<Session = S>,
+        protocol: &mut impl SocketHandler<Session = S>,
         load: Load,
     ) {
         let (mut count, mut spent) = (self.writers(load).len(), 0);
@@ -283,7 +283,7 @@ impl<S> Sockets<S> {
     fn close(
         &mut self,
         registry: &Registry,
-        protocol: &mut impl Protocol<Session = S>,
+        protocol: &mut impl SocketHandler<Session = S>,
         session: Key<S>,
     ) {
         let mut socket = self.by_slot[session.slot()].take();

@@ -6,8 +6,8 @@
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
-use crate::protocol::{Peer, Protocol};
 use crate::protocols::amqp::client::{Client, Inbox, Url};
+use crate::transport::{Peer, SocketHandler};
 
 pub struct Local {
     pub client: Client,

@@ -7,9 +7,9 @@ use std::{io, mem};
 
 use crate::arena::{Arena, Key, RunQueue};
 use crate::outbox::Outbox;
-use crate::protocol::{Consumed, Next, Peer, Protocol};
 use crate::protocols::amqp::client::{Client, Inbox, Url};
 use crate::time::Moment;
+use crate::transport::{Consumed, Next, Peer, SocketHandler};
 
 pub struct Remote {
     pub(super) client: Client,
@@ -91,7 +91,7 @@ impl Remotes {
     }
 }
 
-impl Protocol for Remotes {
+impl SocketHandler for Remotes {
     type Session = Remote;
 
     fn connect(&mut self, _: Peer) -> Key<Remote> {

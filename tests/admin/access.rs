@@ -2,8 +2,8 @@
 
 use leveret::admin::ROUTES;
 use leveret::demo::Heard;
-use leveret::protocol::Protocol;
 use leveret::protocols::amqp::codec::method::BasicConsume;
+use leveret::transport::SocketHandler;
 use serde_json::json;
 
 use crate::rig::{Rig, column, login, peer_at, request};

@@ -1,7 +1,7 @@
 //! Import and export.
 
 use leveret::demo::Stage;
-use leveret::protocol::Peer;
+use leveret::transport::Peer;
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, column, request};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leveret::demo::Stage;
-use leveret::protocol::{Next, Peer, Protocol};
+use leveret::transport::{Next, Peer, SocketHandler};
 use serde_json::json;
 
 use crate::rig::{Rig, request};

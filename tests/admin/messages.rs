@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use leveret::demo::{Heard, Stage};
-use leveret::protocol::{Peer, Protocol};
 use leveret::protocols::amqp::client::NO_PROPERTIES;
 use leveret::protocols::amqp::codec::method::{BasicConsume, BasicPublish, QueueDeclare};
+use leveret::transport::{Peer, SocketHandler};
 use serde_json::json;
 
 use crate::rig::{Rig, column, request};

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret::admin::{Admin, Session};
 use leveret::arena::Key;
 use leveret::demo::Stage;
-use leveret::protocol::{Peer, Protocol};
+use leveret::transport::{Peer, SocketHandler};
 use serde_json::{Value, json};
 
 pub struct Rig {

@@ -1,8 +1,8 @@
 //! When memory, the disk or a reader cannot keep up, the right client waits and nothing grows.
 
 use leveret::demo::ActorId;
-use leveret::protocol::Protocol;
 use leveret::protocols::amqp::codec::method::*;
+use leveret::transport::SocketHandler;
 
 use crate::table;
 use crate::world::*;

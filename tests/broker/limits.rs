@@ -4,10 +4,10 @@ use fastrand::Rng;
 use leveret::broker::limits::Limits;
 use leveret::demo::ActorId;
 use leveret::message::{Properties, TableBuf};
-use leveret::protocol::Protocol;
 use leveret::protocols::amqp::client::Client;
 use leveret::protocols::amqp::codec::frame::{self, Frame, PROTOCOL_HEADER};
 use leveret::protocols::amqp::codec::method::*;
+use leveret::transport::SocketHandler;
 
 use crate::table;
 use crate::world::*;

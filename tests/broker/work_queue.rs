@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use leveret::demo::ActorId;
 use leveret::message::LongString;
-use leveret::protocol::Protocol;
 use leveret::protocols::amqp::codec::frame::PROTOCOL_HEADER;
 use leveret::protocols::amqp::codec::method::*;
+use leveret::transport::SocketHandler;
 
 use crate::table;
 use crate::world::*;

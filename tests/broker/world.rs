@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use leveret::demo::{ActorId, Heard, Letter, Stage};
 use leveret::message::{Properties, TableBuf};
-use leveret::protocol::Peer;
 use leveret::protocols::amqp::client::Client;
 use leveret::protocols::amqp::codec::Method;
 use leveret::protocols::amqp::codec::method::*;
+use leveret::transport::Peer;
 
 /// A budget so small that a few hundred kilobytes of messages must go to disk.
 pub const SMALL_BUDGET: usize = 128 << 10;

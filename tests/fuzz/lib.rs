@@ -5,9 +5,9 @@ use std::time::Duration;
 use leveret::arena::Key;
 use leveret::broker::Broker;
 use leveret::broker::limits::Limits;
-use leveret::protocol::{Peer, Protocol};
 use leveret::store::Store;
 use leveret::time::Time;
+use leveret::transport::{Peer, SocketHandler};
 
 pub fn broker() -> Broker {
     let mut broker =
@@ -23,7 +23,7 @@ pub fn peer() -> Peer {
 }
 
 /// Offers `input`, keeps what was not handled, and returns the answer.
-pub fn offer<P: Protocol>(
+pub fn offer<P: SocketHandler>(
     protocol: &mut P,
     session: Key<P::Session>,
     input: &mut Vec<u8>,

@@ -9,12 +9,12 @@ use leveret::broker::clients::Connection;
 use leveret::broker::limits::Limits;
 use leveret::broker::topology::ParameterName;
 use leveret::message::{Properties, TableBuf};
-use leveret::protocol::{Next, Peer, Protocol};
 use leveret::protocols::amqp::client::{Client, Event, NO_PROPERTIES};
 use leveret::protocols::amqp::codec::method::*;
 use leveret::shovel::{COMPONENT, Local, Remote, Shovels, Status};
 use leveret::store::Store;
 use leveret::time::Time;
+use leveret::transport::{Next, Peer, SocketHandler};
 use serde_json::{Value as Json, json};
 
 /// More turns than this at one moment mean that something spins.

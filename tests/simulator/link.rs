@@ -7,7 +7,7 @@ use fastrand::Rng;
 use leveret::arena::Key;
 use leveret::broker::Broker;
 use leveret::broker::clients::Connection;
-use leveret::protocol::{After, Consumed, Next, Peer, Protocol, Unread};
+use leveret::transport::{After, Consumed, Next, Peer, SocketHandler, Unread};
 
 use crate::plan::pick;
 

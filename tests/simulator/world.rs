@@ -9,9 +9,9 @@ use leveret::broker::limits::Limits;
 use leveret::broker::topology::{Policy, Rank};
 use leveret::demo::{self, Sockets};
 use leveret::message::TableBuf;
-use leveret::protocol::Protocol;
 use leveret::store::{self, SimulatedDisk, Store};
 use leveret::time::{Moment, Time};
+use leveret::transport::SocketHandler;
 
 use crate::actor::{Actor, Role, Scene};
 use crate::link::Link;

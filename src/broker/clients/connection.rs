@@ -9,8 +9,8 @@ use crate::broker::definitions::access::Identity;
 use crate::broker::queue::Queue;
 use crate::broker::topology::VirtualHost;
 use crate::message::TableBuf;
-use crate::protocol::{Next, Peer};
 use crate::time::{Moment, Time};
+use crate::transport::{Next, Peer};
 
 /// The `frame_max` until one is agreed: room for a login with a long token in it.
 const HANDSHAKE_FRAME_MAX: u32 = 16 << 10;

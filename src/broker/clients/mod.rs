@@ -31,12 +31,12 @@ use super::context::Context;
 use super::trace::Transition;
 use crate::arena::{Arena, Key, RunQueue};
 use crate::outbox::Outbox;
-use crate::protocol::Next;
 use crate::protocols::amqp::codec::method::{
     BasicAck, ConnectionClose, ConnectionUnblocked, Encode,
 };
 use crate::protocols::amqp::codec::{Exception, MethodId};
 use crate::store::SyncPoint;
+use crate::transport::Next;
 
 /// What one user has open.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

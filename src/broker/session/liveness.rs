@@ -7,8 +7,8 @@ use crate::broker::agenda::Timer;
 use crate::broker::clients::{Channel, Connection, Phase};
 use crate::broker::teardown::Teardown;
 use crate::exception;
-use crate::protocol::Next;
 use crate::protocols::amqp::codec::MethodId;
+use crate::transport::Next;
 
 /// How often to write to a connection that is not being read. A failed write is then the only way
 /// to learn that it has died, since its end of stream waits behind its unread bytes.

@@ -22,13 +22,13 @@ use super::trace::Direction;
 use crate::arena::Key;
 use crate::exception;
 use crate::message::Malformed;
-use crate::protocol::{Consumed, Next};
 use crate::protocols::amqp::codec::frame::{self, Frame};
 use crate::protocols::amqp::codec::method::{
     ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecret,
     ConnectionUpdateSecretOk,
 };
 use crate::protocols::amqp::codec::{Exception, Method, MethodId};
+use crate::transport::{Consumed, Next};
 
 /// An error of the connection, and the method that caused it.
 struct Fault(Exception, MethodId);

@@ -16,10 +16,10 @@ use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
 use crate::outbox::Outbox;
-use crate::protocol::{Peer, Protocol};
 use crate::protocols::amqp::client::Inbox;
 use crate::server::sockets::Sockets;
 use crate::server::stream::Stream;
+use crate::transport::{Peer, SocketHandler};
 
 /// In each direction.
 const CAPACITY: usize = 256 << 10;

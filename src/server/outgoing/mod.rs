@@ -14,9 +14,9 @@ use resolver::Resolver;
 use super::sockets::{Sockets, TOKENS_PER_SET};
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::protocol::Protocol;
 use crate::shovel::{Remote, Shovels};
 use crate::time::Moment;
+use crate::transport::SocketHandler;
 
 pub struct Outgoing {
     pub shovels: Shovels,

@@ -8,10 +8,10 @@
 
 use leveret::message::{LongString, TableBuf};
 use leveret::outbox::Outbox;
-use leveret::protocol::Protocol;
 use leveret::protocols::amqp::codec::frame::{self, Frame, PROTOCOL_HEADER};
 use leveret::protocols::amqp::codec::method::*;
 use leveret::protocols::amqp::codec::{Content, Method};
+use leveret::transport::SocketHandler;
 use leveret_fuzz::{broker, offer, peer, turn};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -6,7 +6,7 @@
 #![no_main]
 
 use leveret::admin::{Admin, ROUTES};
-use leveret::protocol::Protocol;
+use leveret::transport::SocketHandler;
 use leveret_fuzz::{broker, offer, peer, turn};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -98,7 +98,7 @@ impl Next {
     }
 }
 
-pub trait Protocol {
+pub trait SocketHandler {
     /// The state kept for one socket.
     type Session;
 
@@ -106,6 +106,12 @@ pub trait Protocol {
 
     /// The name in the peer's verified certificate, if it has one. It comes before any input.
     fn handle_certificate(&mut self, _: Key<Self::Session>, _name: String) {}
+
+    /// Whether the peer has proved who it is. Until it has, its socket may be closed to make room
+    /// for a new one. After the first `true` this is not asked again.
+    fn is_logged_in(&self, _session: Key<Self::Session>) -> bool {
+        true
+    }
 
     /// `input` may be empty, or no more than was offered before.
     fn handle_input(&mut self, session: Key<Self::Session>, input: &[u8]) -> Consumed;
