@@ -17,6 +17,8 @@ pub struct Changes {
     statements: Vec<u8>,
     /// The lane and first sequence of each changed page.
     pages: Vec<(LaneKey, u64)>,
+    /// Whether to write the commit soon, so that it survives if the process is killed.
+    pub is_urgent: bool,
 }
 
 impl Changes {
@@ -67,6 +69,7 @@ impl Changes {
     }
 
     pub fn clear(&mut self) {
+        self.is_urgent = false;
         self.statements.clear();
         self.statements.shrink_to(16 << 10);
         self.pages.shrink_to(1 << 10);
@@ -75,7 +78,6 @@ impl Changes {
 
 fn describe(page: &Page, cache: &Cache) -> PageState {
     let chunk = &cache.chunks[page.chunk];
-    let returns = (0..).zip(page.returns.iter().copied());
     PageState {
         chunk: chunk.id,
         length: chunk.written,
@@ -83,6 +85,6 @@ fn describe(page: &Page, cache: &Cache) -> PageState {
         stored: page.stored,
         weight: page.persistent_weight,
         slots: page.persistent.clone(),
-        returns: returns.filter(|&(slot, n)| n > 0 && page.persistent.contains(slot)).collect(),
+        history: page.history.as_ref().map(|it| Box::new(it.restricted_to(&page.persistent))),
     }
 }

@@ -50,6 +50,12 @@ impl Durable {
         deadlines.into_iter().flatten().min()
     }
 
+    /// Whether a full disk holds up an atomic section. Only a commit can free room, so the
+    /// section must be allowed to finish in memory.
+    pub fn section_must_finish(&self) -> bool {
+        self.journal.open_sections > 0 && self.log.room.is_full()
+    }
+
     /// Waits until all that was recorded is synced.
     pub fn commit_now(&mut self, lanes: &mut Lanes) -> Result<(), Error> {
         let point = self.journal.barrier(&lanes.changes);
@@ -63,6 +69,11 @@ impl Durable {
     }
 
     pub fn close(&mut self, lanes: &mut Lanes) -> Result<(), Error> {
+        if self.journal.open_sections > 0 {
+            self.log.sync_now()?;
+            self.journal.catch_up(&self.log);
+            return Ok(());
+        }
         self.commit_now(lanes)?;
         // The marker must not cover the frame below, which the next start cuts off.
         self.checkpointer.vouch_past(self.log.synced.position.saturating_sub(1), &mut self.log)?;

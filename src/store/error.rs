@@ -42,8 +42,8 @@ impl fmt::Display for Error {
             ),
             Self::UnknownFormat { directory, version } => write!(
                 formatter,
-                "the data directory {} has format {version}, but this release reads format \
-                 {VERSION}; run a newer release",
+                "the data directory {} has format {version}, but this release reads formats up \
+                 to {VERSION}; run a newer release",
                 directory.display()
             ),
             Self::Damaged { directory, file, offset } => write!(

@@ -3,10 +3,12 @@
 //! Nothing here trusts what it reads: any bytes decode to a value or to `None`.
 
 use super::cache::Extent;
+use super::history::{History, Mark};
 use super::slots::{SLOTS_PER_PAGE, Slots};
 use super::{Owner, RecordId};
 
-pub const VERSION: u64 = 1;
+/// Each format only adds to the one before, so an older directory is upgraded by replacing a file.
+pub const VERSION: u64 = 2;
 
 /// Every file that the store makes. No name comes from a client.
 #[derive(Clone, Copy, PartialEq)]
@@ -164,7 +166,7 @@ pub struct PageState {
     pub stored: u16,
     pub weight: u64,
     pub slots: Slots,
-    pub returns: Vec<(u16, u32)>,
+    pub history: Option<Box<History>>,
 }
 
 /// A fact that replaces whatever was said before about the same thing. So a checkpoint is nothing
@@ -205,7 +207,8 @@ impl<'a> Statement<'a> {
             Self::Lane(owner) => put(out, about(4, owner)),
             Self::LaneGone(owner) => put(out, about(5, owner)),
             Self::Page(owner, first, state) => {
-                state.write(put(put(out, about(6, owner)), [*first]))
+                let kind = if state.history.is_some() { 10 } else { 6 };
+                state.write(put(put(out, about(kind, owner)), [*first]))
             }
             Self::PageGone(owner, first) => put(put(out, about(7, owner)), [*first]),
             Self::Extent { chunk, offset, extent } => {
@@ -224,7 +227,10 @@ impl<'a> Statement<'a> {
             3 => Self::Next { record: RecordId(reader.number()?), chunk: reader.number()? },
             4 => Self::Lane(reader.owner()?),
             5 => Self::LaneGone(reader.owner()?),
-            6 => Self::Page(reader.owner()?, reader.number()?, PageState::read(&mut reader)?),
+            kind @ (6 | 10) => {
+                let (owner, first) = (reader.owner()?, reader.number()?);
+                Self::Page(owner, first, PageState::read(&mut reader, kind == 10)?)
+            }
             7 => Self::PageGone(reader.owner()?, reader.number()?),
             8 => Self::Extent {
                 chunk: reader.number()?,
@@ -243,43 +249,63 @@ impl PageState {
     fn write<'o>(&self, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
         let Self { chunk, length, is_single, stored, weight, .. } = *self;
         put(out, [chunk, length.into(), is_single.into(), stored.into(), weight]);
-        // Each run of slots as its length and its start, then a zero.
-        let mut next = self.slots.first_from(0);
-        while let Some(start) = next {
-            let end = self.slots.end_of_run(start);
-            put(out, [(end - start).into(), start.into()]);
-            next = self.slots.first_from(end);
+        put_slots(out, &self.slots);
+        let Some(history) = &self.history else { return put(out, [0]) };
+        let returned = || (0..).zip(&history.returns).filter(|&(_, &count)| count > 0);
+        put(out, [returned().count() as u64]);
+        for (slot, &count) in returned() {
+            put(out, [slot, count.into()]);
         }
-        put(out, [0, self.returns.len() as u64]);
-        for &(slot, count) in &self.returns {
-            put(out, [slot.into(), count.into()]);
+        put_slots(out, &history.delivered);
+        put(out, [history.marks.len() as u64]);
+        for (&slot, mark) in &history.marks {
+            put(out, [slot.into(), mark.value.into(), mark.weight.into()]);
         }
         out
     }
 
-    fn read(reader: &mut Reader) -> Option<Self> {
+    /// The short form of the statement ends after the returns.
+    fn read(reader: &mut Reader, is_long: bool) -> Option<Self> {
         let mut state = Self {
             chunk: reader.number()?,
             length: reader.number()?,
             is_single: reader.number::<u8>()? == 1,
             stored: reader.number()?,
             weight: reader.number()?,
-            slots: Slots::default(),
-            returns: Vec::new(),
+            slots: reader.slots()?,
+            history: None,
         };
-        let mut end = 0;
-        while let length @ 1.. = reader.number::<u16>()? {
-            let start = reader.number::<u16>().filter(|&start| start >= end)?;
-            end = start.checked_add(length).filter(|&end| end <= SLOTS_PER_PAGE)?;
-            (start..end).for_each(|slot| state.slots.insert(slot));
-        }
+        let is_live = |slot: &u16| *slot < SLOTS_PER_PAGE && state.slots.contains(*slot);
+        let mut history = History::default();
         for _ in 0..reader.number::<u16>()? {
-            state.returns.push((reader.number().filter(|&slot| slot < end)?, reader.number()?));
+            history.set_returns(reader.number().filter(is_live)?, reader.number()?);
         }
+        if is_long {
+            history.delivered = reader.slots().filter(|all| all.iter().all(|it| is_live(&it)))?;
+            for _ in 0..reader.number::<u16>()? {
+                let slot = reader.number().filter(is_live)?;
+                let mark = Mark { value: reader.number()?, weight: reader.number()? };
+                history.marks.insert(slot, mark);
+            }
+        }
+        let marked_weight: u64 = history.marks.values().map(|mark| u64::from(mark.weight)).sum();
         let heaviest = u64::from(state.slots.len()) * u64::from(u32::MAX);
+        let end = state.slots.end();
         let has_entries = end > 0 && state.length > 0 && (end == 1 || !state.is_single);
-        (has_entries && state.weight <= heaviest).then_some(state)
+        state.history = (is_long || !history.returns.is_empty()).then(|| Box::new(history));
+        (has_entries && (marked_weight..=heaviest).contains(&state.weight)).then_some(state)
     }
+}
+
+/// Writes each run of slots as its length and its start, and then a zero.
+fn put_slots(out: &mut Vec<u8>, slots: &Slots) {
+    let mut next = slots.first_from(0);
+    while let Some(start) = next {
+        let end = slots.end_of_run(start);
+        put(out, [(end - start).into(), start.into()]);
+        next = slots.first_from(end);
+    }
+    put(out, [0]);
 }
 
 /// Writes numbers seven bits to a byte, low bits first; the top bit says that more follow.
@@ -317,6 +343,16 @@ impl<'a> Reader<'a> {
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = self.number()?;
         self.0.split_off(..length)
+    }
+
+    fn slots(&mut self) -> Option<Slots> {
+        let (mut slots, mut end) = (Slots::default(), 0);
+        while let length @ 1.. = self.number::<u16>()? {
+            let start = self.number::<u16>().filter(|&start| start >= end)?;
+            end = start.checked_add(length).filter(|&end| end <= SLOTS_PER_PAGE)?;
+            (start..end).for_each(|slot| slots.insert(slot));
+        }
+        Some(slots)
     }
 
     fn owner(&mut self) -> Option<Owner> {

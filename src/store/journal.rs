@@ -14,59 +14,108 @@ use super::log::Log;
 use super::{Error, SyncPoint};
 use crate::time::Moment;
 
-/// How long a change that nobody waits for may stay in memory.
+/// How long a change that nobody waits for may stay in memory, and then unsynced.
 const LONGEST_DELAY: Duration = Duration::from_millis(200);
-/// In segments not yet synced: past the first a sync starts unasked, past the second writers pause.
+/// Urgent changes are written at once, unless the last commit was less than this long ago.
+const URGENT_DELAY: Duration = Duration::from_millis(20);
+/// A sync starts unasked once this many segments are not synced.
 const SYNC_LAG: u64 = 2;
+/// Writers pause once this many segments are not synced.
 const LONGEST_LAG: u64 = 8;
 
 #[derive(Default)]
 pub struct Journal {
     pub synced: SyncPoint,
+    /// The least time from the start of one sync to the start of the next.
+    pub sync_interval: Duration,
+    /// How many atomic sections are open. No commit is written while there is one.
+    pub open_sections: usize,
+    /// An atomic section has kept changes from being committed. No new section may begin until
+    /// they are, or overlapping sections could put the commit off for ever.
+    pub is_held_back: bool,
     committed: SyncPoint,
     wanted: SyncPoint,
     /// The commits that are not yet synced, each with the position that a sync must reach.
     unsynced: VecDeque<(u64, SyncPoint)>,
-    /// When to sync though nobody waits.
-    due: Option<Moment>,
+    /// When to commit, and when to sync, even if nobody waits.
+    commit_due: Option<Moment>,
+    sync_due: Option<Moment>,
+    earliest_urgent_commit: Moment,
+    earliest_sync: Moment,
     /// The last turn could not write all that it had to.
     is_unfinished: bool,
 }
 
 impl Journal {
-    #[inline]
     pub fn barrier(&mut self, changes: &Changes) -> SyncPoint {
         self.wanted = SyncPoint(self.committed.0 + u64::from(!changes.is_empty()));
         self.wanted
     }
 
-    /// While it is unfinished, more entries could put the commit off for ever.
-    #[inline]
+    /// Whether writers should pause. While a commit is unfinished, more entries could put it off
+    /// for ever.
     pub fn is_behind(&self, log: &Log) -> bool {
         self.is_unfinished || log.lags_by(LONGEST_LAG)
     }
 
     pub fn commit(&mut self, lanes: &mut Lanes, log: &mut Log, now: Moment) -> Result<(), Error> {
-        if !lanes.changes.is_empty() || self.synced < self.committed {
-            self.due.get_or_insert(now + LONGEST_DELAY);
+        if !lanes.changes.is_empty() {
+            self.commit_due.get_or_insert(now + LONGEST_DELAY);
+            self.is_held_back |= self.open_sections > 0;
         }
-        let is_due = self.due.is_some_and(|due| due <= now);
-        let syncs = !log.is_syncing() && (is_due || self.is_urgent(log));
-        let commits = syncs || self.is_unfinished || lanes.changes.size() >= log.sizes().commit;
+        if !lanes.changes.is_empty() || self.synced < self.committed {
+            self.sync_due.get_or_insert(now + LONGEST_DELAY);
+        }
+        let is_due = |time: Option<Moment>| time.is_some_and(|time| time <= now);
+        let syncs = is_due(self.next_sync(&lanes.changes, log));
+        let commits = syncs || self.is_unfinished || is_due(self.next_commit(&lanes.changes, log));
+        if commits && lanes.changes.is_urgent {
+            self.earliest_urgent_commit = now + URGENT_DELAY;
+        }
         // Bulk data is written while the disk syncs, so that the next sync can start at once.
         if commits || lanes.cache.unwritten_bytes >= log.sizes().piece {
             self.write(lanes, log, commits)?;
         }
-        if syncs {
-            log.start_sync()?;
-            self.due = self.due.filter(|_| self.is_unfinished);
+        if syncs && log.start_sync()? {
+            self.earliest_sync = now + self.sync_interval;
+        }
+        if syncs && !self.is_unfinished {
+            self.sync_due = None;
         }
         self.catch_up(log);
         Ok(())
     }
 
-    fn is_urgent(&self, log: &Log) -> bool {
-        self.wanted > self.synced || log.lags_by(SYNC_LAG) || log.directory_is_awaited()
+    fn can_commit(&self, changes: &Changes) -> bool {
+        self.open_sections == 0 && !changes.is_empty()
+    }
+
+    /// When to write a commit, if no sync calls for one sooner.
+    fn next_commit(&self, changes: &Changes, log: &Log) -> Option<Moment> {
+        self.can_commit(changes).then(|| {
+            if self.is_held_back || changes.size() >= log.sizes().commit {
+                Moment::default()
+            } else if changes.is_urgent {
+                self.earliest_urgent_commit
+            } else {
+                self.commit_due.unwrap_or_default()
+            }
+        })
+    }
+
+    /// When to start a sync. While one is under way, its completion brings the next turn.
+    fn next_sync(&self, changes: &Changes, log: &Log) -> Option<Moment> {
+        let reachable = SyncPoint(self.committed.0 + u64::from(self.can_commit(changes)));
+        if log.is_syncing() {
+            None
+        } else if log.lags_by(SYNC_LAG) {
+            Some(Moment::default())
+        } else if self.synced < self.wanted.min(reachable) || log.directory_is_awaited() {
+            Some(self.earliest_sync)
+        } else {
+            let due = self.sync_due.unwrap_or_default().max(self.earliest_sync);
+            (self.synced < reachable).then_some(due)
+        }
     }
 
     /// Writes a slice of data and, if that was all and `commits` is set, the commit.
@@ -76,7 +125,7 @@ impl Journal {
         while is_done && let Some(key) = lanes.cache.first_unwritten() {
             is_done = log.write_chunk(&mut lanes.cache, key, &mut budget)?;
         }
-        if is_done && commits && !lanes.changes.is_empty() {
+        if is_done && commits && self.can_commit(&lanes.changes) {
             is_done = self.write_commit(lanes, log)?;
         }
         self.is_unfinished = !(log.flush()? && is_done);
@@ -95,6 +144,7 @@ impl Journal {
             return Ok(false);
         };
         lanes.changes.clear();
+        (self.commit_due, self.is_held_back) = (None, false);
         self.committed.0 += 1;
         self.unsynced.push_back((position, self.committed));
         Ok(true)
@@ -115,20 +165,10 @@ impl Journal {
     }
 
     pub fn next_deadline(&self, lanes: &Lanes, log: &Log) -> Option<Moment> {
-        let at_once = Some(Moment::default());
         if self.is_unfinished {
-            return at_once.filter(|_| self.is_writing(log));
+            return self.is_writing(log).then(Moment::default);
         }
-        if lanes.changes.size() >= log.sizes().commit {
-            return at_once;
-        }
-        if log.is_syncing() {
-            return None; // Its completion brings the next turn.
-        }
-        if self.is_urgent(log) {
-            return at_once;
-        }
-        let has_work = !lanes.changes.is_empty() || self.synced < self.committed;
-        has_work.then(|| self.due.unwrap_or_default())
+        let changes = &lanes.changes;
+        self.next_commit(changes, log).into_iter().chain(self.next_sync(changes, log)).min()
     }
 }

@@ -9,6 +9,7 @@ use std::mem;
 use super::cache::{Cache, ChunkKey};
 use super::changes::Changes;
 use super::format::Statement;
+use super::history::History;
 use super::lane::Lane;
 use super::page::{Layout, Packed, Page};
 use super::{Entry, Fetch, LaneKey, Owner, Target, Ticket};
@@ -145,6 +146,7 @@ impl Lanes {
         let page = &mut lane.pages[index];
         if page.persistent.remove(slot) {
             page.persistent_weight -= u64::from(ticket.weight);
+            page.clear_held_history(slot);
             self.changes.touch(key, page);
         }
         if page.live() > 0 {
@@ -173,11 +175,25 @@ impl Lanes {
         let page = &mut lane.pages[index];
         page.ready.insert(slot);
         if counted {
-            page.count_return(slot);
-            if page.persistent.contains(slot) {
-                self.changes.touch(key, page);
-            }
+            page.history.get_or_insert_default().count_return(slot);
         }
+        if page.clear_held_history(slot) || counted && page.persistent.contains(slot) {
+            self.changes.touch(key, page);
+        }
+    }
+
+    /// The history and slot of a held, persistent entry. The next commit, which comes soon,
+    /// records whatever the caller changes in it.
+    pub fn edit_history(&mut self, key: LaneKey, ticket: Ticket) -> Option<(&mut History, u16)> {
+        let lane = self.arena.get_mut(key)?;
+        let (index, slot) = lane.locate(ticket.sequence)?;
+        let page = &mut lane.pages[index];
+        if !(page.held.contains(slot) && page.persistent.contains(slot)) {
+            return None;
+        }
+        self.changes.touch(key, page);
+        self.changes.is_urgent = true;
+        Some((page.history.get_or_insert_default(), slot))
     }
 
     pub fn purge(&mut self, key: LaneKey) -> u64 {

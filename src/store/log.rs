@@ -270,10 +270,10 @@ impl Log {
         Ok(())
     }
 
-    /// Does nothing if a sync is under way, or none is needed.
-    pub fn start_sync(&mut self) -> Result<(), Error> {
+    /// Returns `false` if a sync is already under way, or none is needed.
+    pub fn start_sync(&mut self) -> Result<bool, Error> {
         if self.is_syncing() || self.synced == self.flushed {
-            return Ok(());
+            return Ok(false);
         }
         let segments = self.segments.iter().rev();
         let unsynced = segments.take_while(|(start, it)| *start + it.length > self.synced.position);
@@ -284,7 +284,7 @@ impl Log {
         } else {
             self.syncing = Some(self.flushed);
         }
-        Ok(())
+        Ok(true)
     }
 
     pub fn finish_sync(&mut self, wait: Wait) -> Result<(), Error> {

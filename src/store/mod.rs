@@ -17,6 +17,7 @@ mod durable;
 mod error;
 mod files;
 mod format;
+mod history;
 mod journal;
 mod lane;
 mod lanes;
@@ -33,11 +34,13 @@ mod slots;
 mod walk;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::cache::Cache;
 pub use self::disk::{Disk, FileDisk, SimulatedDisk, Space, Wait};
 use self::durable::Durable;
 pub use self::error::Error;
+use self::history::Mark;
 pub use self::lane::Lane;
 use self::lanes::Lanes;
 pub use self::losses::Losses;
@@ -253,6 +256,34 @@ impl Store {
         self.lanes.put_back(lane, ticket, counted);
     }
 
+    /// Records that a held entry has gone to a consumer. If the store stops or crashes before the
+    /// entry is settled or put back, its `returns` are one higher after the restart.
+    pub fn record_delivery(&mut self, lane: LaneKey, ticket: Ticket) {
+        if let Some((history, slot)) = self.lanes.edit_history(lane, ticket) {
+            history.release(slot);
+            history.delivered.insert(slot);
+        }
+    }
+
+    /// Marks a held entry with a value of the caller's, until it is settled or put back. After a
+    /// restart a marked entry is still held, and [`marked`](Self::marked) lists it.
+    pub fn mark(&mut self, lane: LaneKey, ticket: Ticket, value: u8) {
+        if let Some((history, slot)) = self.lanes.edit_history(lane, ticket) {
+            history.release(slot);
+            history.marks.insert(slot, Mark { value, weight: ticket.weight });
+        }
+    }
+
+    /// The marked persistent entries of a lane, in order, each with its value. It reads no file.
+    pub fn marked(&self, lane: LaneKey) -> impl Iterator<Item = (Ticket, u8)> {
+        let pages = self.lanes.arena.get(lane).into_iter().flat_map(|lane| &lane.pages);
+        pages.flat_map(|page| {
+            page.history.iter().flat_map(|history| &history.marks).map(|(&slot, mark)| {
+                (Ticket { sequence: page.first + u64::from(slot), weight: mark.weight }, mark.value)
+            })
+        })
+    }
+
     /// Settles every ready entry, and says how many there were.
     pub fn purge(&mut self, lane: LaneKey) -> u64 {
         self.lanes.purge(lane)
@@ -274,6 +305,30 @@ impl Store {
         let Cache { waiters, chunks, loans, .. } = &self.lanes.cache;
         let withholds = |&key| chunks.get(key).is_some_and(|chunk| loans.withholds(chunk));
         waiters.iter().any(|(key, lanes)| withholds(key) && lanes.contains(&lane))
+    }
+
+    /// Opens an atomic section: all changes from now until [`end_atomic`](Self::end_atomic) are
+    /// recovered together or not at all, however many turns they take. Sections may overlap.
+    ///
+    /// Nothing is committed while a section is open, so the caller must finish it without waiting
+    /// for a sync, a client or the end of a [`shortage`](Self::shortage). It may wait while the
+    /// journal or the cache is behind.
+    pub fn begin_atomic(&mut self) {
+        if let Some(durable) = &mut self.durable {
+            durable.journal.open_sections += 1;
+        }
+    }
+
+    pub fn end_atomic(&mut self) {
+        if let Some(durable) = &mut self.durable {
+            durable.journal.open_sections -= 1;
+        }
+    }
+
+    /// Whether a new atomic section may begin. It may not while earlier sections have kept a
+    /// commit waiting; the store asks for a turn when that ends.
+    pub fn may_begin_atomic(&self) -> bool {
+        self.durable.as_ref().is_none_or(|durable| !durable.journal.is_held_back)
     }
 
     /// Covers all that was recorded so far, and has it synced as soon as possible.
@@ -336,7 +391,8 @@ impl Store {
         self.durable.as_ref()?.next_deadline(&self.lanes)
     }
 
-    /// A clean stop: waits for a sync, and saves how far each lane had delivered.
+    /// A clean stop: waits for a sync, and saves how far each lane had delivered. If an atomic
+    /// section is open, all changes since the last commit are left out, as in a crash.
     pub fn close(&mut self) -> Result<(), Error> {
         self.durable.as_mut().map_or(Ok(()), |durable| durable.close(&mut self.lanes))
     }
@@ -344,7 +400,9 @@ impl Store {
     /// Whether those who add persistent entries should pause until the disk has caught up.
     #[inline]
     pub fn journal_is_behind(&self) -> bool {
-        self.durable.as_ref().is_some_and(|it| it.journal.is_behind(&it.log))
+        self.durable
+            .as_ref()
+            .is_some_and(|it| it.journal.is_behind(&it.log) && !it.section_must_finish())
     }
 
     /// Whether all who add entries should pause until paging has caught up.
@@ -353,6 +411,7 @@ impl Store {
         self.durable.as_ref().is_some_and(|durable| {
             let slack = self.memory_budget / 8 + durable.loader.pinned_bytes;
             self.lanes.cache.resident_bytes > self.allowance().saturating_add(slack)
+                && !durable.section_must_finish()
         })
     }
 
@@ -383,6 +442,13 @@ impl Store {
         }
     }
 
+    /// Starts syncs at least this far apart, unless much is waiting to be synced.
+    pub fn set_sync_interval(&mut self, interval: Duration) {
+        if let Some(durable) = &mut self.durable {
+            durable.journal.sync_interval = interval;
+        }
+    }
+
     pub fn usage(&self) -> Usage {
         let cache = &self.lanes.cache;
         Usage {
@@ -394,8 +460,9 @@ impl Store {
 
     /// All that the caller may be waiting for.
     #[inline]
-    fn outlook(&self) -> (SyncPoint, Option<Shortage>, bool, bool) {
-        (self.synced(), self.shortage(), self.journal_is_behind(), self.cache_is_behind())
+    fn outlook(&self) -> (SyncPoint, Option<Shortage>, [bool; 3]) {
+        let pauses = [self.journal_is_behind(), self.cache_is_behind(), self.may_begin_atomic()];
+        (self.synced(), self.shortage(), pauses)
     }
 
     /// How many bytes of chunks may be in memory before eviction starts. It starts an eighth short

@@ -4,6 +4,7 @@
 //! and putting back never read the disk. A slot is ready, or held, or in neither set and gone.
 
 use super::cache::ChunkKey;
+use super::history::History;
 use super::slots::{SLOTS_PER_PAGE, Slots};
 
 /// In a packed chunk each entry starts with its slot (2 bytes), length (2) and weight (4).
@@ -32,8 +33,7 @@ pub struct Page {
     pub persistent: Slots,
     pub persistent_weight: u64,
     held_persistent_weight: u64,
-    /// By slot; empty until an entry is returned.
-    pub returns: Box<[u32]>,
+    pub history: Option<Box<History>>,
     /// Whether further entries may join.
     pub open: bool,
     /// Whether the next commit will state this page.
@@ -56,7 +56,7 @@ impl Page {
             persistent: Slots::default(),
             persistent_weight: 0,
             held_persistent_weight: 0,
-            returns: Box::default(),
+            history: None,
             open: matches!(layout, Layout::Packed { .. }),
             changed: false,
             logged: false,
@@ -129,18 +129,14 @@ impl Page {
         was_held
     }
 
-    pub fn count_return(&mut self, slot: u16) {
-        if usize::from(slot) >= self.returns.len() {
-            let mut returns = std::mem::take(&mut self.returns).into_vec();
-            returns.resize(self.count.into(), 0);
-            self.returns = returns.into();
-        }
-        self.returns[usize::from(slot)] = self.returns_of(slot).saturating_add(1);
+    /// Forgets that a held entry was delivered or marked. Returns whether it was either.
+    pub fn clear_held_history(&mut self, slot: u16) -> bool {
+        self.history.as_mut().is_some_and(|history| history.release(slot))
     }
 
     #[inline]
     pub fn returns_of(&self, slot: u16) -> u32 {
-        self.returns.get(usize::from(slot)).copied().unwrap_or(0)
+        self.history.as_ref().map_or(0, |history| history.returns_of(slot))
     }
 
     pub fn purge(&mut self) {

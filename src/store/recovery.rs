@@ -91,6 +91,9 @@ pub fn cut(files: &mut Files, survey: &mut Survey, end: u64, synced: u64) -> Res
         files.create_empty(*survey.marker.insert(Name::Checkpoint { start: 0, synced: 0 }))?;
     }
     files.create_empty(Name::Format(VERSION))?;
+    if survey.found.iter().any(|&(name, _)| name == Name::Format(1)) {
+        files.remove(Name::Format(1))?;
+    }
     let unsynced = survey.segments.iter().filter(|(start, it)| *start + it.length >= synced);
     let names: Vec<_> = unsynced.map(|(&start, _)| survey.name(start)).collect();
     if !files.start_sync(&names, true)? {
@@ -161,14 +164,21 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
     (page.open, page.logged) = (false, true);
     page.count = state.slots.end();
     page.stored = state.stored;
-    if !state.returns.is_empty() {
-        page.returns = vec![0; page.count.into()].into();
-        state.returns.iter().for_each(|&(slot, count)| page.returns[usize::from(slot)] = count);
-    }
     (page.ready, page.persistent) = (state.slots.clone(), state.slots);
     page.persistent_weight = state.weight;
+    let mut held_weight = 0;
+    if let Some(mut history) = state.history {
+        history.return_delivered();
+        for (&slot, mark) in &history.marks {
+            page.take(slot, mark.weight);
+            held_weight += u64::from(mark.weight);
+        }
+        page.history = Some(history);
+    }
     lane.counts.ready += u64::from(page.ready.len());
-    lane.counts.ready_weight += state.weight;
+    lane.counts.ready_weight += state.weight - held_weight;
+    lane.counts.held += u64::from(page.held.len());
+    lane.counts.held_weight += held_weight;
     lane.next_sequence = page.end();
     lane.pages.push_back(page);
 }

@@ -123,7 +123,7 @@ fn salvage_pages(
         }
         let lost = page.slots.len() - slots.len();
         report.entries_damaged += u64::from(lost);
-        page.returns.retain(|&(slot, _)| slots.contains(slot));
+        page.history = page.history.take().map(|it| Box::new(it.restricted_to(&slots)));
         (page.slots, page.weight) = (slots, weight);
         if lost == 0 && extents_of(page, &replay.extents).is_some_and(|all| all == sound) {
             continue;

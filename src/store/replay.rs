@@ -26,7 +26,7 @@ impl Survey {
         let (mut segments, mut salt, mut marker) = (BTreeMap::<u64, Segment>::new(), None, None);
         for &(name, size) in &found {
             match name {
-                Name::Format(VERSION) | Name::Spare(_) => {}
+                Name::Format(1..=VERSION) | Name::Spare(_) => {}
                 Name::Format(version) => return Err(files.unknown_format(version)),
                 Name::Checkpoint { .. } => marker = Some(name),
                 Name::Segment { start, salt: own } => {

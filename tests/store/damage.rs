@@ -285,9 +285,9 @@ fn repairing_a_sound_directory_loses_nothing() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let disk = stopped(5, 1);
-    disk.set_file("format-2", Some(&[]));
+    disk.set_file("format-3", Some(&[]));
     let before = disk.files();
-    assert!(read_all(&disk).unwrap_err().to_string().contains("has format 2"));
+    assert!(read_all(&disk).unwrap_err().to_string().contains("has format 3"));
     assert!(repair(Box::new(disk.clone())).is_err());
     assert!(disk.files() == before);
 }

@@ -1,7 +1,9 @@
 //! The store through its public calls, on a simulated disk and on a real one.
 
+mod atomic;
 mod damage;
 mod directory;
+mod history;
 mod lanes;
 mod model;
 mod power;

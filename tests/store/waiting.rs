@@ -88,3 +88,25 @@ fn a_huge_entry_is_written_over_many_turns() {
     let mut rig = rig.crash();
     assert_eq!(rig.drain(rig.lane()), [3]);
 }
+
+#[test]
+fn a_sync_interval_spaces_syncs_out_and_confirms_still_follow_them() {
+    let mut rig = Rig::durable(64 * KIB);
+    rig.store.set_sync_interval(Duration::from_secs(5));
+    let lane = rig.durable_lane();
+    let start = rig.now;
+    for number in 0..4 {
+        rig.append(lane, true, number, 8);
+        rig.sync();
+        assert_eq!(rig.now.since(start).as_secs(), 5 * number);
+    }
+    // What waits for the next sync is written meanwhile, so only a power cut could take it.
+    rig.append(lane, true, 4, 8);
+    rig.turn();
+    rig.sleep();
+    rig.turn();
+    assert!(rig.now.since(start).as_secs() < 16);
+    rig.disk.kill();
+    let mut rig = rig.reopen();
+    assert_eq!(rig.drain(rig.lane()), all(0..5));
+}
