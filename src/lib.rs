@@ -18,6 +18,8 @@
 
 #![deny(missing_docs)]
 
+#[cfg(feature = "admin")]
+mod fields;
 mod server;
 mod tcp;
 mod text;

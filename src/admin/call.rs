@@ -1,11 +1,10 @@
 //! What a handler is given: the broker, the caller, and the fields that it sent.
 //!
-//! The names in a request's path join the fields of its body. They then look just like an entry of
-//! a definitions file, so one handler serves both.
+//! The names in a request's path are merged into the fields of its body. The result looks like an
+//! entry of a definitions file, so one handler serves both requests and imports.
 
-use super::Scene;
-use super::fields::Fields;
-use super::gate::{Admission, Caller, Role};
+use super::Backend;
+use super::auth::{Authorized, Caller, Role};
 use super::http::{Failure, Request};
 use super::job::Outcome;
 use crate::arena::Key;
@@ -14,28 +13,30 @@ use crate::broker::definitions::access::Right;
 use crate::broker::exchange::{Destination, Exchange};
 use crate::broker::queue::Queue;
 use crate::broker::topology::VirtualHost;
+use crate::fields::Fields;
 
 pub type Handler = fn(&mut Call) -> Outcome;
 
 pub struct Call<'a> {
-    pub scene: Scene<'a>,
+    pub scene: Backend<'a>,
     pub caller: Caller,
     pub request: &'a Request,
     pub fields: &'a Fields,
 }
 
 impl Call<'_> {
-    pub fn make(admission: Admission, request: &Request, scene: &mut Scene) -> Outcome {
-        let Admission { route, names, caller } = admission;
+    /// Runs the handler of an authorized request.
+    pub fn run(authorized: Authorized, request: &Request, backend: &mut Backend) -> Outcome {
+        let Authorized { route, names, caller } = authorized;
         let mut fields = match route.takes_fields() {
             true => Fields::parse(&request.body)?,
             false => Fields::default(),
         };
-        // The gate has seen only the path's virtual host.
+        // Only the virtual host in the path was authorized, so the body may not name another.
         fields.remove("vhost");
         names.into_iter().for_each(|(name, value)| fields.set(name, value));
-        let scene = Scene { broker: scene.broker, rates: scene.rates, ..*scene };
-        (route.handler)(&mut Call { scene, caller, request, fields: &fields })
+        let backend = backend.reborrow();
+        (route.handler)(&mut Call { scene: backend, caller, request, fields: &fields })
     }
 
     pub fn broker(&self) -> &Broker {
@@ -53,7 +54,7 @@ impl Call<'_> {
 
     pub fn vhost_key(&self) -> Result<Key<VirtualHost>, Failure> {
         let vhost = self.broker().topology.vhost(self.fields.text("vhost")?);
-        vhost.ok_or_else(|| match self.request.only_reads() {
+        vhost.ok_or_else(|| match self.request.is_read_only() {
             true => Failure::not_found(),
             false => Failure::new(404, "not_found", "vhost_not_found"),
         })

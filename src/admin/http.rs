@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::broker::{Error, ErrorKind};
 use crate::text::percent_decode;
 
-const LARGEST_HEAD: usize = 32 << 10;
-const MOST_HEADERS: usize = 64;
+const MAX_HEAD_SIZE: usize = 32 << 10;
+const MAX_HEADERS: usize = 64;
 
 #[derive(Default)]
 pub struct Request {
@@ -25,13 +25,13 @@ pub struct Request {
 impl Request {
     /// Reads the head at the front of `input`, if all of it is there, and also returns its size.
     pub fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, Failure> {
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut head = httparse::Request::new(&mut headers);
-        let size = match head.parse(&input[..input.len().min(LARGEST_HEAD)]) {
+        let size = match head.parse(&input[..input.len().min(MAX_HEAD_SIZE)]) {
             Ok(httparse::Status::Complete(size)) => size,
-            Ok(httparse::Status::Partial) if input.len() < LARGEST_HEAD => return Ok(None),
+            Ok(httparse::Status::Partial) if input.len() < MAX_HEAD_SIZE => return Ok(None),
             Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-                let why = format!("the limit is {MOST_HEADERS} headers in {LARGEST_HEAD} bytes");
+                let why = format!("the limit is {MAX_HEADERS} headers in {MAX_HEAD_SIZE} bytes");
                 return Err(Failure::new(431, "headers_too_large", why));
             }
             Err(error) => return Err(Failure::bad(format!("this is not HTTP/1.1: {error}"))),
@@ -71,7 +71,7 @@ impl Request {
         self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
     }
 
-    pub fn only_reads(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         matches!(self.method.as_str(), "GET" | "HEAD")
     }
 
@@ -193,7 +193,7 @@ impl Failure {
         Self::new(503, "unavailable", reason)
     }
 
-    pub fn out_of_room() -> Self {
+    pub fn out_of_memory() -> Self {
         Self::unavailable("too much is being sent at once; try again, or ask for a page at a time")
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Scene;
+use super::Backend;
 use super::http::{Failure, Response};
 
 pub type Outcome = Result<Reply, Failure>;
@@ -15,7 +15,7 @@ pub enum Reply {
 /// The broker goes on between steps, so a job keeps keys and looks them up afresh.
 pub trait Job: Send {
     /// Does one small piece, and charges it to the budget. `output` is kept from step to step.
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure>;
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure>;
 }
 
 pub enum Step {

@@ -8,7 +8,7 @@ use std::mem;
 
 use serde_json::Value;
 
-use super::Scene;
+use super::Backend;
 use super::call::Call;
 use super::http::{Failure, Request, Response};
 use super::job::{self, Job, Outcome, Reply, Step};
@@ -16,12 +16,12 @@ use super::json::{self, Object};
 use crate::broker::definitions::pattern::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
-const LARGEST_PAGE_SIZE: usize = 500;
+const MAX_PAGE_SIZE: usize = 500;
 
 /// Fills in the fields of a thing, or returns `None` if it is gone.
-pub type Describe<K> = fn(&mut Scene, &K, &mut Object) -> Option<()>;
+pub type Describe<K> = fn(&mut Backend, &K, &mut Object) -> Option<()>;
 
-type DescribeRow = dyn Fn(&mut Scene, usize, &mut Object) -> Option<()> + Send;
+type DescribeRow = dyn Fn(&mut Backend, usize, &mut Object) -> Option<()> + Send;
 
 pub struct Rows {
     pub count: usize,
@@ -36,7 +36,7 @@ impl Rows {
         let keys: Vec<K> = keys.into_iter().collect();
         Self {
             count: keys.len(),
-            describe: Box::new(move |scene, row, object| describe(scene, &keys[row], object)),
+            describe: Box::new(move |backend, row, object| describe(backend, &keys[row], object)),
         }
     }
 
@@ -45,17 +45,21 @@ impl Rows {
         &self,
         row: usize,
         columns: &[String],
-        scene: &mut Scene,
+        backend: &mut Backend,
         output: &mut Vec<u8>,
     ) -> Result<bool, Failure> {
         let start = output.len();
         json::separate(output);
-        let found = Object::write(output, columns, |object| (self.describe)(scene, row, object));
-        scene.broker.context.agenda.budget.spend(16 + (output.len() - start) / 16);
+        let found = Object::write(output, columns, |object| (self.describe)(backend, row, object));
+        backend.broker.context.agenda.budget.spend(16 + (output.len() - start) / 16);
         if found.is_none() {
             output.truncate(start);
         }
-        if output.len() > scene.room { Err(Failure::out_of_room()) } else { Ok(found.is_some()) }
+        if output.len() > backend.room {
+            Err(Failure::out_of_memory())
+        } else {
+            Ok(found.is_some())
+        }
     }
 
     /// Answers with the list that the query asks for.
@@ -101,8 +105,8 @@ impl Query {
     fn parse(request: &Request) -> Result<Self, Failure> {
         let (page, size) = (request.number("page")?, request.number("page_size")?);
         let size = size.unwrap_or(DEFAULT_PAGE_SIZE);
-        if page == Some(0) || !(1..=LARGEST_PAGE_SIZE).contains(&size) {
-            let why = format!("pages count from 1, and hold from 1 to {LARGEST_PAGE_SIZE} items");
+        if page == Some(0) || !(1..=MAX_PAGE_SIZE).contains(&size) {
+            let why = format!("pages count from 1, and hold from 1 to {MAX_PAGE_SIZE} items");
             return Err(Failure::bad(why));
         }
         let filter = request.option("name").map(|name| match request.flag("use_regex") {
@@ -156,14 +160,14 @@ struct Listing {
 }
 
 impl Job for Listing {
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         let Self { rows, query, stage } = self;
         match stage {
             Stage::Choosing { .. } if query.deciding_columns.is_empty() => {
                 *stage = Stage::Writing(open((0..rows.count).collect(), rows, query, output)?);
             }
             Stage::Choosing { next, chosen } if *next < rows.count => {
-                chosen.extend(rank(*next, rows, query, scene).map(|rank| (rank, *next)));
+                chosen.extend(rank(*next, rows, query, backend).map(|rank| (rank, *next)));
                 *next += 1;
             }
             Stage::Choosing { chosen, .. } => {
@@ -171,7 +175,7 @@ impl Job for Listing {
                 *stage = Stage::Writing(open(order, rows, query, output)?);
             }
             Stage::Writing(order) => match order.pop_front() {
-                Some(row) => _ = rows.write(row, &query.columns, scene, output)?,
+                Some(row) => _ = rows.write(row, &query.columns, backend, output)?,
                 None => {
                     output.extend_from_slice(if query.page.is_some() { b"]}" } else { b"]" });
                     return Ok(Step::done_with_json(output));
@@ -183,10 +187,10 @@ impl Job for Listing {
 }
 
 /// Where a row belongs in the order, unless it is filtered out.
-fn rank(row: usize, rows: &Rows, query: &Query, scene: &mut Scene) -> Option<Rank> {
+fn rank(row: usize, rows: &Rows, query: &Query, backend: &mut Backend) -> Option<Rank> {
     let mut text = Vec::new();
-    rows.write(row, &query.deciding_columns, scene, &mut text).ok()?;
-    scene.broker.context.agenda.budget.spend(16 + text.len() / 2);
+    rows.write(row, &query.deciding_columns, backend, &mut text).ok()?;
+    backend.broker.context.agenda.budget.spend(16 + text.len() / 2);
     let fields: Value = serde_json::from_slice(&text).ok()?;
     let name = fields["name"].as_str().unwrap_or_default();
     let rank = Rank::of(query.sort.as_ref().and_then(|pointer| fields.pointer(pointer)));

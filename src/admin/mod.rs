@@ -1,14 +1,13 @@
 //! The HTTP API as a state machine: requests go in, responses come out, and a [`Broker`] changes.
 //!
 //! Like the broker, it has no socket or clock. `leveret ctl` and the page are its clients, so each
-//! operation exists once. A request passes the `gate`, finds its handler among the `routes`, and
+//! operation exists once. A request is checked by `auth`, finds its handler among the `routes`, and
 //! is answered at once or by a `job` that takes several turns. The answer to a change waits until
 //! the change is on disk.
 
 mod api;
+mod auth;
 mod call;
-mod fields;
-mod gate;
 mod http;
 mod job;
 mod json;
@@ -20,9 +19,9 @@ mod session;
 
 use std::net::SocketAddr;
 
+use crate::fields::{self, Fields};
 pub(crate) use api::node::RABBITMQ_VERSION;
-use fields::Fields;
-pub use gate::Role;
+pub use auth::Role;
 use rates::Rates;
 pub use routes::{ROUTES, Route};
 pub use session::Session;
@@ -36,7 +35,7 @@ use crate::time::Moment;
 use crate::transport::{Consumed, Peer, SocketHandler};
 
 /// How many HTTP connections there may be.
-pub const MOST_SESSIONS: usize = 64;
+pub const MAX_SESSIONS: usize = 64;
 
 /// The bytes that all requests and responses may take together.
 const MOST_BUFFERED: usize = 256 << 20;
@@ -77,7 +76,7 @@ impl Admin {
 
     /// Whether idle connections should make way for new ones.
     fn is_crowded(&self) -> bool {
-        self.sessions.len() >= MOST_SESSIONS
+        self.sessions.len() >= MAX_SESSIONS
     }
 
     /// How many more bytes may be buffered.
@@ -86,13 +85,21 @@ impl Admin {
     }
 }
 
-/// All that a handler may touch.
-struct Scene<'a> {
+/// The state that handlers and jobs read and change.
+struct Backend<'a> {
     broker: &'a mut Broker,
-    node: &'a Node,
+    node: &'a mut Node,
     rates: &'a mut Rates,
-    /// The bytes that its response may take.
+    /// How many bytes the request's body, or its response, may take.
     room: usize,
+}
+
+type Scene<'a> = Backend<'a>;
+
+impl Backend<'_> {
+    fn reborrow(&mut self) -> Backend<'_> {
+        Backend { broker: self.broker, node: self.node, rates: self.rates, room: self.room }
+    }
 }
 
 /// An [`Admin`] together with the broker that it administers.
@@ -114,8 +121,8 @@ impl Service<'_> {
         let due: Vec<_> = due.map(|(key, _)| key).collect();
         for &key in &due {
             self.broker.context.agenda.budget.allow(PHASE / due.len() as u64);
-            let (session, mut scene) = self.lend(key);
-            session.advance(&mut scene);
+            let (session, mut backend) = self.lend(key);
+            session.advance(&mut backend);
             self.admin.with_output.push(key);
         }
     }
@@ -142,10 +149,10 @@ impl Service<'_> {
         })
     }
 
-    fn lend(&mut self, key: Key<Session>) -> (&mut Session, Scene<'_>) {
+    fn lend(&mut self, key: Key<Session>) -> (&mut Session, Backend<'_>) {
         let room = self.admin.room() + self.admin.sessions[key].buffered();
         let Admin { node, rates, sessions, .. } = self.admin;
-        (&mut sessions[key], Scene { broker: self.broker, node, rates, room })
+        (&mut sessions[key], Backend { broker: self.broker, node, rates, room })
     }
 }
 
@@ -161,8 +168,8 @@ impl SocketHandler for Service<'_> {
         self.broker.context.agenda.budget.allow(PHASE);
         self.admin.with_output.push(key);
         let is_crowded = self.admin.is_crowded();
-        let (session, mut scene) = self.lend(key);
-        session.handle_input(input, is_crowded, &mut scene)
+        let (session, mut backend) = self.lend(key);
+        session.handle_input(input, is_crowded, &mut backend)
     }
 
     fn has_budget(&self) -> bool {

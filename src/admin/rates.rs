@@ -13,7 +13,7 @@ use crate::broker::name::Name;
 use crate::time::Moment;
 
 /// Just under a second, so that a client that asks each second gets a new rate each time.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(800);
+const MIN_INTERVAL: Duration = Duration::from_millis(800);
 
 #[derive(Default)]
 pub struct Rates {
@@ -54,7 +54,7 @@ impl Meter {
         if self.samples.is_empty() {
             self.samples = counters.iter().map(|&(_, count)| (count, 0.0)).collect();
             self.sampled_at = now;
-        } else if interval >= SHORTEST_INTERVAL {
+        } else if interval >= MIN_INTERVAL {
             for (sample, &(_, count)) in self.samples.iter_mut().zip(counters) {
                 let rate = count.saturating_sub(sample.0) as f64 / interval.as_secs_f64();
                 *sample = (count, (rate * 10.0).round() / 10.0);

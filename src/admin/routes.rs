@@ -1,15 +1,15 @@
 //! Every endpoint: its method and path, the role that it asks for, and its handler.
 //!
 //! A `{name}` in a path stands for one percent-encoded segment, and becomes a field of the call.
-//! The gate also checks a `{vhost}` against the caller's permissions. `QUERY` stands for a POST
-//! that changes nothing.
+//! A `{vhost}` is also checked against the caller's permissions. `QUERY` stands for a POST that
+//! changes nothing.
 
 use super::api::{
     bindings, clients, events, exchanges, export, health, import, messages, metrics, node,
     parameters, permissions, policies, publish, queues, shovels, users, vhosts,
 };
+use super::auth::Role;
 use super::call::Handler;
-use super::gate::Role;
 use super::http::{Failure, Request};
 use super::page;
 use crate::broker::topology::Rank::{Operator, User};
@@ -19,7 +19,7 @@ pub struct Route {
     pub method: &'static str,
     pub path: &'static str,
     pub role: Role,
-    pub only_reads: bool,
+    pub is_read_only: bool,
     pub(super) handler: Handler,
 }
 
@@ -39,8 +39,8 @@ macro_rules! method {
 macro_rules! routes {
     ($($method:ident $path:literal $role:ident $handler:expr;)*) => {
         pub static ROUTES: &[Route] = &[$({
-            let (method, only_reads) = method!($method);
-            Route { method, path: $path, role: Role::$role, only_reads, handler: $handler }
+            let (method, is_read_only) = method!($method);
+            Route { method, path: $path, role: Role::$role, is_read_only, handler: $handler }
         },)*];
     };
 }
@@ -183,8 +183,8 @@ impl Route {
         matches!(self.method, "PUT" | "POST") && !self.takes_a_file()
     }
 
-    /// The larger is room for the largest message in base64, or for 100,000 queues and bindings.
-    pub(super) fn largest_body(&self) -> usize {
+    /// The larger limit is enough for the largest message in base64, or for 100,000 queues and bindings.
+    pub(super) fn max_body_size(&self) -> usize {
         if self.takes_a_file() || self.path.ends_with("/publish") { 32 << 20 } else { 256 << 10 }
     }
 
@@ -208,12 +208,12 @@ impl Route {
     }
 }
 
-/// The first route that fits, and the names in the request's path.
+/// Returns the first route that matches, and the names in the request's path.
 pub(super) fn find(request: &Request) -> Result<(&'static Route, Names), Failure> {
     let path = request.path.strip_suffix('/').filter(|it| !it.is_empty()).unwrap_or(&request.path);
     let segments: Option<Vec<_>> = path.split('/').map(percent_decode).collect();
     let segments = segments.ok_or_else(|| Failure::bad("the path is not percent-encoded UTF-8"))?;
-    let method = if request.only_reads() { "GET" } else { &request.method };
+    let method = if request.is_read_only() { "GET" } else { &request.method };
     let mut failure = Failure::not_found();
     for route in ROUTES {
         match route.matches(&segments) {

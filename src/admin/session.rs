@@ -6,9 +6,9 @@
 use std::mem;
 use std::time::Duration;
 
-use super::Scene;
+use super::Backend;
+use super::auth;
 use super::call::Call;
-use super::gate;
 use super::http::{Failure, Request, Response};
 use super::job::{Job, Outcome, Reply, Step};
 use crate::broker::Broker;
@@ -77,14 +77,14 @@ impl Session {
         &mut self,
         input: &[u8],
         is_crowded: bool,
-        scene: &mut Scene,
+        backend: &mut Backend,
     ) -> Consumed {
         let mut bytes = 0;
         if let State::AwaitingHead = self.state {
-            bytes += self.handle_head(input, scene);
+            bytes += self.handle_head(input, backend);
             self.request.keeps_alive &= !is_crowded; // Others are waiting for its place.
         }
-        bytes += self.handle_body(&input[bytes..], scene);
+        bytes += self.handle_body(&input[bytes..], backend);
         match self.state {
             State::AwaitingHead | State::AwaitingBody { .. } => {
                 Consumed { bytes, next: Next::MoreInput }
@@ -93,11 +93,11 @@ impl Session {
         }
     }
 
-    fn handle_head(&mut self, input: &[u8], scene: &mut Scene) -> usize {
+    fn handle_head(&mut self, input: &[u8], backend: &mut Backend) -> usize {
         match Request::parse(input) {
             Ok(None) => 0,
             Ok(Some((mut request, size))) => {
-                let admission = gate::admit(&request, &self.peer, scene.broker).map(drop);
+                let admission = auth::authorize(&request, &self.peer, backend.broker).map(drop);
                 match (request.header("expect"), &admission) {
                     (None, _) => {}
                     (Some(_), Ok(_)) => self.outbox.raw(b"HTTP/1.1 100 Continue\r\n\r\n"),
@@ -105,48 +105,48 @@ impl Session {
                     (Some(_), Err(_)) => (request.body_size, request.keeps_alive) = (0, false),
                 }
                 self.state = State::AwaitingBody { missing: request.body_size, admission };
-                (self.request, self.transfer_began) = (request, scene.broker.context.now.moment);
+                (self.request, self.transfer_began) = (request, backend.broker.context.now.moment);
                 size
             }
             Err(failure) => {
                 self.request = Request::default(); // Which asks for the connection to be closed.
-                self.respond(Err(failure), scene.broker);
+                self.respond(Err(failure), backend.broker);
                 input.len()
             }
         }
     }
 
-    fn handle_body(&mut self, input: &[u8], scene: &mut Scene) -> usize {
+    fn handle_body(&mut self, input: &[u8], backend: &mut Backend) -> usize {
         let State::AwaitingBody { missing, admission } = &mut self.state else { return 0 };
         let piece = &input[..input.len().min(*missing)];
         *missing -= piece.len();
-        if admission.is_ok() && self.request.body.len() + piece.len() > scene.room {
-            (*admission, self.request.body) = (Err(Failure::out_of_room()), Vec::new());
+        if admission.is_ok() && self.request.body.len() + piece.len() > backend.room {
+            (*admission, self.request.body) = (Err(Failure::out_of_memory()), Vec::new());
         }
         if admission.is_ok() {
             self.request.body.extend_from_slice(piece);
-            self.last_progress = scene.broker.context.now.moment;
+            self.last_progress = backend.broker.context.now.moment;
         }
         if *missing == 0
             && let State::AwaitingBody { admission, .. } =
                 mem::replace(&mut self.state, State::Closed)
         {
-            match admission.and_then(|()| self.call(scene)) {
+            match admission.and_then(|()| self.call(backend)) {
                 Ok(Reply::Later(job)) => {
                     self.state = State::Working { job, output: Vec::new(), due: Moment::default() };
                 }
-                Ok(Reply::Now(response)) => self.respond(Ok(response), scene.broker),
-                Err(failure) => self.respond(Err(failure), scene.broker),
+                Ok(Reply::Now(response)) => self.respond(Ok(response), backend.broker),
+                Err(failure) => self.respond(Err(failure), backend.broker),
             }
         }
         piece.len()
     }
 
     /// The caller may have lost its rights while the body came, so it passes the gate again.
-    fn call(&mut self, scene: &mut Scene) -> Outcome {
-        let admission = gate::admit(&self.request, &self.peer, scene.broker)?;
-        self.changes = !admission.route.only_reads;
-        Call::make(admission, &self.request, scene)
+    fn call(&mut self, backend: &mut Backend) -> Outcome {
+        let admission = auth::authorize(&self.request, &self.peer, backend.broker)?;
+        self.changes = !admission.route.is_read_only;
+        Call::run(admission, &self.request, backend)
     }
 
     /// When `advance` is next due.
@@ -166,23 +166,25 @@ impl Session {
         }
     }
 
-    pub(super) fn advance(&mut self, scene: &mut Scene) {
+    pub(super) fn advance(&mut self, backend: &mut Backend) {
         match mem::replace(&mut self.state, State::Closed) {
-            State::Working { job, output, .. } => self.work(job, output, scene),
-            State::Saving { response, .. } => self.send(response, scene.broker.context.now.moment),
+            State::Working { job, output, .. } => self.work(job, output, backend),
+            State::Saving { response, .. } => {
+                self.send(response, backend.broker.context.now.moment)
+            }
             _ => {} // The client's time is up.
         }
     }
 
-    fn work(&mut self, mut job: Box<dyn Job>, mut output: Vec<u8>, scene: &mut Scene) {
-        let now = scene.broker.context.now.moment;
+    fn work(&mut self, mut job: Box<dyn Job>, mut output: Vec<u8>, backend: &mut Backend) {
+        let now = backend.broker.context.now.moment;
         let due = loop {
-            match job.step(scene, &mut output) {
-                Ok(Step::Again) if scene.broker.context.agenda.budget.is_spent() => break now,
+            match job.step(backend, &mut output) {
+                Ok(Step::Again) if backend.broker.context.agenda.budget.is_spent() => break now,
                 Ok(Step::Again) => {}
                 Ok(Step::Wait) => break now + RETRY,
-                Ok(Step::Done(response)) => return self.respond(Ok(response), scene.broker),
-                Err(failure) => return self.respond(Err(failure), scene.broker),
+                Ok(Step::Done(response)) => return self.respond(Ok(response), backend.broker),
+                Err(failure) => return self.respond(Err(failure), backend.broker),
             }
         };
         self.state = State::Working { job, output, due };

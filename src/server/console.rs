@@ -8,7 +8,7 @@ use super::control::ControlSocket;
 use super::ports::Ports;
 use super::sockets::Sockets;
 use super::{Config, Error, HTTP_SET, Server};
-use crate::admin::{Admin, MOST_SESSIONS, Node, Session};
+use crate::admin::{Admin, MAX_SESSIONS, Node, Session};
 use crate::broker::Broker;
 use crate::shovel::Shovels;
 use crate::time::Moment;
@@ -24,7 +24,7 @@ pub struct Console {
 impl Console {
     pub fn new() -> Self {
         let (admin, ports) = Default::default();
-        Self { admin, sockets: Sockets::new(HTTP_SET, MOST_SESSIONS), ports, control: None }
+        Self { admin, sockets: Sockets::new(HTTP_SET, MAX_SESSIONS), ports, control: None }
     }
 
     pub fn open(

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use super::keys::Keys;
 use super::stamp::Stamp;
+use crate::broker::Error;
 use crate::broker::name::Name;
-use crate::message::TableBuf;
+use crate::broker_error;
+use crate::fields::{Fields, must_be};
+use crate::message::{TableBuf, Value};
 use crate::protocols::amqp::client::Url;
 
 /// Names from before RabbitMQ 3.7, which it still takes and exports, and those that replaced them.
@@ -18,6 +20,19 @@ const OLD_KEYS: [(&str, &str); 4] = [
     ("delete-after", "src-delete-after"),
     ("add-forward-headers", "dest-add-forward-headers"),
     ("publish-properties", "dest-publish-properties"),
+];
+/// The keys that both ends have, after `src-` or `dest-`.
+const END_KEYS: [&str; 7] =
+    ["protocol", "uri", "queue", "queue-args", "predeclared", "exchange", "exchange-key"];
+const OTHER_KEYS: [&str; 8] = [
+    "ack-mode",
+    "reconnect-delay",
+    "src-consumer-args",
+    "src-prefetch-count",
+    "src-delete-after",
+    "dest-add-forward-headers",
+    "dest-add-timestamp-header",
+    "dest-publish-properties",
 ];
 const URI_KEYS: [&str; 2] = ["src-uri", "dest-uri"];
 const DEFAULT_PREFETCH: u16 = 1000;
@@ -60,31 +75,7 @@ pub enum Quota {
 impl Definition {
     /// The error is for whoever wrote the JSON.
     pub fn parse(name: &str, json: &str) -> Result<Self, String> {
-        let Ok(Json::Object(mut entries)) = serde_json::from_str(json) else {
-            return Err("a shovel must be defined by a JSON object".into());
-        };
-        for (old, new) in OLD_KEYS {
-            if let Some(value) = entries.remove(old) {
-                entries.entry(new).or_insert(value);
-            }
-        }
-        let mut keys = Keys(entries);
-        // The weaker modes differ only in that they may lose messages, so all get the strongest.
-        keys.one_of("ack-mode", &["on-confirm", "on-publish", "no-ack"])?;
-        let mut definition = Self {
-            source: Place::take(&mut keys, "src")?,
-            destination: Place::take(&mut keys, "dest")?,
-            consumer_arguments: keys.arguments("src-consumer-args")?,
-            prefetch: match keys.number("src-prefetch-count")?.unwrap_or(DEFAULT_PREFETCH) {
-                0 => u16::MAX,
-                count => count,
-            },
-            reconnect_delay: Duration::from_secs(keys.number("reconnect-delay")?.unwrap_or(1)),
-            quota: Quota::take(&mut keys)?,
-            stamp: Stamp::take(&mut keys)?,
-        };
-        keys.finish("the key")?;
-
+        let mut definition = Self::read(json).map_err(|error| error.reason().to_owned())?;
         let Self { source, destination, .. } = &mut definition;
         match (&source.queue, &source.exchange) {
             (Some(_), Some(_)) => return Err("give src-queue or src-exchange, not both".into()),
@@ -110,29 +101,52 @@ impl Definition {
         }
         Ok(definition)
     }
+
+    fn read(json: &str) -> Result<Self, Error> {
+        let mut fields = Fields::parse(json.as_bytes())?;
+        for (old, new) in OLD_KEYS {
+            fields.set(new, fields.get(new).or(fields.get(old)).cloned());
+            fields.remove(old);
+        }
+        fields.refuse_unknown("key", |key| {
+            let of_an_end = key.strip_prefix("src-").or(key.strip_prefix("dest-"));
+            OTHER_KEYS.contains(&key) || of_an_end.is_some_and(|rest| END_KEYS.contains(&rest))
+        })?;
+        // The weaker modes differ only in that they may lose messages, so all get the strongest.
+        check_one_of(&fields, "ack-mode", &["on-confirm", "on-publish", "no-ack"])?;
+        Ok(Self {
+            source: Place::read(&fields, "src")?,
+            destination: Place::read(&fields, "dest")?,
+            consumer_arguments: read_arguments(&fields, "src-consumer-args")?,
+            prefetch: match fields.integer("src-prefetch-count")?.unwrap_or(DEFAULT_PREFETCH) {
+                0 => u16::MAX,
+                count => count,
+            },
+            reconnect_delay: Duration::from_secs(fields.integer("reconnect-delay")?.unwrap_or(1)),
+            quota: Quota::read(&fields)?,
+            stamp: Stamp::read(&fields)?,
+        })
+    }
 }
 
 impl Place {
     /// `side` is how its keys begin.
-    fn take(keys: &mut Keys, side: &str) -> Result<Self, String> {
+    fn read(fields: &Fields, side: &str) -> Result<Self, Error> {
         let key = |rest| format!("{side}-{rest}");
-        keys.one_of(&key("protocol"), &["amqp091", "local"])?;
-        let texts = keys.take(&key("uri"), "a URI or a list of URIs", |value| match value {
-            Json::String(text) => Some(vec![text]),
-            Json::Array(items) if items.is_empty() => None,
-            Json::Array(items) => items.iter().map(|it| it.as_str().map(String::from)).collect(),
-            _ => None,
-        })?;
-        let texts = texts.ok_or_else(|| format!("{side}-uri is missing"))?;
-        let urls: Result<_, _> = texts.iter().map(|text| read_url(text)).collect();
-        let is_named = |queue: &Name| !queue.is_empty();
+        check_one_of(fields, &key("protocol"), &["amqp091", "local"])?;
+        let texts: Option<Vec<_>> = match fields.required(&key("uri"))? {
+            Json::Array(items) if !items.is_empty() => items.iter().map(Json::as_str).collect(),
+            other => other.as_str().map(|text| vec![text]),
+        };
+        let texts = texts.ok_or_else(|| must_be(&key("uri"), "a URI or a list of URIs"))?;
+        let urls: Result<_, _> = texts.into_iter().map(read_url).collect();
         Ok(Self {
-            urls: urls.map_err(|error| format!("{side}-uri: {error}"))?,
-            queue: keys.name(&key("queue"))?.filter(is_named),
-            queue_arguments: keys.arguments(&key("queue-args"))?,
-            is_predeclared: keys.flag(&key("predeclared"))?,
-            exchange: keys.name(&key("exchange"))?,
-            routing_key: keys.name(&key("exchange-key"))?,
+            urls: urls.map_err(|error| broker_error!(Invalid, "{side}-uri: {error}"))?,
+            queue: fields.short_text(&key("queue"))?.filter(|queue| !queue.is_empty()),
+            queue_arguments: read_arguments(fields, &key("queue-args"))?,
+            is_predeclared: fields.flag_or(&key("predeclared"), false)?,
+            exchange: fields.short_text(&key("exchange"))?,
+            routing_key: fields.short_text(&key("exchange-key"))?,
         })
     }
 
@@ -147,15 +161,34 @@ impl Place {
 }
 
 impl Quota {
-    fn take(keys: &mut Keys) -> Result<Self, String> {
-        let expected = "never, queue-length or a whole number";
-        let quota = keys.take("src-delete-after", expected, |value| match value.as_str() {
-            Some("never") => Some(Self::Unlimited),
-            Some("queue-length") => Some(Self::QueueLength),
-            _ => value.as_u64().map(Self::Count),
-        })?;
-        Ok(quota.unwrap_or(Self::Unlimited))
+    fn read(fields: &Fields) -> Result<Self, Error> {
+        let key = "src-delete-after";
+        match (fields.text(key), fields.integer(key)) {
+            (Ok("never"), _) | (_, Ok(None)) => Ok(Self::Unlimited),
+            (Ok("queue-length"), _) => Ok(Self::QueueLength),
+            (_, Ok(Some(count))) => Ok(Self::Count(count)),
+            _ => Err(must_be(key, "never, queue-length or a whole number")),
+        }
     }
+}
+
+/// For a key whose allowed values all mean the same here.
+fn check_one_of(fields: &Fields, key: &str, words: &[&str]) -> Result<(), Error> {
+    let is_allowed = words.contains(&fields.text_or(key, words[0])?);
+    if is_allowed { Ok(()) } else { Err(must_be(key, &words.join(" or "))) }
+}
+
+/// Reads the arguments of a queue or a consumer.
+fn read_arguments(fields: &Fields, key: &str) -> Result<TableBuf, Error> {
+    let table = fields.table(key)?;
+    let is_simple = |(_, it)| matches!(it, Value::Text(_) | Value::Boolean(_) | Value::Integer(..));
+    if !table.as_table().iter().all(is_simple) {
+        return Err(broker_error!(
+            Invalid,
+            "'{key}' may hold only text, whole numbers and booleans"
+        ));
+    }
+    Ok(table)
 }
 
 fn read_url(text: &str) -> Result<Url, String> {

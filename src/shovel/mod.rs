@@ -9,7 +9,6 @@ mod definition;
 mod destination;
 mod end;
 mod forwarder;
-mod keys;
 mod ledger;
 mod local;
 mod remote;

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::keys::Keys;
+use crate::broker::Error;
+use crate::fields::Fields;
 use crate::message::{ArrayBuf, Malformed, Properties, TableBuf, Value};
 
 const HOPS: &str = "x-shovelled";
@@ -16,12 +17,12 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn take(keys: &mut Keys) -> Result<Self, String> {
-        let given = keys.object("dest-publish-properties")?;
+    pub fn read(fields: &Fields) -> Result<Self, Error> {
+        let given = fields.object("dest-publish-properties")?;
         Ok(Self {
-            adds_hop: keys.flag("dest-add-forward-headers")?,
-            adds_timestamp: keys.flag("dest-add-timestamp-header")?,
-            overrides: (!given.0.is_empty()).then(|| encode(given)).transpose()?,
+            adds_hop: fields.flag_or("dest-add-forward-headers", false)?,
+            adds_timestamp: fields.flag_or("dest-add-timestamp-header", false)?,
+            overrides: given.iter().next().map(|_| encode(&given)).transpose()?,
         })
     }
 
@@ -54,18 +55,20 @@ impl Stamp {
     }
 }
 
-fn encode(mut given: Keys) -> Result<Vec<u8>, String> {
-    let mut encoded = Properties {
-        delivery_mode: given.number("delivery_mode")?,
-        priority: given.number("priority")?,
-        timestamp: given.number("timestamp")?,
+fn encode(given: &Fields) -> Result<Vec<u8>, Error> {
+    let mut properties = Properties {
+        delivery_mode: given.integer("delivery_mode")?,
+        priority: given.integer("priority")?,
+        timestamp: given.integer("timestamp")?,
         ..Properties::default()
     };
-    let texts = encoded.texts().into_iter().map(|(key, _)| given.name(key));
-    let texts = texts.collect::<Result<Vec<_>, _>>()?;
-    for ((_, field), text) in encoded.texts().into_iter().zip(&texts) {
-        *field = text.as_ref().map(|text| text.as_bytes());
+    let mut known = vec!["delivery_mode", "priority", "timestamp"];
+    for (name, property) in properties.texts() {
+        known.push(name);
+        if given.short_text(name)?.is_some() {
+            *property = Some(given.text(name)?.as_bytes());
+        }
     }
-    given.finish("the property")?;
-    Ok(encoded.encode())
+    given.refuse_unknown("property", |name| known.contains(&name))?;
+    Ok(properties.encode())
 }

@@ -64,7 +64,7 @@ fn a_vhost_is_closed_to_those_with_no_permissions_in_it() {
     rig.run("PUT /api/queues/private/secret", json!({}));
     for route in ROUTES.iter().filter(|route| route.path.contains("{vhost}")) {
         let line = format!("{} {}", route.method, fill(route.path, "private"));
-        let strangers = if route.only_reads { &TAGS[..3] } else { &TAGS[..4] };
+        let strangers = if route.is_read_only { &TAGS[..3] } else { &TAGS[..4] };
         for tag in strangers {
             assert_eq!(rig.ask_as(tag, &line, json!({})).status, 401, "{line} as {tag}");
         }

@@ -133,6 +133,6 @@ fn a_body_that_only_dribbles_in_is_dropped() {
 #[test]
 fn in_a_crowd_a_connection_gets_one_answer() {
     let mut rig = Rig::new();
-    (1..leveret::admin::MOST_SESSIONS).for_each(|_| _ = rig.begin(Peer::default(), ""));
+    (1..leveret::admin::MAX_SESSIONS).for_each(|_| _ = rig.begin(Peer::default(), ""));
     assert!(rig.ask("GET /healthz", json!({})).head.contains("Connection: close"));
 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use sha2::{Digest, Sha256};
 
-use crate::admin::Scene;
+use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
@@ -40,8 +40,8 @@ fn check(call: &Call, binding: &BindingId) -> Result<(), Failure> {
     Ok(access.check_topic(&call.caller.0, Right::Read, source, key)?)
 }
 
-pub fn describe(scene: &mut Scene, binding: &BindingId, object: &mut Object) -> Option<()> {
-    let topology = &scene.broker.topology;
+pub fn describe(backend: &mut Backend, binding: &BindingId, object: &mut Object) -> Option<()> {
+    let topology = &backend.broker.topology;
     let destination = match binding.destination {
         Destination::Queue(queue) => topology.queues.get(queue)?.resource(),
         Destination::Exchange(exchange) => topology.exchanges.get(exchange)?.resource(),

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::publish::describe_hop;
-use crate::admin::Scene;
+use crate::admin::Backend;
+use crate::admin::auth::{Caller, Role};
 use crate::admin::call::Call;
-use crate::admin::gate::{Caller, Role};
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::{self, Object};
@@ -56,12 +56,12 @@ struct Reading {
 }
 
 impl Job for Reading {
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         if output.is_empty() {
             output.extend_from_slice(b"{\"events\":[");
         }
         let (dropped, event) = {
-            let (dropped, mut events) = scene.broker.context.trace.since(self.next);
+            let (dropped, mut events) = backend.broker.context.trace.since(self.next);
             (dropped, events.next())
         };
         (self.next, self.dropped) = (self.next + dropped, self.dropped + dropped);
@@ -71,16 +71,16 @@ impl Job for Reading {
             return Ok(Step::done_with_json(output));
         };
         let start = output.len();
-        if self.wants(event, scene.broker) {
+        if self.wants(event, backend.broker) {
             json::separate(output);
             Object::write(output, &[], |object| {
                 describe(event, object);
-                describe_recipient(event, scene.broker, object);
+                describe_recipient(event, backend.broker, object);
             });
             self.limit -= 1;
         }
         self.next += 1;
-        scene.broker.context.agenda.budget.spend(4 + (output.len() - start) / 8);
+        backend.broker.context.agenda.budget.spend(4 + (output.len() - start) / 8);
         Ok(Step::Again)
     }
 }

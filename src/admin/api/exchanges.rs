@@ -1,6 +1,6 @@
 //! Exchanges.
 
-use crate::admin::Scene;
+use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
@@ -21,8 +21,9 @@ pub fn is_standard(name: &str) -> bool {
     name.is_empty() || name.starts_with("amq.")
 }
 
-pub fn describe(scene: &mut Scene, &key: &Key<Exchange>, object: &mut Object) -> Option<()> {
-    let (exchange, context) = (scene.broker.topology.exchanges.get(key)?, &scene.broker.context);
+pub fn describe(backend: &mut Backend, &key: &Key<Exchange>, object: &mut Object) -> Option<()> {
+    let (exchange, context) =
+        (backend.broker.topology.exchanges.get(key)?, &backend.broker.context);
     object
         .field("name", &exchange.name)
         .field("vhost", &exchange.vhost_name)
@@ -33,7 +34,7 @@ pub fn describe(scene: &mut Scene, &key: &Key<Exchange>, object: &mut Object) ->
         .field("arguments", &exchange.arguments);
     object.field("policy", &exchange.policy.name).object("message_stats", |stats| {
         let counters = [("publish_in", exchange.published)];
-        scene.rates.exchanges.of(key).describe(&counters, context.now.moment, stats);
+        backend.rates.exchanges.of(key).describe(&counters, context.now.moment, stats);
     });
     if let Some(delay) = &exchange.delay {
         let counts = context.store.counts(delay.lane);

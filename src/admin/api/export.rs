@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use super::{bindings, exchanges, node, parameters, permissions, policies, queues, users, vhosts};
-use crate::admin::Scene;
+use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Job, Outcome, Step};
@@ -77,7 +77,7 @@ struct Export {
 }
 
 impl Job for Export {
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         if output.is_empty() {
             Object::open(output, |object| {
                 let format = if self.is_whole { "cluster" } else { "single_virtual_host" };
@@ -85,7 +85,7 @@ impl Job for Export {
                 object
                     .field("rabbit_version", node::RABBITMQ_VERSION)
                     .field("rabbitmq_definition_format", format)
-                    .field("original_cluster_name", node::cluster_name(scene.broker));
+                    .field("original_cluster_name", node::cluster_name(backend.broker));
             });
         }
         let Some((name, rows, columns)) = self.sections.front() else {
@@ -97,7 +97,7 @@ impl Job for Export {
             output.push(b'[');
         }
         if self.next < rows.count {
-            rows.write(self.next, columns, scene, output)?;
+            rows.write(self.next, columns, backend, output)?;
             self.next += 1;
         } else {
             output.push(b']');

@@ -9,16 +9,16 @@ use crate::store::Shortage;
 
 /// An answer proves that the loop turns.
 pub fn is_up(_: &mut Call) -> Outcome {
-    verdict(None)
+    check_result(None)
 }
 
 pub fn vhost(call: &mut Call) -> Outcome {
-    call.vhost().and(verdict(None))
+    call.vhost().and(check_result(None))
 }
 
 pub fn check(call: &mut Call) -> Outcome {
     let is_full = call.broker().clients.connections.len() >= call.scene.node.most_connections;
-    verdict(match call.fields.text("check")? {
+    check_result(match call.fields.text("check")? {
         "alarms" | "local-alarms" => call.broker().context.store.shortage().map(|it| match it {
             Shortage::Memory => "publishers are blocked: the memory budget is used up",
             Shortage::Disk => "publishers are blocked: the disk is nearly full",
@@ -34,7 +34,7 @@ pub fn check(call: &mut Call) -> Outcome {
 pub fn port(call: &mut Call) -> Outcome {
     let port = call.fields.integer("port")?;
     let listens = call.scene.node.listeners.iter().any(|(_, address)| Some(address.port()) == port);
-    verdict((!listens).then_some("No active listener"))
+    check_result((!listens).then_some("No active listener"))
 }
 
 pub fn protocol(call: &mut Call) -> Outcome {
@@ -44,10 +44,10 @@ pub fn protocol(call: &mut Call) -> Outcome {
         other => other,
     };
     let listens = call.scene.node.listeners.iter().any(|(own, _)| *own == protocol);
-    verdict((!listens).then_some("No active listener"))
+    check_result((!listens).then_some("No active listener"))
 }
 
-fn verdict(fault: Option<&str>) -> Outcome {
+fn check_result(fault: Option<&str>) -> Outcome {
     let Some(reason) = fault else { return job::value(json!({ "status": "ok" })) };
     Ok(Reply::Now(Response::value(503, &json!({ "status": "failed", "reason": reason }))))
 }

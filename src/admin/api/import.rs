@@ -11,10 +11,9 @@ use serde_json::{Value, json};
 
 use super::limits::NewLimits;
 use super::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
-use crate::admin::Scene;
+use crate::admin::Backend;
+use crate::admin::auth::Caller;
 use crate::admin::call::{Call, Handler};
-use crate::admin::fields::{Fields, without_byte_order_mark};
-use crate::admin::gate::Caller;
 use crate::admin::http::{Failure, Request, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::broker::agenda::Budget;
@@ -22,6 +21,7 @@ use crate::broker::definitions::access::Identity;
 use crate::broker::exchange::Destination;
 use crate::broker::topology::Rank;
 use crate::broker::{Broker, CLUSTER_ID};
+use crate::fields::{Fields, without_byte_order_mark};
 use crate::protocols::amqp::codec::method::{ExchangeDeclare, QueueDeclare};
 use crate::store::Store;
 
@@ -109,19 +109,19 @@ struct Import {
 }
 
 impl Job for Import {
-    fn step(&mut self, scene: &mut Scene, _: &mut Vec<u8>) -> Result<Step, Failure> {
-        scene.broker.context.agenda.budget.spend(Budget::HEAVY * 4);
+    fn step(&mut self, backend: &mut Backend, _: &mut Vec<u8>) -> Result<Step, Failure> {
+        backend.broker.context.agenda.budget.spend(Budget::HEAVY * 4);
         if let Some(rehearsal) = &mut self.rehearsal {
-            if !rehearsal.step(&mut self.file, scene)? {
+            if !rehearsal.step(&mut self.file, backend)? {
                 self.rehearsal = None;
                 self.file.warnings.clear(); // They are about to come again.
             }
             return Ok(Step::Again);
         }
-        if scene.broker.context.store.journal_is_behind() {
+        if backend.broker.context.store.journal_is_behind() {
             return Ok(Step::Wait);
         }
-        if self.file.apply_next(&mut self.sections, scene)? {
+        if self.file.apply_next(&mut self.sections, backend)? {
             return Ok(Step::Again);
         }
         Ok(Step::Done(match &self.file.warnings[..] {
@@ -155,14 +155,14 @@ impl Rehearsal {
     }
 
     /// Returns whether there is more to do.
-    fn step(&mut self, file: &mut File, scene: &mut Scene) -> Result<bool, Failure> {
+    fn step(&mut self, file: &mut File, backend: &mut Backend) -> Result<bool, Failure> {
         if let Some(original) = self.missing.pop() {
-            self.add_stand_in(original, scene.broker);
+            self.add_stand_in(original, backend.broker);
             return Ok(true);
         }
         self.broker.context.agenda.chores.clear();
-        let mut scene = Scene { broker: &mut self.broker, rates: scene.rates, ..*scene };
-        file.apply_next(&mut self.sections, &mut scene)
+        let mut backend = Backend { broker: &mut self.broker, ..backend.reborrow() };
+        file.apply_next(&mut self.sections, &mut backend)
     }
 
     /// `None` if the original is gone.
@@ -207,7 +207,7 @@ impl File {
     fn apply_next(
         &mut self,
         sections: &mut VecDeque<Section>,
-        scene: &mut Scene,
+        backend: &mut Backend,
     ) -> Result<bool, Failure> {
         let Some(section) = sections.front_mut() else { return Ok(false) };
         let reader = serde_json::Deserializer::from_slice(&self.text[section.rest.clone()]);
@@ -216,14 +216,15 @@ impl File {
         let after = &self.text[section.rest.start + entries.byte_offset()..section.rest.end];
         section.rest.start = section.rest.end - after.trim_ascii_start().len().saturating_sub(1);
         section.done += 1;
-        scene.broker.context.agenda.budget.spend(entry.get().len() / 2);
+        backend.broker.context.agenda.budget.spend(entry.get().len() / 2);
 
         let place = format!("entry {} of '{}'", section.done, section.name);
         let fault = |place: &str, it: Failure| Failure::bad(format!("{place}: {}", it.reason));
-        let fields = Fields::parse(entry.get().as_bytes()).map_err(|it| fault(&place, it))?;
+        let fields =
+            Fields::parse(entry.get().as_bytes()).map_err(|it| fault(&place, it.into()))?;
         let name = ["name", "user", "source"].into_iter().find_map(|it| fields.text(it).ok());
         let place = format!("{place} ({:?})", name.unwrap_or_default());
-        self.apply(section, fields, &place, scene).map_err(|it| fault(&place, it))?;
+        self.apply(section, fields, &place, backend).map_err(|it| fault(&place, it))?;
         Ok(true)
     }
 
@@ -232,14 +233,14 @@ impl File {
         section: &Section,
         mut fields: Fields,
         place: &str,
-        scene: &mut Scene,
+        backend: &mut Backend,
     ) -> Result<(), Failure> {
         self.vhost.iter().for_each(|vhost| fields.set("vhost", vhost.as_str()));
         if !fields.has("durable") {
             fields.set("durable", true);
         }
         if let Ok(vhost) = fields.text("vhost")
-            && scene.broker.topology.vhost(vhost).is_none()
+            && backend.broker.topology.vhost(vhost).is_none()
         {
             return Err(Failure::bad(format!("there is no vhost '{vhost}'")));
         }
@@ -249,10 +250,10 @@ impl File {
                 self.warnings.push(warning);
             }
         };
-        if is_wanted(section.name, &mut fields, scene.broker, warn)? {
-            let scene = Scene { broker: scene.broker, rates: scene.rates, ..*scene };
+        if is_wanted(section.name, &mut fields, backend.broker, warn)? {
+            let backend = backend.reborrow();
             let (caller, request) = (Caller(Identity::Host), &Request::default());
-            (section.handler)(&mut Call { scene, caller, request, fields: &fields })?;
+            (section.handler)(&mut Call { scene: backend, caller, request, fields: &fields })?;
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! What the limits of users and of virtual hosts have in common: each has two, set by name.
 
 use crate::admin::call::Call;
-use crate::admin::fields::Fields;
 use crate::admin::http::Failure;
 use crate::admin::json::Object;
+use crate::fields::Fields;
 
 /// The new value of each limit that is to change. A negative one means no limit.
 pub struct NewLimits([Option<i64>; 2]);

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::mem;
 
 use super::node;
-use crate::admin::Scene;
+use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
@@ -71,11 +71,11 @@ impl Scrape {
 }
 
 impl Job for Scrape {
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         let Some(&&(_, name, read)) = self.series.last() else {
-            write_identity(scene.broker, output);
+            write_identity(backend.broker, output);
             if !self.is_detailed {
-                write_broker(scene, output);
+                write_broker(backend, output);
             }
             return Ok(Step::Done(Response::new("text/plain; version=0.0.4", mem::take(output))));
         };
@@ -83,7 +83,7 @@ impl Job for Scrape {
         if self.next == 0 {
             write_type(prefix, name, output);
         }
-        let Broker { topology, context, .. } = scene.broker;
+        let Broker { topology, context, .. } = backend.broker;
         let Some(&key) = self.queues.get(self.next) else {
             if let Some(total) = &mut self.total {
                 write_sample(prefix, name, &[], mem::take(total), output);
@@ -102,7 +102,7 @@ impl Job for Scrape {
             }
         }
         context.agenda.budget.spend(2 + (output.len() - start) / 8);
-        if output.len() > scene.room { Err(Failure::out_of_room()) } else { Ok(Step::Again) }
+        if output.len() > backend.room { Err(Failure::out_of_memory()) } else { Ok(Step::Again) }
     }
 }
 
@@ -120,11 +120,11 @@ fn write_identity(broker: &Broker, output: &mut Vec<u8>) {
     write_series(&[("identity_info", 1)], &identity, output);
 }
 
-fn write_broker(scene: &Scene, output: &mut Vec<u8>) {
-    let Broker { clients, topology, context, .. } = &*scene.broker;
+fn write_broker(backend: &Backend, output: &mut Vec<u8>) {
+    let Broker { clients, topology, context, .. } = &*backend.broker;
     let (usage, shortage) = (context.store.usage(), context.store.shortage());
     let [opened, closed, channels_opened, channels_closed, created, _, deleted] =
-        node::churn(scene.broker).map(|(_, count)| count);
+        node::churn(backend.broker).map(|(_, count)| count);
     let unlabelled = [
         ("queues", topology.vhosts.iter().map(|(_, vhost)| vhost.queues.len() as u64).sum()),
         ("connections", clients.usage_by_user.values().map(|usage| usage.connections).sum()),

@@ -1,7 +1,7 @@
 //! The handlers, a file for each kind of thing.
 //!
-//! A handler checks all that it was given before it changes anything. The gate has checked the
-//! caller's role and virtual host; the permissions within that host are the handler's to check.
+//! A handler checks all that it was given before it changes anything. `auth` has already checked
+//! the caller's role and virtual host. The handler checks the permissions within that host.
 
 pub mod bindings;
 pub mod clients;

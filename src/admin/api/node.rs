@@ -8,7 +8,7 @@ use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::{Object, Raw};
 use crate::admin::listing::Rows;
-use crate::admin::{Role, Scene, rates};
+use crate::admin::{Backend, Role, rates};
 use crate::broker::Broker;
 use crate::broker::context::Traffic;
 use crate::broker::topology::ParameterName;
@@ -46,7 +46,7 @@ pub fn overview(call: &mut Call) -> Outcome {
     let own_traffic: Option<Traffic> =
         (!call.caller_is(Role::Monitoring)).then(|| queues().map(|queue| queue.traffic).sum());
 
-    let (Scene { broker, node, rates, .. }, mut body) = (&mut call.scene, Vec::new());
+    let (Backend { broker, node, rates, .. }, mut body) = (&mut call.scene, Vec::new());
     let (traffic, meter) = match own_traffic {
         Some(traffic) => (traffic, rates.by_user.entry(call.caller.0.name().into()).or_default()),
         None => (broker.context.traffic, &mut rates.overall),
@@ -107,8 +107,8 @@ pub fn put_cluster_name(call: &mut Call) -> Outcome {
     job::no_content()
 }
 
-fn describe(scene: &mut Scene, (): &(), object: &mut Object) -> Option<()> {
-    let Broker { context, clients, .. } = &*scene.broker;
+fn describe(backend: &mut Backend, (): &(), object: &mut Object) -> Option<()> {
+    let Broker { context, clients, .. } = &*backend.broker;
     let (usage, shortage) = (context.store.usage(), context.store.shortage());
     object
         .field("name", NAME)
@@ -125,7 +125,7 @@ fn describe(scene: &mut Scene, (): &(), object: &mut Object) -> Option<()> {
         .field("disk_free_limit", usage.disk_free_limit)
         .field("disk_free_alarm", shortage == Some(Shortage::Disk))
         .field("fd_used", clients.connections.len())
-        .field("fd_total", scene.node.most_connections);
+        .field("fd_total", backend.node.most_connections);
     Some(())
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::limits::NewLimits;
 use super::{policies, vhosts};
-use crate::admin::Scene;
+use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
@@ -48,22 +48,22 @@ fn keys(call: &Call) -> Result<Vec<ParameterName>, Failure> {
     Ok(keys)
 }
 
-fn describe(scene: &mut Scene, key: &ParameterName, object: &mut Object) -> Option<()> {
+fn describe(backend: &mut Backend, key: &ParameterName, object: &mut Object) -> Option<()> {
     if &*key.component != shovel::COMPONENT {
-        return describe_with_passwords(scene, key, object);
+        return describe_with_passwords(backend, key, object);
     }
-    let value = shovel::without_passwords(scene.broker.topology.parameters.get(key)?);
+    let value = shovel::without_passwords(backend.broker.topology.parameters.get(key)?);
     object.field("component", &key.component).field("name", &key.name);
     object.field("vhost", &key.vhost).field("value", value);
     Some(())
 }
 
 fn describe_with_passwords(
-    scene: &mut Scene,
+    backend: &mut Backend,
     key: &ParameterName,
     object: &mut Object,
 ) -> Option<()> {
-    let vhost = vhosts::named(scene.broker, key.vhost.as_ref()?)?;
+    let vhost = vhosts::named(backend.broker, key.vhost.as_ref()?)?;
     object.field("component", &key.component).field("name", &key.name);
     match &*key.component {
         VHOST_LIMITS => vhosts::describe_limits(vhost, object),
@@ -72,7 +72,7 @@ fn describe_with_passwords(
             object.field("vhost", &vhost.name).object("value", |it| policies::describe(policy, it));
         }
         _ => {
-            let value = scene.broker.topology.parameters.get(key)?;
+            let value = backend.broker.topology.parameters.get(key)?;
             object.field("vhost", &vhost.name).field("value", Raw(value));
         }
     }
@@ -137,8 +137,8 @@ pub fn global_rows(call: &Call) -> Result<Rows, Failure> {
     let named = call.fields.text("name").ok();
     let all = call.broker().topology.parameters.iter().map(|(key, _)| key);
     let chosen = all.filter(|key| key.vhost.is_none() && named.is_none_or(|it| it == &*key.name));
-    Ok(Rows::new(chosen.cloned(), |scene, key, object| {
-        let value = scene.broker.topology.parameters.get(key)?;
+    Ok(Rows::new(chosen.cloned(), |backend, key, object| {
+        let value = backend.broker.topology.parameters.get(key)?;
         object.field("name", &key.name).field("value", Raw(value));
         Some(())
     }))

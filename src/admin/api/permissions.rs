@@ -31,8 +31,8 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
         let vhosts = user.permissions.keys().filter(|vhost| in_scope(vhost));
         keys.extend(vhosts.map(|vhost| (user.name.clone(), vhost.clone())));
     }
-    Ok(Rows::new(keys, |scene, (user, vhost), object| {
-        let permission = scene.broker.access.user(user)?.permissions.get(vhost)?;
+    Ok(Rows::new(keys, |backend, (user, vhost), object| {
+        let permission = backend.broker.access.user(user)?.permissions.get(vhost)?;
         object.field("user", user).field("vhost", vhost);
         for right in [Right::Configure, Right::Write, Right::Read] {
             object.field(right.name(), permission.pattern(right));
@@ -70,8 +70,8 @@ pub fn topic_rows(call: &Call) -> Result<Rows, Failure> {
         let places = user.topic_permissions.keys().filter(|(vhost, _)| in_scope(vhost));
         keys.extend(places.map(|place| (user.name.clone(), place.clone())));
     }
-    Ok(Rows::new(keys, |scene, (user, place), object| {
-        let permission = scene.broker.access.user(user)?.topic_permissions.get(place)?;
+    Ok(Rows::new(keys, |backend, (user, place), object| {
+        let permission = backend.broker.access.user(user)?.topic_permissions.get(place)?;
         object
             .field("user", user)
             .field("vhost", &place.0)

@@ -2,16 +2,16 @@
 
 use super::vhosts;
 use crate::admin::call::Call;
-use crate::admin::fields::Fields;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
 use crate::broker::limits::check_room;
 use crate::broker::topology::{Policy, Rank};
+use crate::fields::Fields;
 
 /// In one virtual host. Every declaration tries each of them.
-const MOST_POLICIES: usize = 1024;
+const MAX_POLICIES: usize = 1024;
 
 pub fn describe(policy: &Policy, object: &mut Object) {
     object
@@ -28,8 +28,8 @@ pub fn rows(call: &Call, rank: Rank) -> Result<Rows, Failure> {
         let chosen = all.filter(|(own, name)| *own == rank && named.is_none_or(|it| it == &**name));
         keys.extend(chosen.map(|key| (vhost.name.clone(), key.clone())));
     }
-    Ok(Rows::new(keys, |scene, (vhost, key), object| {
-        let policy = vhosts::named(scene.broker, vhost)?.policies.get(key)?;
+    Ok(Rows::new(keys, |backend, (vhost, key), object| {
+        let policy = vhosts::named(backend.broker, vhost)?.policies.get(key)?;
         describe(policy, object.field("vhost", vhost).field("name", &policy.name));
         Some(())
     }))
@@ -61,7 +61,7 @@ pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
     let policies = &call.vhost()?.policies;
     let is_new = !policies.contains_key(&(rank, name));
     if is_new {
-        check_room("policies in a vhost", policies.len(), MOST_POLICIES)?;
+        check_room("policies in a vhost", policies.len(), MAX_POLICIES)?;
     }
     call.scene.broker.editor().set_policy(vhost, policy);
     job::stored(is_new)

@@ -6,7 +6,7 @@ use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
-use crate::admin::{Scene, rates};
+use crate::admin::{Backend, rates};
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::definitions::access::Right;
@@ -32,8 +32,8 @@ pub fn describe_depth(counts: Counts, object: &mut Object) {
         .field("messages", counts.ready + counts.held);
 }
 
-pub fn describe(scene: &mut Scene, &key: &Key<Queue>, object: &mut Object) -> Option<()> {
-    let Broker { topology, context, .. } = &*scene.broker;
+pub fn describe(backend: &mut Backend, &key: &Key<Queue>, object: &mut Object) -> Option<()> {
+    let Broker { topology, context, .. } = &*backend.broker;
     let queue = topology.queues.get(key)?;
     let counts = queue.counts(&context.store);
     object
@@ -58,8 +58,9 @@ pub fn describe(scene: &mut Scene, &key: &Key<Queue>, object: &mut Object) -> Op
         .field("effective_policy_definition", &queue.policy.definition);
     if queue.traffic.published + queue.traffic.delivered > 0 {
         let ([counters @ .., _], now) = (rates::counters(&queue.traffic), context.now.moment);
-        object
-            .object("message_stats", |it| scene.rates.queues.of(key).describe(&counters, now, it));
+        object.object("message_stats", |it| {
+            backend.rates.queues.of(key).describe(&counters, now, it)
+        });
     }
     Some(())
 }
@@ -70,10 +71,10 @@ pub fn list(call: &mut Call) -> Outcome {
 
 pub fn get(call: &mut Call) -> Outcome {
     let key = call.queue("name").map_err(|_| Failure::not_found())?;
-    let rows = Rows::new([key], |scene, key, object| {
-        describe(scene, key, object)?;
-        let consumers = scene.broker.topology.queues[*key].consumers.members();
-        clients::describe_consumers(scene.broker, consumers.iter(), object);
+    let rows = Rows::new([key], |backend, key, object| {
+        describe(backend, key, object)?;
+        let consumers = backend.broker.topology.queues[*key].consumers.members();
+        clients::describe_consumers(backend.broker, consumers.iter(), object);
         Some(())
     });
     rows.first(call)

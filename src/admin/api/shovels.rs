@@ -1,6 +1,6 @@
 //! How the shovels are doing. They are defined as parameters, and by administrators alone.
 
-use crate::admin::Scene;
+use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::job::Outcome;
 use crate::admin::json::Object;
@@ -14,7 +14,7 @@ pub fn list(call: &mut Call) -> Outcome {
     Rows::new(call.scene.node.shovels.iter().filter(is_wanted).cloned(), describe).list(call)
 }
 
-fn describe(_: &mut Scene, status: &Status, object: &mut Object) -> Option<()> {
+fn describe(_: &mut Backend, status: &Status, object: &mut Object) -> Option<()> {
     object
         .field("name", &status.name.name)
         .field("vhost", &status.name.vhost)

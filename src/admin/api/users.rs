@@ -44,8 +44,8 @@ fn enforce_access(broker: &mut Broker, name: &str) {
 }
 
 pub fn rows(call: &Call) -> Result<Rows, Failure> {
-    Ok(Rows::new(chosen(call)?.iter().map(|user| user.name.clone()), |scene, name, object| {
-        let user = scene.broker.access.user(name)?;
+    Ok(Rows::new(chosen(call)?.iter().map(|user| user.name.clone()), |backend, name, object| {
+        let user = backend.broker.access.user(name)?;
         object
             .field("name", name)
             .field("password_hash", BASE64_STANDARD.encode(&user.password.bytes))
@@ -143,8 +143,8 @@ pub fn hash_password(call: &mut Call) -> Outcome {
 pub fn list_limits(call: &mut Call) -> Outcome {
     let users = chosen(call)?.into_iter();
     let limited = users.filter(|user| user.max_connections.or(user.max_channels).is_some());
-    let describe: Describe<Name> = |scene, name, object| {
-        let user = scene.broker.access.user(name)?;
+    let describe: Describe<Name> = |backend, name, object| {
+        let user = backend.broker.access.user(name)?;
         object.field("user", name).object("value", |limits| describe_limits(user, limits));
         Some(())
     };

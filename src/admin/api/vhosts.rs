@@ -8,7 +8,7 @@ use crate::admin::http::Failure;
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::Object;
 use crate::admin::listing::{Describe, Rows};
-use crate::admin::{Role, Scene};
+use crate::admin::{Backend, Role};
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
@@ -24,8 +24,8 @@ pub fn named<'a>(broker: &'a Broker, name: &str) -> Option<&'a VirtualHost> {
 }
 
 pub fn rows(call: &Call) -> Result<Rows, Failure> {
-    Ok(Rows::new(call.vhosts()?.iter().map(|vhost| vhost.name.clone()), |scene, name, object| {
-        let vhost = named(scene.broker, name)?;
+    Ok(Rows::new(call.vhosts()?.iter().map(|vhost| vhost.name.clone()), |backend, name, object| {
+        let vhost = named(backend.broker, name)?;
         let describe_settings = |object: &mut Object| {
             object
                 .field("description", &vhost.settings.description)
@@ -34,8 +34,8 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
         };
         describe_settings(object.field("name", name));
         object.object("metadata", describe_settings).field("tracing", vhost.settings.tracing);
-        queues::describe_depth(queues::totals(scene.broker, &[vhost]), object);
-        scene.broker.context.agenda.budget.spend(vhost.queues.len());
+        queues::describe_depth(queues::totals(backend.broker, &[vhost]), object);
+        backend.broker.context.agenda.budget.spend(vhost.queues.len());
         Some(())
     }))
 }
@@ -88,8 +88,8 @@ struct Deletion {
 }
 
 impl Job for Deletion {
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
-        let (step, broker) = (self.closing.step(scene, output)?, &mut *scene.broker);
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
+        let (step, broker) = (self.closing.step(backend, output)?, &mut *backend.broker);
         if let (Step::Done(_), Some(vhost)) = (&step, broker.topology.vhosts.get(self.key)) {
             broker.access.forget_vhost(&mut broker.context, &vhost.name);
             let is_latecomer = |_, connection: &Connection| connection.vhost() == Some(self.key);
@@ -113,7 +113,7 @@ pub fn describe_limits(vhost: &VirtualHost, object: &mut Object) {
 pub fn list_limits(call: &mut Call) -> Outcome {
     let limited = call.vhosts()?.into_iter().filter(|vhost| has_limits(vhost));
     let describe: Describe<Name> =
-        |scene, name, object| named(scene.broker, name).map(|it| describe_limits(it, object));
+        |backend, name, object| named(backend.broker, name).map(|it| describe_limits(it, object));
     Rows::new(limited.map(|vhost| vhost.name.clone()), describe).list(call)
 }
 

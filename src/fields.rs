@@ -1,36 +1,38 @@
-//! Reading a JSON object that a client sent. An error names the field.
+//! Reading a JSON object: the body of an HTTP request, an entry of a definitions file, or the
+//! definition of a shovel. Every error names the field.
 //!
-//! Command-line tools send every value as a string, so `"5"`, `"true"` and `"a,b"` are taken for
-//! what they spell. A null counts as left out, and unknown fields are ignored.
+//! Command-line tools send every value as a string, so `"5"`, `"true"` and `"a,b"` are accepted as
+//! a number, a boolean and a list. A null counts as a missing field.
 
 use serde_json::{Map, Value as Json};
 
-use super::http::Failure;
+use crate::broker::Error;
 use crate::broker::name::Name;
+use crate::broker_error;
 use crate::message::{ArrayBuf, TableBuf, Value};
 
 /// A parsed value takes many times the memory and time of its text, so their number is bounded.
-const MOST_VALUES: usize = 20_000;
+const MAX_VALUES: usize = 20_000;
 
-/// Leaves room for the tables of ours that a client's table is kept in.
-const DEEPEST: usize = 32;
+/// Lower than the limit on AMQP tables, since the broker nests a client's table inside its own.
+const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Fields(Map<String, Json>);
 
 impl Fields {
-    pub fn parse(text: &[u8]) -> Result<Self, Failure> {
+    pub fn parse(text: &[u8]) -> Result<Self, Error> {
         let text = without_byte_order_mark(text);
         if text.trim_ascii().is_empty() {
             return Ok(Self::default());
         }
-        if count_separators(text) > MOST_VALUES {
-            return Err(Failure::bad(format!("the object has more than {MOST_VALUES} values")));
+        if count_separators(text) > MAX_VALUES {
+            return Err(broker_error!(Invalid, "the object has more than {MAX_VALUES} values"));
         }
         match serde_json::from_slice(text) {
             Ok(Json::Object(fields)) => Ok(Self(fields)),
-            Ok(_) => Err(Failure::bad("expected a JSON object")),
-            Err(_) => Err(Failure::bad("not_json")),
+            Ok(_) => Err(broker_error!(Invalid, "expected a JSON object")),
+            Err(_) => Err(broker_error!(Invalid, "not_json")),
         }
     }
 
@@ -54,48 +56,55 @@ impl Fields {
         self.0.iter()
     }
 
-    pub fn required(&self, name: &str) -> Result<&Json, Failure> {
-        self.get(name).ok_or_else(|| Failure::bad(format!("'{name}' is missing")))
+    pub fn required(&self, name: &str) -> Result<&Json, Error> {
+        self.get(name).ok_or_else(|| broker_error!(Invalid, "'{name}' is missing"))
     }
 
-    pub fn text(&self, name: &str) -> Result<&str, Failure> {
+    pub fn text(&self, name: &str) -> Result<&str, Error> {
         self.required(name)?.as_str().ok_or_else(|| must_be(name, "a string"))
     }
 
-    pub fn text_or<'a>(&'a self, name: &str, default: &'a str) -> Result<&'a str, Failure> {
+    pub fn text_or<'a>(&'a self, name: &str, default: &'a str) -> Result<&'a str, Error> {
         if self.has(name) { self.text(name) } else { Ok(default) }
     }
 
-    /// One line that is not empty and fits a short string.
-    pub fn name(&self, name: &str) -> Result<Name, Failure> {
+    /// Text of up to 255 bytes, which may be empty.
+    pub fn short_text(&self, name: &str) -> Result<Option<Name>, Error> {
+        self.has(name).then(|| Name::checked(&format!("'{name}'"), self.text(name)?)).transpose()
+    }
+
+    /// One line of 1 to 255 bytes.
+    pub fn name(&self, name: &str) -> Result<Name, Error> {
         if self.text(name)?.contains(['\r', '\n']) {
-            return Err(Failure::bad(format!("'{name}' holds a line break")));
+            return Err(broker_error!(Invalid, "'{name}' holds a line break"));
         }
         self.user_name(name)
     }
 
-    /// A login may hold any character, a line break too.
-    pub fn user_name(&self, name: &str) -> Result<Name, Failure> {
+    /// Like `name`, but a user's name may also contain a line break.
+    pub fn user_name(&self, name: &str) -> Result<Name, Error> {
         match self.text(name)? {
-            "" => Err(Failure::bad(format!("'{name}' is empty"))),
-            text => Ok(Name::checked(&format!("'{name}'"), text)?),
+            "" => Err(broker_error!(Invalid, "'{name}' is empty")),
+            text => Name::checked(&format!("'{name}'"), text),
         }
     }
 
-    pub fn flag_or(&self, name: &str, default: bool) -> Result<bool, Failure> {
+    pub fn flag_or(&self, name: &str, default: bool) -> Result<bool, Error> {
         let read = |value: &Json| value.as_bool().or_else(|| value.as_str()?.parse().ok());
         self.get(name).map_or(Some(default), read).ok_or_else(|| must_be(name, "true or false"))
     }
 
-    pub fn integer<T: TryFrom<i64>>(&self, name: &str) -> Result<Option<T>, Failure> {
+    pub fn integer<T: Integer>(&self, name: &str) -> Result<Option<T>, Error> {
         let Some(value) = self.get(name) else { return Ok(None) };
         let integer = whole_number(value).or_else(|| value.as_str()?.trim().parse().ok());
         let integer = integer.ok_or_else(|| must_be(name, "a whole number"))?;
-        integer.try_into().map(Some).map_err(|_| Failure::bad(format!("'{name}' is out of range")))
+        let (min, max) = T::RANGE;
+        let out_of_range = |_| must_be(name, &format!("a whole number from {min} to {max}"));
+        integer.try_into().map(Some).map_err(out_of_range)
     }
 
     /// A list of strings, or one string with commas in it.
-    pub fn words(&self, name: &str) -> Result<Option<Vec<String>>, Failure> {
+    pub fn words(&self, name: &str) -> Result<Option<Vec<String>>, Error> {
         let words: Option<Vec<&str>> = match self.get(name) {
             None => return Ok(None),
             Some(Json::String(text)) => Some(text.split(',').map(str::trim).collect()),
@@ -106,7 +115,7 @@ impl Fields {
     }
 
     /// An object within this one. Erlang writes an empty one as `[]`.
-    pub fn object(&self, name: &str) -> Result<Self, Failure> {
+    pub fn object(&self, name: &str) -> Result<Self, Error> {
         match self.get(name) {
             Some(Json::Object(fields)) => Ok(Self(fields.clone())),
             Some(other) if other.as_array().is_none_or(|items| !items.is_empty()) => {
@@ -116,10 +125,34 @@ impl Fields {
         }
     }
 
-    pub fn table(&self, name: &str) -> Result<TableBuf, Failure> {
+    pub fn table(&self, name: &str) -> Result<TableBuf, Error> {
         to_table(&self.object(name)?.0, 0)
     }
+
+    /// Refuses the first field that is not known. `what` is the word for a field in the error.
+    pub fn refuse_unknown(&self, what: &str, is_known: impl Fn(&str) -> bool) -> Result<(), Error> {
+        match self.0.keys().find(|name| !is_known(name)).map(|name| name.escape_debug()) {
+            Some(name) => Err(broker_error!(Invalid, "the {what} '{name}' is not supported")),
+            None => Ok(()),
+        }
+    }
 }
+
+/// A type that [`Fields::integer`] can read.
+pub trait Integer: TryFrom<i64> {
+    /// The smallest and the largest value, for error messages.
+    const RANGE: (i128, i128);
+}
+
+macro_rules! integers {
+    ($($kind:ty),*) => {$(
+        impl Integer for $kind {
+            const RANGE: (i128, i128) = (Self::MIN as i128, Self::MAX as i128);
+        }
+    )*};
+}
+
+integers!(u8, u16, u32, u64, usize, i32, i64);
 
 impl From<Fields> for Json {
     fn from(fields: Fields) -> Self {
@@ -133,15 +166,16 @@ fn whole_number(json: &Json) -> Option<i64> {
     json.as_i64().or(exact.map(|it| it as i64))
 }
 
-fn must_be(name: &str, what: &str) -> Failure {
-    Failure::bad(format!("'{name}' must be {what}"))
+/// The error for a field with the wrong kind of value.
+pub fn must_be(name: &str, what: &str) -> Error {
+    broker_error!(Invalid, "'{name}' must be {what}")
 }
 
 pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
-/// The commas and opening brackets outside strings.
+/// Counts the values without parsing them: the commas and opening brackets outside strings.
 fn count_separators(text: &[u8]) -> usize {
     let (mut bytes, mut in_string, mut count) = (text.iter(), false, 0);
     while let Some(byte) = bytes.next() {
@@ -155,7 +189,7 @@ fn count_separators(text: &[u8]) -> usize {
     count
 }
 
-fn to_table(fields: &Map<String, Json>, depth: usize) -> Result<TableBuf, Failure> {
+fn to_table(fields: &Map<String, Json>, depth: usize) -> Result<TableBuf, Error> {
     let mut table = TableBuf::default();
     for (key, value) in fields {
         Name::checked("a key", key)?;
@@ -165,9 +199,9 @@ fn to_table(fields: &Map<String, Json>, depth: usize) -> Result<TableBuf, Failur
 }
 
 /// A field value only borrows what it holds, so it is handed to `take` rather than returned.
-fn convert(json: &Json, depth: usize, take: &mut dyn FnMut(Value)) -> Result<(), Failure> {
-    if depth > DEEPEST {
-        return Err(Failure::bad(format!("a value is nested more than {DEEPEST} deep")));
+fn convert(json: &Json, depth: usize, take: &mut dyn FnMut(Value)) -> Result<(), Error> {
+    if depth > MAX_DEPTH {
+        return Err(broker_error!(Invalid, "a value is nested more than {MAX_DEPTH} deep"));
     }
     match json {
         Json::Null => take(Value::Void),

@@ -1,4 +1,7 @@
-//! Who is asking, and whether they may. This is asked before a body is read, and again after.
+//! Authentication and authorization of HTTP requests.
+//!
+//! A request is checked as soon as its head has arrived, so the body of a refused request is never
+//! stored. It is checked again after the body, since the caller may have lost its rights by then.
 //!
 //! A browser on this machine is on loopback too, and runs other people's scripts. So a request
 //! from a page of another origin is refused, and one that calls the broker by another name, or
@@ -14,7 +17,7 @@ use crate::broker::Broker;
 use crate::broker::definitions::access::Identity;
 use crate::transport::Peer;
 
-/// What a route asks of its caller.
+/// What a route requires of its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Anyone,
@@ -24,6 +27,8 @@ pub enum Role {
     Policymaker,
     Monitoring,
     Administrator,
+    /// Only a client of `ctl.sock`. No user has this role, whatever its tags.
+    ControlSocket,
 }
 
 #[derive(Clone)]
@@ -37,6 +42,7 @@ impl Caller {
             Role::Policymaker => &["administrator", "policymaker"],
             Role::Scraper | Role::Monitoring => &["administrator", "monitoring"],
             Role::Administrator => &["administrator"],
+            Role::ControlSocket => &[],
         };
         let Identity::User(name) = &self.0 else { return true };
         broker.access.user(name).is_some_and(|user| tags.iter().any(|tag| user.has_tag(tag)))
@@ -53,19 +59,19 @@ impl Caller {
 }
 
 /// A request that may go ahead.
-pub struct Admission {
+pub struct Authorized {
     pub route: &'static Route,
     /// The value of each `{name}` in the route's path.
     pub names: Vec<(&'static str, String)>,
     pub caller: Caller,
 }
 
-pub fn admit(request: &Request, peer: &Peer, broker: &Broker) -> Result<Admission, Failure> {
+pub fn authorize(request: &Request, peer: &Peer, broker: &Broker) -> Result<Authorized, Failure> {
     let (route, names) = routes::find(request)?;
     if route.role != Role::Anyone && is_from_another_origin(request) {
         return Err(Failure::new(403, "forbidden", "a page from another origin may not ask this"));
     }
-    let (size, most) = (request.body_size, route.largest_body());
+    let (size, most) = (request.body_size, route.max_body_size());
     if size > most {
         let why = format!("the body is {size} bytes; the limit is {most}");
         return Err(Failure::new(413, "body_too_large", why));
@@ -75,22 +81,23 @@ pub fn admit(request: &Request, peer: &Peer, broker: &Broker) -> Result<Admissio
         if size > 0 {
             return Err(Failure::new(413, "body_too_large", "this request takes no body"));
         }
-        return Ok(Admission { route, names, caller: Caller(Identity::User("".into())) });
+        return Ok(Authorized { route, names, caller: Caller(Identity::User("".into())) });
     }
     let caller = log_in(request, peer, is_local, broker)?;
     if !caller.has(route.role, broker) {
         return Err(Failure::not_allowed(match route.role {
             _ if !caller.has(Role::Management, broker) => "Not management user",
+            Role::ControlSocket => "this request is accepted only through ctl.sock",
             Role::Policymaker => "Not policymaker user",
             Role::Administrator => "Not administrator user",
             _ => "Not monitor user",
         }));
     }
-    let may = if route.only_reads { Caller::may_see } else { Caller::may_change };
+    let may = if route.is_read_only { Caller::may_see } else { Caller::may_change };
     if names.iter().any(|(name, vhost)| *name == "vhost" && !may(&caller, vhost, broker)) {
         return Err(Failure::not_allowed("Access refused."));
     }
-    Ok(Admission { route, names, caller })
+    Ok(Authorized { route, names, caller })
 }
 
 fn log_in(
@@ -122,7 +129,8 @@ fn credentials(request: &Request) -> Option<(Vec<u8>, Vec<u8>)> {
     scheme.eq_ignore_ascii_case("basic").then(|| (pair[..colon].into(), pair[colon + 1..].into()))
 }
 
-/// No script can set either header. The first is right even behind a proxy, but not always sent.
+/// Scripts cannot set either header. `Sec-Fetch-Site` is preferred because a proxy does not affect
+/// it, but browsers do not always send it.
 fn is_from_another_origin(request: &Request) -> bool {
     match (request.header("sec-fetch-site"), request.header("origin")) {
         (Some(site), _) => !matches!(site, "same-origin" | "none"),
