@@ -1,6 +1,8 @@
 //! Sizes as people write them, and names as URLs do.
 
-use std::fmt::Write;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// Bytes, with RabbitMQ's units: `kB`, `MB` and `GB` count in thousands, the others in 1024s.
 pub fn parse_size(text: &str) -> Option<u64> {
@@ -25,32 +27,13 @@ pub fn parse_size(text: &str) -> Option<u64> {
 
 /// `None` if the encoding is malformed, or does not give UTF-8.
 pub fn percent_decode(text: &str) -> Option<String> {
-    let (mut rest, mut bytes) = (text.bytes(), Vec::new());
-    while let Some(byte) = rest.next() {
-        let mut digit = || char::from(rest.next()?).to_digit(16);
-        bytes.push(if byte == b'%' { (digit()? * 16 + digit()?) as u8 } else { byte });
-    }
-    String::from_utf8(bytes).ok()
+    // The library lets a stray `%` through, but in a password that is a mistake worth naming.
+    let is_code = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let decoded = percent_decode_str(text).decode_utf8().ok()?;
+    text.split('%').skip(1).all(is_code).then(|| decoded.into())
 }
 
 /// Encodes all but letters, digits and `-._`.
 pub fn percent_encode(text: &str) -> String {
-    let mut encoded = String::new();
-    for byte in text.bytes() {
-        match byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-            true => encoded.push(byte.into()),
-            false => _ = write!(encoded, "%{byte:02X}"),
-        }
-    }
-    encoded
-}
-
-/// Whether a character could break a line, move a terminal's cursor, or reorder the text around it.
-pub fn is_unprintable(character: char) -> bool {
-    let is_separator = matches!(character, '\u{2028}' | '\u{2029}');
-    let changes_direction = matches!(
-        character,
-        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
-    );
-    character.is_control() || is_separator || changes_direction
+    utf8_percent_encode(text, ENCODED).to_string()
 }

@@ -111,7 +111,7 @@ impl Query {
         }
         let filter = request.option("name").map(|name| match request.flag("use_regex") {
             true => Pattern::new(&format!("(?i){name}")),
-            false => Pattern::new(&format!("(?i){}", regex_lite::escape(&name))),
+            false => Pattern::new(&format!("(?i){}", Pattern::escape(&name))),
         });
         let sort = request.option("sort");
         Ok(Self {

@@ -93,7 +93,7 @@ fn read_password(call: &mut Call) -> Result<Option<PasswordHash>, Failure> {
     let fields = call.fields;
     let algorithm = fields.text_or("hashing_algorithm", Hashing::default().name())?;
     let hashing = Hashing::from_name(algorithm).ok_or_else(|| {
-        Failure::bad(format!("'{algorithm}' is not supported: use SHA-256 or SHA-512"))
+        Failure::bad(format!("'{algorithm}' is not supported: use SHA-256, SHA-512 or MD5"))
     })?;
     let bytes = match (fields.text_or("password", "")?, fields.text_or("password_hash", "")?) {
         ("", "") if !(fields.has("password") || fields.has("password_hash")) => return Ok(None),

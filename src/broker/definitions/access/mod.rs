@@ -4,12 +4,14 @@
 //! effect on connections that are already open.
 
 mod password;
+mod throttle;
 mod user;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 pub use password::{Hashing, PasswordHash};
+pub use throttle::Throttle;
 pub use user::{Permission, Right, TopicPermission, User};
 
 use crate::broker::Error;

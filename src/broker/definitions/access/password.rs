@@ -1,5 +1,6 @@
 //! Password hashes in RabbitMQ's form, so that its exported users can log in here.
 
+use md5::Md5;
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
@@ -12,6 +13,8 @@ pub enum Hashing {
     #[default]
     Sha256,
     Sha512,
+    /// What RabbitMQ used before 3.6. Definitions files still carry such hashes.
+    Md5,
 }
 
 impl Hashing {
@@ -19,11 +22,12 @@ impl Hashing {
         match self {
             Self::Sha256 => "rabbit_password_hashing_sha256",
             Self::Sha512 => "rabbit_password_hashing_sha512",
+            Self::Md5 => "rabbit_password_hashing_md5",
         }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Sha256, Self::Sha512].into_iter().find(|hashing| hashing.name() == name)
+        [Self::Sha256, Self::Sha512, Self::Md5].into_iter().find(|hashing| hashing.name() == name)
     }
 
     fn salted(self, salt: &[u8], password: &[u8]) -> Vec<u8> {
@@ -31,6 +35,7 @@ impl Hashing {
         match self {
             Self::Sha256 => [salt, &Sha256::digest(input)].concat(),
             Self::Sha512 => [salt, &Sha512::digest(input)].concat(),
+            Self::Md5 => [salt, &Md5::digest(input)].concat(),
         }
     }
 }

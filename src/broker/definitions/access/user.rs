@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::password::{Hashing, PasswordHash};
 use crate::broker::Error;
-use crate::broker::definitions::pattern::Pattern;
+use crate::broker::definitions::pattern::{Dialect, Pattern};
 use crate::broker::name::Name;
 use crate::message::{ArrayBuf, Table, TableBuf, Value};
 use crate::store::RecordId;
@@ -32,7 +32,16 @@ pub struct Permission([Pattern; 3]);
 
 impl Permission {
     pub fn new(configure: &str, write: &str, read: &str) -> Result<Self, Error> {
-        Ok(Self([Pattern::new(configure)?, Pattern::new(write)?, Pattern::new(read)?]))
+        Self::in_dialect([configure, write, read], Dialect::Pcre)
+    }
+
+    fn in_dialect(sources: [&str; 3], dialect: Dialect) -> Result<Self, Error> {
+        let [configure, write, read] = sources.map(|it| Pattern::in_dialect(it, dialect));
+        Ok(Self([configure?, write?, read?]))
+    }
+
+    fn is_pcre(&self) -> bool {
+        self.0[0].dialect() == Dialect::Pcre
     }
 
     pub fn full() -> Self {
@@ -59,13 +68,22 @@ pub struct TopicPermission {
 
 impl TopicPermission {
     pub fn new(user: &str, vhost: &str, write: &str, read: &str) -> Result<Self, Error> {
+        Self::in_dialect(user, vhost, [write, read], Dialect::Pcre)
+    }
+
+    fn in_dialect(
+        user: &str,
+        vhost: &str,
+        [write, read]: [&str; 2],
+        dialect: Dialect,
+    ) -> Result<Self, Error> {
         let expand = |pattern: &str| match pattern {
             "" => "^$".into(),
             _ => pattern
-                .replace("{username}", &regex_lite::escape(user))
-                .replace("{vhost}", &regex_lite::escape(vhost)),
+                .replace("{username}", &Pattern::escape(user))
+                .replace("{vhost}", &Pattern::escape(vhost)),
         };
-        let expanded = Permission::new("", &expand(write), &expand(read))?;
+        let expanded = Permission::in_dialect(["", &expand(write), &expand(read)], dialect)?;
         Ok(Self { write: write.into(), read: read.into(), expanded })
     }
 
@@ -98,12 +116,14 @@ impl User {
         for (vhost, permission) in &self.permissions {
             let patterns = [Right::Configure, Right::Write, Right::Read]
                 .map(|right| (right.name(), permission.pattern(right)));
-            permissions.push(&TableBuf::from_iter(patterns).with("vhost", &**vhost));
+            let entry = TableBuf::from_iter(patterns).with("vhost", &**vhost);
+            permissions.push(&entry.with("pcre", permission.is_pcre()));
         }
-        for ((vhost, exchange), TopicPermission { write, read, .. }) in &self.topic_permissions {
+        for ((vhost, exchange), permission) in &self.topic_permissions {
+            let TopicPermission { write, read, expanded } = permission;
             let fields: [(_, &str); 4] =
                 [("vhost", vhost), ("exchange", exchange), ("write", write), ("read", read)];
-            permissions.push(&TableBuf::from_iter(fields));
+            permissions.push(&TableBuf::from_iter(fields).with("pcre", expanded.is_pcre()));
         }
         TableBuf::default()
             .with("record", "user")
@@ -132,13 +152,20 @@ impl User {
         for entry in fields.items("permissions").filter_map(Value::as_table) {
             let (vhost, write, read) =
                 (entry.text("vhost")?, entry.text("write")?, entry.text("read")?);
+            let dialect = Dialect::from_flag(entry.flag("pcre"));
             if let Some(exchange) = entry.text("exchange") {
-                let permission = TopicPermission::new(&user.name, vhost, write, read).ok()?;
+                let permission =
+                    TopicPermission::in_dialect(&user.name, vhost, [write, read], dialect).ok()?;
                 user.topic_permissions.insert((vhost.into(), exchange.into()), permission);
             } else {
-                let permission = Permission::new(entry.text("configure")?, write, read).ok()?;
+                let sources = [entry.text("configure")?, write, read];
+                let permission = Permission::in_dialect(sources, dialect).ok()?;
                 user.permissions.insert(vhost.into(), permission);
             }
+        }
+        let of_topics = user.topic_permissions.values().map(|it| &it.expanded);
+        for pattern in user.permissions.values().chain(of_topics).flat_map(|it| &it.0) {
+            pattern.warn_if_outdated(format_args!("user {:?}", &*user.name));
         }
         Some(user)
     }
