@@ -14,14 +14,17 @@ use crate::rig::{Connection, Process};
 
 const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
 
-struct Operator {
-    broker: Process,
-    directory: TempDir,
+pub struct Operator {
+    pub broker: Process,
+    pub directory: TempDir,
 }
 
 impl Operator {
-    fn new() -> Self {
-        let directory = TempDir::new().unwrap();
+    pub fn new() -> Self {
+        Self::in_directory(TempDir::new().unwrap())
+    }
+
+    pub fn in_directory(directory: TempDir) -> Self {
         let mut broker = Process::start(&["--data-dir", directory.path().to_str().unwrap()]);
         broker.address();
         Self { broker, directory }
@@ -45,7 +48,7 @@ impl Operator {
     }
 
     /// Returns the exit status, and standard output followed by standard error.
-    fn run(&self, words: &str, input: &str) -> (i32, String) {
+    pub fn run(&self, words: &str, input: &str) -> (i32, String) {
         let mut child = self.spawn(words);
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
         let output = child.wait_with_output().unwrap();
@@ -54,7 +57,7 @@ impl Operator {
     }
 
     #[track_caller]
-    fn ok(&self, words: &str) -> String {
+    pub fn ok(&self, words: &str) -> String {
         let (status, text) = self.run(words, "");
         assert_eq!(status, 0, "{words}: {text}");
         text
@@ -62,7 +65,7 @@ impl Operator {
 
     /// Each `$ ` line is run, and must print the lines that follow it. A `|` stands for a tab.
     #[track_caller]
-    fn play(&self, transcript: &str) {
+    pub fn play(&self, transcript: &str) {
         let lines: String =
             transcript.trim().lines().map(|it| format!("{}\n", it.trim())).collect();
         for exchange in lines.split("$ ").skip(1) {

@@ -8,3 +8,5 @@ mod kill;
 mod lifecycle;
 mod rig;
 mod sockets;
+#[cfg(feature = "admin")]
+mod upgrade;

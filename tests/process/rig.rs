@@ -115,16 +115,20 @@ impl Drop for Process {
 /// A connection with one channel. It leaves Nagle's algorithm on.
 pub struct Connection {
     pub socket: TcpStream,
-    client: Client,
+    pub client: Client,
     inbox: Inbox,
 }
 
 impl Connection {
     /// Begins the handshake.
     pub fn dial(address: SocketAddr) -> Self {
+        Self::dial_as(address, "guest:guest")
+    }
+
+    pub fn dial_as(address: SocketAddr, login: &str) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let url = "amqp://localhost?heartbeat=0".parse().unwrap();
+        let url = format!("amqp://{login}@localhost?heartbeat=0").parse().unwrap();
         let client = Client::new(&url, "test", Moment(0));
         let mut connection = Self { socket, client, inbox: Inbox::default() };
         connection.flush().unwrap();
