@@ -5,14 +5,25 @@
 //! can leave memory without being written again.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::LaneKey;
-use super::loans::Loans;
-use super::page::{Packed, Page};
+use super::blocks::{Access, BlockIndex, Span};
+use super::heap::Heap;
+use super::in_transit::InTransit;
+use super::page::{Layout, Packed, Page};
 use crate::arena::{Arena, Key};
 
 pub type ChunkKey = Key<Chunk>;
+
+/// Something to load: a span of a chunk, or all of it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Request {
+    pub chunk: ChunkKey,
+    pub span: Option<Span>,
+}
 
 /// A piece of a chunk in the log: where its frame starts, and how many of the chunk's bytes it has.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +48,9 @@ pub struct Chunk {
     pub page: Option<(LaneKey, u64)>,
     /// Loaded for a lane that has not looked at it yet, and so not to be evicted.
     pub pinned: bool,
+    /// A reader has started on it and has not reached its last entry.
+    pub is_partly_read: bool,
+    pub block_index: Option<Box<BlockIndex>>,
     bytes: Bytes,
     references: u32,
     in_residents: bool,
@@ -62,6 +76,37 @@ impl Chunk {
     #[inline]
     pub fn absent(&self) -> usize {
         self.length as usize - self.bytes().len()
+    }
+
+    /// Whether the entry in `slot` can be had without reading the disk.
+    pub fn has_cached(&self, slot: u16) -> bool {
+        self.absent() == 0 || self.block_index.as_ref().is_some_and(|it| it.has_excerpt_for(slot))
+    }
+
+    /// The weight and bytes of the live entry in `slot`, which must be cached, and for a large
+    /// entry the buffer to share.
+    pub fn entry(&mut self, layout: &mut Layout, slot: u16) -> (u32, &[u8], Option<&Arc<Vec<u8>>>) {
+        let packed = match layout {
+            Layout::Single { weight } => return (*weight, self.bytes(), self.shared()),
+            Layout::Packed { cursor } if self.absent() == 0 => {
+                Packed::find(self.bytes(), cursor, slot)
+            }
+            Layout::Packed { .. } => {
+                self.block_index.as_mut().and_then(|it| it.find(slot)).expect("a cached entry")
+            }
+        };
+        (packed.weight, packed.bytes, None)
+    }
+
+    /// The extents that hold these `offsets` of the chunk, each with the range of its own bytes.
+    pub fn locate(&self, offsets: Range<usize>) -> impl Iterator<Item = (Extent, Range<usize>)> {
+        let mut end = 0;
+        self.extents.iter().filter_map(move |&extent| {
+            let start = end;
+            end += extent.length as usize;
+            let (from, to) = (offsets.start.max(start), offsets.end.min(end));
+            (from < to).then(|| (extent, from - start..to - start))
+        })
     }
 
     /// Whether its buffer is mostly unused.
@@ -93,10 +138,13 @@ pub struct Cache {
     /// What must be written before the next commit.
     pub unwritten_bytes: usize,
     unwritten: VecDeque<ChunkKey>,
-    /// Chunks to load, in order, and the lanes that wait for each.
-    pub wanted: VecDeque<ChunkKey>,
-    pub waiters: BTreeMap<ChunkKey, BTreeSet<LaneKey>>,
-    pub loans: Loans,
+    /// Loads that have yet to start, in order.
+    pub requests: VecDeque<Request>,
+    /// Every request that is not finished, and the lanes that wait for it.
+    pub waiters: BTreeMap<Request, BTreeSet<LaneKey>>,
+    pub in_transit: InTransit,
+    heap: Heap,
+    block_index_bytes: usize,
     /// Extents that died since the log last asked.
     pub released: Vec<Extent>,
     extent_count: usize,
@@ -104,12 +152,13 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// Memory that eviction cannot free: a page for each reference, chunks and extents.
+    /// Memory that eviction cannot free: a page for each reference, chunks, extents and blocks.
     #[inline]
     pub fn index_bytes(&self) -> usize {
         self.references * size_of::<Page>()
             + self.chunks.len() * (size_of::<Chunk>() + 24)
             + self.extent_count * size_of::<Extent>()
+            + self.block_index_bytes
     }
 
     /// The new chunk has no reference yet.
@@ -137,6 +186,8 @@ impl Cache {
             extents,
             page,
             pinned: false,
+            is_partly_read: false,
+            block_index: None,
             bytes: Bytes::Own(Vec::new()),
             references: 0,
             in_residents: false,
@@ -156,13 +207,14 @@ impl Cache {
         if chunk.references > 0 {
             return;
         }
-        self.loans.take_over(chunk);
-        self.resident_bytes -= chunk.buffer().capacity();
+        self.in_transit.note_removed(chunk);
         if chunk.in_unwritten {
             self.unwritten_bytes -= chunk.unwritten().len();
         }
         self.extent_count -= chunk.extents.len();
         self.released.append(&mut chunk.extents);
+        self.drop_block_index(key);
+        self.drop_bytes(key);
         self.chunks.remove(key);
     }
 
@@ -179,6 +231,7 @@ impl Cache {
         if needed > capacity {
             bytes.reserve_exact((capacity * 2).clamp(needed, limit) - bytes.len());
             self.resident_bytes += bytes.capacity() - capacity;
+            self.heap.note_allocated(bytes.capacity() - capacity);
         }
         entry.write(bytes);
         chunk.length += entry.size() as u32;
@@ -208,24 +261,83 @@ impl Cache {
     pub fn fill(&mut self, key: ChunkKey, mut prefix: Vec<u8>) {
         let chunk = &mut self.chunks[key];
         prefix.extend_from_slice(chunk.bytes());
-        self.resident_bytes = self.resident_bytes + prefix.capacity() - chunk.buffer().capacity();
+        self.drop_bytes(key);
+        self.resident_bytes += prefix.capacity();
+        self.heap.note_allocated(prefix.capacity());
+        let chunk = &mut self.chunks[key];
         let is_packed = chunk.page.is_some();
         chunk.bytes = if is_packed { Bytes::Own(prefix) } else { Bytes::Shared(Arc::new(prefix)) };
         self.enlist(key);
     }
 
-    /// Drops the bytes of a chunk that is wholly written.
-    pub fn evict(&mut self, key: ChunkKey) {
+    /// Caches a span that was read from disk, unless it is no longer of use.
+    pub fn add_excerpt(&mut self, key: ChunkKey, span: Span, bytes: Vec<u8>) {
         let chunk = &mut self.chunks[key];
+        if let (1.., Some(index)) = (chunk.absent(), &mut chunk.block_index) {
+            self.resident_bytes += index.add_excerpt(span, bytes);
+            self.enlist(key);
+        }
+    }
+
+    /// Drops the bytes of a chunk that is wholly written. A packed chunk keeps a block index if its
+    /// entries are likely to be read one by one: some are held, or a reader is in the middle of it.
+    pub fn evict(&mut self, key: ChunkKey, has_held_entries: bool) {
+        let chunk = &self.chunks[key];
         assert_eq!(chunk.written, chunk.length);
-        self.loans.take_over(chunk);
+        if chunk.page.is_some() && (has_held_entries || chunk.is_partly_read) {
+            self.extend_block_index(key);
+        } else {
+            self.drop_block_index(key);
+        }
+        self.drop_bytes(key);
+    }
+
+    /// Indexes the bytes in memory, unless they follow bytes that are neither there nor indexed.
+    fn extend_block_index(&mut self, key: ChunkKey) {
+        let chunk = &mut self.chunks[key];
+        let covered = chunk.block_index.as_ref().map_or(0, |index| index.covered());
+        let Some(skipped) = covered.checked_sub(chunk.absent()) else { return };
+        self.block_index_bytes -= chunk.block_index.as_ref().map_or(0, |index| index.size());
+        let mut index = chunk.block_index.take().unwrap_or_else(|| Box::new(BlockIndex::new()));
+        index.extend(&chunk.bytes()[skipped..], self.block_index_bytes);
+        if chunk.absent() == 0 && chunk.is_partly_read {
+            index.last_read = 0..index.covered();
+        }
+        self.block_index_bytes += index.size();
+        chunk.block_index = Some(index);
+    }
+
+    pub fn drop_block_index(&mut self, key: ChunkKey) {
+        if let Some(mut index) = self.chunks[key].block_index.take() {
+            self.resident_bytes -= index.drop_excerpts();
+            self.block_index_bytes -= index.size();
+        }
+    }
+
+    /// Frees all that is cached of a chunk.
+    fn drop_bytes(&mut self, key: ChunkKey) {
+        let chunk = &mut self.chunks[key];
         self.resident_bytes -= chunk.buffer().capacity();
-        chunk.bytes = Bytes::Own(Vec::new());
+        self.resident_bytes -= chunk.block_index.as_mut().map_or(0, |index| index.drop_excerpts());
+        match mem::replace(&mut chunk.bytes, Bytes::Own(Vec::new())) {
+            Bytes::Own(buffer) => self.heap.free(buffer),
+            Bytes::Shared(buffer) => self.in_transit.take_over(buffer, &mut self.heap),
+        }
+    }
+
+    /// Frees the large entries that have been delivered. At most `limit` bytes may be in transit.
+    pub fn collect_delivered(&mut self, limit: usize) {
+        self.in_transit.collect(limit, &mut self.requests, &mut self.heap);
+    }
+
+    /// Whether this is a large entry that must wait until others have been delivered.
+    pub fn is_withheld(&self, key: ChunkKey) -> bool {
+        self.chunks.get(key).is_some_and(|chunk| self.in_transit.withholds(chunk))
     }
 
     /// Makes a chunk the last candidate for eviction, unless it is one already.
     pub fn enlist(&mut self, key: ChunkKey) {
-        if !std::mem::replace(&mut self.chunks[key].in_residents, true) {
+        if !mem::replace(&mut self.chunks[key].in_residents, true) {
             self.residents.push_back(key);
         }
         if self.residents.len() > 2 * self.chunks.len() + 64 {
@@ -251,7 +363,7 @@ impl Cache {
     #[inline]
     pub fn must_write(&mut self, key: ChunkKey) {
         let chunk = &mut self.chunks[key];
-        if !std::mem::replace(&mut chunk.in_unwritten, true) {
+        if !mem::replace(&mut chunk.in_unwritten, true) {
             self.unwritten_bytes += chunk.unwritten().len();
             self.unwritten.push_back(key);
         }
@@ -283,12 +395,22 @@ impl Cache {
         }
     }
 
-    /// Asks for a chunk to be loaded, and for `waiter` to be told.
-    pub fn want(&mut self, key: ChunkKey, waiter: Option<LaneKey>) {
-        let waiters = self.waiters.entry(key).or_insert_with(|| {
-            self.wanted.push_back(key);
+    /// Asks for the entry in `slot` of a chunk to be loaded, and for `waiter` to be told.
+    pub fn request(&mut self, key: ChunkKey, slot: u16, access: Access, waiter: Option<LaneKey>) {
+        let index = self.chunks[key].block_index.as_ref();
+        let request = Request { chunk: key, span: index.and_then(|it| it.span_for(slot, access)) };
+        let waiters = self.waiters.entry(request).or_insert_with(|| {
+            self.requests.push_back(request);
             BTreeSet::new()
         });
         waiters.extend(waiter);
+    }
+
+    /// How many bytes a request will bring into memory.
+    pub fn size_of(&self, request: Request) -> usize {
+        match request.span {
+            Some(span) => span.offsets().len(),
+            None => self.chunks.get(request.chunk).map_or(0, |chunk| chunk.length as usize),
+        }
     }
 }

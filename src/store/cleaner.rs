@@ -9,7 +9,7 @@ use super::cache::{Chunk, ChunkKey};
 use super::lanes::Lanes;
 use super::log::Log;
 use super::page::{Layout, Page};
-use super::pager::Reader;
+use super::reader::Reader;
 use super::walk::Walk;
 use super::{Error, LaneKey};
 use crate::time::Moment;
@@ -92,13 +92,7 @@ impl Cleaner {
         if !is_ragged(page, chunk, log) && !chunk.extents.iter().any(|it| is_victim(it.position)) {
             return Ok(true);
         }
-        let length = chunk.length as usize;
-        let is_loaded = self.reader(chunk_key).load(log, (lanes, chunk_key), budget, now)?;
-        if is_loaded {
-            *budget = budget.saturating_sub(length);
-            lanes.rewrite(key, index);
-        }
-        Ok(is_loaded)
+        self.reader(chunk_key).compact(log, (lanes, key, index), budget, now)
     }
 
     /// A large entry may be far larger than the budget, so it is moved an extent at a time.

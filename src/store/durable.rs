@@ -6,8 +6,8 @@ use super::checkpoint::{Checkpointer, Parts};
 use super::format::{Frame, Statement};
 use super::journal::Journal;
 use super::lanes::Lanes;
+use super::loader::Loader;
 use super::log::Log;
-use super::pager::Loader;
 use super::{Error, RecordId, Wait};
 use crate::time::Moment;
 

@@ -113,7 +113,7 @@ impl Files {
         match self.disk.read(&name.text(), at, out, wait) {
             Ok(()) => Ok(true),
             Err(cause) => match cause.kind() {
-                ErrorKind::WouldBlock if wait == Wait::No => Ok(false),
+                ErrorKind::WouldBlock if wait != Wait::Yes => Ok(false),
                 ErrorKind::UnexpectedEof | ErrorKind::NotFound => {
                     Err(self.damaged(name.text(), at))
                 }

@@ -3,6 +3,7 @@
 //! Every page has a live entry, except that the last may be empty and waiting to be reused.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::page::Page;
 use super::{Counts, Owner};
@@ -62,6 +63,25 @@ impl Lane {
             let page = &self.pages[index];
             Some((index, page.ready.first_from(sequence.saturating_sub(page.first) as u16)?))
         })
+    }
+
+    /// The page index and slot of `sequence`, if its entry is ready or held.
+    pub(super) fn locate_live(&self, sequence: u64) -> Option<(usize, u16)> {
+        self.locate(sequence).filter(|&(index, slot)| self.pages[index].is_live(slot))
+    }
+
+    pub(super) fn sequence_at(&self, index: usize, slot: u16) -> u64 {
+        self.pages[index].first + u64::from(slot)
+    }
+
+    /// A ready entry near the middle of `range`. It is the last of its page if possible, because
+    /// a page that was read to its end keeps no block index.
+    pub(super) fn ready_in_middle(&self, range: &Range<u64>) -> Option<(usize, u16)> {
+        let middle = range.start.midpoint(range.end);
+        let end_of_page = self.pages.get(self.page_from(middle)).map_or(middle, Page::end);
+        let candidates = [end_of_page.saturating_sub(1), middle, range.start];
+        let mut found = candidates.into_iter().filter_map(|sequence| self.ready_from(sequence));
+        found.find(|&(index, slot)| range.contains(&self.sequence_at(index, slot)))
     }
 
     pub(super) fn push_page(&mut self, page: Page) {

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use super::blocks::Access;
 use super::cache::{Cache, ChunkKey};
 use super::changes::Changes;
 use super::format::Statement;
@@ -98,31 +99,42 @@ impl Lanes {
     }
 
     /// The entry at the page index and slot that `choose` picks.
-    #[inline(always)]
     pub fn fetch(
         &mut self,
         key: LaneKey,
+        access: Access,
         choose: impl FnOnce(&mut Lane) -> Option<(usize, u16)>,
     ) -> Fetch<Entry<'_>> {
         let Some(lane) = self.arena.get_mut(key) else { return Fetch::Empty };
         let Some((index, slot)) = choose(lane) else { return Fetch::Empty };
         let page = &mut lane.pages[index];
         let chunk = &self.cache.chunks[page.chunk];
-        if chunk.absent() > 0 || chunk.shared().is_some() && self.cache.loans.withholds(chunk) {
-            ask_for(key, lane, index, &mut self.cache);
+        if !chunk.has_cached(slot) || self.cache.in_transit.withholds(chunk) {
+            request_entry((key, lane), (index, slot), access, &mut self.cache);
             return Fetch::Loading;
         }
         let chunk = &mut self.cache.chunks[page.chunk];
         chunk.pinned = false;
+        chunk.is_partly_read =
+            slot + 1 < page.count || chunk.is_partly_read && access == Access::Random;
         let sequence = page.first + u64::from(slot);
-        let (weight, bytes) = page.find(chunk.bytes(), slot);
+        let (weight, bytes, shared) = chunk.entry(&mut page.layout, slot);
         Fetch::Ready(Entry {
             ticket: Ticket { sequence, weight },
             bytes,
-            shared: chunk.shared(),
+            shared,
             redelivered: sequence < lane.delivered,
             returns: page.returns_of(slot),
         })
+    }
+
+    pub fn prefetch(&mut self, key: LaneKey, sequence: u64) {
+        let Some(lane) = self.arena.get(key) else { return };
+        let Some((index, slot)) = lane.locate_live(sequence) else { return };
+        let chunk = lane.pages[index].chunk;
+        if !self.cache.chunks[chunk].has_cached(slot) {
+            self.cache.request(chunk, slot, Access::Random, None);
+        }
     }
 
     #[inline(always)]
@@ -240,12 +252,20 @@ impl Lanes {
     /// Gives a packed page, whose chunk is in memory, a new chunk that has only its live entries.
     pub fn rewrite(&mut self, key: LaneKey, index: usize) {
         let page = &mut self.arena[key].pages[index];
+        let live = page.compact(self.cache.chunks[page.chunk].bytes());
+        self.replace_chunk(key, index, live);
+    }
+
+    /// Gives a packed page a new chunk, made of what [`Page::compact`] returned.
+    pub fn replace_chunk(&mut self, key: LaneKey, index: usize, bytes: Vec<u8>) {
+        let page = &mut self.arena[key].pages[index];
         if page.live() == 0 {
             return self.remove_page(key, index);
         }
-        let bytes = page.compact(self.cache.chunks[page.chunk].bytes());
+        let is_partly_read = self.cache.chunks[page.chunk].is_partly_read;
         self.cache.release(page.chunk);
         page.chunk = self.cache.insert(bytes, Some((key, page.first)));
+        self.cache.chunks[page.chunk].is_partly_read = is_partly_read;
         self.cache.retain(page.chunk);
         if !page.persistent.is_empty() {
             self.cache.must_write(page.chunk);
@@ -321,15 +341,18 @@ fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layou
     lane.push_page(Page::new(lane.next_sequence, chunk, layout));
 }
 
-/// Asks for a page's chunk and, if the lane is being read in order and the disk has no other
-/// readers, for the next few.
+/// Asks for an entry to be loaded. If the lane is read in order and nobody else is waiting for the
+/// disk, it asks for the next few pages too.
 #[cold]
-fn ask_for(key: LaneKey, lane: &Lane, index: usize, cache: &mut Cache) {
-    let reads_ahead = cache.waiters.is_empty() && !lane.pages[index].ready.is_empty();
-    let chunk = lane.pages[index].chunk;
-    cache.chunks[chunk].pinned = false; // One that is withheld must not hold up other loads.
-    cache.want(chunk, Some(key));
+fn request_entry(lane: (LaneKey, &Lane), place: (usize, u16), access: Access, cache: &mut Cache) {
+    let ((key, lane), (index, slot)) = (lane, place);
+    let chunk = &mut cache.chunks[lane.pages[index].chunk];
+    chunk.pinned = false; // A withheld entry must not hold up other loads.
+    // A page with a block index was evicted while in use, so the cache has no room to spare.
+    let reads_ahead =
+        access == Access::Sequential && chunk.block_index.is_none() && cache.waiters.is_empty();
+    cache.request(lane.pages[index].chunk, slot, access, Some(key));
     for page in lane.pages.range(index + 1..).take(if reads_ahead { PAGES_READ_AHEAD } else { 0 }) {
-        cache.want(page.chunk, None);
+        cache.request(page.chunk, 0, access, None);
     }
 }

@@ -8,7 +8,7 @@ use std::mem;
 
 use super::cache::{Cache, ChunkKey, Extent};
 use super::files::{Files, Sizes};
-use super::format::{Frame, Name, Place};
+use super::format::{DATA_OVERHEAD, Frame, Name, Place};
 use super::room::Room;
 use super::{Error, Usage, Wait};
 use crate::time::Moment;
@@ -223,6 +223,25 @@ impl Log {
             }
             _ => Err(self.damaged(extent)),
         }
+    }
+
+    /// Fills `out` from `offset` in an extent's bytes, which the caller must verify. Returns
+    /// `false` if they are on their way from the device.
+    pub fn read_part(
+        &mut self,
+        extent: Extent,
+        offset: usize,
+        out: &mut [u8],
+        wait: Wait,
+    ) -> Result<bool, Error> {
+        let position = extent.position + (DATA_OVERHEAD + offset) as u64;
+        if let Some(skip) = position.checked_sub(self.flushed.position) {
+            out.copy_from_slice(&self.buffer[skip as usize..][..out.len()]);
+            return Ok(true);
+        }
+        let start = self.segment_of(extent.position);
+        let wait = if wait == Wait::No { Wait::NoReadAhead } else { wait };
+        self.files.read(self.name(start), position - start, out, wait)
     }
 
     /// The kernel reads ahead within a file, but cannot know which file comes next.

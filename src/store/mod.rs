@@ -4,10 +4,12 @@
 //! recovered in order. Whatever a [`SyncPoint`] covers survives a power cut once
 //! [`Store::synced`] has reached it. `docs/storage.md` gives the reasoning and the format.
 //!
-//! In memory: `lanes` > `lane` > `page` > `slots`, with the bytes in `cache` or out on `loans`. On
-//! disk: `journal` commits `changes` to the `log`, `pager` moves bytes out and in, `checkpoint` and
-//! `cleaner` win back room, and `replay`, `recovery` and `repair` read it all again.
+//! In memory: `lanes` > `lane` > `page` > `slots`, with the bytes in `cache`. The `evictor` moves
+//! bytes out of the cache and the `loader` brings them back. On disk: `journal` commits `changes`
+//! to the `log`, `checkpoint` and `cleaner` win back room, and `replay`, `recovery` and `repair`
+//! read it all again.
 
+mod blocks;
 mod cache;
 mod changes;
 mod checkpoint;
@@ -15,36 +17,40 @@ mod cleaner;
 mod disk;
 mod durable;
 mod error;
+mod evictor;
 mod files;
 mod format;
+mod heap;
 mod history;
+mod in_transit;
 mod journal;
 mod lane;
 mod lanes;
-mod loans;
+mod loader;
 mod log;
 mod losses;
 mod page;
-mod pager;
+mod reader;
 mod recovery;
 mod repair;
 mod replay;
 mod room;
 mod slots;
+mod stream;
 mod walk;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::cache::Cache;
+use self::blocks::Access;
 pub use self::disk::{Disk, FileDisk, SimulatedDisk, Space, Wait};
 use self::durable::Durable;
 pub use self::error::Error;
+use self::evictor::Evictor;
 use self::history::Mark;
 pub use self::lane::Lane;
 use self::lanes::Lanes;
 pub use self::losses::Losses;
-use self::pager::Evictor;
 pub use self::repair::{RepairReport, repair};
 use crate::arena::Key;
 use crate::time::Moment;
@@ -53,7 +59,7 @@ use crate::time::Moment;
 const LARGEST_PAGE: usize = 120 << 10;
 
 /// In segments: how much the caller may keep of large entries that have left the cache.
-const MOST_LENT: usize = 64;
+const MOST_IN_TRANSIT: usize = 64;
 
 /// Every call with a stale key is harmless.
 pub type LaneKey = Key<Lane>;
@@ -224,19 +230,23 @@ impl Store {
     /// The ready entry with the lowest sequence.
     #[inline(always)]
     pub fn front(&mut self, lane: LaneKey) -> Fetch<Entry<'_>> {
-        self.lanes.fetch(lane, Lane::first_ready)
+        self.lanes.fetch(lane, Access::Sequential, Lane::first_ready)
     }
 
     /// The first ready entry at or after `sequence`.
     pub fn ready_from(&mut self, lane: LaneKey, sequence: u64) -> Fetch<Entry<'_>> {
-        self.lanes.fetch(lane, |lane| lane.ready_from(sequence))
+        self.lanes.fetch(lane, Access::Sequential, |lane| lane.ready_from(sequence))
     }
 
     /// Any entry that is ready or held.
     pub fn read(&mut self, lane: LaneKey, sequence: u64) -> Fetch<Entry<'_>> {
-        self.lanes.fetch(lane, |lane| {
-            lane.locate(sequence).filter(|&(index, slot)| lane.pages[index].is_live(slot))
-        })
+        self.lanes.fetch(lane, Access::Random, |lane| lane.locate_live(sequence))
+    }
+
+    /// Starts to load an entry that will soon be [read](Self::read). It is only a hint: nobody is
+    /// told when the entry has arrived, and it may be evicted again.
+    pub fn prefetch(&mut self, lane: LaneKey, sequence: u64) {
+        self.lanes.prefetch(lane, sequence);
     }
 
     /// A ready entry becomes held.
@@ -302,9 +312,8 @@ impl Store {
 
     /// Whether a lane that said [`Fetch::Loading`] waits for the caller to give entries back.
     pub fn is_withholding(&self, lane: LaneKey) -> bool {
-        let Cache { waiters, chunks, loans, .. } = &self.lanes.cache;
-        let withholds = |&key| chunks.get(key).is_some_and(|chunk| loans.withholds(chunk));
-        waiters.iter().any(|(key, lanes)| withholds(key) && lanes.contains(&lane))
+        let cache = &self.lanes.cache;
+        cache.waiters.iter().any(|(it, lanes)| cache.is_withheld(it.chunk) && lanes.contains(&lane))
     }
 
     /// Opens an atomic section: all changes from now until [`end_atomic`](Self::end_atomic) are
@@ -369,8 +378,8 @@ impl Store {
         let before = self.outlook();
         self.memory_is_short |= self.memory_held() > self.memory_limit();
         self.lanes.free_discarded();
-        let (allowance, most_lent) = (self.allowance(), self.most_lent());
-        self.lanes.cache.loans.collect(most_lent, &mut self.lanes.cache.wanted);
+        let (allowance, most_in_transit) = (self.allowance(), self.most_in_transit());
+        self.lanes.cache.collect_delivered(most_in_transit);
         if let Some(durable) = &mut self.durable {
             durable.do_chores(&mut self.lanes, self.next_record, allowance, now)?;
         }
@@ -452,7 +461,8 @@ impl Store {
     pub fn usage(&self) -> Usage {
         let cache = &self.lanes.cache;
         Usage {
-            memory_used: (cache.resident_bytes + cache.loans.bytes + cache.index_bytes()) as u64,
+            memory_used: (cache.resident_bytes + cache.in_transit.bytes + cache.index_bytes())
+                as u64,
             memory_budget: self.memory_budget as u64,
             ..self.durable.as_ref().map(|durable| durable.log.usage()).unwrap_or_default()
         }
@@ -478,14 +488,14 @@ impl Store {
     #[inline]
     fn memory_held(&self) -> usize {
         let cache = &self.lanes.cache;
-        let entries = cache.resident_bytes + cache.loans.bytes;
+        let entries = cache.resident_bytes + cache.in_transit.bytes;
         cache.index_bytes() + if self.durable.is_some() { 0 } else { entries }
     }
 
-    /// Without a disk, loans count against the budget instead.
-    fn most_lent(&self) -> usize {
+    /// Without a disk, entries in transit count against the budget instead.
+    fn most_in_transit(&self) -> usize {
         let segment = self.durable.as_ref().map(|durable| durable.log.sizes().segment as usize);
-        segment.map_or(usize::MAX, |segment| self.memory_budget.max(MOST_LENT * segment))
+        segment.map_or(usize::MAX, |segment| self.memory_budget.max(MOST_IN_TRANSIT * segment))
     }
 
     /// With a disk, only the index of a vast backlog can reach this.

@@ -145,21 +145,11 @@ impl Page {
         self.persistent_weight = self.held_persistent_weight;
     }
 
-    /// The weight and bytes of a live entry, given the page's whole chunk.
-    #[inline]
-    pub fn find<'a>(&mut self, chunk: &'a [u8], slot: u16) -> (u32, &'a [u8]) {
-        let cursor = match &mut self.layout {
-            Layout::Single { weight } => return (*weight, chunk),
-            Layout::Packed { cursor } => cursor,
-        };
-        loop {
-            let entry =
-                Packed::read(&chunk[*cursor as usize..]).expect("a live entry is in its chunk");
-            if entry.slot == slot {
-                return (entry.weight, entry.bytes);
-            }
-            assert!(entry.slot < slot || *cursor > 0, "a live entry is in its chunk");
-            *cursor = if entry.slot < slot { *cursor + entry.size() as u32 } else { 0 };
+    /// The weight of the page's entry, if it has a single large one.
+    pub fn single_weight(&self) -> Option<u32> {
+        match self.layout {
+            Layout::Single { weight } => Some(weight),
+            Layout::Packed { .. } => None,
         }
     }
 
@@ -200,6 +190,19 @@ impl<'a> Packed<'a> {
             chunk = &chunk[entry.size()..];
             Some(entry)
         })
+    }
+
+    /// The entry in `slot`, which `bytes` must have. The search starts at `cursor`, and leaves it
+    /// at the entry, so reading in order takes one step each time.
+    pub fn find(bytes: &'a [u8], cursor: &mut u32, slot: u16) -> Self {
+        loop {
+            let entry = Self::read(&bytes[*cursor as usize..]).expect("a live entry is stored");
+            if entry.slot == slot {
+                return entry;
+            }
+            assert!(entry.slot < slot || *cursor > 0, "a live entry is stored");
+            *cursor = if entry.slot < slot { *cursor + entry.size() as u32 } else { 0 };
+        }
     }
 
     /// The slot after the last, if `bytes` are whole entries in rising slots from `next` on.

@@ -7,6 +7,7 @@ mod history;
 mod lanes;
 mod model;
 mod power;
+mod reading;
 mod rig;
 mod room;
 mod waiting;

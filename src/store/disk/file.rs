@@ -17,6 +17,7 @@ use super::{Disk, Space, Wait};
 use crate::store::Error;
 
 const DESCRIPTORS: usize = 8;
+const READ_AHEAD: usize = 2 << 20;
 
 pub struct FileDisk {
     path: PathBuf,
@@ -171,7 +172,8 @@ impl Disk for FileDisk {
         let file = self.file(name, false)?;
         match wait {
             Wait::Yes => file.read_exact_at(buffer, offset),
-            Wait::No => kernel::read_if_cached(file, offset, buffer),
+            Wait::No => kernel::read_if_cached(file, offset, buffer, READ_AHEAD),
+            Wait::NoReadAhead => kernel::read_if_cached(file, offset, buffer, 0),
         }
     }
 

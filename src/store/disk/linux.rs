@@ -19,7 +19,6 @@ use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use super::Wait;
 
 const MOST_IN_FLIGHT: usize = 64;
-const READ_AHEAD: u64 = 2 << 20;
 const IOCB_CMD_FSYNC: u16 = 2;
 const IOCB_CMD_FDSYNC: u16 = 3;
 const IOCB_FLAG_RESFD: u32 = 1;
@@ -146,13 +145,14 @@ pub fn allocate(file: &File, length: u64) -> io::Result<()> {
     }
 }
 
-/// Reads from the page cache. On a miss it has the kernel fetch the bytes, and those after them.
-pub fn read_if_cached(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+/// Reads from the page cache. On a miss it has the kernel fetch the bytes, or `ahead` bytes from
+/// `offset` if that is more.
+pub fn read_if_cached(file: &File, offset: u64, buffer: &mut [u8], ahead: usize) -> io::Result<()> {
     let length = buffer.len();
     match preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
         Ok(count) if count == length => Ok(()),
         Ok(_) | Err(Errno::AGAIN) => {
-            fadvise(file, offset, NonZeroU64::new(READ_AHEAD), Advice::WillNeed)?;
+            fadvise(file, offset, NonZeroU64::new(length.max(ahead) as u64), Advice::WillNeed)?;
             Err(io::ErrorKind::WouldBlock.into())
         }
         Err(_) => file.read_exact_at(buffer, offset), // Not every file system has the flag.

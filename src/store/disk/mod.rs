@@ -26,6 +26,8 @@ pub struct Space {
 pub enum Wait {
     Yes,
     No,
+    /// Like `No`, for a read at a scattered place: the bytes after it are not worth fetching.
+    NoReadAhead,
 }
 
 pub trait Disk {
@@ -44,7 +46,7 @@ pub trait Disk {
     fn rename(&mut self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&mut self, name: &str) -> io::Result<()>;
     fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    /// Fills `buffer`. With `Wait::No` it may start fetching and fail with `WouldBlock` instead.
+    /// Fills `buffer`. Unless it may wait, it can start fetching and fail with `WouldBlock`.
     fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8], wait: Wait) -> io::Result<()>;
     /// Starts to sync these files, and the directory if asked. Says whether it is done already.
     fn start_sync(&mut self, names: &[String], directory: bool) -> io::Result<bool>;

@@ -39,6 +39,6 @@ pub fn allocate(file: &File, length: u64) -> io::Result<()> {
     file.write_all_at(&vec![0; length.saturating_sub(present) as usize], present)
 }
 
-pub fn read_if_cached(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+pub fn read_if_cached(file: &File, offset: u64, buffer: &mut [u8], _: usize) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
 }

@@ -70,6 +70,7 @@ struct State {
     segment_size: u64,
     capacity: u64,
     operations: u64,
+    bytes_read: u64,
     power_fails_at: Option<u64>,
     syncs_are_held: bool,
     forgets_files: bool,
@@ -89,6 +90,7 @@ impl SimulatedDisk {
             segment_size: 64 << 10,
             capacity: 1 << 30,
             operations: 0,
+            bytes_read: 0,
             power_fails_at: None,
             syncs_are_held: false,
             forgets_files: false,
@@ -113,6 +115,10 @@ impl SimulatedDisk {
     /// How many changes and syncs have been asked for.
     pub fn operations(&self) -> u64 {
         self.state().operations
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.state().bytes_read
     }
 
     /// A sync otherwise finishes at once, or after a few calls of `Store::take_completions`.
@@ -337,13 +343,14 @@ impl Disk for SimulatedDisk {
 
     fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8], wait: Wait) -> io::Result<()> {
         let mut state = self.state();
-        if wait == Wait::No && state.random.below(8) == 0 {
+        if wait != Wait::Yes && state.random.below(if wait == Wait::No { 8 } else { 64 }) == 0 {
             return Err(ErrorKind::WouldBlock.into());
         }
         let content = state.visible.contents.get(&state.inode(name)?);
         let bytes = content.map_or(&[][..], Vec::as_slice).get(offset as usize..);
         let bytes = bytes.and_then(|rest| rest.get(..buffer.len()));
         buffer.copy_from_slice(bytes.ok_or(ErrorKind::UnexpectedEof)?);
+        state.bytes_read += buffer.len() as u64;
         Ok(())
     }
 

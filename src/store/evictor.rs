@@ -1,0 +1,77 @@
+//! Moving chunks out of memory, oldest first, when the cache is over its allowance.
+
+use super::cache::ChunkKey;
+use super::lanes::Lanes;
+use super::log::Log;
+use super::{Error, LARGEST_PAGE};
+
+const VISITS_PER_TURN: usize = 512;
+/// Paging pauses while this many segments are not synced, which bounds the replay after a crash.
+const PAGING_LAG: u64 = 6;
+
+#[derive(Default)]
+pub struct Evictor {
+    /// How many chunks in a row could not be freed.
+    futile_visits: usize,
+}
+
+impl Evictor {
+    pub fn has_work(&self, lanes: &Lanes, allowance: usize) -> bool {
+        let has_hope = lanes.thinned.in_memory || self.futile_visits < lanes.cache.candidates();
+        lanes.cache.resident_bytes > allowance && has_hope
+    }
+
+    /// Frees the oldest chunks. Without a log it can only compact them.
+    pub fn evict(
+        &mut self,
+        lanes: &mut Lanes,
+        mut log: Option<&mut Log>,
+        allowance: usize,
+    ) -> Result<(), Error> {
+        if lanes.cache.resident_bytes <= allowance || std::mem::take(&mut lanes.thinned.in_memory) {
+            self.futile_visits = 0;
+        }
+        if lanes.cache.resident_bytes <= allowance {
+            return Ok(());
+        }
+        let mut budget = log.as_ref().map_or(8 * LARGEST_PAGE, |log| log.sizes().slice);
+        for _ in 0..lanes.cache.candidates().min(VISITS_PER_TURN) {
+            if budget == 0 || lanes.cache.resident_bytes <= allowance {
+                break;
+            }
+            let Some(key) = lanes.cache.pop_candidate() else { break };
+            let is_freed = free(lanes, log.as_deref_mut(), key, &mut budget)?;
+            if !is_freed {
+                lanes.cache.enlist(key);
+            }
+            self.futile_visits = if is_freed || budget == 0 { 0 } else { self.futile_visits + 1 };
+        }
+        log.map_or(Ok(()), |log| log.flush().map(drop))
+    }
+}
+
+/// Compacts a chunk, or drops it once it is written. Returns whether it did either.
+fn free(
+    lanes: &mut Lanes,
+    log: Option<&mut Log>,
+    key: ChunkKey,
+    budget: &mut usize,
+) -> Result<bool, Error> {
+    let chunk = &lanes.cache.chunks[key];
+    if chunk.written == 0
+        && let Some((lane, index)) = lanes.page_of(key)
+        && (lanes.arena[lane].pages[index].is_sparse() || chunk.is_oversized())
+    {
+        *budget = budget.saturating_sub(chunk.length as usize);
+        lanes.rewrite(lane, index);
+        return Ok(true);
+    }
+    let Some(log) = log else { return Ok(false) };
+    let must_wait = chunk.written < chunk.length && log.lags_by(PAGING_LAG);
+    if chunk.pinned || must_wait || !log.write_chunk(&mut lanes.cache, key, budget)? {
+        return Ok(false);
+    }
+    let page = lanes.page_of(key).map(|(lane, index)| &lanes.arena[lane].pages[index]);
+    lanes.cache.evict(key, page.is_some_and(|page| !page.held.is_empty()));
+    Ok(true)
+}

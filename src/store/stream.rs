@@ -1,0 +1,76 @@
+//! Using a lane as a stream: readers take nothing, and entries leave only from the front.
+//!
+//! An entry's sequence is then its offset in the stream. Readers keep their own positions and call
+//! [`Store::ready_from`]. All that is here works on the pages in memory, apart from the few reads
+//! of a search.
+
+use std::ops::Range;
+
+use super::blocks::Access;
+use super::page::Packed;
+use super::{Fetch, LaneKey, Store};
+
+impl Store {
+    /// From the sequence of the first ready entry to the one that the next entry will get.
+    pub fn sequences(&self, lane: LaneKey) -> Range<u64> {
+        self.lanes.arena.get(lane).map_or(0..0, |lane| {
+            let first = lane.ready_from(0).map(|(index, slot)| lane.sequence_at(index, slot));
+            first.unwrap_or(lane.next_sequence)..lane.next_sequence
+        })
+    }
+
+    /// Makes the next entry's sequence at least `sequence`. A lane that is empty at a restart
+    /// starts again from zero, so a caller that minds must save how far it had got.
+    pub fn skip_to(&mut self, lane: LaneKey, sequence: u64) {
+        if let Some(lane) = self.lanes.arena.get_mut(lane) {
+            lane.next_sequence = lane.next_sequence.max(sequence);
+        }
+    }
+
+    /// Drops the lane's first page without reading it, if `may_drop` agrees, and returns whether it
+    /// did. `may_drop` gets the sequence after the page and the weight of its entries.
+    pub fn drop_first_page(&mut self, key: LaneKey, may_drop: impl Fn(u64, u64) -> bool) -> bool {
+        let Some(lane) = self.lanes.arena.get_mut(key) else { return false };
+        let Some(page) = lane.pages.front() else { return false };
+        let chunk = &self.lanes.cache.chunks[page.chunk];
+        // A page knows only the weight of its persistent entries.
+        let weight = match page.single_weight() {
+            _ if page.ready.is_empty() || !page.held.is_empty() => return false,
+            Some(weight) => weight.into(),
+            None if page.persistent.len() == page.ready.len() => page.persistent_weight,
+            None if chunk.absent() > 0 => return false,
+            None => Packed::all(chunk.bytes())
+                .filter(|entry| page.ready.contains(entry.slot))
+                .map(|entry| u64::from(entry.weight))
+                .sum(),
+        };
+        if !may_drop(page.end(), weight) {
+            return false;
+        }
+        lane.counts.ready -= u64::from(page.ready.len());
+        lane.counts.ready_weight -= weight;
+        self.lanes.remove_page(key, 0);
+        true
+    }
+
+    /// A binary search among the ready entries in `range`, for the first that is not `is_before`.
+    /// Returns its sequence, or the end of the range. After [`Fetch::Loading`], call again with the
+    /// same `range`, which has been narrowed.
+    pub fn search(
+        &mut self,
+        lane: LaneKey,
+        range: &mut Range<u64>,
+        is_before: impl Fn(&[u8]) -> bool,
+    ) -> Fetch<u64> {
+        loop {
+            match self.lanes.fetch(lane, Access::Random, |lane| lane.ready_in_middle(range)) {
+                Fetch::Ready(entry) if is_before(entry.bytes) => {
+                    range.start = entry.ticket.sequence + 1;
+                }
+                Fetch::Ready(entry) => range.end = entry.ticket.sequence,
+                Fetch::Loading => return Fetch::Loading,
+                Fetch::Empty => return Fetch::Ready(range.end),
+            }
+        }
+    }
+}
