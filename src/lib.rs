@@ -49,6 +49,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod demo;
 #[doc(hidden)]
+pub mod inbox;
+#[doc(hidden)]
 pub mod message;
 #[doc(hidden)]
 pub mod outbox;

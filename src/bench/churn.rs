@@ -1,59 +1,34 @@
 //! Workloads without messages: one client makes a thing and unmakes it, over and over.
 
+use super::client::{Client, Role};
 use super::meter::Meter;
-use super::network::{CHANNEL, LinkKey, Network};
-use super::topology::Topology;
-use super::workload::{Churn, Workload};
+use super::network::{LinkKey, Network};
+use super::workload::Churn;
 use super::{Report, Result};
-use crate::protocols::amqp::client::Reason;
-use crate::protocols::amqp::codec::method::*;
 
-pub fn run(
-    network: &mut Network,
+pub fn run<'a, C: Client<'a>>(
+    network: &mut Network<'a, C>,
     link: LinkKey,
     churn: Churn,
-    workload: &Workload,
-    topology: &Topology,
 ) -> Result<Report> {
-    let mut meter = Meter::new(workload, "", "cycles", network)?;
+    let workload = &network.plan.workload;
+    let mut meter = Meter::new(workload, "", "cycles", &network.clock)?;
     let mut cycles = 0;
-    let mut began = network.now();
+    let mut began = network.clock.now();
     while if workload.count > 0 { cycles < workload.count } else { began < meter.end } {
-        cycle(network, link, churn, topology)?;
-        let now = network.now();
+        let idle = Role::Idle { index: cycles };
+        match churn {
+            Churn::Idle => drop(network.open(idle)?),
+            Churn::Connection => network.open(idle).and_then(|link| network.close(link))?,
+            _ => {
+                network.client(link).churn(churn)?;
+                network.wait_until_ready(link)?;
+            }
+        }
+        let now = network.clock.now();
         meter.arrived(began, now);
-        meter.watch(network, now)?;
+        meter.watch(&network.clock, now)?;
         (cycles, began) = (cycles + 1, now);
     }
-    meter.finish(network)
-}
-
-fn cycle(network: &mut Network, link: LinkKey, churn: Churn, topology: &Topology) -> Result<()> {
-    match churn {
-        Churn::Idle => network.open().map(drop),
-        Churn::Connection => network.open().and_then(|link| network.close(link)),
-        Churn::Channel => {
-            network.call(link, CHANNEL + 1, ChannelOpen::default())?;
-            let close = ChannelClose { reply_code: Reason::SUCCESS, ..Default::default() };
-            network.call(link, CHANNEL + 1, close)
-        }
-        Churn::Queue => {
-            topology.delete_queue(network, link, 0)?;
-            topology.declare_queue(network, link, 0)
-        }
-        Churn::Binding => {
-            let (queue, exchange, routing_key) =
-                (&topology.queue(0), topology.exchange(), "churn.*");
-            network.call(
-                link,
-                CHANNEL,
-                QueueBind { queue, exchange, routing_key, ..Default::default() },
-            )?;
-            network.call(
-                link,
-                CHANNEL,
-                QueueUnbind { queue, exchange, routing_key, ..Default::default() },
-            )
-        }
-    }
+    meter.finish(&network.clock)
 }

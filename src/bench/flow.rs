@@ -1,138 +1,98 @@
 //! Workloads with messages: publishers and consumers, run until all that was sent has arrived.
 
-use std::rc::Rc;
 use std::time::Duration;
 
-use super::consumer::Consumer;
+use super::client::{Client, Event, Role};
+use super::clock::{Nanoseconds, TICK};
 use super::ledger::{Ledger, Reader};
 use super::meter::Meter;
-use super::network::{CHANNEL, Heard, LinkKey, Nanoseconds, Network, TICK};
-use super::publisher::{Awaits, Publisher, REPLY_QUEUE, Template};
-use super::topology::Topology;
+use super::network::{LinkKey, Network};
+use super::publisher::{Awaits, Publisher};
 use super::workload::Workload;
 use super::{Report, Result};
-use crate::protocols::amqp::client::Event;
-use crate::protocols::amqp::codec::method::*;
 
 /// `poll` counts in milliseconds and oversleeps, so the last stretch before a due time is spun.
 const SPIN: Nanoseconds = 2_000_000;
 
-enum Role<'a> {
-    None,
-    /// The index among the publishers.
-    Publisher(usize, Reader),
-    Consumer(Consumer<'a>, Reader),
-}
-
 struct Flow<'a> {
     workload: &'a Workload,
     publishers: Vec<Publisher<'a>>,
-    /// By link.
-    roles: Vec<Role<'a>>,
+    /// By link: its role, and its place in the ledger.
+    links: Vec<Option<(Role, Reader)>>,
     ledger: Ledger,
     /// When a message last arrived or was confirmed, or none was awaited.
     progress: Nanoseconds,
 }
 
-pub fn run(network: &mut Network, workload: &Workload, topology: &Topology) -> Result<Vec<Report>> {
+pub fn run<'a, C: Client<'a>>(network: &mut Network<'a, C>) -> Result<Vec<Report>> {
+    let workload = &network.plan.workload;
     let ledger = Ledger::new(workload);
     let mut flow =
-        Flow { workload, publishers: Vec::new(), roles: Vec::new(), ledger, progress: 0 };
+        Flow { workload, publishers: Vec::new(), links: Vec::new(), ledger, progress: 0 };
     // In alternation, since a relay joins each connection to the one that follows it.
     for index in 0..workload.publishers.max(workload.consumers) {
+        let queue = index % workload.queues;
         if index < workload.publishers {
-            flow.add_publisher(network, topology, index)?;
+            let link = flow.open(network, Role::Publisher { index, queue }, queue)?;
+            flow.publishers.push(Publisher::new(link, index, workload));
         }
         if index < workload.consumers {
-            flow.add_consumer(network, topology, index % workload.queues)?;
+            flow.open(network, Role::Consumer { index, queue }, queue)?;
         }
     }
     let mut reports = Vec::new();
     if workload.backlog {
-        let meter = Meter::new(workload, " fill", "confirms", network)?;
+        let meter = Meter::new(workload, " fill", "confirms", &network.clock)?;
         reports.push(flow.measure(network, meter, false)?);
     }
     flow.start_consumers(network);
-    let meter =
-        Meter::new(workload, if workload.backlog { " drain" } else { "" }, "deliveries", network)?;
+    let meter = Meter::new(
+        workload,
+        if workload.backlog { " drain" } else { "" },
+        "deliveries",
+        &network.clock,
+    )?;
     reports.push(flow.measure(network, meter, true)?);
     Ok(reports)
 }
 
 impl<'a> Flow<'a> {
-    fn add_publisher(
+    fn open<C: Client<'a>>(
         &mut self,
-        network: &mut Network,
-        topology: &Topology,
-        index: usize,
-    ) -> Result<()> {
-        let (workload, link) = (self.workload, network.open()?);
-        if workload.confirm > 0 {
-            network.call(link, CHANNEL, ConfirmSelect::default())?;
-        }
-        if workload.transaction > 0 {
-            network.call(link, CHANNEL, TxSelect {})?;
-        }
-        if workload.reply {
-            network.call(
-                link,
-                CHANNEL,
-                BasicConsume { queue: REPLY_QUEUE, no_ack: true, ..Default::default() },
-            )?;
-        }
-        let (queue, frame_max) = (index % workload.queues, network.client(link).frame_max());
-        let template = match self.publishers.get(queue) {
-            Some(fellow) => fellow.template.clone(),
-            None => Rc::new(Template::new(workload, topology, queue, frame_max)?),
-        };
-        self.publishers.push(Publisher::new(link, index, workload, template));
-        self.assign(link, Role::Publisher(index, self.ledger.reader(queue)));
-        Ok(())
-    }
-
-    fn add_consumer(
-        &mut self,
-        network: &mut Network,
-        topology: &Topology,
+        network: &mut Network<'a, C>,
+        role: Role,
         queue: usize,
-    ) -> Result<()> {
-        let (prefetch_count, link) = (self.workload.prefetch, network.open()?);
-        if prefetch_count > 0 && !network.target.is_relay {
-            network.call(link, CHANNEL, BasicQos { prefetch_count, ..Default::default() })?;
-        }
-        let consumer = Consumer::new(self.workload, topology.queue(queue));
-        self.assign(link, Role::Consumer(consumer, self.ledger.reader(queue)));
-        Ok(())
+    ) -> Result<LinkKey> {
+        let link = network.open(role)?;
+        self.links.resize_with(link.0, || None);
+        self.links.push(Some((role, self.ledger.reader(queue))));
+        Ok(link)
     }
 
-    fn assign(&mut self, link: LinkKey, role: Role<'a>) {
-        self.roles.resize_with(link.0, || Role::None);
-        self.roles.push(role);
-    }
-
-    fn start_consumers(&self, network: &mut Network) {
-        for (link, role) in self.roles.iter().enumerate() {
-            if let (Role::Consumer(consumer, _), false) = (role, network.target.is_relay) {
-                consumer.ask(network.client(LinkKey(link)));
+    fn start_consumers<C: Client<'a>>(&self, network: &mut Network<'a, C>) {
+        for (link, entry) in self.links.iter().enumerate() {
+            if let (Some((Role::Consumer { .. }, _)), false) = (entry, network.plan.is_relay) {
+                network.client(LinkKey(link)).start_consuming();
                 network.write(LinkKey(link));
             }
         }
     }
 
-    fn measure(
+    fn measure<C: Client<'a>>(
         &mut self,
-        network: &mut Network,
+        network: &mut Network<'a, C>,
         mut meter: Meter,
         consuming: bool,
     ) -> Result<Report> {
-        self.progress = network.now();
+        self.progress = network.clock.now();
         self.publishers.iter_mut().for_each(|publisher| publisher.began = self.progress);
         loop {
-            let send =
-                |publisher: &mut Publisher| publisher.send(network, &mut self.ledger, &mut meter);
-            let awaits = self.publishers.iter_mut().map(send).min().unwrap_or(Awaits::Nothing);
-            let now = network.now();
-            meter.watch(network, now)?;
+            let mut awaits = Awaits::Nothing;
+            for publisher in &mut self.publishers {
+                awaits = awaits.min(publisher.send(network, &mut self.ledger, &mut meter)?);
+            }
+            let now = network.clock.now();
+            meter.watch(&network.clock, now)?;
             let due = match awaits {
                 Awaits::Time(due) => Some(due),
                 Awaits::Broker => None,
@@ -144,38 +104,31 @@ impl<'a> Flow<'a> {
             let until = |due: Nanoseconds| Duration::from_nanos(due.saturating_sub(now + SPIN));
             let wait = due.map_or(TICK, until).min(TICK);
             network.check_patience(self.progress, || self.complaint())?;
-            network.turn(wait.min(meter.time_left(now)), |heard| self.handle(heard, &mut meter))?;
+            let wait = wait.min(meter.time_left(now));
+            network.turn(wait, |link, event, now| self.handle(link, event, now, &mut meter))?;
         }
-        meter.finish(network)
+        meter.finish(&network.clock)
     }
 
     #[inline]
-    fn handle(&mut self, heard: Heard, meter: &mut Meter) -> Result<()> {
-        let Heard { link, client, event, now } = heard;
-        match (&mut self.roles[link.0], event) {
-            (Role::Consumer(consumer, reader), Event::Message(message)) => {
-                if consumer.handle_message(client, message)? {
-                    meter.arrived(self.ledger.enter(reader, message.body)?, now);
-                }
-            }
-            (Role::Publisher(_, reader), Event::Message(reply)) => {
-                meter.arrived(self.ledger.enter(reader, reply.body)?, now);
-            }
-            (_, Event::Confirm { accepted: false, .. }) => {
-                return Err("the broker refused a message".into());
-            }
+    fn handle(
+        &mut self,
+        link: LinkKey,
+        event: Event,
+        now: Nanoseconds,
+        meter: &mut Meter,
+    ) -> Result<()> {
+        let Some((role, reader)) = &mut self.links[link.0] else { return Ok(()) };
+        match (event, *role) {
+            (Event::Message(body), _) => meter.arrived(self.ledger.enter(reader, body)?, now),
             // Without confirms, this is a consumer's ack that a relay has passed back.
-            (Role::Publisher(index, _), &Event::Confirm { tag, multiple, .. })
+            (Event::Confirmed(numbers), Role::Publisher { index, .. })
                 if self.workload.confirm > 0 =>
             {
-                self.publishers[*index].handle_confirm(tag, multiple, now, meter)?;
+                self.publishers[index].handle_confirm(numbers, now, meter)?;
             }
-            (Role::Publisher(index, _), Event::Method(_, Method::TxCommitOk(_))) => {
-                self.publishers[*index].handle_commit(now, meter)?;
-            }
-            (Role::Consumer(consumer, _), Event::Method(_, Method::BasicGetEmpty(_))) => {
-                consumer.ask(client);
-                return Ok(());
+            (Event::Committed, Role::Publisher { index, .. }) => {
+                self.publishers[index].handle_commit(now, meter)?;
             }
             _ => return Ok(()),
         }

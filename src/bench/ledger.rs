@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Result;
-use super::network::Nanoseconds;
+use super::clock::Nanoseconds;
 use super::workload::Workload;
 
 /// The front of every body.

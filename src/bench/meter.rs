@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::network::{Nanoseconds, Network, TICK, nanoseconds};
+use super::clock::{Clock, Nanoseconds, TICK, nanoseconds};
 use super::report::{BrokerCost, Report, grouped};
 use super::{Result, Workload};
 
@@ -88,10 +88,10 @@ impl Meter {
         workload: &Workload,
         phase: &str,
         unit: &'static str,
-        network: &Network,
+        clock: &Clock,
     ) -> Result<Self> {
         let (latencies, confirm_latencies) = (Latencies::new()?, Latencies::new()?);
-        let now = network.now();
+        let now = clock.now();
         let start = if workload.count > 0 { now } else { now + nanoseconds(workload.warm_up) };
         let end =
             if workload.count > 0 { u64::MAX } else { start + nanoseconds(workload.duration) };
@@ -118,7 +118,7 @@ impl Meter {
             last: None,
             shown: io::stderr().is_terminal().then_some((now, 0)),
         };
-        meter.watch(network, now)?;
+        meter.watch(clock, now)?;
         Ok(meter)
     }
 
@@ -148,11 +148,11 @@ impl Meter {
     }
 
     /// Call it every turn.
-    pub fn watch(&mut self, network: &Network, now: Nanoseconds) -> Result<()> {
+    pub fn watch(&mut self, clock: &Clock, now: Nanoseconds) -> Result<()> {
         if self.first.is_none() && now >= self.start {
-            self.first = Some(self.read(network, now)?);
+            self.first = Some(self.read(clock, now)?);
         } else if self.last.is_none() && now >= self.end {
-            self.last = Some(self.read(network, now)?);
+            self.last = Some(self.read(clock, now)?);
         }
         if let Some((then, count)) = self.shown.filter(|shown| now > shown.0 + PROGRESS_INTERVAL) {
             let rate = grouped((self.count() - count) as f64 * 1e9 / (now - then) as f64);
@@ -163,8 +163,8 @@ impl Meter {
         Ok(())
     }
 
-    pub fn finish(self, network: &Network) -> Result<Report> {
-        let last = self.last.map_or_else(|| self.read(network, network.now()), Ok)?;
+    pub fn finish(self, clock: &Clock) -> Result<Report> {
+        let last = self.last.map_or_else(|| self.read(clock, clock.now()), Ok)?;
         let first = self.first.filter(|first| first.count < last.count);
         let first = first.ok_or("nothing arrived within the duration: give a longer one")?;
         if self.shown.is_some() {
@@ -173,7 +173,7 @@ impl Meter {
         let (span, count) = ((last.at - first.at) as f64, last.count - first.count);
         let mut report = Report {
             workload: self.name,
-            broker: network.target.name.clone(),
+            broker: String::new(),
             unit: self.unit,
             count,
             seconds: span / 1e9,
@@ -196,10 +196,10 @@ impl Meter {
         if self.unit == "confirms" { self.confirms } else { self.arrivals }
     }
 
-    fn read(&self, network: &Network, at: Nanoseconds) -> Result<Reading> {
+    fn read(&self, clock: &Clock, at: Nanoseconds) -> Result<Reading> {
         let read = |id| process_usage(id).ok_or(format!("cannot read process {id} in /proc"));
-        let broker = network.target.process.map(read).transpose()?;
-        Ok(Reading { at, count: self.count(), idle: network.idle, broker })
+        let broker = clock.process.map(read).transpose()?;
+        Ok(Reading { at, count: self.count(), idle: clock.idle, broker })
     }
 }
 

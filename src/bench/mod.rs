@@ -1,13 +1,17 @@
-//! A load generator for any AMQP 0-9-1 broker, on one thread.
+//! A load generator for any broker of the protocols that Leveret speaks, on one thread.
 //!
 //! A run gives figures only if every message is accounted for, and whatever its outcome it removes
 //! what it declared.
 
+mod amqp;
 mod churn;
-mod consumer;
+mod client;
+mod clock;
 mod flow;
 mod ledger;
 mod meter;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod network;
 mod plot;
 mod publisher;
@@ -15,19 +19,20 @@ mod relay;
 mod report;
 mod settings;
 mod stream;
-mod topology;
 mod workload;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::protocols::amqp::client::Url;
+use crate::protocols::scheme::Scheme;
+use client::{Client, Plan, Role};
+use clock::Clock;
 use network::Network;
 pub use plot::plot;
 pub use relay::relay;
 pub use report::Report;
 pub use settings::{NAMED, SETTINGS};
-use topology::Topology;
 pub use workload::Workload;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -36,6 +41,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Clone)]
 pub struct Target {
     pub name: String,
+    pub scheme: Scheme,
     pub url: Url,
     /// It is a [`relay`], which knows no AMQP.
     pub is_relay: bool,
@@ -50,23 +56,46 @@ pub fn run(
     interrupted: &Arc<AtomicBool>,
 ) -> Result<Vec<Report>> {
     workload.check(target.is_relay)?;
-    let topology = Topology::new(workload)?;
-    let mut network = Network::new(target, workload.timeout, interrupted.clone())?;
-    if target.is_relay {
-        return flow::run(&mut network, workload, &topology);
+    let mut random = [0; 4];
+    getrandom::getrandom(&mut random)?;
+    let plan = &Plan {
+        workload: workload.clone(),
+        url: target.url.clone(),
+        is_relay: target.is_relay,
+        name: format!("bench-{:08x}", u32::from_be_bytes(random)),
+    };
+    let (clock, interrupted) = (Clock::start(target.process), interrupted.clone());
+    let mut reports = match target.scheme {
+        Scheme::Amqp => run_with::<amqp::Amqp>(Network::new(plan, clock, interrupted)?),
+        #[cfg(feature = "mqtt")]
+        Scheme::Mqtt => run_with::<mqtt::Mqtt>(Network::new(plan, clock, interrupted)?),
+    }?;
+    reports.iter_mut().for_each(|report| report.broker.clone_from(&target.name));
+    Ok(reports)
+}
+
+fn run_with<'a, C: Client<'a>>(mut network: Network<'a, C>) -> Result<Vec<Report>> {
+    let plan = network.plan;
+    if plan.is_relay {
+        return flow::run(&mut network);
     }
-    let link = network.open()?;
-    let outcome = topology.declare(&mut network, link).and_then(|()| {
-        let reports = match workload.churn {
-            Some(churn) => vec![churn::run(&mut network, link, churn, workload, &topology)?],
-            None => flow::run(&mut network, workload, &topology)?,
+    // If it cannot even connect there is nothing to remove.
+    let link = network.connect(Role::SetUp)?;
+    let outcome = network.wait_until_ready(link).and_then(|()| {
+        let reports = match plan.workload.churn {
+            Some(churn) => vec![churn::run(&mut network, link, churn)?],
+            None => flow::run(&mut network)?,
         };
         network.close_all().map(|()| reports)
     });
     // The connections of a failed run may be blocked or closed, so this takes a new one.
-    network = Network::new(target, workload.timeout, Arc::default())?;
-    let Err(error) = topology.remove(&mut network) else { return outcome };
-    let left =
-        format!("could not remove the queues and exchange named {}*: {error}", topology.name);
-    Err(outcome.err().map_or(left.clone(), |cause| format!("{cause}; {left}")).into())
+    network = Network::new(plan, Clock::start(None), Arc::default())?;
+    let removal = network.open(Role::CleanUp).and_then(|link| network.close(link));
+    let Err(error) = removal else { return outcome };
+    let left = format!("could not remove what is named {}*: {error}", plan.name);
+    Err(match outcome {
+        Err(cause) if cause.to_string() == error.to_string() => cause,
+        Err(cause) => format!("{cause}; {left}").into(),
+        Ok(_) => left.into(),
+    })
 }

@@ -1,128 +1,99 @@
 //! Every connection of a run, in one poll loop.
 //!
 //! mio reports an edge once, so a link stays on the active list until it has nothing more to read.
-//! A close that we did not ask for, of a channel or a connection, ends the run.
 
 use std::io::ErrorKind;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mio::{Events, Interest, Poll, Token};
 use slab::Slab;
 
+use super::Result;
+use super::client::{Client, Event, Plan, Role};
+use super::clock::{Clock, Nanoseconds, TICK, nanoseconds};
 use super::stream::{Dialer, Stream};
-use super::{Result, Target};
-use crate::protocols::amqp::client::{Client, Event, Inbox, Reason};
-use crate::protocols::amqp::codec::Method;
-use crate::protocols::amqp::codec::method::{ChannelOpen, Encode};
 use crate::time::Moment;
-
-/// The channel that each link opens.
-pub const CHANNEL: u16 = 1;
-/// How often heartbeats, and so also time-outs and Ctrl-C, are looked at.
-pub const TICK: Duration = Duration::from_millis(100);
-
-/// Since the network was made.
-pub type Nanoseconds = u64;
-
-pub fn nanoseconds(duration: Duration) -> Nanoseconds {
-    duration.as_nanos() as u64
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct LinkKey(pub usize);
 
-/// An event, with the link that it came on and the time of the read that brought it.
-pub struct Heard<'a> {
-    pub link: LinkKey,
-    pub client: &'a mut Client,
-    pub event: &'a Event<'a>,
-    pub now: Nanoseconds,
-}
-
-struct Link {
+struct Link<C> {
     stream: Stream,
-    client: Client,
-    inbox: Inbox,
+    client: C,
+    /// How many bytes it has read.
+    received: usize,
     readable: bool,
     /// The peer has hung up, so even a short read is not the last.
     ending: bool,
     writable: bool,
-    closing: bool,
+    /// It has said goodbye, and the broker's only answer will be to hang up.
+    awaits_hang_up: bool,
 }
 
-pub struct Network {
-    pub target: Target,
-    /// How long it has waited in `poll`.
-    pub idle: Nanoseconds,
+pub struct Network<'a, C> {
+    pub plan: &'a Plan,
+    pub clock: Clock,
     /// The last reason that the broker gave for blocking a publisher.
     blocked: Option<String>,
     dialer: Dialer,
     poll: Poll,
     events: Events,
-    links: Slab<Link>,
+    links: Slab<Link<C>>,
     /// Links that may have something to read or write.
     active: Vec<usize>,
-    epoch: Instant,
     next_tick: Nanoseconds,
-    timeout: Duration,
     interrupted: Arc<AtomicBool>,
 }
 
-impl Network {
-    pub fn new(target: &Target, timeout: Duration, interrupted: Arc<AtomicBool>) -> Result<Self> {
+impl<'a, C: Client<'a>> Network<'a, C> {
+    pub fn new(plan: &'a Plan, clock: Clock, interrupted: Arc<AtomicBool>) -> Result<Self> {
         Ok(Self {
-            target: target.clone(),
-            idle: 0,
+            plan,
+            clock,
             blocked: None,
-            dialer: Dialer::new(&target.url, timeout)?,
+            dialer: Dialer::new(&plan.url, plan.workload.timeout)?,
             poll: Poll::new()?,
             events: Events::with_capacity(1024),
             links: Slab::new(),
             active: Vec::new(),
-            epoch: Instant::now(),
             next_tick: 0,
-            timeout,
             interrupted,
         })
     }
 
-    pub fn now(&self) -> Nanoseconds {
-        nanoseconds(self.epoch.elapsed())
-    }
-
-    /// A connection with [`CHANNEL`] open.
-    pub fn open(&mut self) -> Result<LinkKey> {
-        let mut stream = self.dialer.connect()?;
-        let link = LinkKey(self.links.vacant_key());
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(stream.socket(), Token(link.0), interest)?;
-        let client = match self.target.is_relay {
-            true => Client::default(),
-            false => Client::new(&self.target.url, "leveret bench", Moment(self.now() / 1000)),
-        };
-        let inbox = Inbox::default();
-        self.links.insert(Link {
-            stream,
-            client,
-            inbox,
-            readable: false,
-            ending: false,
-            writable: true,
-            closing: false,
-        });
-        if !self.target.is_relay {
-            self.write(link);
-            self.wait_for(link, "the handshake", |event| matches!(event, Event::Opened))?;
-            self.call(link, CHANNEL, ChannelOpen::default())?;
+    /// A connection that is ready for its role.
+    pub fn open(&mut self, role: Role) -> Result<LinkKey> {
+        let link = self.connect(role)?;
+        if !self.plan.is_relay {
+            self.wait_until_ready(link)?;
         }
         Ok(link)
     }
 
+    /// A connection whose handshake is still to be done.
+    pub fn connect(&mut self, role: Role) -> Result<LinkKey> {
+        let client = C::connect(self.plan, role, Moment(self.clock.now() / 1000))?;
+        let mut stream = self.dialer.connect()?;
+        let link = LinkKey(self.links.vacant_key());
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        self.poll.registry().register(stream.socket(), Token(link.0), interest)?;
+        self.links.insert(Link {
+            stream,
+            client,
+            received: 0,
+            readable: false,
+            ending: false,
+            writable: true,
+            awaits_hang_up: false,
+        });
+        Ok(link)
+    }
+
     /// Follow it with [`write`](Self::write).
-    pub fn client(&mut self, link: LinkKey) -> &mut Client {
+    pub fn client(&mut self, link: LinkKey) -> &mut C {
         &mut self.links[link.0].client
     }
 
@@ -130,18 +101,13 @@ impl Network {
         self.links[link.0].write();
     }
 
-    /// Sends a method and waits for its answer.
-    pub fn call<M: Encode>(&mut self, link: LinkKey, channel: u16, method: M) -> Result<()> {
-        self.client(link).send(channel, method);
-        self.write(link);
-        self.wait_for(link, M::ID.name(), |event| matches!(event, Event::Method(..)))
+    pub fn wait_until_ready(&mut self, link: LinkKey) -> Result<()> {
+        self.wait_for(link, "a request", |event| matches!(event, Event::Ready))
     }
 
     pub fn close(&mut self, link: LinkKey) -> Result<()> {
-        self.links[link.0].closing = true;
-        self.client(link).close();
-        self.write(link);
-        self.wait_for(link, "ConnectionClose", |event| matches!(event, Event::Closed(_)))
+        self.links[link.0].awaits_hang_up = !self.client(link).close();
+        self.wait_for(link, "closing the connection", |event| matches!(event, Event::Closed))
     }
 
     pub fn close_all(&mut self) -> Result<()> {
@@ -155,20 +121,26 @@ impl Network {
         progress: Nanoseconds,
         complaint: impl Fn() -> String,
     ) -> Result<()> {
-        if self.now() < progress + nanoseconds(self.timeout) {
+        if self.clock.now() < progress + nanoseconds(self.plan.workload.timeout) {
             return Ok(());
         }
         let blocked =
             self.blocked.iter().map(|why| format!("; the broker blocks publishers: {why}"));
-        Err(format!("after {:?}, {}{}", self.timeout, complaint(), String::from_iter(blocked))
-            .into())
+        Err(format!(
+            "after {:?}, {}{}",
+            self.plan.workload.timeout,
+            complaint(),
+            String::from_iter(blocked)
+        )
+        .into())
     }
 
-    /// Waits up to `wait`; then reads each active link once, and sends what `handle` answers.
+    /// Waits up to `wait`, and then reads each active link once. `handle` gets each event with
+    /// the time of the read that brought it.
     pub fn turn(
         &mut self,
         wait: Duration,
-        mut handle: impl FnMut(Heard) -> Result<()>,
+        mut handle: impl FnMut(LinkKey, Event, Nanoseconds) -> Result<()>,
     ) -> Result<()> {
         self.wait_for_events(if self.active.is_empty() { wait } else { Duration::ZERO })?;
         let mut active = mem::take(&mut self.active);
@@ -181,25 +153,31 @@ impl Network {
     }
 
     fn wait_for(&mut self, link: LinkKey, what: &str, is_answer: fn(&Event) -> bool) -> Result<()> {
-        let (asked, mut answered) = (self.now(), false);
+        self.write(link);
+        let (mut progress, mut answered) = (self.clock.now(), false);
         while !answered {
-            self.check_patience(asked, || format!("there is no answer to {what}"))?;
-            self.turn(TICK, |heard| {
-                answered |= heard.link == link && is_answer(heard.event);
+            self.check_patience(progress, || format!("there is no answer to {what}"))?;
+            let received = self.links.get(link.0).map(|link| link.received);
+            self.turn(TICK, |from, event, _| {
+                answered |= from == link && is_answer(&event);
                 Ok(())
             })?;
+            // Setting up may take thousands of requests, each of which has the whole time-out.
+            if self.links.get(link.0).map(|link| link.received) != received {
+                progress = self.clock.now();
+            }
         }
         Ok(())
     }
 
     fn wait_for_events(&mut self, wait: Duration) -> Result<()> {
-        let before = self.now();
+        let before = self.clock.now();
         if before >= self.next_tick {
             self.tick(before)?;
         }
         match self.poll.poll(&mut self.events, Some(wait)) {
             Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error.into()),
-            _ if !wait.is_zero() => self.idle += self.now() - before,
+            _ if !wait.is_zero() => self.clock.idle += self.clock.now() - before,
             _ => {}
         }
         for event in &self.events {
@@ -226,46 +204,43 @@ impl Network {
         Ok(())
     }
 
-    fn read(&mut self, key: LinkKey, handle: &mut impl FnMut(Heard) -> Result<()>) -> Result<()> {
+    fn read(
+        &mut self,
+        key: LinkKey,
+        handle: &mut impl FnMut(LinkKey, Event, Nanoseconds) -> Result<()>,
+    ) -> Result<()> {
         let Some(link) = self.links.get_mut(key.0) else { return Ok(()) };
-        link.read()?;
-        let now = nanoseconds(self.epoch.elapsed());
-        loop {
-            // By reference, since moving an event costs as much as decoding it.
-            let next = link.client.next_event(&mut link.inbox);
-            let event = match &next {
-                Ok(Some(event)) => event,
-                Ok(None) => break,
-                Err(error) => return Err((*error).into()),
-            };
-            handle(Heard { link: key, client: &mut link.client, event, now })?;
+        let (outcome, now) = (link.read(), self.clock.now());
+        let mut is_closed = false;
+        link.client.handle_input(|event| {
             match event {
-                Event::Closed(Reason { code: Reason::SUCCESS, .. }) if link.closing => {
-                    self.links.remove(key.0);
-                    return Ok(());
-                }
-                Event::Closed(reason) | Event::ChannelClosed(_, reason) => {
-                    return Err(format!("the broker said: {reason}").into());
-                }
-                Event::Method(_, Method::BasicCancel(_)) => {
-                    return Err("the broker cancelled a consumer".into());
-                }
-                Event::Blocked(reason) => self.blocked = Some(reason.to_string()),
-                Event::Unblocked => self.blocked = None,
+                Event::Closed => is_closed = true,
+                Event::Blocked(reason) => self.blocked = reason.map(Into::into),
                 _ => {}
             }
+            handle(key, event, now)
+        })?;
+        match outcome {
+            Ok(()) if !is_closed => link.write(),
+            Err(error) if !link.awaits_hang_up => return Err(error),
+            _ => {
+                self.links.remove(key.0);
+                handle(key, Event::Closed, now)?;
+            }
         }
-        link.write();
         Ok(())
     }
 }
 
-impl Link {
+impl<'a, C: Client<'a>> Link<C> {
     fn read(&mut self) -> Result<()> {
         if self.readable {
-            self.readable = match self.inbox.read_from(&mut self.stream) {
+            self.readable = match self.client.read_from(&mut self.stream) {
                 Ok((0, _)) => return Err("the broker hung up".into()),
-                Ok((_, full)) => full || self.ending || self.stream.may_have_more(),
+                Ok((count, full)) => {
+                    self.received += count;
+                    full || self.ending || self.stream.may_have_more()
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => true,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => false,
                 Err(error) => return Err(format!("cannot read from the broker: {error}").into()),
@@ -276,9 +251,9 @@ impl Link {
 
     fn write(&mut self) {
         while self.writable {
-            let Some(bytes) = self.client.outbox.slices().next() else { break };
+            let Some(bytes) = self.client.outbox().slices().next() else { break };
             match self.stream.write(&bytes) {
-                Ok(count) => self.client.outbox.advance(count),
+                Ok(count) => self.client.outbox().advance(count),
                 // A real failure is left to the next read, which may find the broker's reason.
                 Err(_) => self.writable = false,
             }

@@ -1,79 +1,25 @@
 //! A publisher: it sends what is due, as far as its window and its confirms allow.
-//!
-//! A message is encoded once, before the run. Sending one copies those bytes around a new stamp.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::ops::Range;
 
 use super::Result;
+use super::client::Client;
+use super::clock::Nanoseconds;
 use super::ledger::{Ledger, Seen, Stamp};
 use super::meter::Meter;
-use super::network::{CHANNEL, LinkKey, Nanoseconds, Network};
-use super::topology::{Address, Topology};
+use super::network::{LinkKey, Network};
 use super::workload::Workload;
-use crate::message::Properties;
-use crate::outbox::Outbox;
-use crate::protocols::amqp::client::Client;
-use crate::protocols::amqp::codec::Content;
-use crate::protocols::amqp::codec::method::*;
 
-pub const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 /// About this much goes into one write.
 const BATCH_BYTES: usize = 128 * 1024;
 /// A paced message that leaves later than this, with nothing holding it, is the generator's fault.
 const LATE: Nanoseconds = 1_000_000;
 
-/// The bytes before and after the stamp.
-pub struct Template {
-    /// One for each binding, used in turn.
-    heads: Vec<Vec<u8>>,
-    tail: Vec<u8>,
-}
-
-impl Template {
-    pub fn new(
-        workload: &Workload,
-        topology: &Topology,
-        queue: usize,
-        frame_max: u32,
-    ) -> Result<Self> {
-        let body = &vec![b'.'; workload.size];
-        let mut template = Self { heads: Vec::new(), tail: Vec::new() };
-        for binding in 0..workload.bindings {
-            let Address { routing_key, mut headers } = topology.address(queue, binding);
-            (0..workload.headers)
-                .for_each(|index| headers.push(format!("header-{index}"), "some value"));
-            let properties = &Properties {
-                headers: Some(headers.as_table()).filter(|headers| !headers.is_empty()),
-                delivery_mode: workload.persistent.then_some(Properties::PERSISTENT),
-                priority: workload.priority,
-                reply_to: workload.reply.then_some(REPLY_QUEUE.as_bytes()),
-                ..Default::default()
-            }
-            .encode();
-            if properties.len() + 20 > frame_max as usize {
-                return Err(format!("--headers do not fit in a frame of {frame_max} bytes").into());
-            }
-            let (exchange, routing_key) = (topology.exchange().as_bytes(), routing_key.as_bytes());
-            let mut outbox = Outbox::default();
-            outbox.method(CHANNEL, BasicPublish { exchange, routing_key, ..Default::default() });
-            // Past the method come the header frame, and the seven bytes that open a body frame.
-            let stamp_at = outbox.len() + 20 + properties.len() + 7;
-            outbox.content(CHANNEL, Content { properties, body, shared: None }, frame_max);
-            let bytes = outbox.take_bytes();
-            template.heads.push(bytes[..stamp_at].to_vec());
-            template.tail = bytes[stamp_at + Stamp::SIZE..].to_vec();
-        }
-        Ok(template)
-    }
-}
-
 pub struct Publisher<'a> {
     link: LinkKey,
     index: usize,
     workload: &'a Workload,
-    pub template: Rc<Template>,
-    next_head: usize,
     window: u64,
     /// When its first message was due.
     pub began: Nanoseconds,
@@ -96,18 +42,11 @@ pub enum Awaits {
 }
 
 impl<'a> Publisher<'a> {
-    pub fn new(
-        link: LinkKey,
-        index: usize,
-        workload: &'a Workload,
-        template: Rc<Template>,
-    ) -> Self {
+    pub fn new(link: LinkKey, index: usize, workload: &'a Workload) -> Self {
         Self {
             link,
             index,
             workload,
-            template,
-            next_head: 0,
             window: workload.window_each(),
             began: 0,
             sent: 0,
@@ -119,27 +58,27 @@ impl<'a> Publisher<'a> {
     }
 
     /// Writes one batch at most.
-    pub fn send(
+    pub fn send<C: Client<'a>>(
         &mut self,
-        network: &mut Network,
+        network: &mut Network<'a, C>,
         ledger: &mut Ledger,
         meter: &mut Meter,
-    ) -> Awaits {
-        let room = self.room(ledger);
-        if room == 0 || !network.client(self.link).outbox.is_empty() {
+    ) -> Result<Awaits> {
+        let room = self.room(ledger).min(network.client(self.link).credit());
+        if room == 0 || !network.client(self.link).outbox().is_empty() {
             self.held = true;
-            return Awaits::Broker;
+            return Ok(Awaits::Broker);
         }
-        let (now, first) = (network.now(), self.sent);
+        let (now, first) = (network.clock.now(), self.sent);
         let client = network.client(self.link);
-        let awaits = self.fill(&mut client.outbox, first + room, now, meter);
+        let awaits = self.fill(client, first + room, now, meter);
         ledger.accounts[self.index].sent = self.sent;
         if self.sent > first && self.workload.confirm + self.workload.transaction > 0 {
             self.unconfirmed.push_back((first, self.due(first, now)));
         }
-        self.commit(client, awaits == Awaits::Nothing || self.ends_warm_up(awaits, meter));
+        self.commit(client, awaits == Awaits::Nothing || self.ends_warm_up(awaits, meter))?;
         network.write(self.link);
-        if awaits == Awaits::Nothing && self.awaited() > 0 { Awaits::Broker } else { awaits }
+        Ok(if awaits == Awaits::Nothing && self.awaited() > 0 { Awaits::Broker } else { awaits })
     }
 
     /// How many messages lack a confirm or a commit.
@@ -149,16 +88,15 @@ impl<'a> Publisher<'a> {
 
     pub fn handle_confirm(
         &mut self,
-        tag: u64,
-        multiple: bool,
+        numbers: Range<u64>,
         now: Nanoseconds,
         meter: &mut Meter,
     ) -> Result<()> {
-        if tag == 0 || tag > self.sent {
-            return Err(format!("the broker confirmed tag {tag}, which was never sent").into());
+        if numbers.end > self.sent {
+            return Err("the broker confirmed a message that was never sent".into());
         }
         let mut counted = self.confirmed.first_missing;
-        for number in if multiple { counted } else { tag - 1 }..tag {
+        for number in numbers.start.max(counted)..numbers.end {
             self.confirmed.insert(number);
         }
         while counted < self.confirmed.first_missing {
@@ -175,7 +113,7 @@ impl<'a> Publisher<'a> {
 
     pub fn handle_commit(&mut self, now: Nanoseconds, meter: &mut Meter) -> Result<()> {
         self.committing = false;
-        self.handle_confirm(self.sent, true, now, meter)
+        self.handle_confirm(0..self.sent, now, meter)
     }
 
     fn room(&self, ledger: &Ledger) -> u64 {
@@ -202,12 +140,11 @@ impl<'a> Publisher<'a> {
 
     fn fill(
         &mut self,
-        outbox: &mut Outbox,
+        client: &mut impl Client<'a>,
         limit: u64,
         now: Nanoseconds,
         meter: &mut Meter,
     ) -> Awaits {
-        let Template { heads, tail } = &*self.template;
         let count = if self.workload.count == 0 { u64::MAX } else { self.workload.count };
         loop {
             let due = self.due(self.sent, now);
@@ -219,16 +156,13 @@ impl<'a> Publisher<'a> {
             } else if self.sent == limit {
                 self.held = true;
                 return Awaits::Broker;
-            } else if outbox.len() >= BATCH_BYTES {
+            } else if client.outbox().len() >= BATCH_BYTES {
                 return Awaits::Time(now);
             } else if now - due > LATE && !self.held {
                 meter.sent_late(due);
             }
-            outbox.raw(&heads[self.next_head]);
-            outbox.raw(&Stamp { publisher: self.index, number: self.sent, due }.encode());
-            outbox.raw(tail);
+            client.publish(&Stamp { publisher: self.index, number: self.sent, due }.encode());
             self.sent += 1;
-            self.next_head = if self.next_head + 1 == heads.len() { 0 } else { self.next_head + 1 };
         }
     }
 
@@ -238,11 +172,12 @@ impl<'a> Publisher<'a> {
             && self.unconfirmed.front().is_some_and(|&(_, due)| due < meter.start)
     }
 
-    fn commit(&mut self, client: &mut Client, cut_short: bool) {
+    fn commit(&mut self, client: &mut impl Client<'a>, cut_short: bool) -> Result<()> {
         let (size, awaited) = (self.workload.transaction, self.awaited());
         if size > 0 && awaited > 0 && (awaited == size || cut_short) {
-            client.send(CHANNEL, TxCommit {});
+            client.commit()?;
             self.committing = true;
         }
+        Ok(())
     }
 }

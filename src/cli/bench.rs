@@ -10,13 +10,13 @@ use getopts::{Matches, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bench::{self, NAMED, Result, SETTINGS, Target, Workload};
-use crate::protocols::amqp::client::Url;
+use crate::protocols::scheme::Scheme;
 
 const USAGE: &str = "\
 Usage: leveret bench [WORKLOAD]... [OPTION]...
        leveret bench relay|echo [PORT]
 
-Measures the rate and latency of any AMQP 0-9-1 broker, and fails if a message is lost, doubled
+Measures the rate and latency of any AMQP or MQTT broker, and fails if a message is lost, doubled
 or reordered. Options alter the named workloads. `custom` is run if none is named, and holds the
 defaults of all. `relay` serves the floor: it only copies bytes between sockets. `echo` sends
 them back on the same one.";
@@ -123,13 +123,19 @@ fn targets(matches: &Matches) -> Result<Vec<Target>> {
     let mut targets = Vec::new();
     for text in &urls {
         let named = text.split_once('=').filter(|(name, _)| !name.contains("://"));
-        let url: Url = named.map_or(text.as_str(), |named| named.1).parse()?;
-        let name = named.map_or_else(|| url.to_string(), |named| named.0.to_owned());
-        targets.push(Target { name, url, is_relay: false, process });
+        let (scheme, url) = Scheme::parse_url(named.map_or(text.as_str(), |named| named.1))?;
+        let name = named.map_or_else(|| scheme.show(&url), |named| named.0.to_owned());
+        targets.push(Target { name, scheme, url, is_relay: false, process });
     }
     if let Some(address) = matches.opt_str("relay") {
         let url = format!("amqp://{address}").parse().map_err(|_| "--relay takes HOST:PORT")?;
-        targets.push(Target { name: "floor".into(), url, is_relay: true, process });
+        targets.push(Target {
+            name: "floor".into(),
+            scheme: Scheme::Amqp,
+            url,
+            is_relay: true,
+            process,
+        });
     }
     if process.is_some() && targets.len() > 1 {
         return Err("--pid goes with one broker only".into());

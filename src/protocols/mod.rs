@@ -1,3 +1,6 @@
 //! The messaging protocols, a folder each.
 
 pub mod amqp;
+#[cfg(feature = "mqtt")]
+pub mod mqtt;
+pub mod scheme;

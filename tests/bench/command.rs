@@ -77,6 +77,7 @@ fn every_named_workload_accounts_for_its_messages() {
         let counts: Vec<_> = reports.map(|report| report.unwrap()["count"].clone()).collect();
         let expected: &[u64] = match *name {
             "fanout" => &[500],
+            "fan-out" => &[5000],
             "backlog" => &[50, 50],
             _ => &[50],
         };

@@ -1,8 +1,8 @@
 //! A consumer: what it says back to the broker about each message.
 
-use super::Result;
-use super::network::CHANNEL;
-use super::workload::Workload;
+use super::topology::CHANNEL;
+use crate::bench::Result;
+use crate::bench::workload::Workload;
 use crate::message::Properties;
 use crate::protocols::amqp::client::{Client, Message, NO_PROPERTIES};
 use crate::protocols::amqp::codec::method::*;
