@@ -35,6 +35,15 @@ pub enum Role {
 pub struct Caller(pub Identity);
 
 impl Caller {
+    /// The caller of a route that needs no login. No user has an empty name.
+    fn anonymous() -> Self {
+        Self(Identity::User("".into()))
+    }
+
+    pub fn is_logged_in(&self) -> bool {
+        !matches!(&self.0, Identity::User(name) if name.is_empty())
+    }
+
     pub fn has(&self, role: Role, broker: &Broker) -> bool {
         let tags: &[&str] = match role {
             Role::Anyone => return true,
@@ -66,22 +75,20 @@ pub struct Authorized {
     pub caller: Caller,
 }
 
+impl Authorized {
+    pub fn max_body_size(&self) -> usize {
+        if self.caller.is_logged_in() { self.route.max_body_size() } else { 0 }
+    }
+}
+
 pub fn authorize(request: &Request, peer: &Peer, broker: &Broker) -> Result<Authorized, Failure> {
     let (route, names) = routes::find(request)?;
     if route.role != Role::Anyone && is_from_another_origin(request) {
         return Err(Failure::new(403, "forbidden", "a page from another origin may not ask this"));
     }
-    let (size, most) = (request.body_size, route.max_body_size());
-    if size > most {
-        let why = format!("the body is {size} bytes; the limit is {most}");
-        return Err(Failure::new(413, "body_too_large", why));
-    }
     let is_local = is_local(request, peer);
     if route.role == Role::Anyone || (route.role == Role::Scraper && is_local) {
-        if size > 0 {
-            return Err(Failure::new(413, "body_too_large", "this request takes no body"));
-        }
-        return Ok(Authorized { route, names, caller: Caller(Identity::User("".into())) });
+        return Ok(Authorized { route, names, caller: Caller::anonymous() });
     }
     let caller = log_in(request, peer, is_local, broker)?;
     if !caller.has(route.role, broker) {

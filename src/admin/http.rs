@@ -1,4 +1,4 @@
-//! Requests and responses, as far as HTTP/1.1 is concerned.
+//! Parsing the head of an HTTP/1.1 request, and building responses.
 
 use std::fmt::{Display, Write};
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::broker::{Error, ErrorKind};
 use crate::text::percent_decode;
 
-const MAX_HEAD_SIZE: usize = 32 << 10;
+pub const MAX_HEAD_SIZE: usize = 32 << 10;
 const MAX_HEADERS: usize = 64;
 
 #[derive(Default)]
@@ -18,7 +18,6 @@ pub struct Request {
     pub query: String,
     headers: Vec<(String, String)>,
     pub keeps_alive: bool,
-    pub body_size: usize,
     pub body: Vec<u8>,
 }
 
@@ -51,24 +50,16 @@ impl Request {
         let closes =
             request.header("connection").is_some_and(|it| it.eq_ignore_ascii_case("close"));
         request.keeps_alive = head.version == Some(1) && !closes;
-        request.body_size = request.declared_size()?;
         Ok(Some((request, size)))
     }
 
-    fn declared_size(&self) -> Result<usize, Failure> {
-        if self.header("transfer-encoding").is_some() {
-            return Err(Failure::new(411, "length_required", "send a Content-Length, not chunks"));
-        }
-        let mut lengths = self.headers.iter().filter(|(name, _)| name == "content-length");
-        match (lengths.next().map_or(Ok(0), |(_, value)| value.parse()), lengths.next()) {
-            (Ok(size), None) => Ok(size),
-            _ => Err(Failure::bad("Content-Length must be one number")),
-        }
+    /// The values of the header `name`, which must be in lower case.
+    pub fn headers(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.headers.iter().filter(move |(own, _)| own == name).map(|(_, value)| value.as_str())
     }
 
-    /// `name` is in lower case.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+        self.headers(name).next()
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -151,10 +142,10 @@ fn phrase(status: u16) -> &'static str {
         403 => "Forbidden",
         404 => "Not Found",
         405 => "Method Not Allowed",
-        411 => "Length Required",
         413 => "Content Too Large",
         415 => "Unsupported Media Type",
         431 => "Request Header Fields Too Large",
+        501 => "Not Implemented",
         503 => "Service Unavailable",
         _ => "",
     }
@@ -193,6 +184,15 @@ impl Failure {
         Self::new(503, "unavailable", reason)
     }
 
+    pub fn body_too_large(limit: usize) -> Self {
+        match limit {
+            0 => Self::new(413, "body_too_large", "this request takes no body"),
+            _ => {
+                Self::new(413, "body_too_large", format!("the limit on the body is {limit} bytes"))
+            }
+        }
+    }
+
     pub fn out_of_memory() -> Self {
         Self::unavailable("too much is being sent at once; try again, or ask for a page at a time")
     }
@@ -200,7 +200,7 @@ impl Failure {
     pub fn response(&self, request: &Request) -> Response {
         let body = json!({ "error": self.error, "reason": self.reason });
         let response = Response::value(self.status, &body);
-        // A challenge has a browser show its own dialog, over the page's login form.
+        // With this header a browser would show its own login dialog over the page's form.
         match self.status == 401 && request.header("x-requested-with").is_none() {
             true => response.with("WWW-Authenticate", "Basic realm=\"RabbitMQ Management\""),
             false => response,

@@ -7,11 +7,13 @@
 
 mod api;
 mod auth;
+mod body;
 mod call;
 mod http;
 mod job;
 mod json;
 mod listing;
+mod memory;
 mod page;
 mod rates;
 mod routes;
@@ -37,10 +39,7 @@ use crate::transport::{Consumed, Peer, SocketHandler};
 /// How many HTTP connections there may be.
 pub const MAX_SESSIONS: usize = 64;
 
-/// The bytes that all requests and responses may take together.
-const MOST_BUFFERED: usize = 256 << 20;
-
-/// What the API reports and only the server knows.
+/// What the API reports about the process. The server fills it in, since the broker cannot.
 #[derive(Default)]
 pub struct Node {
     /// Each with its protocol, as RabbitMQ names it.
@@ -60,7 +59,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// The view through which one turn drives it. Requests get a phase's steps, and jobs another.
+    /// Pairs it with the broker for one turn. Reading requests and running jobs each get a budget.
     pub fn serving<'a>(&'a mut self, broker: &'a mut Broker) -> Service<'a> {
         let reading_ends = broker.context.agenda.budget.spent() + PHASE;
         Service { admin: self, broker, reading_ends }
@@ -71,17 +70,12 @@ impl Admin {
         if !(self.resumed.is_empty() && self.with_output.is_empty()) {
             return Some(Moment::default());
         }
-        self.sessions.iter().filter_map(|(_, it)| it.deadline(broker, self.is_crowded())).min()
+        self.sessions.iter().filter_map(|(_, it)| it.deadline(broker, self.is_full())).min()
     }
 
-    /// Whether idle connections should make way for new ones.
-    fn is_crowded(&self) -> bool {
+    /// Whether all connection slots are in use, so that idle connections should be closed sooner.
+    fn is_full(&self) -> bool {
         self.sessions.len() >= MAX_SESSIONS
-    }
-
-    /// How many more bytes may be buffered.
-    fn room(&self) -> usize {
-        MOST_BUFFERED.saturating_sub(self.sessions.iter().map(|(_, it)| it.buffered()).sum())
     }
 }
 
@@ -106,7 +100,7 @@ impl Backend<'_> {
 pub struct Service<'a> {
     admin: &'a mut Admin,
     broker: &'a mut Broker,
-    /// When the broker's budget says this, the turn has read enough.
+    /// No more requests are read in this turn once the broker's budget has been spent up to here.
     reading_ends: u64,
 }
 
@@ -114,20 +108,19 @@ impl Service<'_> {
     /// Gives each job its share of the turn, releases the responses that waited for the disk, and
     /// ends the connections whose time is up. It belongs between reading and writing.
     pub fn advance(&mut self) {
-        let (now, is_crowded) = (self.broker.context.now.moment, self.admin.is_crowded());
-        let is_due =
-            |it: &Session| it.deadline(self.broker, is_crowded).is_some_and(|at| at <= now);
+        let (now, is_full) = (self.broker.context.now.moment, self.admin.is_full());
+        let is_due = |it: &Session| it.deadline(self.broker, is_full).is_some_and(|at| at <= now);
         let due = self.admin.sessions.iter().filter(|(_, session)| is_due(session));
         let due: Vec<_> = due.map(|(key, _)| key).collect();
         for &key in &due {
             self.broker.context.agenda.budget.allow(PHASE / due.len() as u64);
-            let (session, mut backend) = self.lend(key);
+            let (session, mut backend) = self.with_backend(key);
             session.advance(&mut backend);
             self.admin.with_output.push(key);
         }
     }
 
-    /// Has the broker's own process post a definitions file.
+    /// Starts to import a definitions file, as a request from within the process.
     pub fn begin_import(&mut self, json: &[u8]) -> Key<Session> {
         let head =
             format!("POST /api/definitions HTTP/1.0\r\nContent-Length: {}\r\n\r\n", json.len());
@@ -136,7 +129,7 @@ impl Service<'_> {
         key
     }
 
-    /// Takes the import further. In the end it gives its warnings, or the reason why it failed.
+    /// Continues the import. Once it is done, returns its warnings or the reason why it failed.
     pub fn poll_import(&mut self, key: Key<Session>) -> Option<Result<Vec<String>, String>> {
         self.advance();
         let response = self.outbox(key).take_bytes();
@@ -149,8 +142,8 @@ impl Service<'_> {
         })
     }
 
-    fn lend(&mut self, key: Key<Session>) -> (&mut Session, Backend<'_>) {
-        let room = self.admin.room() + self.admin.sessions[key].buffered();
+    fn with_backend(&mut self, key: Key<Session>) -> (&mut Session, Backend<'_>) {
+        let room = self.admin.room_for(key);
         let Admin { node, rates, sessions, .. } = self.admin;
         (&mut sessions[key], Backend { broker: self.broker, node, rates, room })
     }
@@ -167,9 +160,9 @@ impl SocketHandler for Service<'_> {
         self.broker.context.agenda.budget.spend(1024 + input.len() / 32);
         self.broker.context.agenda.budget.allow(PHASE);
         self.admin.with_output.push(key);
-        let is_crowded = self.admin.is_crowded();
-        let (session, mut backend) = self.lend(key);
-        session.handle_input(input, is_crowded, &mut backend)
+        let is_full = self.admin.is_full();
+        let (session, mut backend) = self.with_backend(key);
+        session.handle_input(input, is_full, &mut backend)
     }
 
     fn has_budget(&self) -> bool {
@@ -192,12 +185,16 @@ impl SocketHandler for Service<'_> {
         if self.admin.sessions[key].handle_written(self.broker.context.now.moment) {
             self.admin.resumed.push(key);
         } else {
-            self.admin.with_output.push(key); // The outbox has been topped up.
+            self.admin.with_output.push(key); // The outbox has been refilled.
         }
     }
 
     fn handle_write_failure(&mut self, key: Key<Session>) {
         self.admin.sessions[key].close();
+    }
+
+    fn is_logged_in(&self, key: Key<Session>) -> bool {
+        self.admin.sessions[key].user().is_some()
     }
 
     fn is_finished(&self, key: Key<Session>) -> bool {

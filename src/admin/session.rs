@@ -7,35 +7,38 @@ use std::mem;
 use std::time::Duration;
 
 use super::Backend;
-use super::auth;
+use super::auth::{self, Authorized};
+use super::body::BodyReader;
 use super::call::Call;
-use super::http::{Failure, Request, Response};
-use super::job::{Job, Outcome, Reply, Step};
+use super::http::{Failure, MAX_HEAD_SIZE, Request, Response};
+use super::job::{Job, Reply, Step};
 use crate::broker::Broker;
+use crate::broker::definitions::access::Identity;
 use crate::outbox::Outbox;
 use crate::store::SyncPoint;
 use crate::time::Moment;
 use crate::transport::{Consumed, Next, Peer};
 
-/// How long a client may keep the broker waiting, and how long if others want its place.
-const PATIENCE: Duration = Duration::from_secs(30);
-const PATIENCE_IN_A_CROWD: Duration = Duration::from_secs(1);
+/// How long a client may be silent, and how long once all connection slots are in use.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(1);
 
-/// How long a body may take to come or to go, however steadily it does.
-const LONGEST_TRANSFER: Duration = Duration::from_secs(120);
+/// How long one request body or one response may take, even if it never pauses.
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How soon a job that waits for the store tries again.
 const RETRY: Duration = Duration::from_millis(1);
 
-/// How much of a response is copied out at a time.
+/// How much of a response is copied to the outbox at a time.
 const PIECE: usize = 512 << 10;
 
 enum State {
     AwaitingHead,
-    /// The body of a request that is refused is counted, but not kept.
+    /// `max_size` is an error once the request is refused. The rest of its body is then read and
+    /// discarded, since many clients do not read a response before they have sent everything.
     AwaitingBody {
-        missing: usize,
-        admission: Result<(), Failure>,
+        reader: BodyReader,
+        max_size: Result<usize, Failure>,
     },
     Working {
         job: Box<dyn Job>,
@@ -54,104 +57,138 @@ enum State {
     Closed,
 }
 
+/// What reading has come to: `None` until a request is complete, and then whether it may run. The
+/// outer error ends the connection.
+type Received = Result<Option<Result<Authorized, Failure>>, Failure>;
+
 pub struct Session {
     pub(super) outbox: Outbox,
     peer: Peer,
     state: State,
-    /// The one being received or answered.
+    /// The request that is being received or answered.
     request: Request,
-    /// Whether its route may change something, so that the response must wait for the disk.
-    changes: bool,
+    /// Who made the last request that came with valid credentials.
+    user: Option<Identity>,
+    /// Whether the request may change something, so that its response must wait for the disk.
+    needs_sync: bool,
     last_progress: Moment,
     transfer_began: Moment,
 }
 
 impl Session {
     pub(super) fn new(peer: Peer, now: Moment) -> Self {
-        let (outbox, request) = Default::default();
-        let (state, last_progress, transfer_began) = (State::AwaitingHead, now, now);
-        Self { outbox, peer, state, request, changes: false, last_progress, transfer_began }
+        Self {
+            outbox: Outbox::default(),
+            user: peer.is_trusted().then_some(Identity::Host),
+            peer,
+            state: State::AwaitingHead,
+            request: Request::default(),
+            needs_sync: false,
+            last_progress: now,
+            transfer_began: now,
+        }
     }
 
+    /// `is_full` says that all connection slots are in use.
     pub(super) fn handle_input(
         &mut self,
         input: &[u8],
-        is_crowded: bool,
+        is_full: bool,
         backend: &mut Backend,
     ) -> Consumed {
-        let mut bytes = 0;
-        if let State::AwaitingHead = self.state {
-            bytes += self.handle_head(input, backend);
-            self.request.keeps_alive &= !is_crowded; // Others are waiting for its place.
+        let mut rest = input;
+        let outcome = match self.state {
+            State::AwaitingHead => self.read_head(&mut rest, is_full, backend),
+            _ => self.read_body(&mut rest, backend),
+        };
+        // After malformed input, nobody knows where the next request starts. And a client that has
+        // not logged in may not leave a long pipeline of requests in the broker's memory.
+        if outcome.is_err() || (self.user.is_none() && rest.len() > MAX_HEAD_SIZE) {
+            (rest, self.request.keeps_alive) = (&[], false);
         }
-        bytes += self.handle_body(&input[bytes..], backend);
-        match self.state {
-            State::AwaitingHead | State::AwaitingBody { .. } => {
-                Consumed { bytes, next: Next::MoreInput }
-            }
-            _ => Consumed { bytes, next: Next::Resumed },
+        match outcome.unwrap_or_else(|malformed| Some(Err(malformed))) {
+            Some(Ok(authorized)) => self.run_handler(authorized, backend),
+            Some(Err(refusal)) => self.respond(Err(refusal), backend.broker),
+            None => {}
         }
+        let wants_input = matches!(self.state, State::AwaitingHead | State::AwaitingBody { .. });
+        let next = if wants_input { Next::MoreInput } else { Next::Resumed };
+        Consumed { bytes: input.len() - rest.len(), next }
     }
 
-    fn handle_head(&mut self, input: &[u8], backend: &mut Backend) -> usize {
-        match Request::parse(input) {
-            Ok(None) => 0,
-            Ok(Some((mut request, size))) => {
-                let admission = auth::authorize(&request, &self.peer, backend.broker).map(drop);
-                match (request.header("expect"), &admission) {
-                    (None, _) => {}
-                    (Some(_), Ok(_)) => self.outbox.raw(b"HTTP/1.1 100 Continue\r\n\r\n"),
-                    // The body may or may not follow, so nothing more can be made out.
-                    (Some(_), Err(_)) => (request.body_size, request.keeps_alive) = (0, false),
-                }
-                self.state = State::AwaitingBody { missing: request.body_size, admission };
-                (self.request, self.transfer_began) = (request, backend.broker.context.now.moment);
-                size
-            }
-            Err(failure) => {
-                self.request = Request::default(); // Which asks for the connection to be closed.
-                self.respond(Err(failure), backend.broker);
-                input.len()
-            }
+    fn read_head(&mut self, input: &mut &[u8], is_full: bool, backend: &mut Backend) -> Received {
+        let Some((request, size)) = Request::parse(input)? else { return Ok(None) };
+        (self.request, *input) = (request, &input[size..]);
+        self.request.keeps_alive &= !is_full; // Others are waiting for its slot.
+        self.transfer_began = backend.broker.context.now.moment;
+
+        let reader = BodyReader::new(&self.request)?;
+        let authorized = self.authorize(backend);
+        if reader == BodyReader::DONE {
+            return Ok(Some(authorized));
         }
+        let mut max_size = authorized.and_then(|authorized| match authorized.max_body_size() {
+            max if reader.announced() > max as u64 => Err(Failure::body_too_large(max)),
+            max => Ok(max),
+        });
+        if self.request.header("expect").is_some() {
+            // A refused client may or may not send the body anyway, so its connection must close.
+            max_size = Ok(max_size?);
+            self.outbox.raw(b"HTTP/1.1 100 Continue\r\n\r\n");
+        }
+        self.state = State::AwaitingBody { reader, max_size };
+        self.read_body(input, backend)
     }
 
-    fn handle_body(&mut self, input: &[u8], backend: &mut Backend) -> usize {
-        let State::AwaitingBody { missing, admission } = &mut self.state else { return 0 };
-        let piece = &input[..input.len().min(*missing)];
-        *missing -= piece.len();
-        if admission.is_ok() && self.request.body.len() + piece.len() > backend.room {
-            (*admission, self.request.body) = (Err(Failure::out_of_memory()), Vec::new());
-        }
-        if admission.is_ok() {
-            self.request.body.extend_from_slice(piece);
-            self.last_progress = backend.broker.context.now.moment;
-        }
-        if *missing == 0
-            && let State::AwaitingBody { admission, .. } =
-                mem::replace(&mut self.state, State::Closed)
-        {
-            match admission.and_then(|()| self.call(backend)) {
-                Ok(Reply::Later(job)) => {
-                    self.state = State::Working { job, output: Vec::new(), due: Moment::default() };
-                }
-                Ok(Reply::Now(response)) => self.respond(Ok(response), backend.broker),
-                Err(failure) => self.respond(Err(failure), backend.broker),
+    fn read_body(&mut self, input: &mut &[u8], backend: &mut Backend) -> Received {
+        let State::AwaitingBody { reader, max_size } = &mut self.state else { return Ok(None) };
+        while let Some(data) = reader.read(input)? {
+            let Ok(max) = *max_size else { continue };
+            let size = self.request.body.len() + data.len();
+            if size <= max.min(backend.room) {
+                self.request.body.extend_from_slice(data);
+                self.last_progress = backend.broker.context.now.moment;
+            } else {
+                let is_too_large = size > max;
+                let refusal = if is_too_large {
+                    Failure::body_too_large(max)
+                } else {
+                    Failure::out_of_memory()
+                };
+                (*max_size, self.request.body) = (Err(refusal), Vec::new());
             }
         }
-        piece.len()
+        if *reader != BodyReader::DONE {
+            return Ok(None);
+        }
+        // The caller may have lost its rights while the body arrived.
+        Ok(Some(mem::replace(max_size, Ok(0)).and_then(|_| self.authorize(backend))))
     }
 
-    /// The caller may have lost its rights while the body came, so it passes the gate again.
-    fn call(&mut self, backend: &mut Backend) -> Outcome {
-        let admission = auth::authorize(&self.request, &self.peer, backend.broker)?;
-        self.changes = !admission.route.is_read_only;
-        Call::run(admission, &self.request, backend)
+    fn authorize(&mut self, backend: &mut Backend) -> Result<Authorized, Failure> {
+        let authorized = auth::authorize(&self.request, &self.peer, backend.broker)?;
+        if authorized.caller.is_logged_in() {
+            self.user = Some(authorized.caller.0.clone());
+        }
+        Ok(authorized)
+    }
+
+    fn run_handler(&mut self, authorized: Authorized, backend: &mut Backend) {
+        self.needs_sync = !authorized.route.is_read_only;
+        match Call::run(authorized, &self.request, backend) {
+            Ok(Reply::Later(job)) => {
+                self.state = State::Working { job, output: Vec::new(), due: Moment::default() };
+            }
+            Ok(Reply::Now(response)) => self.respond(Ok(response), backend.broker),
+            Err(failure) => self.respond(Err(failure), backend.broker),
+        }
     }
 
     /// When `advance` is next due.
-    pub(super) fn deadline(&self, broker: &Broker, is_crowded: bool) -> Option<Moment> {
-        let silence = self.last_progress + if is_crowded { PATIENCE_IN_A_CROWD } else { PATIENCE };
+    pub(super) fn deadline(&self, broker: &Broker, is_full: bool) -> Option<Moment> {
+        let is_hurried = is_full && !self.is_trusted();
+        let silence =
+            self.last_progress + if is_hurried { IDLE_TIMEOUT_WHEN_FULL } else { IDLE_TIMEOUT };
         match &self.state {
             State::Working { due, .. } => Some(*due),
             State::Saving { point, .. } => {
@@ -160,7 +197,7 @@ impl Session {
                 is_saved.then(Moment::default)
             }
             State::AwaitingBody { .. } | State::Sending { .. } => {
-                Some(silence.min(self.transfer_began + LONGEST_TRANSFER))
+                Some(silence.min(self.transfer_began + TRANSFER_TIMEOUT))
             }
             State::AwaitingHead | State::Closed => Some(silence),
         }
@@ -193,7 +230,7 @@ impl Session {
     fn respond(&mut self, outcome: Result<Response, Failure>, broker: &mut Broker) {
         self.request.body = Vec::new();
         match outcome {
-            Ok(response) if self.changes => {
+            Ok(response) if self.needs_sync => {
                 self.state = State::Saving { response, point: broker.context.store.barrier() };
             }
             Ok(response) => self.send(response, broker.context.now.moment),
@@ -208,7 +245,7 @@ impl Session {
         self.handle_written(now);
     }
 
-    /// Tops up the outbox. Returns whether the response has gone, so that input is wanted again.
+    /// Refills the outbox. Returns whether the whole response is sent, so that input is wanted again.
     pub(super) fn handle_written(&mut self, now: Moment) -> bool {
         let State::Sending { body, sent } = &mut self.state else { return false };
         self.last_progress = now;
@@ -218,7 +255,11 @@ impl Session {
             return false;
         }
         self.outbox = Outbox::default();
-        self.state = if self.request.keeps_alive { State::AwaitingHead } else { State::Closed };
+        self.state = if mem::take(&mut self.request).keeps_alive {
+            State::AwaitingHead
+        } else {
+            State::Closed
+        };
         true
     }
 
@@ -234,6 +275,17 @@ impl Session {
         matches!(self.state, State::Closed)
     }
 
+    /// Whether it came through `ctl.sock`, or from within the process.
+    pub(super) fn is_trusted(&self) -> bool {
+        self.peer.is_trusted()
+    }
+
+    /// `None` until a request on this connection has had valid credentials.
+    pub(super) fn user(&self) -> Option<&Identity> {
+        self.user.as_ref()
+    }
+
+    /// The bytes that its request body and its response hold.
     pub(super) fn buffered(&self) -> usize {
         self.request.body.len()
             + match &self.state {

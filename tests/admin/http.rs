@@ -6,17 +6,28 @@ use leveret::demo::Stage;
 use leveret::transport::{Next, Peer, SocketHandler};
 use serde_json::json;
 
-use crate::rig::{Rig, request};
+use crate::rig::{Rig, login, peer_at, request};
+
+const CHUNKED: &str = "Transfer-Encoding: chunked\r\n";
+
+fn chunks(body: &str, size: usize) -> String {
+    let chunk = |bytes| str::from_utf8(bytes).map(|it| format!("{:x};a=b\r\n{it}\r\n", it.len()));
+    let chunks: Result<String, _> = body.as_bytes().chunks(size).map(chunk).collect();
+    chunks.unwrap() + "0\r\nTrailer: ignored\r\n\r\n"
+}
 
 #[test]
 fn requests_may_arrive_in_any_pieces_and_one_behind_another() {
-    let put = |name| request(&format!("PUT /api/queues/%2F/{name}"), "", r#"{"durable":"true"}"#);
-    let input = (put("first") + &put("second")).into_bytes();
+    let body = r#"{"durable":"true"}"#;
+    let put = |name| request(&format!("PUT /api/queues/%2F/{name}"), "", body);
+    let chunked =
+        format!("PUT /api/queues/%2F/chunked HTTP/1.1\r\n{CHUNKED}\r\n{}", chunks(body, 11));
+    let input = (put("first") + &chunked + &put("second")).into_bytes();
     for size in [1, 7, input.len()] {
         let mut rig = Rig::new();
         let (session, mut unhandled, mut statuses) =
             (rig.begin(Peer::default(), ""), vec![], vec![]);
-        for piece in input.chunks(size).chain([&[][..]]) {
+        for piece in input.chunks(size).chain([&[][..]; 2]) {
             unhandled.extend_from_slice(piece);
             let consumed = rig.service().handle_input(session, &unhandled);
             unhandled.drain(..consumed.bytes);
@@ -24,7 +35,8 @@ fn requests_may_arrive_in_any_pieces_and_one_behind_another() {
                 statuses.push(rig.answer(session).unwrap().status);
             }
         }
-        assert_eq!(statuses, [201, 201]);
+        assert_eq!(statuses, [201, 201, 201]);
+        assert_eq!(rig.get("/api/queues/%2F/chunked")["durable"], true);
         assert_eq!(rig.get("/api/queues/%2F/second")["durable"], true);
     }
 }
@@ -43,7 +55,14 @@ fn a_bad_request_is_told_why() {
         (request("PUT /api/queues/%2F/two%0Alines", "", ""), 400, "line break"),
         (request("GET /api/queues?page=2", "", ""), 400, "page_out_of_range"),
         (request("GET /healthz", "", "x"), 413, "no body"),
-        (put("Transfer-Encoding: chunked\r\n"), 411, "Content-Length"),
+        (put("Transfer-Encoding: gzip, chunked\r\n"), 501, "chunked"),
+        (put("Transfer-Encoding: chunked\r\nContent-Length: 1\r\n"), 400, "not both"),
+        (put(CHUNKED) + "zz\r\n", 400, "chunk"),
+        (put(CHUNKED) + "\r\n\r\n", 400, "chunk"),
+        (put(CHUNKED) + "2\r\n{}too long\r\n", 400, "chunk"),
+        (put(CHUNKED) + "2;" + &"x".repeat(5000), 400, "chunk"),
+        (put(CHUNKED) + &chunks(&" ".repeat(300_000), 1000), 413, "limit"),
+        (format!("GET /healthz HTTP/1.1\r\n{CHUNKED}\r\n{}", chunks("x", 1)), 413, "no body"),
         (put("Content-Length: 1\r\nContent-Length: 2\r\n"), 400, "Content-Length"),
         (put("Content-Length: 999999\r\nExpect: 100-continue\r\n"), 413, "limit"),
         (put(&format!("Cookie: {}\r\n", "x".repeat(40_000))), 431, "limit"),
@@ -135,4 +154,56 @@ fn in_a_crowd_a_connection_gets_one_answer() {
     let mut rig = Rig::new();
     (1..leveret::admin::MAX_SESSIONS).for_each(|_| _ = rig.begin(Peer::default(), ""));
     assert!(rig.ask("GET /healthz", json!({})).head.contains("Connection: close"));
+}
+
+/// Sends all but the last byte of the largest request there is.
+fn leave_unfinished(rig: &mut Rig, headers: &str) {
+    let (line, piece) = ("POST /api/exchanges/%2F/amq.direct/publish", vec![b' '; 1 << 20]);
+    let head = format!("{line} HTTP/1.1\r\n{headers}Content-Length: {}\r\n\r\n", 32 << 20);
+    let session = rig.begin(peer_at("192.0.2.1"), &head);
+    for is_last in (1..=32).map(|number| number == 32) {
+        rig.service().handle_input(session, &piece[usize::from(is_last)..]);
+    }
+}
+
+#[test]
+fn one_users_unfinished_requests_leave_room_for_other_users() {
+    let mut rig = Rig::new();
+    ["greedy", "modest"].iter().for_each(|name| rig.add_user(name, "management", ".*"));
+    (0..8).for_each(|_| leave_unfinished(&mut rig, &login("greedy", "greedy")));
+    let message = json!({ "routing_key": "", "payload": "x".repeat(1 << 20) });
+    let answer = rig.ask_as("modest", "POST /api/exchanges/%2F/amq.direct/publish", message);
+    assert_eq!(answer.status, 200, "{answer:?}");
+}
+
+#[test]
+fn ctl_and_small_requests_are_served_whatever_all_users_together_hold() {
+    let mut rig = Rig::new();
+    let users = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
+    users.iter().for_each(|name| rig.add_user(name, "management", ".*"));
+    users.iter().for_each(|name| leave_unfinished(&mut rig, &login(name, name)));
+    let message = json!({ "routing_key": "", "payload": "x".repeat(1 << 20) });
+    let publish = "POST /api/exchanges/%2F/amq.direct/publish";
+    assert_eq!(rig.ask_as("a", publish, message.clone()).status, 503);
+    assert_eq!(rig.ask_as("a", "GET /api/exchanges", json!({})).status, 200);
+    rig.run(publish, message);
+}
+
+#[test]
+fn ctl_is_not_hurried_by_a_crowd() {
+    let mut rig = Rig::new();
+    let session = rig.begin(Peer::default(), "GET /api/over");
+    (0..leveret::admin::MAX_SESSIONS).for_each(|_| _ = rig.begin(peer_at("192.0.2.1"), ""));
+    rig.stage.advance(Duration::from_secs(5));
+    rig.service().advance();
+    assert!(!rig.service().is_finished(session));
+}
+
+#[test]
+fn a_stranger_cannot_leave_much_input_waiting_behind_a_request() {
+    let mut rig = Rig::new();
+    let input = request("GET /healthz", "", "").repeat(5000);
+    let session = rig.begin(peer_at("192.0.2.1"), "");
+    assert_eq!(rig.service().handle_input(session, input.as_bytes()).bytes, input.len());
+    assert!(rig.answer(session).unwrap().head.contains("Connection: close"));
 }
