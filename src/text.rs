@@ -37,3 +37,13 @@ pub fn percent_decode(text: &str) -> Option<String> {
 pub fn percent_encode(text: &str) -> String {
     utf8_percent_encode(text, ENCODED).to_string()
 }
+
+/// Whether a character could break a line, move a terminal's cursor, or reorder the text around it.
+pub fn is_unprintable(character: char) -> bool {
+    let is_separator = matches!(character, '\u{2028}' | '\u{2029}');
+    let changes_direction = matches!(
+        character,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+    );
+    character.is_control() || is_separator || changes_direction
+}

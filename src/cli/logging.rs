@@ -8,6 +8,7 @@ use env_logger::{Builder, Env, Target};
 
 use super::outlet::Outlet;
 use crate::broker::trace::{Event, Trace};
+use crate::text::is_unprintable;
 use crate::time::{Moment, Utc};
 
 /// About a millisecond's work. The trace keeps the rest for later turns, as far as its ring goes.
@@ -24,7 +25,7 @@ pub fn start() -> io::Result<()> {
         write!(out, "{} {:<5} ", Utc(wall), record.level())?;
         // Clients choose the names in a message, and must not be able to forge a line.
         for character in record.args().to_string().chars() {
-            match character.is_control() {
+            match is_unprintable(character) {
                 true => write!(out, "{}", character.escape_default())?,
                 false => write!(out, "{character}")?,
             }

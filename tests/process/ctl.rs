@@ -297,13 +297,25 @@ fn every_column_of_every_listing_has_a_value() {
 #[test]
 fn a_name_cannot_forge_a_row_or_reach_the_terminal() {
     let operator = Operator::new();
-    operator.ok("add_user a\tb\nc\u{1b}[2J\u{9b}\u{202e}\"<user>?#%41 secret");
-    let shown = r#"a\tb\nc\u001b[2J\u009b\u202e"<user>?#%41"#;
+    operator.ok("add_user a\tb\nc\u{1b}[2J\u{9b}\u{200f}\u{202e}\"<user>?#%41 secret");
+    let shown = r#"a\tb\nc\u001b[2J\u009b\u200f\u202e"<user>?#%41"#;
     assert_eq!(operator.ok("-s list_users"), format!("{shown}\t[]\nguest\t[administrator]\n"));
     for format in ["json", "csv"] {
         let listing = operator.ok(&format!("list_users --formatter {format}"));
         assert!(listing.is_ascii() && !listing.contains(['\t', '\u{1b}']), "{listing}");
     }
+}
+
+#[test]
+fn a_name_in_csv_cannot_become_a_formula() {
+    let (operator, mut client) = Operator::with_jobs(&[]);
+    for name in ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "＝1"] {
+        client.declare(name);
+        let listing = operator.ok("-s list_queues name --formatter csv");
+        assert!(listing.contains(&format!("\"'{name}\"\n")), "{listing}");
+    }
+    operator.ok(r#"set_policy low . {"max-length":1} --priority=-1"#);
+    assert!(operator.ok("-s list_policies --formatter csv").ends_with(",\"-1\"\n"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What a row of the command table can say, and how it is carried out.
+//! The type of a row in the command table, and running a command.
 
 use serde_json::{Value, json};
 
@@ -12,17 +12,17 @@ pub struct Command {
     pub usage: &'static str,
     pub banner: &'static str,
     /// What must exist, looked up before anything changes.
-    pub needs: &'static [Need],
+    pub prerequisites: &'static [Prerequisite],
     pub action: Action,
     /// How it exits if the request finds nothing, and what it then says.
     pub if_absent: (Status, &'static str),
-    pub farewell: &'static str,
+    pub success_message: &'static str,
 }
 
 /// A path, and how to exit and what to say if nothing is there.
-pub type Need = (&'static str, Status, &'static str);
+pub type Prerequisite = (&'static str, Status, &'static str);
 
-/// The words that go into a request's body, under their own names.
+/// The names of the arguments that go into a request's JSON body.
 type Fields = &'static [&'static str];
 
 pub enum Action {
@@ -38,48 +38,48 @@ pub enum Action {
 impl Command {
     pub const fn new(usage: &'static str, banner: &'static str, action: Action) -> Self {
         let if_absent = (Status::Unavailable, "virtual host '<vhost>' does not exist");
-        Self { usage, banner, needs: &[], action, if_absent, farewell: "" }
+        Self { usage, banner, prerequisites: &[], action, if_absent, success_message: "" }
     }
 
-    pub const fn needing(self, needs: &'static [Need]) -> Self {
-        Self { needs, ..self }
+    pub const fn requiring(self, prerequisites: &'static [Prerequisite]) -> Self {
+        Self { prerequisites, ..self }
     }
 
     pub const fn if_absent(self, status: Status, reason: &'static str) -> Self {
         Self { if_absent: (status, reason), ..self }
     }
 
-    pub const fn then(self, farewell: &'static str) -> Self {
-        Self { farewell, ..self }
+    pub const fn on_success(self, success_message: &'static str) -> Self {
+        Self { success_message, ..self }
     }
 }
 
-pub fn perform(it: &Invocation) -> Outcome {
-    it.announce(it.command.banner)?;
-    for &(path, status, reason) in it.command.needs {
-        it.ask("GET", path, &Value::Null)?.expect(|| status.because(it.fill(reason)))?;
+pub fn perform(ctl: &Invocation) -> Outcome {
+    ctl.announce(ctl.command.banner)?;
+    for &(path, status, reason) in ctl.command.prerequisites {
+        ctl.try_call("GET", path, &Value::Null)?.into_body(|| status.because(ctl.fill(reason)))?;
     }
-    match it.command.action {
-        Action::List(ref listing) => return listing.print(it),
-        Action::Run(run) => run(it)?,
-        Action::Get(path) => drop(it.get(path)?),
-        Action::Put(path, fields) => drop(it.call("PUT", path, &it.fields(fields)?)?),
+    match ctl.command.action {
+        Action::List(ref listing) => return listing.print(ctl),
+        Action::Run(run) => run(ctl)?,
+        Action::Get(path) => drop(ctl.get(path)?),
+        Action::Put(path, fields) => drop(ctl.call("PUT", path, &ctl.fields(fields)?)?),
         Action::Set(path, body) => {
-            it.call("PUT", path, &body.parse().expect("JSON in the table"))?;
+            ctl.call("PUT", path, &body.parse().expect("JSON in the table"))?;
         }
-        Action::Delete(path) => drop(it.call("DELETE", path, &Value::Null)?),
+        Action::Delete(path) => drop(ctl.call("DELETE", path, &Value::Null)?),
     }
-    if it.format == Format::Json && !matches!(it.command.action, Action::Run(_)) {
-        output::line(json!({"node": it.word("node"), "result": "ok"}).to_string())?;
+    if ctl.format == Format::Json && !matches!(ctl.command.action, Action::Run(_)) {
+        output::line(json!({"node": ctl.argument("node"), "result": "ok"}).to_string())?;
     }
-    it.announce(it.command.farewell)
+    ctl.announce(ctl.command.success_message)
 }
 
-/// Requests. A path is a template, and finding nothing ends the command as its row says.
+/// Requests to the API. Each `path` is a template. A 404 fails with the command's `if_absent`.
 impl Invocation {
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Outcome<Value> {
         let (status, reason) = self.command.if_absent;
-        self.ask(method, path, body)?.expect(|| status.because(self.fill(reason)))
+        self.try_call(method, path, body)?.into_body(|| status.because(self.fill(reason)))
     }
 
     pub fn get(&self, path: &str) -> Outcome<Value> {
@@ -90,8 +90,8 @@ impl Invocation {
         Ok(if let Value::Array(items) = self.get(path)? { items } else { Vec::new() })
     }
 
-    /// Whatever the answer is.
-    pub fn ask(&self, method: &str, path: &str, body: &Value) -> Outcome<Reply> {
+    /// Like `call`, but returns the reply whatever its status.
+    pub fn try_call(&self, method: &str, path: &str, body: &Value) -> Outcome<Reply> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         self.api.request(method, &self.path(path)?, "", body.as_bytes())
     }
@@ -99,7 +99,7 @@ impl Invocation {
     pub fn fields(&self, names: Fields) -> Outcome<Value> {
         let mut fields = json!({});
         for &name in names {
-            let Some(word) = self.word(name).or(self.word(&name.replace('_', "-"))) else {
+            let Some(word) = self.argument(name).or(self.argument(&name.replace('_', "-"))) else {
                 continue;
             };
             fields[name] = match name {

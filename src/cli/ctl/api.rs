@@ -12,7 +12,7 @@ use super::output::text;
 use super::{Failure, Outcome, Status};
 use crate::server::with_control_path;
 
-const LARGEST_REPLY: u64 = 1 << 30;
+const MAX_REPLY_SIZE: u64 = 1 << 30;
 
 pub struct Api {
     pub directory: PathBuf,
@@ -26,7 +26,7 @@ pub struct Reply {
 
 impl Reply {
     /// The body of a success. A 404 exits with `if_absent`, and another refusal as in rabbitmqctl.
-    pub fn expect(self, if_absent: impl FnOnce() -> Failure) -> Outcome<Value> {
+    pub fn into_body(self, if_absent: impl FnOnce() -> Failure) -> Outcome<Value> {
         match (self.status, text(&self.body["reason"])) {
             (200..300, _) => Ok(self.body),
             (404, _) => Err(if_absent()),
@@ -65,7 +65,7 @@ impl Api {
         stream.set_write_timeout(Some(self.timeout))?;
         // A request that is too large is answered, and cut off, before all of it is sent.
         let (sent, mut reply) = (stream.write_all(request), Vec::new());
-        let received = stream.take(LARGEST_REPLY).read_to_end(&mut reply);
+        let received = stream.take(MAX_REPLY_SIZE).read_to_end(&mut reply);
         if reply.is_empty() {
             sent.and(received)?;
         }

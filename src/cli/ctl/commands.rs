@@ -2,24 +2,28 @@
 
 use super::Status::{self, BadData, NoUser, Success, Unavailable, Usage};
 use super::action::Action::{self, Delete, Get, Put, Run, Set};
-use super::action::{Command, Need};
+use super::action::{Command, Prerequisite};
 use super::listing::Listing;
-use super::{messages, node, special};
+use super::{access, connections, messages, node};
 
 const NO_USER: &str = "user \"<user>\" does not exist";
 const NO_VHOST: &str = "virtual host '<vhost>' does not exist";
 const NO_QUEUE: &str = "no queue '<queue>' in vhost '<vhost>'";
-const USER: Need = ("users/<user>", NoUser, NO_USER);
+const USER: Prerequisite = ("users/<user>", NoUser, NO_USER);
 const POLICY: &[&str] = &["pattern", "definition", "priority", "apply-to"];
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
 const METADATA: &[&str] = &["description", "tags", "default_queue_type"];
 
-const fn vhost(status: Status) -> Need {
+const fn vhost(status: Status) -> Prerequisite {
     ("vhosts/<vhost>", status, NO_VHOST)
 }
 
-const fn list(path: &'static str, usual: &'static str, others: &'static str) -> Action {
-    Action::List(Listing { path, usual, others })
+const fn list(
+    path: &'static str,
+    default_columns: &'static str,
+    other_columns: &'static str,
+) -> Action {
+    Action::List(Listing { path, default_columns, other_columns })
 }
 
 const fn row(usage: &'static str, banner: &'static str, action: Action) -> Command {
@@ -62,7 +66,7 @@ const QUEUES: &[Command] = &[
     row("move <queue> <destination> [<count>]",
         "Moving messages from queue '<queue>' to '<destination>' in vhost '<vhost>' ...",
         Run(messages::move_between))
-        .needing(&[("queues/<vhost>/<destination>", BadData, "no queue '<destination>' in vhost '<vhost>'")])
+        .requiring(&[("queues/<vhost>/<destination>", BadData, "no queue '<destination>' in vhost '<vhost>'")])
         .if_absent(BadData, NO_QUEUE),
 ];
 
@@ -70,15 +74,15 @@ const QUEUES: &[Command] = &[
 const TRACING: &[Command] = &[
     row("explain <exchange> <key> [<header=value>...]", "", Run(messages::explain))
         .if_absent(BadData, "no exchange '<exchange>' in vhost '<vhost>'"),
-    row("trace [--queue QUEUE] [--frames]", "", Run(messages::trace)).needing(&[vhost(BadData)]),
+    row("trace [--queue QUEUE] [--frames]", "", Run(messages::trace)).requiring(&[vhost(BadData)]),
     row("trace_on", "Starting tracing for vhost \"<vhost>\" ...",
         Set("vhosts/<vhost>", r#"{"tracing":true}"#))
-        .needing(&[vhost(BadData)])
-        .then("Trace enabled for vhost <vhost>"),
+        .requiring(&[vhost(BadData)])
+        .on_success("Trace enabled for vhost <vhost>"),
     row("trace_off", "Stopping tracing for vhost \"<vhost>\" ...",
         Set("vhosts/<vhost>", r#"{"tracing":false}"#))
-        .needing(&[vhost(BadData)])
-        .then("Trace disabled for vhost <vhost>"),
+        .requiring(&[vhost(BadData)])
+        .on_success("Trace disabled for vhost <vhost>"),
 ];
 
 #[rustfmt::skip]
@@ -96,43 +100,43 @@ const CONNECTIONS: &[Command] = &[
             "queue_name=queue/name channel_pid=channel_details/name consumer_tag ack_required \
              prefetch_count active arguments", "activity_status exclusive")),
     row("close_connection <pid> <reason>", "Closing connection <pid>, reason: <reason>...",
-        Run(special::close_connection)),
+        Run(connections::close_connection)),
     row("close_all_connections <reason> [--global] [--limit COUNT]", "",
-        Run(special::close_all_connections)),
+        Run(connections::close_all_connections)),
     row("close_all_user_connections <user> <reason>",
         "Closing connections of user <user>, reason: <reason>...",
-        Run(special::close_user_connections)),
+        Run(connections::close_user_connections)),
 ];
 
 #[rustfmt::skip]
 const USERS: &[Command] = &[
     row("list_users", "Listing users ...", list("users", "user=name tags", "")),
     row("add_user <user> [<password>] [--pre-hashed-password]", "Adding user \"<user>\" ...",
-        Run(special::add_user))
-        .then("Done. The user can reach no virtual host until you run set_permissions."),
+        Run(access::add_user))
+        .on_success("Done. The user can reach no virtual host until you run set_permissions."),
     row("delete_user <user>", "Deleting user \"<user>\" ...", Delete("users/<user>"))
         .if_absent(Success, NO_USER),
     row("change_password <user> [<password>]", "Changing password for user \"<user>\" ...",
         Put("users/<user>", &["password"]))
-        .needing(&[USER]),
+        .requiring(&[USER]),
     row("clear_password <user>", "Clearing password for user \"<user>\" ...",
         Set("users/<user>", r#"{"password_hash":""}"#))
-        .needing(&[USER]),
+        .requiring(&[USER]),
     row("authenticate_user <user> [<password>]", "Authenticating user \"<user>\" ...",
-        Run(special::authenticate_user))
-        .then("Success"),
+        Run(access::authenticate_user))
+        .on_success("Success"),
     row("set_user_tags <user> [<tags>...]", "Setting tags for user \"<user>\" to [<tags>] ...",
         Put("users/<user>", &["tags"]))
-        .needing(&[USER]),
-    row("hash_password [<password>]", "Will hash the password", Run(special::hash_password)),
-    row("list_user_limits [--user USER] [--global]", "", Run(special::list_user_limits)),
+        .requiring(&[USER]),
+    row("hash_password [<password>]", "Will hash the password", Run(access::hash_password)),
+    row("list_user_limits [--user USER] [--global]", "", Run(access::list_user_limits)),
     row("set_user_limits <user> <definition>",
         "Setting user limits to \"<definition>\" for user \"<user>\" ...",
-        Run(special::set_user_limits))
-        .needing(&[USER]),
+        Run(access::set_user_limits))
+        .requiring(&[USER]),
     row("clear_user_limits <user> <limit>", "Clearing limit <limit> for user \"<user>\" ...",
-        Run(special::clear_user_limits))
-        .needing(&[USER]),
+        Run(access::clear_user_limits))
+        .requiring(&[USER]),
 ];
 
 #[rustfmt::skip]
@@ -143,17 +147,17 @@ const ACCESS: &[Command] = &[
         "Adding vhost \"<vhost>\" ...", Put("vhosts/<vhost>", METADATA)),
     row("update_vhost_metadata <vhost> [--description TEXT] [--tags A,B] [--default-queue-type TYPE]",
         "Updating metadata of vhost \"<vhost>\" ...", Put("vhosts/<vhost>", METADATA))
-        .needing(&[vhost(BadData)]),
+        .requiring(&[vhost(BadData)]),
     row("delete_vhost <vhost>", "Deleting vhost \"<vhost>\" ...", Delete("vhosts/<vhost>"))
         .if_absent(BadData, NO_VHOST),
-    row("list_vhost_limits [--global]", "", Run(special::list_vhost_limits)),
+    row("list_vhost_limits [--global]", "", Run(access::list_vhost_limits)),
     row("set_vhost_limits <definition>",
         "Setting vhost limits to \"<definition>\" for vhost \"<vhost>\" ...",
-        Run(special::set_vhost_limits))
-        .needing(&[vhost(BadData)]),
+        Run(access::set_vhost_limits))
+        .requiring(&[vhost(BadData)]),
     row("clear_vhost_limits", "Clearing vhost \"<vhost>\" limits ...",
         Delete("parameters/vhost-limits/<vhost>/limits"))
-        .needing(&[vhost(BadData)]),
+        .requiring(&[vhost(BadData)]),
     row("list_permissions", "Listing permissions for vhost \"<vhost>\" ...",
         list("vhosts/<vhost>/permissions", "user configure write read", ""))
         .if_absent(BadData, NO_VHOST),
@@ -163,15 +167,15 @@ const ACCESS: &[Command] = &[
     row("set_permissions <user> <configure> <write> <read>",
         "Setting permissions for user \"<user>\" in vhost \"<vhost>\" ...",
         Put("permissions/<vhost>/<user>", &["configure", "write", "read"]))
-        .needing(&[USER, vhost(Unavailable)]),
+        .requiring(&[USER, vhost(Unavailable)]),
     row("set_permissions_globally <user> <configure> <write> <read>",
         "Setting permissions for user \"<user>\" in all virtual hosts ...",
-        Run(special::set_permissions_globally))
-        .needing(&[USER]),
+        Run(access::set_permissions_globally))
+        .requiring(&[USER]),
     row("clear_permissions <user>",
         "Clearing permissions for user \"<user>\" in vhost \"<vhost>\" ...",
         Delete("permissions/<vhost>/<user>"))
-        .needing(&[USER, vhost(Unavailable)])
+        .requiring(&[USER, vhost(Unavailable)])
         .if_absent(Success, NO_USER),
     row("list_topic_permissions", "Listing topic permissions for vhost \"<vhost>\" ...",
         list("vhosts/<vhost>/topic-permissions", "user exchange write read", ""))
@@ -182,9 +186,9 @@ const ACCESS: &[Command] = &[
     row("set_topic_permissions <user> <exchange> <write> <read>",
         "Setting topic permissions on \"<exchange>\" for user \"<user>\" in vhost \"<vhost>\" ...",
         Put("topic-permissions/<vhost>/<user>", &["exchange", "write", "read"]))
-        .needing(&[USER, vhost(Unavailable)]),
-    row("clear_topic_permissions <user> [<exchange>]", "", Run(special::clear_topic_permissions))
-        .needing(&[USER, vhost(Unavailable)])
+        .requiring(&[USER, vhost(Unavailable)]),
+    row("clear_topic_permissions <user> [<exchange>]", "", Run(access::clear_topic_permissions))
+        .requiring(&[USER, vhost(Unavailable)])
         .if_absent(Success, NO_USER),
 ];
 
@@ -210,7 +214,7 @@ const PARAMETERS: &[Command] = &[
         Delete("operator-policies/<vhost>/<name>"))
         .if_absent(Unavailable, "no operator policy '<name>' in vhost '<vhost>'"),
     row("list_parameters", "Listing runtime parameters for vhost \"<vhost>\" ...",
-        Run(special::list_parameters)),
+        Run(access::list_parameters)),
     // Unlike rabbitmqctl's, this banner leaves out the value: a shovel's has passwords in it.
     row("set_parameter <component> <name> <value>",
         "Setting runtime parameter \"<name>\" for component \"<component>\" in vhost \"<vhost>\" ...",
@@ -237,17 +241,17 @@ const PARAMETERS: &[Command] = &[
 #[rustfmt::skip]
 const NODE: &[Command] = &[
     row("status", "Status of node <node> ...", Run(node::status)),
-    row("ping", "Will ping <node>.", Get("version")).then("Ping succeeded"),
+    row("ping", "Will ping <node>.", Get("version")).on_success("Ping succeeded"),
     row("check_running", "Checking if Leveret is running on node <node> ...", Get("version"))
-        .then("Leveret on node <node> is fully booted and running"),
+        .on_success("Leveret on node <node> is fully booted and running"),
     row("check_local_alarms", "Asking node <node> to report any local resource alarms ...",
         Get("health/checks/local-alarms"))
-        .then("Node <node> reported no local alarms"),
+        .on_success("Node <node> reported no local alarms"),
     row("await_startup", "", Run(node::await_startup)),
     row("version", "", Run(node::version)),
     row("export_definitions <file>", "", Run(node::export_definitions)),
     row("import_definitions [<file>]", "", Run(node::import_definitions))
-        .then("Successfully imported the definitions."),
+        .on_success("Successfully imported the definitions."),
     row("set_cluster_name <name>", "Setting cluster name to <name> ...",
         Put("cluster-name", &["name"])),
     row("set_vm_memory_high_watermark <fraction|absolute> [<size>]", "",

@@ -1,7 +1,7 @@
-//! A command line, with each of its words under the name that the command's usage gives it.
+//! A parsed command line. Each argument is stored under its name in the command's usage text.
 //!
 //! The usage is the grammar: `<name>` must be there, `[<name>]` may be, `[<name>...]` takes the
-//! rest, and `[--name]` is an option. Banners and paths refer to the words as `<name>`.
+//! rest, and `[--name]` is an option. Banners and paths refer to arguments as `<name>`.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
@@ -38,9 +38,9 @@ pub struct Invocation {
     pub api: Api,
     pub format: Format,
     pub matches: Matches,
-    /// What `[<name>...]` took.
+    /// The arguments that `[<name>...]` matched.
     pub rest: Vec<String>,
-    words: BTreeMap<&'static str, String>,
+    arguments: BTreeMap<&'static str, String>,
 }
 
 impl Invocation {
@@ -50,11 +50,11 @@ impl Invocation {
         let free: Vec<_> = matches.free.iter().map(String::as_str).collect();
         let command = match (&free[..], matches.opt_present("help")) {
             (["help"], _) | ([], true) => return print_usage().map(|()| None),
-            (["help", name, ..], _) | ([name, ..], true) => return explain(name).map(|()| None),
+            (["help", name, ..], _) | ([name, ..], true) => return print_help(name).map(|()| None),
             ([], _) => return print_usage().and(Err(Status::Usage.because("no command given"))),
             ([name, ..], _) => find(name)?,
         };
-        matches.opt_str("node").as_deref().map_or(Ok(()), check_is_here)?;
+        matches.opt_str("node").as_deref().map_or(Ok(()), check_node_is_local)?;
         let directory = crate::cli::data_dir(matches.opt_str("data-dir"));
         let directory = directory.map_err(|error| Status::Usage.because(error))?;
         let api = Api { directory, timeout: timeout(&matches)? };
@@ -67,42 +67,42 @@ impl Invocation {
                 return Err(Status::Usage.because(reason));
             }
         };
-        let words = DEFAULTS.iter().map(|&(name, word)| (name, word.into())).collect();
-        let mut invocation = Self { command, api, format, matches, rest: Vec::new(), words };
-        invocation.name_words()?;
+        let arguments = DEFAULTS.iter().map(|&(name, word)| (name, word.into())).collect();
+        let mut invocation = Self { command, api, format, matches, rest: Vec::new(), arguments };
+        invocation.bind_arguments()?;
         Ok(Some(invocation))
     }
 
-    fn name_words(&mut self) -> Outcome {
+    fn bind_arguments(&mut self) -> Outcome {
         let usage = self.command.usage;
-        let misuse = |fault: &str| Status::Usage.because(format!("{fault}. Usage: {usage}"));
+        let usage_error = |fault: &str| Status::Usage.because(format!("{fault}. Usage: {usage}"));
         for name in FLAGS.into_iter().chain(VALUES).filter(|name| self.matches.opt_present(name)) {
             if !usage.contains(&format!("[--{name}")) {
-                return Err(misuse(&format!("--{name} has no meaning here")));
+                return Err(usage_error(&format!("--{name} has no meaning here")));
             }
-            self.words.extend(self.matches.opt_str(name).map(|word| (name, word)));
+            self.arguments.extend(self.matches.opt_str(name).map(|word| (name, word)));
         }
-        self.words.extend(self.matches.opt_str("vhost").map(|vhost| ("vhost", vhost)));
-        self.words.insert("timeout", format!("{:?}", self.api.timeout.as_secs_f64()));
+        self.arguments.extend(self.matches.opt_str("vhost").map(|vhost| ("vhost", vhost)));
+        self.arguments.insert("timeout", format!("{:?}", self.api.timeout.as_secs_f64()));
         let mut given = self.matches.free[1..].iter().cloned();
         for parameter in usage.split(' ').filter(|word| word.contains('<')) {
             let name = parameter.trim_matches(['[', ']', '<', '>', '.']);
             if parameter.contains("...") {
                 self.rest = given.by_ref().collect();
-                self.words.insert(name, self.rest.join(", "));
+                self.arguments.insert(name, self.rest.join(", "));
             } else if let Some(word) = given.next() {
-                self.words.insert(name, word);
+                self.arguments.insert(name, word);
             } else if name == "password" {
-                self.words.insert(name, read_password()?);
+                self.arguments.insert(name, read_password()?);
             } else if !parameter.starts_with('[') {
-                return Err(misuse("not enough arguments"));
+                return Err(usage_error("not enough arguments"));
             }
         }
-        given.next().map_or(Ok(()), |_| Err(misuse("too many arguments")))
+        given.next().map_or(Ok(()), |_| Err(usage_error("too many arguments")))
     }
 
-    pub fn word(&self, name: &str) -> Option<&str> {
-        self.words.get(name).map(String::as_str)
+    pub fn argument(&self, name: &str) -> Option<&str> {
+        self.arguments.get(name).map(String::as_str)
     }
 
     pub fn has(&self, option: &str) -> bool {
@@ -110,39 +110,40 @@ impl Invocation {
     }
 
     pub fn count(&self, name: &str) -> Outcome<Option<u64>> {
-        let misuse = |_| Status::Usage.because(format!("the {name} must be a whole number"));
-        self.word(name).map(str::parse).transpose().map_err(misuse)
+        let usage_error = |_| Status::Usage.because(format!("the {name} must be a whole number"));
+        self.argument(name).map(str::parse).transpose().map_err(usage_error)
     }
 
-    /// A word that is JSON. The error does not quote it, since it may hold a password.
+    /// Parses an argument as JSON. The error does not quote it, since it may hold a password.
     pub fn json(&self, name: &str) -> Outcome<Value> {
-        serde_json::from_str(self.word(name).unwrap_or_default())
+        serde_json::from_str(self.argument(name).unwrap_or_default())
             .map_err(|error| Status::Usage.because(format!("the {name} is not valid: {error}")))
     }
 
-    /// Puts each word in the place of its `<name>`.
+    /// Replaces each `<name>` with that argument.
     pub fn fill(&self, template: &str) -> String {
         self.fill_with(template, str::to_owned)
     }
 
-    /// An empty name is refused, since it would make the path that of something else.
+    /// Like `fill`, but percent-encoded. An empty argument is refused, since the path would then
+    /// reach a different endpoint.
     pub fn path(&self, template: &str) -> Outcome<String> {
         let mut names = template.split(['<', '>']).skip(1).step_by(2);
-        match names.find(|name| self.word(name) == Some("")) {
+        match names.find(|name| self.argument(name) == Some("")) {
             Some(name) => Err(Status::Usage.because(format!("the {name} must not be empty"))),
             None => Ok(self.fill_with(template, percent_encode)),
         }
     }
 
-    fn fill_with(&self, template: &str, spell: fn(&str) -> String) -> String {
+    fn fill_with(&self, template: &str, encode: fn(&str) -> String) -> String {
         let fill = |(index, piece): (usize, &str)| match index % 2 {
             0 => piece.to_owned(),
-            _ => spell(self.word(piece).unwrap_or_default()),
+            _ => encode(self.argument(piece).unwrap_or_default()),
         };
         template.split(['<', '>']).enumerate().map(fill).collect()
     }
 
-    /// Prints what only a person needs to read.
+    /// Prints a banner, unless the output is quiet or meant for a program.
     pub fn announce(&self, template: &str) -> Outcome {
         let is_quiet = self.has("quiet") || self.has("silent") || self.format != Format::Table;
         template.lines().filter(|_| !is_quiet).try_for_each(|line| output::line(self.fill(line)))
@@ -175,7 +176,7 @@ fn find(name: &str) -> Outcome<&'static Command> {
     })
 }
 
-fn explain(name: &str) -> Outcome {
+fn print_help(name: &str) -> Outcome {
     let command = find(name)?;
     output::line(format!("Usage: leveret ctl [OPTIONS] {}", command.usage))?;
     let Action::List(listing) = &command.action else { return Ok(()) };
@@ -183,7 +184,7 @@ fn explain(name: &str) -> Outcome {
 }
 
 /// A command that is meant for another machine's node must not be carried out on this one.
-fn check_is_here(node: &str) -> Outcome {
+fn check_node_is_local(node: &str) -> Outcome {
     let system = rustix::system::uname();
     let own = system.nodename().to_string_lossy();
     match node.split_once('@') {
@@ -206,7 +207,7 @@ fn timeout(matches: &Matches) -> Outcome<Duration> {
         .ok_or_else(|| Status::Usage.because("the timeout must be a positive number of seconds"))
 }
 
-/// One line. A terminal does not show it.
+/// Reads one line from standard input, with a terminal's echo turned off.
 fn read_password() -> Outcome<String> {
     let (input, mut line) = (io::stdin(), String::new());
     let shown = tcgetattr(&input).ok();

@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use super::invocation::{Format, Invocation};
-use super::output::{self, plain, text};
+use super::output::{self, escape, text};
 use super::{Outcome, Status};
 
-/// Columns are words. `name=a/b` is a column whose field has another name, or lies deeper.
+/// Column names are separated by spaces. `name=a/b` shows the field `b` of the object `a` as `name`.
 pub struct Listing {
     pub path: &'static str,
     /// Shown if none is asked for.
-    pub usual: &'static str,
-    pub others: &'static str,
+    pub default_columns: &'static str,
+    pub other_columns: &'static str,
 }
 
 /// The columns that hold an AMQP table.
@@ -25,22 +25,22 @@ fn columns(words: &'static str) -> impl Iterator<Item = Column> {
 
 impl Listing {
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        columns(self.usual).chain(columns(self.others)).map(|(name, _)| name)
+        columns(self.default_columns).chain(columns(self.other_columns)).map(|(name, _)| name)
     }
 
-    pub fn print(&self, it: &Invocation) -> Outcome {
-        let chosen = self.choose(&it.rest)?;
+    pub fn print(&self, ctl: &Invocation) -> Outcome {
+        let chosen = self.choose(&ctl.rest)?;
         let fields: Vec<_> = chosen.iter().map(|(_, field)| field.replace('/', ".")).collect();
-        print_rows(it, &chosen, &it.list(&format!("{}?columns={}", self.path, fields.join(",")))?)
+        print_rows(ctl, &chosen, &ctl.list(&format!("{}?columns={}", self.path, fields.join(",")))?)
     }
 
     fn choose(&self, asked: &[String]) -> Outcome<Vec<Column>> {
         if asked.is_empty() {
-            return Ok(columns(self.usual).collect());
+            return Ok(columns(self.default_columns).collect());
         }
         let names = asked.iter().flat_map(|word| word.split(',')).filter(|name| !name.is_empty());
         let find = |name: &str| {
-            let mut known = columns(self.usual).chain(columns(self.others));
+            let mut known = columns(self.default_columns).chain(columns(self.other_columns));
             known.find(|column| column.0 == name).ok_or_else(|| {
                 let known = self.names().collect::<Vec<_>>().join(" ");
                 Status::Usage.because(format!("there is no column '{name}'; there are: {known}"))
@@ -50,33 +50,31 @@ impl Listing {
     }
 }
 
-pub fn print_columns(it: &Invocation, words: &'static str, rows: &[Value]) -> Outcome {
-    print_rows(it, &columns(words).collect::<Vec<_>>(), rows)
+pub fn print_columns(ctl: &Invocation, words: &'static str, rows: &[Value]) -> Outcome {
+    print_rows(ctl, &columns(words).collect::<Vec<_>>(), rows)
 }
 
-fn print_rows(it: &Invocation, columns: &[Column], rows: &[Value]) -> Outcome {
+fn print_rows(ctl: &Invocation, columns: &[Column], rows: &[Value]) -> Outcome {
     let mut out = String::new();
-    if it.format == Format::Json {
+    if ctl.format == Format::Json {
         for (index, row) in rows.iter().enumerate() {
             let pair = |&(name, field): &Column| {
                 format!("\"{name}\":{}", json_cell(name, cell(row, name, field)))
             };
-            let object = plain(&columns.iter().map(pair).collect::<Vec<_>>().join(","));
+            let object = escape(&columns.iter().map(pair).collect::<Vec<_>>().join(","));
             out += &format!("\n{}{{{object}}}", if index == 0 { "" } else { "," });
         }
         return output::write(format!("[{out}{}]\n", if rows.is_empty() { "" } else { "\n" }));
     }
     let mut add_line = |cells: &mut dyn Iterator<Item = String>| {
-        let cells = cells.map(|cell| plain(&cell));
-        let (cells, separator): (Vec<_>, _) = match it.format {
-            Format::Csv => {
-                (cells.map(|it| format!("\"{}\"", it.replace('"', "\"\""))).collect(), ",")
-            }
+        let cells = cells.map(|cell| escape(&cell));
+        let (cells, separator): (Vec<_>, _) = match ctl.format {
+            Format::Csv => (cells.map(|cell| csv_cell(&cell)).collect(), ","),
             _ => (cells.collect(), "\t"),
         };
         out += &(cells.join(separator) + "\n");
     };
-    if !(rows.is_empty() || it.has("silent") || it.has("no-table-headers")) {
+    if !(rows.is_empty() || ctl.has("silent") || ctl.has("no-table-headers")) {
         add_line(&mut columns.iter().map(|(name, _)| name.to_string()));
     }
     for row in rows {
@@ -85,7 +83,15 @@ fn print_rows(it: &Invocation, columns: &[Column], rows: &[Value]) -> Outcome {
     output::write(out)
 }
 
-/// What stands in for an Erlang process id: a name, as one word.
+/// Quotes a cell. A spreadsheet would run text such as `=1+1` as a formula even so, unless it
+/// starts with an apostrophe. A negative number is left as it is.
+fn csv_cell(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        && !text.parse::<i64>().is_ok_and(i64::is_negative);
+    format!("\"{}{}\"", if is_formula { "'" } else { "" }, text.replace('"', "\"\""))
+}
+
+/// Stands in for an Erlang process id: the name of a connection or channel, without spaces.
 pub fn pid(name: &Value) -> String {
     format!("<{}>", text(name).replace(' ', ""))
 }
@@ -115,7 +121,7 @@ fn erlang_term(value: &Value) -> String {
         Value::Array(items) => items.iter().map(erlang_term).collect(),
         Value::Object(table) => table
             .iter()
-            .map(|(key, it)| format!("{{{},{}}}", json!(key), erlang_term(it)))
+            .map(|(key, value)| format!("{{{},{}}}", json!(key), erlang_term(value)))
             .collect(),
         _ => return value.to_string(),
     };

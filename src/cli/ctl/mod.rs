@@ -1,17 +1,18 @@
 //! `leveret ctl`: rabbitmqctl's words, output and exit statuses, over the broker's HTTP API.
 //!
-//! It holds no rule of the broker's. One table, in [`commands`], says which request each command
+//! All validation happens in the broker. The table in [`commands`] says which request each command
 //! makes and what it prints.
 
+mod access;
 mod action;
 mod api;
 mod commands;
+mod connections;
 mod invocation;
 mod listing;
 mod messages;
 mod node;
 mod output;
-mod special;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -55,10 +56,12 @@ A password that is left out is read from standard input. Put -- before arguments
 `leveret ctl help COMMAND` also shows a listing's columns.";
 
 pub fn run(arguments: &[String]) -> ExitCode {
-    match Invocation::parse(arguments).and_then(|it| it.map_or(Ok(()), |it| action::perform(&it))) {
+    match Invocation::parse(arguments)
+        .and_then(|parsed| parsed.as_ref().map_or(Ok(()), action::perform))
+    {
         Ok(()) | Err(Failure(Status::Success, _)) => ExitCode::SUCCESS,
         Err(Failure(status, reason)) => {
-            _ = writeln!(io::stderr(), "Error: {}", output::plain(&reason));
+            _ = writeln!(io::stderr(), "Error: {}", output::escape(&reason));
             ExitCode::from(status as u8)
         }
     }

@@ -32,8 +32,8 @@ const STATUS: &[(&str, &[(&str, &str)])] = &[
     ]),
 ];
 
-pub fn status(it: &Invocation) -> Outcome {
-    let parts = [it.get("overview")?, it.get("nodes/<node>")?];
+pub fn status(ctl: &Invocation) -> Outcome {
+    let parts = [ctl.get("overview")?, ctl.get("nodes/<node>")?];
     let mut facts: Value = parts
         .iter()
         .filter_map(Value::as_object)
@@ -41,7 +41,7 @@ pub fn status(it: &Invocation) -> Outcome {
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect();
     facts["uptime"] = facts["uptime"].as_u64().map(|milliseconds| milliseconds / 1000).into();
-    if it.format == Format::Json {
+    if ctl.format == Format::Json {
         return output::line(facts.to_string());
     }
     for (heading, lines) in STATUS {
@@ -61,11 +61,11 @@ pub fn status(it: &Invocation) -> Outcome {
 }
 
 /// A broker answers as soon as it listens, so there is only waiting to do if `--timeout` asks for it.
-pub fn await_startup(it: &Invocation) -> Outcome {
+pub fn await_startup(ctl: &Invocation) -> Outcome {
     let start = Instant::now();
     loop {
-        match it.get("version") {
-            Err(_) if it.has("timeout") && start.elapsed() < it.api.timeout => {
+        match ctl.get("version") {
+            Err(_) if ctl.has("timeout") && start.elapsed() < ctl.api.timeout => {
                 sleep(RETRY_INTERVAL)
             }
             outcome => return outcome.map(drop),
@@ -79,24 +79,24 @@ pub fn version(_: &Invocation) -> Outcome {
 }
 
 /// The file holds password hashes, so a new one is for its owner alone.
-pub fn export_definitions(it: &Invocation) -> Outcome {
-    let Some(path) = it.word("file").filter(|&path| path != "-") else {
-        return output::line(it.get("definitions")?.to_string());
+pub fn export_definitions(ctl: &Invocation) -> Outcome {
+    let Some(path) = ctl.argument("file").filter(|&path| path != "-") else {
+        return output::line(ctl.get("definitions")?.to_string());
     };
-    it.announce("Exporting definitions in JSON to a file at \"<file>\" ...")?;
-    let definitions = format!("{:#}\n", it.get("definitions")?);
+    ctl.announce("Exporting definitions in JSON to a file at \"<file>\" ...")?;
+    let definitions = format!("{:#}\n", ctl.get("definitions")?);
     let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
     file.and_then(|mut file| file.write_all(definitions.as_bytes()))
         .map_err(|error| Status::BadData.because(format!("cannot write {path}: {error}")))
 }
 
-pub fn import_definitions(it: &Invocation) -> Outcome {
+pub fn import_definitions(ctl: &Invocation) -> Outcome {
     let mut bytes = Vec::new();
-    let read = if let Some(path) = it.word("file").filter(|&path| path != "-") {
-        it.announce("Importing definitions in JSON from a file at \"<file>\" ...")?;
+    let read = if let Some(path) = ctl.argument("file").filter(|&path| path != "-") {
+        ctl.announce("Importing definitions in JSON from a file at \"<file>\" ...")?;
         fs::read(path).map(|read| bytes = read)
     } else {
-        it.announce("Importing definitions in JSON from standard input ...")?;
+        ctl.announce("Importing definitions in JSON from standard input ...")?;
         io::stdin().read_to_end(&mut bytes).map(drop)
     };
     let unreadable = |error: &dyn std::error::Error| {
@@ -105,36 +105,37 @@ pub fn import_definitions(it: &Invocation) -> Outcome {
     read.map_err(|error| unreadable(&error))?;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     let definitions = serde_json::from_slice(json).map_err(|error| unreadable(&error))?;
-    let reply = it.call("POST", "definitions", &definitions)?;
+    let reply = ctl.call("POST", "definitions", &definitions)?;
     for warning in reply["warnings"].as_array().into_iter().flatten() {
         output::warn(&text(warning));
     }
     Ok(())
 }
 
-pub fn set_memory_budget(it: &Invocation) -> Outcome {
-    let bytes = match (it.fill("<fraction|absolute>").as_str(), it.word("size")) {
+pub fn set_memory_budget(ctl: &Invocation) -> Outcome {
+    let bytes = match (ctl.fill("<fraction|absolute>").as_str(), ctl.argument("size")) {
         ("absolute", Some(size)) => bytes_in(size)?,
         (fraction, None) => share_of_memory(fraction, 1.0)?,
         _ => return Err(Status::Usage.because("give a fraction, or `absolute` and a size")),
     };
-    it.announce(&format!("Setting memory threshold on <node> to {bytes} bytes ..."))?;
-    it.call("PUT", "nodes/<node>/limits", &json!({"memory_budget": bytes})).map(drop)
+    ctl.announce(&format!("Setting memory threshold on <node> to {bytes} bytes ..."))?;
+    ctl.call("PUT", "nodes/<node>/limits", &json!({"memory_budget": bytes})).map(drop)
 }
 
-pub fn set_disk_free_limit(it: &Invocation) -> Outcome {
-    let bytes = match (it.fill("<size|mem_relative>").as_str(), it.word("fraction")) {
+pub fn set_disk_free_limit(ctl: &Invocation) -> Outcome {
+    let bytes = match (ctl.fill("<size|mem_relative>").as_str(), ctl.argument("fraction")) {
         ("mem_relative", Some(fraction)) => share_of_memory(fraction, 100.0)?,
         (size, None) => bytes_in(size)?,
         _ => return Err(Status::Usage.because("give a size, or `mem_relative` and a fraction")),
     };
-    it.announce(&format!("Setting disk free limit on <node> to {bytes} bytes ..."))?;
-    it.call("PUT", "nodes/<node>/limits", &json!({"disk_free_limit": bytes})).map(drop)
+    ctl.announce(&format!("Setting disk free limit on <node> to {bytes} bytes ..."))?;
+    ctl.call("PUT", "nodes/<node>/limits", &json!({"disk_free_limit": bytes})).map(drop)
 }
 
 fn bytes_in(size: &str) -> Outcome<u64> {
-    let misuse = || Status::Usage.because(format!("'{size}' is not a size, such as 500MB or 2GiB"));
-    parse_size(size).ok_or_else(misuse)
+    let usage_error =
+        || Status::Usage.because(format!("'{size}' is not a size, such as 500MB or 2GiB"));
+    parse_size(size).ok_or_else(usage_error)
 }
 
 fn share_of_memory(fraction: &str, most: f64) -> Outcome<u64> {
