@@ -6,7 +6,8 @@
 use super::Backend;
 use super::auth::{Authorized, Caller, Role};
 use super::http::{Failure, Request};
-use super::job::Outcome;
+use super::job::{Outcome, Reply};
+use super::{precondition, routes};
 use crate::arena::Key;
 use crate::broker::Broker;
 use crate::broker::definitions::access::Right;
@@ -25,8 +26,35 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Runs the handler of an authorized request.
+    /// Runs the handler of an authorized request, if its preconditions hold.
     pub fn run(authorized: Authorized, request: &Request, backend: &mut Backend) -> Outcome {
+        if precondition::is_conditional(request) {
+            let current = Self::read_current(&authorized.caller, request, backend)?;
+            precondition::check(request, current.as_deref())?;
+        }
+        Self::run_handler(authorized, request, backend)
+    }
+
+    /// What a GET of the request's path returns, or `None` if there is no such object.
+    fn read_current(
+        caller: &Caller,
+        request: &Request,
+        backend: &mut Backend,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let unsupported = || Failure::bad("this path takes no If-Match or If-None-Match");
+        let mut get = Request::default();
+        (get.method, get.path) = ("GET".into(), request.path.clone());
+        let (route, names) = routes::find(&get).map_err(|_| unsupported())?;
+        match Self::run_handler(Authorized { route, names, caller: caller.clone() }, &get, backend)
+        {
+            Ok(Reply::Now(response)) => Ok(Some(response.body)),
+            Ok(Reply::Later(_)) => Err(unsupported()),
+            Err(failure) if failure.status == 404 => Ok(None),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    fn run_handler(authorized: Authorized, request: &Request, backend: &mut Backend) -> Outcome {
         let Authorized { route, names, caller } = authorized;
         let mut fields = match route.takes_fields() {
             true => Fields::parse(&request.body)?,

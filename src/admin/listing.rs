@@ -13,6 +13,7 @@ use super::call::Call;
 use super::http::{Failure, Request, Response};
 use super::job::{self, Job, Outcome, Reply, Step};
 use super::json::{self, Object};
+use super::precondition;
 use crate::broker::definitions::pattern::Pattern;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -75,7 +76,8 @@ impl Rows {
         if self.count == 0 || !self.write(0, &columns, &mut call.scene, &mut output)? {
             return Err(Failure::not_found());
         }
-        Ok(Reply::Now(Response::json(output)))
+        let tag = precondition::entity_tag(&output);
+        Ok(Reply::Now(Response::json(output).with("ETag", tag)))
     }
 }
 
@@ -92,6 +94,8 @@ fn columns(lists: impl IntoIterator<Item = String>) -> Vec<String> {
 struct Query {
     columns: Vec<String>,
     filter: Option<Pattern>,
+    /// JSON pointers to the fields, one of which must match `filter`.
+    searched: Vec<String>,
     /// A JSON pointer to the value to sort by.
     sort: Option<String>,
     is_reversed: bool,
@@ -114,11 +118,14 @@ impl Query {
             false => Pattern::new(&format!("(?i){}", Pattern::escape(&name))),
         });
         let sort = request.option("sort");
+        let searched = request.option("search_in").unwrap_or_else(|| "name".into());
+        let pointer = |path: &str| format!("/{}", path.replace('.', "/"));
         Ok(Self {
             columns: columns(request.option("columns")),
-            deciding_columns: columns(filter.iter().map(|_| "name".into()).chain(sort.clone())),
+            deciding_columns: columns(filter.iter().map(|_| searched.clone()).chain(sort.clone())),
             filter: filter.transpose()?,
-            sort: sort.map(|path| format!("/{}", path.replace('.', "/"))),
+            searched: searched.split(',').take(8).map(pointer).collect(),
+            sort: sort.as_deref().map(pointer),
             is_reversed: request.flag("sort_reverse"),
             page: page.map(|page| (page, size)),
         })
@@ -192,9 +199,13 @@ fn rank(row: usize, rows: &Rows, query: &Query, backend: &mut Backend) -> Option
     rows.write(row, &query.deciding_columns, backend, &mut text).ok()?;
     backend.broker.context.agenda.budget.spend(16 + text.len() / 2);
     let fields: Value = serde_json::from_slice(&text).ok()?;
-    let name = fields["name"].as_str().unwrap_or_default();
+    let mut texts = query.searched.iter().filter_map(|pointer| fields.pointer(pointer)?.as_str());
     let rank = Rank::of(query.sort.as_ref().and_then(|pointer| fields.pointer(pointer)));
-    query.filter.as_ref().is_none_or(|filter| filter.matches(name)).then_some(rank)
+    query
+        .filter
+        .as_ref()
+        .is_none_or(|filter| texts.any(|text| filter.matches(text)))
+        .then_some(rank)
 }
 
 /// Writes what comes before the first row, and returns the rows that are to follow.

@@ -15,8 +15,10 @@ mod json;
 mod listing;
 mod memory;
 mod page;
+mod precondition;
 mod rates;
 mod routes;
+mod sample;
 mod session;
 
 use std::net::SocketAddr;
@@ -26,6 +28,7 @@ pub(crate) use api::node::RABBITMQ_VERSION;
 pub use auth::Role;
 use rates::Rates;
 pub use routes::{ROUTES, Route};
+use sample::Sample;
 pub use session::Session;
 
 use crate::arena::{Arena, Key, RunQueue};
@@ -53,6 +56,7 @@ pub struct Node {
 pub struct Admin {
     pub node: Node,
     rates: Rates,
+    sample: Sample,
     sessions: Arena<Session>,
     resumed: RunQueue<Session>,
     with_output: RunQueue<Session>,
@@ -67,7 +71,8 @@ impl Admin {
 
     /// When the next turn is due if no input comes and no sync completes.
     pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
-        if !(self.resumed.is_empty() && self.with_output.is_empty()) {
+        let has_work = !(self.resumed.is_empty() && self.with_output.is_empty());
+        if has_work || self.sample.needs_update(&broker.context.trace) {
             return Some(Moment::default());
         }
         self.sessions.iter().filter_map(|(_, it)| it.deadline(broker, self.is_full())).min()
@@ -84,6 +89,7 @@ struct Backend<'a> {
     broker: &'a mut Broker,
     node: &'a mut Node,
     rates: &'a mut Rates,
+    sample: &'a Sample,
     /// How many bytes the request's body, or its response, may take.
     room: usize,
 }
@@ -92,7 +98,7 @@ type Scene<'a> = Backend<'a>;
 
 impl Backend<'_> {
     fn reborrow(&mut self) -> Backend<'_> {
-        Backend { broker: self.broker, node: self.node, rates: self.rates, room: self.room }
+        Backend { broker: self.broker, node: self.node, rates: self.rates, ..*self }
     }
 }
 
@@ -109,6 +115,7 @@ impl Service<'_> {
     /// ends the connections whose time is up. It belongs between reading and writing.
     pub fn advance(&mut self) {
         let (now, is_full) = (self.broker.context.now.moment, self.admin.is_full());
+        self.admin.sample.update(&self.broker.context.trace, now);
         let is_due = |it: &Session| it.deadline(self.broker, is_full).is_some_and(|at| at <= now);
         let due = self.admin.sessions.iter().filter(|(_, session)| is_due(session));
         let due: Vec<_> = due.map(|(key, _)| key).collect();
@@ -144,8 +151,8 @@ impl Service<'_> {
 
     fn with_backend(&mut self, key: Key<Session>) -> (&mut Session, Backend<'_>) {
         let room = self.admin.room_for(key);
-        let Admin { node, rates, sessions, .. } = self.admin;
-        (&mut sessions[key], Backend { broker: self.broker, node, rates, room })
+        let Admin { node, rates, sample, sessions, .. } = self.admin;
+        (&mut sessions[key], Backend { broker: self.broker, node, rates, sample, room })
     }
 }
 

@@ -57,6 +57,7 @@ routes! {
     GET    "/api/overview"                             Management    node::overview;
     GET    "/api/version"                              Management    node::version;
     GET    "/api/whoami"                               Management    users::whoami;
+    GET    "/api/rights"                               Management    permissions::own_rights;
     GET    "/api/cluster-name"                         Management    node::get_cluster_name;
     PUT    "/api/cluster-name"                         Administrator node::put_cluster_name;
     GET    "/api/nodes"                                Monitoring    node::list;

@@ -17,7 +17,7 @@ fn admitted(method: &str, path: &str) -> &'static [&'static str] {
         ("GET", ["metrics" | "nodes" | "shovels", ..]) => &TAGS[3..],
         (_, ["policies", ..]) if method != "GET" => &["policymaker", "administrator"],
         ("GET", ["vhosts"] | ["vhosts", _] | ["vhosts", _, "connections" | "channels"])
-        | ("GET", ["overview" | "version" | "whoami" | "cluster-name" | "events"])
+        | ("GET", ["overview" | "version" | "whoami" | "rights" | "cluster-name" | "events"])
         | ("GET", ["health" | "healthchecks" | "aliveness-test" | "vhost-limits", ..])
         | ("GET", ["policies" | "operator-policies" | "channels" | "consumers", ..])
         | (_, ["queues" | "exchanges" | "bindings" | "connections", ..]) => &TAGS[1..],

@@ -49,6 +49,8 @@ fn state(connection: &Connection) -> &'static str {
 fn connection_rows(call: &Call) -> Result<Rows, Failure> {
     Ok(Rows::new(connections(call, Role::Monitoring)?, |scene, &key, object| {
         let connection = scene.broker.clients.connections.get(key)?;
+        let channels = &scene.broker.clients.channels;
+        let unacked = connection.open_channels().map(|key| channels[key].unacked.count() as u64);
         let local = connection.peer.addresses.map(|(_, local)| local);
         object
             .field("name", connection.to_string())
@@ -61,6 +63,7 @@ fn connection_rows(call: &Call) -> Result<Rows, Failure> {
             .field("state", state(connection))
             .field("connected_at", connection.connected_at.wall)
             .field("channels", connection.open_channels().count())
+            .field("messages_unacknowledged", unacked.sum::<u64>())
             .field("channel_max", connection.channel_max)
             .field("frame_max", connection.frame_max)
             .field("timeout", connection.heartbeat)
@@ -209,6 +212,8 @@ fn describe_consumer(broker: &Broker, key: Key<Consumer>, object: &mut Object) -
         .object("queue", |it| _ = it.field("name", &queue.name).field("vhost", &queue.vhost_name))
         .object("channel_details", |details| {
             identify_channel(broker, channel, details);
+            details.field("global_prefetch_count", channel.window.limit);
+            details.field("global_messages_unacknowledged", channel.window.used);
             describe_peer(connection, details.field("connection_name", connection.to_string()));
         });
     Some(())

@@ -9,6 +9,7 @@ use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::{self, Object};
+use crate::admin::sample::{Entry, queue_of};
 use crate::broker::Broker;
 use crate::broker::clients::{self, Crowded};
 use crate::broker::trace::{Event, Hop, Transition};
@@ -30,12 +31,14 @@ pub fn list(call: &mut Call) -> Outcome {
     if shows_frames {
         context.trace.listen_to_frames_until(context.now.moment + LEASE);
     }
-    let end = context.trace.end();
+    let reads_sample = call.request.flag("sample");
+    let end = if reads_sample { call.scene.sample.end() } else { context.trace.end() };
     job::later(Reading {
         caller: call.caller.clone(),
         vhost,
         queue,
         shows_frames,
+        reads_sample,
         next: call.request.number("since")?.map_or(end, |since| end.min(since as u64)),
         end,
         limit: call.request.number("limit")?.unwrap_or(DEFAULT_LIMIT),
@@ -48,7 +51,8 @@ struct Reading {
     vhost: Option<String>,
     queue: Option<String>,
     shows_frames: bool,
-    /// The positions in the trace that are still to be read.
+    reads_sample: bool,
+    /// The positions, in the trace or in its sample, that are still to be read.
     next: u64,
     end: u64,
     limit: usize,
@@ -60,24 +64,26 @@ impl Job for Reading {
         if output.is_empty() {
             output.extend_from_slice(b"{\"events\":[");
         }
-        let (dropped, event) = {
-            let (dropped, mut events) = backend.broker.context.trace.since(self.next);
-            (dropped, events.next())
-        };
+        let (dropped, entry) = self.next_entry(backend);
         (self.next, self.dropped) = (self.next + dropped, self.dropped + dropped);
-        let Some(event) = event.filter(|_| self.next < self.end && self.limit > 0) else {
+        let Some(entry) = entry.filter(|_| self.next < self.end && self.limit > 0) else {
             output
                 .extend(format!("],\"next\":{},\"dropped\":{}}}", self.next, self.dropped).bytes());
             return Ok(Step::done_with_json(output));
         };
         let start = output.len();
-        if self.wants(event, backend.broker) {
-            json::separate(output);
-            Object::write(output, &[], |object| {
-                describe(event, object);
-                describe_recipient(event, backend.broker, object);
-            });
-            self.limit -= 1;
+        match entry {
+            Entry::Event(event) if self.wants(&event, backend.broker) => {
+                self.write(output, |object| {
+                    describe(&event, object);
+                    describe_recipient(&event, backend.broker, object);
+                })
+            }
+            Entry::Gap(event) if self.wants(&event, backend.broker) => {
+                self.write(output, |object| describe_gap(&event, object));
+            }
+            Entry::Overflow => self.dropped += 1,
+            _ => {}
         }
         self.next += 1;
         backend.broker.context.agenda.budget.spend(4 + (output.len() - start) / 8);
@@ -86,27 +92,30 @@ impl Job for Reading {
 }
 
 impl Reading {
+    /// How many entries have been dropped since the last one read, and the next that is kept.
+    fn next_entry(&self, backend: &Backend) -> (u64, Option<Entry>) {
+        if self.reads_sample {
+            let (dropped, entry) = backend.sample.first_since(self.next);
+            return (dropped, entry.cloned());
+        }
+        let (dropped, mut events) = backend.broker.context.trace.since(self.next);
+        (dropped, events.next().cloned().map(Entry::Event))
+    }
+
+    fn write(&mut self, output: &mut Vec<u8>, fill: impl FnOnce(&mut Object)) {
+        json::separate(output);
+        Object::write(output, &[], fill);
+        self.limit -= 1;
+    }
+
     fn wants(&self, event: &Event, broker: &Broker) -> bool {
         let is_in_scope = |vhost: &str| {
             self.vhost.as_ref().is_none_or(|it| it == vhost) && self.caller.may_see(vhost, broker)
         };
         event.vhost.as_deref().is_none_or(is_in_scope)
             && (self.shows_frames || !matches!(event.transition, Transition::Frame { .. }))
-            && (self.queue.is_none() || self.queue.as_deref() == queue_of(&event.transition))
-    }
-}
-
-fn queue_of(transition: &Transition) -> Option<&str> {
-    match transition {
-        Transition::Routed(Hop::ToQueue { queue, .. })
-        | Transition::Queued { queue }
-        | Transition::Refused { queue }
-        | Transition::Delivered { queue, .. }
-        | Transition::PassedOver { queue, .. }
-        | Transition::Settled { queue, .. }
-        | Transition::Died { queue, .. }
-        | Transition::DeadLettered { queue, .. } => Some(queue),
-        _ => None,
+            && (self.queue.is_none()
+                || self.queue.as_deref() == queue_of(&event.transition).map(|it| &**it))
     }
 }
 
@@ -118,6 +127,16 @@ fn describe(event: &Event, object: &mut Object) {
         .field("vhost", &event.vhost)
         .optional("queue", queue_of(&event.transition))
         .field("text", event.transition.to_string());
+}
+
+/// A gap names the queue, or else the exchange, whose events are being left out.
+fn describe_gap(event: &Event, object: &mut Object) {
+    object.field("type", "gap").field("time", event.wall).field("vhost", &event.vhost);
+    match &event.transition {
+        Transition::Unroutable { exchange, .. }
+        | Transition::Routed(Hop::Delayed { exchange, .. }) => object.field("exchange", exchange),
+        other => object.field("queue", queue_of(other)),
+    };
 }
 
 /// Writes the channel that a delivery went to, if it is still open. A consumer's tag is unique

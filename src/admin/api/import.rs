@@ -52,6 +52,11 @@ pub fn import(call: &mut Call) -> Outcome {
     let members: BTreeMap<String, &RawValue> = serde_json::from_slice(&text).map_err(|error| {
         Failure::bad(format!("not_json: the definitions are not an object: {error}"))
     })?;
+    if vhost.is_some() && members.contains_key("vhosts") {
+        return Err(Failure::bad(
+            "this file defines a whole broker, so it cannot be imported into one vhost",
+        ));
+    }
     let mut sections = VecDeque::new();
     for &(name, handler) in &SECTIONS[if vhost.is_some() { 5 } else { 0 }..] {
         let Some(list) = members.get(name).map(|it| it.get()).filter(|&it| it != "null") else {

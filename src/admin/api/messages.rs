@@ -97,6 +97,7 @@ pub fn peek(call: &mut Call) -> Outcome {
         showing: Showing::read(call.fields)?,
         lanes: queue.lanes.iter().collect(),
         sequence: 0,
+        to_skip: call.fields.integer("offset")?.unwrap_or(0),
         behind: queue.counts(&call.broker().context.store).ready,
     })
 }
@@ -107,6 +108,7 @@ struct Peek {
     /// The place of the next message: the first of these, and a sequence in it.
     lanes: VecDeque<LaneKey>,
     sequence: u64,
+    to_skip: u64,
     behind: u64,
 }
 
@@ -120,7 +122,12 @@ impl Job for Peek {
             Fetch::Ready(entry) => {
                 self.sequence = entry.ticket.sequence + 1;
                 self.behind = self.behind.saturating_sub(1);
-                context.agenda.budget.spend(self.showing.show(&entry, self.behind, output));
+                if self.to_skip > 0 {
+                    self.to_skip -= 1;
+                    context.agenda.budget.spend(Budget::HEAVY);
+                } else {
+                    context.agenda.budget.spend(self.showing.show(&entry, self.behind, output));
+                }
             }
             Fetch::Loading => return Ok(Step::Wait),
             Fetch::Empty => (_, self.sequence) = (self.lanes.pop_front(), 0),

@@ -1,5 +1,7 @@
 //! What each user may do in each virtual host, and with which routing keys.
 
+use serde_json::json;
+
 use super::users;
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
@@ -62,6 +64,22 @@ pub fn delete(call: &mut Call) -> Outcome {
     job::deleted(users::edit(call.scene.broker, &user, |user| {
         user.permissions.remove(&vhost).is_some()
     }))
+}
+
+/// What the caller may do in each virtual host: to the queue or exchange that the query names, or
+/// else to any name at all.
+pub fn own_rights(call: &mut Call) -> Outcome {
+    let name = call.request.option("name");
+    let user = call.broker().access.user(call.caller.0.name());
+    let rights = user.iter().flat_map(|user| &user.permissions).map(|(vhost, permission)| {
+        let has = |right| match &name {
+            Some(name) => permission.allows(right, name),
+            None => !["", "^$"].contains(&permission.pattern(right)),
+        };
+        let [configure, write, read] = [Right::Configure, Right::Write, Right::Read].map(has);
+        json!({ "vhost": &**vhost, "configure": configure, "write": write, "read": read })
+    });
+    job::value(rights.collect())
 }
 
 pub fn topic_rows(call: &Call) -> Result<Rows, Failure> {
