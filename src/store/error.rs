@@ -16,6 +16,10 @@ pub enum Error {
     Locked {
         directory: PathBuf,
     },
+    /// The directory, or a file that is being written, is no longer where the next start will look.
+    Vanished {
+        directory: PathBuf,
+    },
     UnknownFormat {
         directory: PathBuf,
         version: u64,
@@ -38,6 +42,12 @@ impl fmt::Display for Error {
                 formatter,
                 "another broker is using the data directory {}; stop it, or choose another \
                  directory with --data-dir",
+                directory.display()
+            ),
+            Self::Vanished { directory } => write!(
+                formatter,
+                "the data directory {}, or a file in it, was deleted, moved or replaced while in \
+                 use, so nothing more can be saved",
                 directory.display()
             ),
             Self::UnknownFormat { directory, version } => write!(

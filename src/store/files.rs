@@ -74,6 +74,18 @@ impl Files {
         self.disk.space().map_err(|cause| self.failed("measure the free space of", None, cause))
     }
 
+    pub fn needs_polling(&self) -> bool {
+        self.disk.needs_polling()
+    }
+
+    pub fn check_exists(&self, name: Name) -> Result<(), Error> {
+        match self.disk.still_has(&name.text()) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Error::Vanished { directory: self.disk.directory().into() }),
+            Err(cause) => Err(self.failed("look for", Some(name), cause)),
+        }
+    }
+
     /// The store's own files and their lengths, in order.
     pub fn list(&mut self) -> Result<Vec<(Name, u64)>, Error> {
         let mut files = self.disk.list().map_err(|cause| self.failed("list", None, cause))?;
@@ -138,6 +150,8 @@ impl Files {
 
     /// Says whether it is done already.
     pub fn start_sync(&mut self, names: &[Name], directory: bool) -> Result<bool, Error> {
+        // A sync of a deleted file succeeds, and would confirm what no start can find.
+        names.iter().try_for_each(|&name| self.check_exists(name))?;
         let names: Vec<_> = names.iter().map(|name| name.text()).collect();
         self.disk.start_sync(&names, directory).map_err(|cause| self.failed("sync", None, cause))
     }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::Range;
 
 use super::cache::{Cache, ChunkKey, Extent};
 use super::files::{Files, Sizes};
@@ -21,6 +22,16 @@ pub struct Segment {
     pub live: u64,
     /// The size of its file.
     pub size: u64,
+}
+
+/// The start of each segment that has some of these positions, and their offsets in it.
+pub fn parts(segments: &BTreeMap<u64, Segment>, positions: Range<u64>) -> Vec<(u64, Range<u64>)> {
+    let before_end = segments.range(..positions.end).rev();
+    let overlapping = before_end.take_while(|(start, it)| *start + it.length > positions.start);
+    let parts = overlapping.map(|(&start, segment)| {
+        (start, positions.start.saturating_sub(start)..segment.length.min(positions.end - start))
+    });
+    parts.filter(|(_, offsets)| !offsets.is_empty()).collect()
 }
 
 /// How far the log and its directory have got.
@@ -272,7 +283,6 @@ impl Log {
         self.flushed.position = self.end;
         self.buffer.clear();
         self.buffer.shrink_to(4 * self.sizes().piece);
-        self.room.note_write();
         Ok(true)
     }
 

@@ -12,7 +12,7 @@ use super::files::Files;
 use super::format::{Name, PageState, Place, VERSION};
 use super::lane::Lane;
 use super::lanes::Lanes;
-use super::log::Log;
+use super::log::{Log, parts};
 use super::page::{Layout, Page};
 use super::replay::{Extents, Replay, Survey};
 use super::room::Room;
@@ -93,6 +93,13 @@ pub fn cut(files: &mut Files, survey: &mut Survey, end: u64, synced: u64) -> Res
     files.create_empty(Name::Format(VERSION))?;
     if survey.found.iter().any(|&(name, _)| name == Name::Format(1)) {
         files.remove(Name::Format(1))?;
+    }
+    // After a failed sync, Linux keeps the unwritten pages in its cache but no longer counts them
+    // as dirty. Replay has believed them, so they must be written again.
+    for (start, offsets) in parts(&survey.segments, synced..end) {
+        let mut bytes = vec![0; (offsets.end - offsets.start) as usize];
+        files.read(survey.name(start), offsets.start, &mut bytes, Wait::Yes)?;
+        files.write(survey.name(start), offsets.start, &bytes)?;
     }
     let unsynced = survey.segments.iter().filter(|(start, it)| *start + it.length >= synced);
     let names: Vec<_> = unsynced.map(|(&start, _)| survey.name(start)).collect();

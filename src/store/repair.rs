@@ -56,7 +56,7 @@ pub fn repair(disk: Box<dyn Disk + Send>) -> Result<RepairReport, Error> {
     // The damage stays in the replayed log until the new checkpoint is marked.
     let last = survey.segments.iter().next_back();
     let end = last.map_or(0, |(start, segment)| start + segment.length).max(synced);
-    cut(&mut files, &mut survey, end, 0)?;
+    cut(&mut files, &mut survey, end, synced)?;
     let (store, _) = assemble(files, survey, replay, end, MEMORY_BUDGET)?;
     write_checkpoint(store)?;
     Ok(report)

@@ -3,14 +3,20 @@
 //! A few spares are always allocated ahead. So when another program takes the last byte, there is
 //! still room to record acks and to write the checkpoint that frees what they emptied.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Error;
 use super::files::Files;
-use super::format::Name;
+use super::format::{Name, VERSION};
 use crate::time::Moment;
 
+/// Any turn checks the disk if the last check was this long ago. In a shortage it is a deadline.
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+/// An idle store checks again by the time that another program, writing this many bytes a second,
+/// could have brought the disk to its limit.
+const FASTEST_FILL: u64 = 100_000_000;
+const IDLE_CHECK_SECONDS: RangeInclusive<u64> = 5..=60;
 const DEFAULT_FREE_LIMIT: u64 = 50_000_000;
 const LEAST_RESERVE: usize = 2;
 /// Old segments kept for reuse while the log is busy: overwriting syncs faster than growing.
@@ -31,7 +37,8 @@ pub struct Room {
     /// The disk refused, and is not asked again before the next check.
     is_full: bool,
     next_check: Moment,
-    check_is_wanted: bool,
+    /// When to check even if nothing else calls for a turn.
+    idle_check: Option<Moment>,
 }
 
 impl Room {
@@ -64,14 +71,9 @@ impl Room {
         self.is_full = true;
     }
 
-    /// The log has grown, so the free space is worth another look.
-    pub fn note_write(&mut self) {
-        self.check_is_wanted = true;
-    }
-
     pub fn set_free_limit(&mut self, bytes: u64) {
         (self.free_limit, self.is_low) = (bytes, false);
-        (self.check_is_wanted, self.next_check) = (true, Moment::default());
+        self.next_check = Moment::default();
     }
 
     /// Holds room for a checkpoint of this many segments, and for what comes before it.
@@ -141,16 +143,21 @@ impl Room {
 
     /// Measures the free space, if that is due, and gives a full disk another try.
     pub fn check(&mut self, files: &mut Files, now: Moment) -> Result<bool, Error> {
-        if now < self.next_check || !self.check_is_wanted && !self.is_short() {
+        if now < self.next_check {
             return Ok(false);
         }
-        (self.next_check, self.check_is_wanted) = (now + CHECK_INTERVAL, false);
+        self.next_check = now + CHECK_INTERVAL;
+        files.check_exists(Name::Format(VERSION))?;
         if std::mem::take(&mut self.is_full) {
             while self.spares.len() < self.reserve && self.allocate(files)? {}
         }
         // A margin, so that publishers are not blocked and unblocked at every check.
         let margin = if self.is_low { files.sizes.segment.min(self.free_limit / 8) } else { 0 };
-        self.is_low = files.space()?.free < self.free_limit.saturating_add(margin);
+        let free = files.space()?.free;
+        self.is_low = free < self.free_limit.saturating_add(margin);
+        let seconds = free.saturating_sub(self.free_limit) / FASTEST_FILL;
+        let seconds = seconds.clamp(*IDLE_CHECK_SECONDS.start(), *IDLE_CHECK_SECONDS.end());
+        self.idle_check = files.needs_polling().then(|| now + Duration::from_secs(seconds));
         Ok(true)
     }
 
@@ -158,9 +165,9 @@ impl Room {
         let is_untidy = !self.retired.is_empty()
             || self.spares.len() > self.most_spares()
             || self.spares.len() < self.reserve && !self.is_full;
-        if is_untidy || self.check_is_wanted && self.next_check == Moment::default() {
+        if is_untidy || self.next_check == Moment::default() {
             return Some(Moment::default());
         }
-        self.is_short().then_some(self.next_check)
+        if self.is_short() { Some(self.next_check) } else { self.idle_check }
     }
 }

@@ -9,13 +9,13 @@ use leveret::store::*;
 
 use crate::rig::{KIB, Rig, all, body};
 
-fn open(directory: &Path) -> Rig {
+pub fn open(directory: &Path) -> Rig {
     let disk = Box::new(FileDisk::open(directory).unwrap());
     Rig::around(&SimulatedDisk::new(0), Store::open(disk, 1024 * KIB).unwrap())
 }
 
 /// Spins, since the rig cannot see the kernel's sync.
-fn sync(rig: &mut Rig) {
+pub fn sync(rig: &mut Rig) {
     let point = rig.store.barrier();
     while rig.store.synced() < point {
         rig.turn();

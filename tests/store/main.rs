@@ -3,6 +3,7 @@
 mod atomic;
 mod damage;
 mod directory;
+mod faults;
 mod history;
 mod lanes;
 mod model;

@@ -7,10 +7,10 @@ use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::fd::RawFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::Access;
+use rustix::fs::{Access, AtFlags};
 
 use super::kernel::{self, Syncer};
 use super::{Disk, Space, Wait};
@@ -23,6 +23,8 @@ pub struct FileDisk {
     path: PathBuf,
     /// Holds the lock.
     directory: File,
+    /// The device and inode of the directory, to notice when its path leads elsewhere.
+    identity: (u64, u64),
     /// The most recently used first. One without a name only keeps a descriptor in reserve.
     files: VecDeque<(String, File)>,
     syncer: Syncer,
@@ -48,8 +50,16 @@ impl FileDisk {
 
     fn with_lock(path: &Path, directory: File) -> io::Result<Self> {
         let (files, syncer, remover) = (VecDeque::new(), Syncer::new()?, Syncer::new()?);
-        let mut disk =
-            Self { path: path.into(), directory, files, syncer, remover, segment_size: 0 };
+        let identity = identity(&directory.metadata()?);
+        let mut disk = Self {
+            path: path.into(),
+            directory,
+            identity,
+            files,
+            syncer,
+            remover,
+            segment_size: 0,
+        };
         disk.segment_size = (disk.space()?.total / 32).clamp(256 << 10, 4 << 20);
         disk.reserve_descriptors();
         Ok(disk)
@@ -99,6 +109,10 @@ impl Drop for FileDisk {
     }
 }
 
+fn identity(metadata: &fs::Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
 /// Each new directory is synced into its parent, or a power cut could take it and all that it has.
 fn create_directory(path: &Path) -> io::Result<()> {
     if path.is_dir() {
@@ -131,6 +145,21 @@ impl Disk for FileDisk {
         let status = rustix::fs::fstatvfs(&self.directory)?;
         let bytes = |blocks: u64| blocks.saturating_mul(status.f_frsize);
         Ok(Space { free: bytes(status.f_bavail), total: bytes(status.f_blocks) })
+    }
+
+    fn needs_polling(&self) -> bool {
+        true
+    }
+
+    fn still_has(&self, name: &str) -> io::Result<bool> {
+        let check = || -> io::Result<bool> {
+            rustix::fs::accessat(&self.directory, name, Access::EXISTS, AtFlags::empty())?;
+            Ok(identity(&fs::metadata(&self.path)?) == self.identity)
+        };
+        check().or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(false),
+            _ => Err(error),
+        })
     }
 
     fn list(&mut self) -> io::Result<Vec<(String, u64)>> {

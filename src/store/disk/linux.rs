@@ -14,7 +14,7 @@ use std::os::unix::fs::FileExt;
 use libc::c_long;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
-use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2, retry_on_intr};
 
 use super::Wait;
 
@@ -139,7 +139,7 @@ impl Drop for Syncer {
 }
 
 pub fn allocate(file: &File, length: u64) -> io::Result<()> {
-    match fallocate(file, FallocateFlags::empty(), 0, length) {
+    match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, length)) {
         Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()), // A full disk then shows in a write.
         result => Ok(result?),
     }
@@ -149,12 +149,13 @@ pub fn allocate(file: &File, length: u64) -> io::Result<()> {
 /// `offset` if that is more.
 pub fn read_if_cached(file: &File, offset: u64, buffer: &mut [u8], ahead: usize) -> io::Result<()> {
     let length = buffer.len();
+    let wanted = NonZeroU64::new(length.max(ahead) as u64);
     match preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
         Ok(count) if count == length => Ok(()),
-        Ok(_) | Err(Errno::AGAIN) => {
-            fadvise(file, offset, NonZeroU64::new(length.max(ahead) as u64), Advice::WillNeed)?;
+        Ok(_) | Err(Errno::AGAIN) if fadvise(file, offset, wanted, Advice::WillNeed).is_ok() => {
             Err(io::ErrorKind::WouldBlock.into())
         }
-        Err(_) => file.read_exact_at(buffer, offset), // Not every file system has the flag.
+        // Not every file system or sandbox allows the flag and the advice.
+        _ => file.read_exact_at(buffer, offset),
     }
 }

@@ -4,8 +4,9 @@
 //! started after it has finished.
 
 mod file;
-#[cfg_attr(not(all(target_os = "linux", target_pointer_width = "64")), path = "portable.rs")]
-#[cfg_attr(all(target_os = "linux", target_pointer_width = "64"), path = "linux.rs")]
+// 32-bit RISC-V lacks the `io_getevents` system call.
+#[cfg_attr(any(not(target_os = "linux"), target_arch = "riscv32"), path = "portable.rs")]
+#[cfg_attr(all(target_os = "linux", not(target_arch = "riscv32")), path = "linux.rs")]
 mod kernel;
 mod simulated;
 
@@ -38,6 +39,10 @@ pub trait Disk {
     /// A number that no client can guess.
     fn salt(&mut self) -> io::Result<u32>;
     fn space(&self) -> io::Result<Space>;
+    /// Whether other programs may fill the disk or remove files, so that it must be polled.
+    fn needs_polling(&self) -> bool;
+    /// Whether the directory is still at its path, and has a file of this name.
+    fn still_has(&self, name: &str) -> io::Result<bool>;
     /// The name and length of each file.
     fn list(&mut self) -> io::Result<Vec<(String, u64)>>;
     /// Creates the file if need be, and reserves room for `length` bytes.

@@ -73,6 +73,9 @@ struct State {
     bytes_read: u64,
     power_fails_at: Option<u64>,
     syncs_are_held: bool,
+    next_sync_fails: bool,
+    reads_fail: bool,
+    needs_polling: bool,
     forgets_files: bool,
     forgets_directory: bool,
 }
@@ -93,6 +96,9 @@ impl SimulatedDisk {
             bytes_read: 0,
             power_fails_at: None,
             syncs_are_held: false,
+            next_sync_fails: false,
+            reads_fail: false,
+            needs_polling: false,
             forgets_files: false,
             forgets_directory: false,
         })))
@@ -141,6 +147,22 @@ impl SimulatedDisk {
     pub fn fail_after(&self, operations: u64) {
         let mut state = self.state();
         state.power_fails_at = Some(state.operations + operations);
+    }
+
+    /// The next sync fails as on Linux: its writes never reach the device, and no later sync
+    /// retries them, yet they can still be read until the power is cut.
+    pub fn fail_next_sync(&self) {
+        self.state().next_sync_fails = true;
+    }
+
+    pub fn fail_reads(&self, fail: bool) {
+        self.state().reads_fail = fail;
+    }
+
+    /// Makes the store poll this disk while idle, as it does a real one. This is off by default so
+    /// that a test can run until no deadline is left.
+    pub fn ask_for_polling(&self) {
+        self.state().needs_polling = true;
     }
 
     /// As when the process is killed: all that it wrote is still there, and as unsynced as it was.
@@ -272,8 +294,11 @@ impl State {
                 sync.inodes.contains(inode)
             }
         });
-        covered.for_each(|change| self.durable.apply(&change));
-        Ok(true)
+        let fails = std::mem::take(&mut self.next_sync_fails);
+        covered
+            .filter(|change| !(fails && matches!(change, Change::Write { .. })))
+            .for_each(|change| self.durable.apply(&change));
+        if fails { Err(io::Error::other("the sync failed")) } else { Ok(true) }
     }
 }
 
@@ -293,6 +318,14 @@ impl Disk for SimulatedDisk {
     fn space(&self) -> io::Result<Space> {
         let state = self.state();
         Ok(Space { free: state.capacity.saturating_sub(state.used()), total: state.capacity })
+    }
+
+    fn needs_polling(&self) -> bool {
+        self.state().needs_polling
+    }
+
+    fn still_has(&self, name: &str) -> io::Result<bool> {
+        Ok(self.state().inode(name).is_ok())
     }
 
     fn list(&mut self) -> io::Result<Vec<(String, u64)>> {
@@ -345,6 +378,9 @@ impl Disk for SimulatedDisk {
         let mut state = self.state();
         if wait != Wait::Yes && state.random.below(if wait == Wait::No { 8 } else { 64 }) == 0 {
             return Err(ErrorKind::WouldBlock.into());
+        }
+        if state.reads_fail {
+            return Err(io::Error::other("the read failed"));
         }
         let content = state.visible.contents.get(&state.inode(name)?);
         let bytes = content.map_or(&[][..], Vec::as_slice).get(offset as usize..);
