@@ -79,7 +79,9 @@ Defaults are in (parentheses), and keys of the file and environment variables in
 A SIZE is bytes, or such as 4MiB or 2GB. RUST_LOG=debug logs more.
 
 General:
-  --config FILE                  read a rabbitmq.conf; variables and flags override it
+  --config FILE                  read a rabbitmq.conf, or a directory of them; variables and flags override it
+                                 [RABBITMQ_CONFIG_FILE, RABBITMQ_CONFIG_FILES]
+  --check-config                 check the settings, the TLS files and the definitions, and exit
   -h, --help                     print this
   -V, --version                  print the version
 "

@@ -13,6 +13,7 @@ use super::logging::{self, Tracer};
 use super::settings::{self, Settings};
 use super::{Outcome, VERSION};
 use crate::Server;
+use crate::tls::Acceptor;
 
 pub fn run(arguments: &[String]) -> Outcome {
     let matches = super::parse(&settings::options(), arguments)?;
@@ -25,6 +26,9 @@ pub fn run(arguments: &[String]) -> Outcome {
     logging::start()?;
     crate::server::raise_descriptor_limit();
     let settings = Settings::gather(&matches)?;
+    if matches.opt_present("check-config") {
+        return check(settings);
+    }
     let Settings { config, traces, traces_frames, .. } = settings;
     match &config.data_dir {
         Some(directory) => log::info!("the data directory is {}", directory.display()),
@@ -32,9 +36,7 @@ pub fn run(arguments: &[String]) -> Outcome {
     }
     let mut server = Server::bind(config)?;
     #[cfg(feature = "admin")]
-    if let Some(path) = &settings.definitions {
-        import(&mut server, path)?;
-    }
+    settings.definitions.import(&mut server)?;
     let mut signals = Signals::catch(&server)?;
     let mut tracer = (traces || traces_frames)
         .then(|| Tracer::start(server.trace(), traces_frames))
@@ -57,6 +59,25 @@ pub fn run(arguments: &[String]) -> Outcome {
     server.shut_down()?;
     log::info!("stopped");
     Ok(())
+}
+
+/// Does all that a start would do, on a broker in memory that opens no port and runs no shovel.
+/// So it is safe beside a broker that is running with the same settings.
+fn check(settings: Settings) -> Outcome {
+    let mut config = settings.config;
+    for service in config.services_mut() {
+        if !service.secure.is_empty() {
+            Acceptor::new(&service.tls)?;
+        }
+        (service.plain, service.secure) = (Vec::new(), Vec::new());
+    }
+    config.data_dir = None;
+    #[cfg(feature = "admin")]
+    {
+        config.control_dir = None;
+        settings.definitions.import(&mut Server::bind(config)?)?;
+    }
+    super::print("The configuration is valid.")
 }
 
 /// Each signal sets a flag, and then wakes the loop through a socket.
@@ -83,16 +104,6 @@ impl Signals {
             self.is_hung_up.swap(false, SeqCst)
         }
     }
-}
-
-#[cfg(feature = "admin")]
-fn import(server: &mut Server, path: &std::path::Path) -> Outcome {
-    let file = path.display();
-    let json = std::fs::read(path).map_err(|error| format!("cannot read {file}: {error}"))?;
-    for warning in server.import_definitions(&json).map_err(|error| format!("{file}: {error}"))? {
-        log::warn!("{file}: {warning}");
-    }
-    Ok(())
 }
 
 /// Tells systemd, if it has asked.

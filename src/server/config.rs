@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::{Binding, Exchange, Queue};
+use crate::broker::definitions::access::DefaultUser;
 use crate::broker::limits::Limits;
 use crate::tls;
 
@@ -43,10 +44,9 @@ pub struct Config {
     pub(crate) limits: Limits,
     #[cfg(feature = "admin")]
     pub(crate) resolver_directory: PathBuf,
-    /// These three seed a new broker.
+    /// These two seed a new broker.
     pub(crate) default_vhost: String,
-    pub(crate) default_user: String,
-    pub(crate) default_password: String,
+    pub(crate) default_user: Option<DefaultUser>,
     /// These are made at every start, in the default virtual host. A user is a name and a password.
     pub(crate) users: Vec<(String, String)>,
     pub(crate) exchanges: Vec<Exchange>,
@@ -93,8 +93,7 @@ impl Config {
             #[cfg(feature = "admin")]
             resolver_directory: "/etc".into(),
             default_vhost: "/".into(),
-            default_user: "guest".into(),
-            default_password: "guest".into(),
+            default_user: Some(DefaultUser::guest()),
             users: Vec::new(),
             exchanges: Vec::new(),
             queues: Vec::new(),
@@ -153,7 +152,7 @@ impl Config {
 
     /// The administrator that a new broker starts with, in place of `guest`.
     pub fn default_user(self, name: &str, password: &str) -> Self {
-        Self { default_user: name.into(), default_password: password.into(), ..self }
+        Self { default_user: Some(DefaultUser::administrator(name, Some(password))), ..self }
     }
 
     /// The virtual host that a new broker starts with, in place of `/`. The users and the topology
@@ -192,6 +191,11 @@ impl Config {
     #[doc(hidden)]
     pub fn resolver_directory(self, directory: impl Into<PathBuf>) -> Self {
         Self { resolver_directory: directory.into(), ..self }
+    }
+
+    /// Every protocol's ports and TLS settings.
+    pub(crate) fn services_mut(&mut self) -> impl Iterator<Item = &mut Service> {
+        [&mut self.amqp, &mut self.http].into_iter()
     }
 
     /// With no disk to spill to, the budget is where publishers are blocked, so it is far larger.

@@ -6,7 +6,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{Config, Error, Server};
 use crate::broker::Broker;
-use crate::broker::definitions::access::{Hashing, PasswordHash, Permission};
+use crate::broker::definitions::access::{GUEST, Hashing, PasswordHash, Permission};
+use crate::random::Random;
 use crate::store::{FileDisk, Store};
 use crate::time::Time;
 
@@ -45,7 +46,15 @@ pub fn open_broker(
 pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     let Config { default_vhost: vhost, users, exchanges, queues, bindings, .. } = config;
     if server.broker.is_new() {
-        server.broker.seed(vhost, &config.default_user, &config.default_password);
+        server.broker.seed(vhost, GUEST, GUEST);
+        let Broker { access, context, .. } = &mut server.broker;
+        access.remove_user(context, GUEST);
+        if let Some(default) = &config.default_user {
+            let mut random = Random::new(context.random.bytes());
+            access.edit_user(context, &default.name, |user| {
+                default.fill_in(user, vhost, Hashing::default(), &mut random);
+            });
+        }
     }
     if users.len() + exchanges.len() + queues.len() + bindings.len() == 0 {
         return Ok(());

@@ -21,6 +21,10 @@ impl Acceptor {
         match *self {}
     }
 
+    pub fn expires_at(&self) -> Option<u64> {
+        match *self {}
+    }
+
     pub fn accept(&self, _: TcpStream) -> io::Result<Stream> {
         match *self {}
     }

@@ -5,11 +5,15 @@
 #[cfg(not(feature = "tls"))]
 mod absent;
 #[cfg(feature = "tls")]
-mod names;
+mod certificate;
+#[cfg(feature = "tls")]
+mod ciphers;
 #[cfg(feature = "tls")]
 mod setup;
 #[cfg(feature = "tls")]
 mod stream;
+#[cfg(feature = "tls")]
+mod verifier;
 
 use std::path::PathBuf;
 
@@ -33,11 +37,17 @@ pub struct Settings {
     /// Who may sign the peer's certificate. Without them, a client trusts the system's.
     pub authorities: Option<PathBuf>,
     /// `None` allows both.
-    pub only_version: Option<Version>,
+    pub versions: Option<Vec<Version>>,
     pub verifies_clients: bool,
     /// Whether a client without a certificate is let in. Unless this says so, it is only where
     /// clients are not verified.
     pub admits_anonymous: Option<bool>,
+    /// The most intermediates between a peer's certificate and its authority.
+    pub max_depth: Option<usize>,
+    /// The cipher suites, best first, by OpenSSL's names. Empty allows all.
+    pub ciphers: Vec<String>,
+    /// Whether the client's order of cipher suites counts, rather than the server's.
+    pub follows_client_order: bool,
     pub login_name: LoginName,
 }
 
@@ -69,4 +79,16 @@ pub enum LoginName {
     #[default]
     Distinguished,
     Common,
+    /// A subject alternative name: of those of this kind, the one with this index.
+    Alternative(AlternativeName, usize),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AlternativeName {
+    #[default]
+    Dns,
+    Ip,
+    Email,
+    Uri,
+    Other,
 }

@@ -10,15 +10,16 @@ use mio::net::TcpStream;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, NoServerSessionStorage};
 use rustls::version::{TLS12, TLS13};
 use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection,
-    SupportedProtocolVersion,
+    ClientConfig, ClientConnection, ServerConfig, ServerConnection, SupportedProtocolVersion,
 };
 
-use super::names::issuer_and_subject;
-use super::{Settings, Stream, Version};
+use super::certificate::{Certificate, SUPPORTED_KEYS};
+use super::verifier::Verifier;
+use super::{Settings, Stream, Version, ciphers};
 
 const MAX_FILE_SIZE: u64 = 4 << 20;
 const MAX_CHAIN: usize = 8;
@@ -36,26 +37,38 @@ type Certificates = Vec<CertificateDer<'static>>;
 /// The server's end.
 pub struct Acceptor {
     settings: Settings,
-    current: Mutex<Arc<ServerConfig>>,
+    current: Mutex<Loaded>,
+}
+
+/// What was made of the files when they were last read.
+struct Loaded {
+    config: Arc<ServerConfig>,
+    expires_at: Option<u64>,
 }
 
 impl Acceptor {
     pub fn new(settings: &Settings) -> io::Result<Self> {
-        Ok(Self { current: Mutex::new(server_config(settings)?), settings: settings.clone() })
+        Ok(Self { current: Mutex::new(load(settings)?), settings: settings.clone() })
     }
 
     /// Reads the files again, for connections to come. If that fails, nothing changes.
     pub fn reload(&self) -> io::Result<()> {
-        *self.current() = server_config(&self.settings)?;
+        *self.current() = load(&self.settings)?;
         Ok(())
     }
 
+    /// When the first certificate of the server's chain expires, in seconds since 1970.
+    pub fn expires_at(&self) -> Option<u64> {
+        self.current().expires_at
+    }
+
     pub fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
-        let session = ServerConnection::new(self.current().clone()).map_err(io::Error::other)?;
+        let config = self.current().config.clone();
+        let session = ServerConnection::new(config).map_err(io::Error::other)?;
         Ok(Stream::new(socket, session.into(), Some(self.settings.login_name)))
     }
 
-    fn current(&self) -> MutexGuard<'_, Arc<ServerConfig>> {
+    fn current(&self) -> MutexGuard<'_, Loaded> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -66,13 +79,16 @@ pub struct Connector(Arc<ClientConfig>);
 impl Connector {
     pub fn new(settings: &Settings) -> io::Result<Self> {
         let authorities = settings.authorities.clone().map_or_else(system_authorities, Ok)?;
-        let builder = ClientConfig::builder_with_provider(provider())
+        let provider = ciphers::provider(&settings.ciphers)?;
+        let verifier = verifier(&authorities, settings, &provider)?;
+        let builder = ClientConfig::builder_with_provider(provider.into())
             .with_protocol_versions(&versions(settings))
             .map_err(io::Error::other)?
-            .with_root_certificates(roots(&authorities)?);
+            .dangerous() // rustls's word for any verifier but its own.
+            .with_custom_certificate_verifier(verifier);
         Ok(Self(Arc::new(match &settings.certificate {
             Some(path) => builder
-                .with_client_auth_cert(certificates(path)?, key(settings, path)?)
+                .with_client_auth_cert(own_chain(path)?, key(settings, path)?)
                 .map_err(|error| unusable_pair(path, error))?,
             None => builder.with_no_client_auth(),
         })))
@@ -86,63 +102,65 @@ impl Connector {
     }
 }
 
-fn server_config(settings: &Settings) -> io::Result<Arc<ServerConfig>> {
+fn load(settings: &Settings) -> io::Result<Loaded> {
     let refuse = |complaint: &str| Err(io::Error::other(complaint));
     let Some(path) = &settings.certificate else {
         return refuse("a TLS listener needs a certificate: give --tls-cert and --tls-key");
     };
-    let verifier = match (settings.verifies_clients, &settings.authorities) {
-        (true, Some(authorities)) => {
-            let roots = roots(authorities)?.into();
-            let mut builder = WebPkiClientVerifier::builder_with_provider(roots, provider());
-            if settings.admits_anonymous == Some(true) {
-                builder = builder.allow_unauthenticated();
+    let provider = ciphers::provider(&settings.ciphers)?;
+    let verifier: Arc<dyn ClientCertVerifier> =
+        match (settings.verifies_clients, &settings.authorities) {
+            (true, Some(authorities)) => verifier(authorities, settings, &provider)?,
+            (true, None) => return refuse("verify_peer needs the authorities: give --tls-ca"),
+            (false, _) if settings.admits_anonymous == Some(false) => {
+                return refuse("fail_if_no_peer_cert needs verify = verify_peer");
             }
-            builder.build().map_err(|error| fault(authorities, error))?
-        }
-        (true, None) => return refuse("verify_peer needs the authorities: give --tls-ca"),
-        (false, _) if settings.admits_anonymous == Some(false) => {
-            return refuse("fail_if_no_peer_cert needs verify = verify_peer");
-        }
-        (false, _) => WebPkiClientVerifier::no_client_auth(),
-    };
-    let mut chain = certificates(path)?;
+            (false, _) => Arc::new(NoClientAuth),
+        };
+    let mut chain = own_chain(path)?;
     if let Some(authorities) = &settings.authorities {
         add_intermediates(&mut chain, &certificates(authorities)?);
     }
-    let mut config = ServerConfig::builder_with_provider(provider())
+    let parsed = chain.iter().filter_map(|it| Certificate::parse(it));
+    let expires_at = parsed.map(|it| *it.validity().end()).min();
+    let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&versions(settings))
-        .map_err(io::Error::other)?
+        .map_err(|_| io::Error::other("list tlsv1.2 or tlsv1.3, and a cipher that suits it"))?
         .with_client_cert_verifier(verifier)
         .with_single_cert(chain, key(settings, path)?)
         .map_err(|error| unusable_pair(path, error))?;
-    config.ignore_client_order = true;
-    Ok(Arc::new(config))
+    config.ignore_client_order = !settings.follows_client_order;
+    if settings.verifies_clients {
+        // A resumed session is not verified again, so it would outlive the client's certificate.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+    }
+    Ok(Loaded { config: Arc::new(config), expires_at })
+}
+
+fn own_chain(path: &Path) -> io::Result<Certificates> {
+    let chain = certificates(path)?;
+    match Certificate::parse(&chain[0]).and_then(|it| it.unsupported_feature()) {
+        Some(why) => Err(fault(path, why)),
+        None => Ok(chain),
+    }
 }
 
 /// RabbitMQ's users keep the server's intermediates among the authorities.
 fn add_intermediates(chain: &mut Certificates, known: &Certificates) {
     while chain.len() < MAX_CHAIN
-        && let Some((wanted, _)) = chain.last().and_then(|last| issuer_and_subject(last))
+        && let Some(last) = chain.last().and_then(|last| Certificate::parse(last))
         && let Some(next) = known.iter().find(|it| {
-            issuer_and_subject(it).is_some_and(|(by, subject)| subject == wanted && by != subject)
+            Certificate::parse(it).is_some_and(|it| last.names_as_issuer(&it) && !it.is_root())
         })
     {
         chain.push(next.clone());
     }
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is small")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 fn versions(settings: &Settings) -> Vec<&'static SupportedProtocolVersion> {
-    match settings.only_version {
-        None => vec![&TLS13, &TLS12],
-        Some(Version::Tls12) => vec![&TLS12],
-        Some(Version::Tls13) => vec![&TLS13],
-    }
+    let is_wanted = |version| settings.versions.as_ref().is_none_or(|it| it.contains(version));
+    let all = [(&Version::Tls13, &TLS13), (&Version::Tls12, &TLS12)];
+    all.into_iter().filter(|(version, _)| is_wanted(*version)).map(|(_, it)| it).collect()
 }
 
 fn system_authorities() -> io::Result<PathBuf> {
@@ -154,12 +172,14 @@ fn system_authorities() -> io::Result<PathBuf> {
         })
 }
 
-fn roots(path: &Path) -> io::Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(certificates(path)?) {
-        (0, _) => Err(fault(path, "none of its certificates can be read")),
-        _ => Ok(roots),
-    }
+fn verifier(
+    authorities: &Path,
+    settings: &Settings,
+    provider: &CryptoProvider,
+) -> io::Result<Arc<Verifier>> {
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Verifier::new(&certificates(authorities)?, settings, algorithms);
+    verifier.map(Arc::new).ok_or_else(|| fault(authorities, "none of its certificates can be read"))
 }
 
 fn certificates(path: &Path) -> io::Result<Certificates> {
@@ -186,6 +206,10 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 fn unusable_pair(certificate: &Path, error: rustls::Error) -> io::Error {
     match error {
         rustls::Error::InconsistentKeys(_) => fault(certificate, "the key is not its own"),
+        rustls::Error::General(_) => fault(
+            certificate,
+            format!("its key is of a kind that is not supported; use {SUPPORTED_KEYS}"),
+        ),
         _ => fault(certificate, error),
     }
 }

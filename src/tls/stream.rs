@@ -8,9 +8,10 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem;
 
 use mio::net::TcpStream;
-use rustls::Connection;
+use rustls::{CertificateError, Connection, PeerIncompatible};
 
-use super::{LoginName, names};
+use super::LoginName;
+use super::certificate::{Certificate, SUPPORTED_KEYS};
 
 pub struct Stream {
     socket: TcpStream,
@@ -51,7 +52,16 @@ impl Stream {
     /// The name in the client's verified certificate. It is given once, after the handshake.
     pub fn take_login_name(&mut self) -> Option<String> {
         let part = self.login_name.take_if(|_| !self.session.is_handshaking())?;
-        names::login_name(self.session.peer_certificates()?.first()?, part)
+        let certificate = Certificate::parse(self.session.peer_certificates()?.first()?);
+        let name = certificate.as_ref().and_then(|it| it.login_name(part));
+        if name.is_none() {
+            let subject = certificate.and_then(|it| it.subject()).unwrap_or_default();
+            log::warn!(
+                "the client certificate '{subject}' cannot log in with EXTERNAL: \
+                 it lacks the name that ssl_cert_login_from asks for"
+            );
+        }
+        name
     }
 
     /// Reads the socket once, borrowing `scratch`. Returns whether the stream has ended.
@@ -81,11 +91,30 @@ impl Stream {
                 Err(_) => {
                     self.session.read_tls(&mut self.received)?;
                     let state = self.session.process_new_packets();
-                    state.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+                    state
+                        .map_err(|error| io::Error::new(ErrorKind::InvalidData, explain(error)))?;
                 }
             }
         }
         Ok((filled, false))
+    }
+}
+
+/// Adds the likely cure to the errors that rustls only names.
+fn explain(error: rustls::Error) -> String {
+    match error {
+        rustls::Error::InvalidCertificate(CertificateError::Other(why)) => {
+            format!("invalid peer certificate: {why}")
+        }
+        rustls::Error::NoCertificatesPresented => format!(
+            "{error}; a client also sends none if its key is of an unsupported kind, \
+             such as P-521: use {SUPPORTED_KEYS}"
+        ),
+        rustls::Error::PeerIncompatible(
+            PeerIncompatible::Tls12NotOffered
+            | PeerIncompatible::SignatureAlgorithmsExtensionRequired,
+        ) => format!("{error}; the peer must speak TLS 1.2 or 1.3"),
+        _ => error.to_string(),
     }
 }
 

@@ -114,9 +114,11 @@ fn a_key_with_no_effect_is_named_in_a_warning() {
 fn a_guard_that_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
     for (line, complaint) in [
         ("auth_backends.1 = ldap", "cannot honour auth_backends.1"),
-        ("ssl_options.password = hush", "cannot honour ssl_options.password"),
+        ("auth_backends.1 = internal\nauth_backends.2.authz = http", "auth_backends.2.authz"),
+        ("ssl_options.crl_check = true", "revocation lists are not checked"),
+        ("definitions.import_backend = https", "only from local files"),
         ("default_password = hush", "cannot honour default_password"),
-        ("ssl_options.versions.1 = tlsv1.1", "not tlsv1.2 or tlsv1.3"),
+        ("ssl_options.versions.1 = tlsv2", "not tlsv1.3 or tlsv1.2"),
         ("auth_mechanisms.1 = ANONYMOUS", "not PLAIN or"),
         ("default_pass hush", "line 1: expected `key = value`"),
         ("default_pass = 'hush", "does not end at its quote"),
@@ -140,6 +142,125 @@ fn the_environment_seeds_the_first_user_and_overrides_the_file() {
     assert!(!logs_in(address, "amqp://ann:a%23b@/shop"));
     assert!(!logs_in(address, "amqp://guest:guest@/shop"));
     assert!(!broker.log().contains("a#b"));
+}
+
+#[test]
+fn a_named_default_user_never_gets_the_default_password() {
+    let secret = ConfigFile::new("s3cret\r\n");
+    let from_file = format!("RABBITMQ_DEFAULT_PASS_FILE={}", secret.flags()[2]);
+    for (variable, has_password) in [(&*from_file, true), ("RABBITMQ_DEFAULT_PASS=", false)] {
+        let set_up = format!("export RABBITMQ_DEFAULT_USER=ann {variable}");
+        let mut broker = Process::start_after(&set_up, &["--in-memory"]);
+        assert!(!logs_in(broker.address(), "amqp://ann:guest@"));
+        assert!(!logs_in(broker.address(), "amqp://ann:@"));
+        assert_eq!(logs_in(broker.address(), "amqp://ann:s3cret@"), has_password);
+        assert_eq!(broker.log().contains("will have no password"), !has_password);
+    }
+}
+
+#[test]
+fn rabbitmq_s_variables_are_honoured_warned_of_or_refused() {
+    let scratch = tempfile::tempdir().unwrap();
+    let directory = scratch.path().to_str().unwrap();
+    std::fs::create_dir(scratch.path().join("conf.d")).unwrap();
+    for (name, text) in [
+        ("rabbitmq.conf", "heartbeat = 1\nframe_max = 0"),
+        ("conf.d/20-site.conf", "heartbeat = 3"),
+        ("conf.d/10-base.conf", "heartbeat = 2"),
+        ("conf.d/notes.txt", "no settings"),
+    ] {
+        std::fs::write(scratch.path().join(name), text).unwrap();
+    }
+    let set_up = format!(
+        "export RABBITMQ_CONFIG_FILE={directory}/rabbitmq RABBITMQ_CONFIG_FILES={directory}/conf.d \
+         RABBITMQ_NODENAME=rabbit RABBITMQ_URL=amqp://"
+    );
+    let mut broker = Process::start_after(&set_up, &["--in-memory"]);
+    assert_eq!(tuning(&mut broker), (3, 1 << 20));
+    assert_says(&broker.log(), "RABBITMQ_NODENAME has no effect");
+    assert!(!broker.log().contains("RABBITMQ_URL"));
+
+    for (name, value, complaint) in [
+        ("RABBITMQ_NODE_PORT", "none", "nothing would listen"),
+        ("RABBITMQ_DEFAULT_PASS_FILE", "/dev/null", "/dev/null is empty"),
+        ("RABBITMQ_SSL_CERTFILE", "server.pem", "use the ssl_options keys"),
+        ("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", "-rabbit auth_backends [x]", "guards access"),
+    ] {
+        let output = leveret(&["--in-memory", "--check-config"]).env(name, value).output().unwrap();
+        assert_says(&String::from_utf8_lossy(&output.stderr), complaint);
+        assert!(!output.status.success());
+    }
+}
+
+#[test]
+fn where_leveret_can_only_be_stricter_it_warns_and_starts() {
+    let file = ConfigFile::new(
+        "auth_backends.1 = ldap\nauth_backends.2 = internal\nauth_ldap.port = 389\n\
+         frame_max = 16777216\nmax_message_size = 268435456\ndefault_users.ann.password = hush",
+    );
+    let mut broker = Process::start(&file.flags());
+    assert_eq!(tuning(&mut broker).1, 1 << 20);
+    for warning in ["auth_backends.1 has no", "frame_max is more than", "default_users.ann"] {
+        assert_says(&broker.log(), warning);
+    }
+    assert!(!broker.log().contains("max_message_size"));
+}
+
+#[cfg(feature = "admin")]
+#[test]
+fn definitions_with_users_replace_the_default_user_unless_one_is_configured() {
+    let scratch = tempfile::tempdir().unwrap();
+    let flags = ["--in-memory", "--definitions", scratch.path().to_str().unwrap()];
+    let write = |name, text| std::fs::write(scratch.path().join(name), text).unwrap();
+    write("3-queues.json", r#"{"users": [], "queues": [{"name": "jobs", "vhost": "/"}]}"#);
+    assert!(logs_in(Process::start(&flags).address(), "amqp://guest:guest@"));
+
+    // The second file depends on the first. The hash is a salted MD5 of "secret".
+    write(
+        "1-users.json",
+        r#"{"users": [{"name": "ann", "tags": "", "password_hash":
+        "c2FsdNQqD3Qv/Bvk4cwIRcJCnJc=", "hashing_algorithm": "rabbit_password_hashing_md5"}]}"#,
+    );
+    write(
+        "2-rights.json",
+        r#"{"permissions":
+        [{"user": "ann", "vhost": "/", "configure": "", "write": "", "read": ""}]}"#,
+    );
+    let mut broker = Process::start(&flags);
+    assert!(logs_in(broker.address(), "amqp://ann:secret@"));
+    assert!(!logs_in(broker.address(), "amqp://guest:guest@"));
+    let mut broker = Process::start_after("export RABBITMQ_DEFAULT_PASS=other", &flags);
+    assert!(logs_in(broker.address(), "amqp://guest:other@"));
+}
+
+#[cfg(feature = "admin")]
+#[test]
+fn checking_the_configuration_opens_no_port_makes_no_directory_and_runs_no_shovel() {
+    let (scratch, busy) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (data, address) = (scratch.path().join("data"), busy.local_addr().unwrap().to_string());
+    let shovel = ConfigFile::new(&format!(
+        r#"{{"parameters": [{{"component": "shovel", "vhost": "/", "name": "in", "value":
+        {{"src-uri": "amqp://{address}", "src-queue": "a", "dest-uri": "amqp://", "dest-queue": "b"}}}}]}}"#
+    ));
+    let flags = ["--check-config", "--port", &address, "--data-dir", data.to_str().unwrap()];
+    let with = |more: &[_]| [&flags[..], more].concat();
+    assert_says(&printed(&with(&["--definitions", shovel.flags()[2]])), "is valid");
+    busy.set_nonblocking(true).unwrap();
+    assert!(busy.accept().is_err() && !data.exists());
+
+    let orphan = ConfigFile::new(r#"{"queues": [{"name": "jobs", "vhost": "shop"}]}"#);
+    assert_says(&refusal(&with(&["--definitions", orphan.flags()[2]])), "no vhost 'shop'");
+    assert_says(&refusal(&with(&["--tls-port", "0"])), "TLS");
+}
+
+#[cfg(feature = "admin")]
+#[test]
+fn the_older_management_listener_keys_say_where_http_is_served() {
+    let file =
+        ConfigFile::new("management.listener.ip = 127.0.0.2\nmanagement.listener.ssl = false");
+    let mut broker = Process::start(&file.flags());
+    broker.address();
+    assert_says(&broker.log(), "http://127.0.0.2:");
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn logs_in(mut stream: Stream, mechanism: &str) -> bool {
 
 #[test]
 fn both_versions_are_served_unless_one_is_named() {
-    let only = |version| Settings { only_version: Some(version), ..anonymous() };
+    let only = |version| Settings { versions: Some(vec![version]), ..anonymous() };
     let broker = start(&[]);
     assert!(logs_in(greet(&broker, &only(Version::Tls12)).unwrap(), "PLAIN"));
     assert!(logs_in(greet(&broker, &only(Version::Tls13)).unwrap(), "PLAIN"));
@@ -147,6 +147,69 @@ fn a_certificate_is_a_login_only_where_the_operator_says_so() {
 }
 
 #[test]
+fn a_certificate_s_names_are_spelt_as_in_rabbitmq() {
+    let alternative = "ssl_cert_login_from = subject_alternative_name\nssl_cert_login_san_";
+    for (part, user) in [
+        (String::new(), r"2.5.4.9=Main St,2.5.4.17=8001,SERIALNUMBER=42,CN=M\C3\BCller"),
+        ("ssl_cert_login_from = common_name".into(), "Müller"),
+        (format!("{alternative}index = 1"), "second.test"),
+        (format!("{alternative}type = uri"), "spiffe://test/ann"),
+        (format!("{alternative}type = other_name"), "ann"),
+    ] {
+        let user = format!("default_user = {user}");
+        let broker = start(&[VERIFY, "auth_mechanisms.1 = EXTERNAL", &part, &user]);
+        let stream = greet(&broker, &holder_of("named")).unwrap();
+        assert!(logs_in(stream, "EXTERNAL"), "{user}: {}", broker.log());
+    }
+    let broker = start(&[VERIFY, &format!("{alternative}type = email")]);
+    greet(&broker, &holder_of("client")).unwrap();
+    assert_says(&broker.log(), "CN=worker' cannot log in with EXTERNAL");
+}
+
+#[test]
+fn an_expired_authority_vouches_for_nobody() {
+    let broker = start(&[VERIFY, "ssl_options.cacertfile = @/with-expired.pem"]);
+    assert!(greet(&broker, &holder_of("client")).is_ok());
+    assert!(greet(&broker, &holder_of("of-expired")).is_err());
+    assert!(greet(&broker, &holder_of("of-under-expired")).is_err());
+    assert_says(&broker.log(), "its authority in cacertfile has expired");
+
+    let own = "ssl_options.certfile = @/of-expired.pem\nssl_options.keyfile = @/of-expired.key";
+    let trusting = Settings { authorities: file("with-expired.pem"), ..Settings::default() };
+    assert_says(&greet(&start(&[own]), &trusting).err().unwrap().to_string(), "has expired");
+}
+
+#[test]
+fn depth_limits_the_intermediates_of_a_client() {
+    let authorities = "ssl_options.cacertfile = @/with-intermediate.pem";
+    for depth in [0, 1] {
+        let broker = start(&[VERIFY, authorities, &format!("ssl_options.depth = {depth}")]);
+        assert!(greet(&broker, &holder_of("client")).is_ok());
+        assert_eq!(greet(&broker, &holder_of("indirect")).is_ok(), depth == 1);
+    }
+}
+
+#[test]
+fn of_the_listed_versions_and_ciphers_those_that_are_strong_are_served() {
+    let broker = start(&["
+        ssl_options.versions.1 = tlsv1.2
+        ssl_options.versions.2 = tlsv1.1
+        ssl_options.ciphers.1 = ECDHE-ECDSA-AES256-GCM-SHA384
+        ssl_options.ciphers.2 = AES128-SHA
+        ssl_options.honor_ecc_order = true
+        ssl_options.password = hush"]);
+    let offering = |cipher: &str| Settings { ciphers: vec![cipher.into()], ..anonymous() };
+    assert!(greet(&broker, &offering("ECDHE-ECDSA-AES256-GCM-SHA384")).is_ok());
+    assert!(greet(&broker, &offering("ECDHE-ECDSA-AES128-GCM-SHA256")).is_err());
+    assert!(greet(&broker, &offering("TLS_AES_256_GCM_SHA384")).is_err());
+    for warning in ["tlsv1.1 is never offered", "AES128-SHA", "ssl_options.password has no effect"]
+    {
+        assert_says(&broker.log(), warning);
+    }
+    assert!(!broker.log().contains("hush"));
+}
+
+#[test]
 fn sighup_takes_a_new_certificate_and_keeps_the_old_one_if_it_is_bad() {
     let both = tempfile::NamedTempFile::new().unwrap();
     let install = |certificate, key| {
@@ -179,6 +242,16 @@ fn a_bad_set_up_stops_the_start_and_names_the_file() {
         ("ssl_options.certfile = @/server.key", "server.key for TLS: it holds no certificate"),
         ("ssl_options.keyfile = @/client.pem", "client.pem for TLS: it holds no private key"),
         ("ssl_options.verify = verify_peer", "needs the authorities"),
+        ("ssl_options.versions.1 = tlsv1.1", "list tlsv1.2 or tlsv1.3"),
+        ("ssl_options.ciphers.1 = AES128-SHA", "no listed cipher is supported"),
+        (
+            "ssl_options.certfile = @/p521.pem\nssl_options.keyfile = @/p521.key",
+            "P-521; make a new",
+        ),
+        (
+            "ssl_options.certfile = @/version-1.pem",
+            "version 1 certificate, and version 3 is needed",
+        ),
         ("ssl_options.fail_if_no_peer_cert = true", "needs verify"),
     ] {
         assert_says(&refusal(&config(&["listeners.tcp = none", line]).flags()), complaint);

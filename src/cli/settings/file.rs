@@ -1,102 +1,91 @@
-//! A `rabbitmq.conf`: lines of `key = value`.
-//!
-//! A key that has no effect here is named in a warning. One that guards access stops the start,
-//! since to skip it would let in someone whom the operator meant to keep out.
+//! Reads `rabbitmq.conf`: lines of `key = value`.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use super::table::SETTINGS;
-use super::{Given, Settings};
+use super::{Given, Settings, Source, matches, table, unused};
 
 const MAX_SIZE: u64 = 1 << 20;
 
-/// Keys that guard access.
-const GUARDS: &[&str] = &[
-    "anonymous_login*",
-    "auth*",
-    "credential_validator*",
-    "default_pass*",
-    "default_permissions*",
-    "default_user*",
-    "listeners.*",
-    "loopback*",
-    "management.disable_basic_auth",
-    "management.listener.*",
-    "management.oauth*",
-    "management.ssl*",
-    "password_hashing*",
-    "prometheus.auth*",
-    "prometheus.ssl*",
-    "proxy_protocol",
-    "ssl*",
-    "trust_store*",
-];
-
-/// What Leveret does anyway.
-const ALREADY_SO: &[(&str, &str)] = &[
-    ("anonymous_login_user", "none"),
-    ("auth_backends.*", "internal"),
-    ("auth_backends.*", "rabbit_auth_backend_internal"),
-    ("default_permissions.*", ".*"),
-    ("default_user_tags.administrator", "true"),
-    ("definitions.import_backend", "local_filesystem"),
-    ("management.disable_basic_auth", "false"),
-    ("password_hashing_module", "rabbit_password_hashing_sha256"),
-    ("proxy_protocol", "false"),
-    ("ssl_options.client_renegotiation", "false"),
-    ("ssl_options.honor_cipher_order", "true"),
-    ("ssl_options.secure_renegotiate", "true"),
-];
-
-struct Line<'a> {
-    number: usize,
-    key: &'a str,
+struct Line {
+    /// The file and the line's number, to begin a message with.
+    place: String,
+    key: String,
     value: String,
 }
 
-pub fn read(path: &str, settings: &mut Settings) -> Result<(), String> {
-    let text = load(path).map_err(|cause| format!("cannot read {path}: {cause}"))?;
-    let at = |number, complaint| format!("{path}, line {number}: {complaint}");
-    let mut lines: Vec<Line> = Vec::new();
-    for (line, number) in text.split(['\n', '\r']).zip(1..) {
-        if let Some((key, value)) = parse(line).map_err(|complaint| at(number, complaint))? {
-            lines.retain(|earlier| earlier.key != key);
-            lines.push(Line { number, key, value });
+/// Each path is a file, or a directory of `*.conf` files. Of two lines with one key, the later holds.
+pub fn read(paths: &[PathBuf], settings: &mut Settings) -> Result<(), String> {
+    let mut lines = Vec::new();
+    for path in paths {
+        for file in super::files_in(path, ".conf")? {
+            parse_file(&file, &mut lines)?;
         }
     }
+    let last: BTreeMap<_, _> = lines.iter().map(|it| (it.key.clone(), it.place.clone())).collect();
+    lines.retain(|line| last[&line.key] == line.place);
+
+    let has = |key, value| lines.iter().any(|it| it.key == key && it.value == value);
+    let old_listener_has_tls = has("management.listener.ssl", "true");
+    let backends = lines.iter().filter(|it| it.key.contains("auth_backends.")).take(100);
+    let backends: Vec<_> = backends.map(|it| (&*it.key, &*it.value)).collect();
     let mut lists_begun = Vec::new();
-    for Line { number, key, value } in lines {
-        let mut known = SETTINGS.iter().flat_map(|(_, group)| *group);
-        if let Some((setting, pattern)) =
-            known.find_map(|it| Some((it, it.names.iter().find(|name| matches(name, key))?)))
-        {
-            let given = Given { name: key, text: &value, is_first: !lists_begun.contains(pattern) };
-            lists_begun.push(pattern);
-            settings.apply(setting, given).map_err(|complaint| at(number, complaint))?;
-        } else if !ALREADY_SO.iter().any(|(name, fixed)| matches(name, key) && value == *fixed) {
-            if GUARDS.iter().any(|guard| matches(guard, &key.to_ascii_lowercase())) {
-                let advice = "it guards access, so remove it only if you can do without it";
-                return Err(at(number, format!("Leveret cannot honour {key}; {advice}")));
-            }
-            log::warn!("{}", at(number, format!("{key} has no effect in Leveret")));
+    for Line { place, key, value } in &lines {
+        let name = &current_key(key, old_listener_has_tls);
+        let known = table::all()
+            .find_map(|it| Some((it, it.names.iter().find(|pattern| matches(pattern, name))?)));
+        let Some((setting, pattern)) = known else {
+            let verdict = unused::backend_verdict(name, value, &backends);
+            verdict.unwrap_or_else(|| unused::verdict(name, value)).carry_out(place, key)?;
+            continue;
+        };
+        if value.starts_with("encrypted:") {
+            return Err(format!("{place}Leveret cannot decrypt {key}"));
         }
+        let is_first = !lists_begun.contains(pattern);
+        lists_begun.extend(is_first.then_some(pattern));
+        let given = Given { name, text: value, source: Source::File, is_first };
+        settings.apply(setting, given).map_err(|complaint| format!("{place}{complaint}"))?;
     }
     Ok(())
 }
 
-fn load(path: &str) -> std::io::Result<String> {
-    let mut text = String::new();
-    if File::open(path)?.take(MAX_SIZE).read_to_string(&mut text)? as u64 == MAX_SIZE {
-        return Err(std::io::Error::other("it is over 1 MiB"));
+/// `management.listener` is the older name of either `management.tcp` or `management.ssl`.
+fn current_key(key: &str, old_listener_has_tls: bool) -> String {
+    let Some(rest) = key.strip_prefix("management.listener.") else { return key.into() };
+    match rest.strip_prefix("ssl_opts.") {
+        Some(option) if old_listener_has_tls => format!("management.ssl.{option}"),
+        None if rest != "ssl" && old_listener_has_tls => format!("management.ssl.{rest}"),
+        None if rest == "port" || rest == "ip" => format!("management.tcp.{rest}"),
+        _ => key.into(),
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
-/// `None` for a blank line or a comment. An error never quotes the line, which may hold a secret.
-fn parse(line: &str) -> Result<Option<(&str, String)>, String> {
-    if is_comment(line) {
-        return Ok(None);
+/// The text of a small file, without a byte-order mark and with `\n` for CRLF.
+pub fn load(path: &Path) -> Result<String, String> {
+    let mut text = String::new();
+    let size = File::open(path).and_then(|file| file.take(MAX_SIZE).read_to_string(&mut text));
+    match size.map_err(|error| format!("cannot read {}: {error}", path.display()))? as u64 {
+        MAX_SIZE => Err(format!("cannot read {}: it is over 1 MiB", path.display())),
+        _ => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+    }
+}
+
+fn parse_file(path: &Path, lines: &mut Vec<Line>) -> Result<(), String> {
+    for (line, number) in load(path)?.split(['\n', '\r']).zip(1..).filter(|it| !is_comment(it.0)) {
+        let place = format!("{}, line {number}: ", path.display());
+        let (key, value) = parse(line).map_err(|complaint| format!("{place}{complaint}"))?;
+        lines.push(Line { place, key: key.replace("\\.", "."), value });
+    }
+    Ok(())
+}
+
+/// An error never quotes the line, which may hold a secret.
+fn parse(line: &str) -> Result<(&str, String), String> {
+    if line.trim_start().starts_with(['[', '%', '{']) {
+        return Err("expected `key = value`; Erlang terms and [sections] are not read".into());
     }
     let is_key = |key: &str| !key.is_empty() && !key.contains([' ', '\t', '#', '\0']);
     let pair = line.split_once('=').map(|(key, rest)| (key.trim(), rest.trim()));
@@ -110,8 +99,7 @@ fn parse(line: &str) -> Result<Option<(&str, String)>, String> {
     };
     match &*value {
         "" => Err(format!("{key} has no value (put one that begins with # in single quotes)")),
-        _ if value.starts_with("encrypted:") => Err(format!("Leveret cannot decrypt {key}")),
-        _ => Ok(Some((key, value))),
+        _ => Ok((key, value)),
     }
 }
 
@@ -130,8 +118,4 @@ fn expand(mut value: &str) -> Result<String, String> {
         value = after;
     }
     Ok(expanded + value)
-}
-
-fn matches(pattern: &str, key: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == key, |start| key.starts_with(start))
 }

@@ -2,28 +2,43 @@
 //!
 //! A value is never shown unless its setting has failed to read it, and a password always reads.
 
+#[cfg(feature = "admin")]
+mod definitions;
+mod environment;
 mod file;
 mod table;
+mod unused;
 mod values;
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use getopts::{HasArg, Matches, Occur, Options};
 use table::{SETTINGS, Setting};
 
+use crate::broker::definitions::access::{DefaultUser, GUEST};
+use crate::tls::{AlternativeName, LoginName};
 use crate::{Config, tls};
 
 /// The server's configuration, and what only the command acts on.
 pub struct Settings {
     pub config: Config,
-    pub definitions: Option<PathBuf>,
+    #[cfg(feature = "admin")]
+    pub definitions: definitions::Definitions,
     pub traces: bool,
     pub traces_frames: bool,
+    /// The rest make sense only together with other settings, so `finish` applies them.
+    definitions_path: Option<PathBuf>,
+    /// An empty name means that none was given.
+    default_user: DefaultUser,
+    alternative_name: (AlternativeName, usize),
     in_memory: bool,
     control_dir: Option<PathBuf>,
     has_http_port: bool,
+    /// Set by `management.listener.ssl`, which may come without a port.
+    wants_https: bool,
     /// RabbitMQ gives these apart from their ports.
+    amqp_ip: Option<IpAddr>,
     http_ip: Option<IpAddr>,
     https_ip: Option<IpAddr>,
 }
@@ -33,14 +48,23 @@ struct Given<'a> {
     /// The flag, variable or key.
     name: &'a str,
     text: &'a str,
+    source: Source,
     /// The first value from each source starts a list afresh.
     is_first: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    File,
+    Variable,
+    Flag,
 }
 
 pub fn options() -> Options {
     let mut options = Options::new();
     options.optflag("h", "help", "").optflag("V", "version", "").optopt("", "config", "", "");
-    for setting in SETTINGS.iter().flat_map(|(_, group)| *group) {
+    options.optflag("", "check-config", "");
+    for setting in table::all() {
         if let Some((flag, takes_value)) = setting.flag() {
             let argument = if takes_value { HasArg::Yes } else { HasArg::No };
             options.opt("", flag, "", "", argument, Occur::Multi);
@@ -68,7 +92,13 @@ impl Settings {
     pub fn gather(matches: &Matches) -> Result<Self, String> {
         let mut settings = Self {
             config: Config::in_memory(),
-            definitions: None,
+            #[cfg(feature = "admin")]
+            definitions: Default::default(),
+            definitions_path: None,
+            default_user: DefaultUser::administrator("", None),
+            alternative_name: Default::default(),
+            wants_https: false,
+            amqp_ip: None,
             traces: false,
             traces_frames: false,
             in_memory: false,
@@ -77,15 +107,15 @@ impl Settings {
             http_ip: None,
             https_ip: None,
         };
-        if let Some(path) = matches.opt_str("config") {
-            file::read(&path, &mut settings)?;
-        }
-        for setting in SETTINGS.iter().flat_map(|(_, group)| *group) {
+        environment::check_unused_variables()?;
+        let paths = matches.opt_str("config").map(|path| Ok(vec![path.into()]));
+        file::read(&paths.unwrap_or_else(environment::config_paths)?, &mut settings)?;
+        for setting in table::all() {
             if let Some(name) = setting.variable()
-                && let Some(value) = std::env::var_os(name).filter(|it| !it.is_empty())
+                && let Some(text) = &environment::variable_or_file(name)?
             {
-                let text = value.to_str().ok_or_else(|| format!("{name} is not UTF-8"))?;
-                settings.apply(setting, Given { name, text, is_first: true })?;
+                let given = Given { name, text, source: Source::Variable, is_first: true };
+                settings.apply(setting, given)?;
             }
             let Some((flag, takes_value)) = setting.flag() else { continue };
             let mut texts = matches.opt_strs(flag);
@@ -94,7 +124,10 @@ impl Settings {
             }
             for (index, text) in texts.iter().enumerate() {
                 let name = &format!("--{flag}");
-                settings.apply(setting, Given { name, text, is_first: index == 0 })?;
+                settings.apply(
+                    setting,
+                    Given { name, text, source: Source::Flag, is_first: index == 0 },
+                )?;
             }
         }
         settings.finish()
@@ -119,19 +152,51 @@ impl Settings {
         if amqp.plain.is_empty() && amqp.secure.is_empty() {
             return Err("nothing would listen for AMQP: give --port or --tls-port".into());
         }
-        if amqp.secure.is_empty() && http.secure.is_empty() && amqp.tls != tls::Settings::default()
+        if amqp.secure.is_empty()
+            && http.secure.is_empty()
+            && !self.wants_https
+            && amqp.tls != tls::Settings::default()
         {
             log::warn!(
                 "TLS is set up, but nothing listens with it: give --tls-port or --https-port"
             );
         }
-        self.finish_admin().map(|()| self)
+        amqp.plain.iter_mut().for_each(|endpoint| endpoint.ip = endpoint.ip.or(self.amqp_ip));
+        if let LoginName::Alternative(kind, index) = &mut amqp.tls.login_name {
+            (*kind, *index) = self.alternative_name;
+        }
+        self.finish_admin()?;
+        self.finish_default_user();
+        Ok(self)
+    }
+
+    /// Only `guest`, who by default cannot log in from elsewhere, ever has the default password.
+    fn finish_default_user(&mut self) {
+        let mut user = self.default_user.clone();
+        #[cfg(feature = "admin")]
+        if user.name.is_empty() && user.password.is_none() && self.definitions.have_users() {
+            return self.config.default_user = None;
+        }
+        if user.name.is_empty() || user.name == GUEST {
+            user.name = GUEST.into();
+            user.password.get_or_insert(GUEST.into());
+        } else if user.password.is_none() {
+            log::warn!(
+                "default_user is set but default_pass is not: in a new data directory, {:?} \
+                 will have no password until one is set with `leveret ctl change_password`",
+                user.name
+            );
+        }
+        self.config.default_user = Some(user);
     }
 
     #[cfg(feature = "admin")]
     fn finish_admin(&mut self) -> Result<(), String> {
         let Config { amqp, http, control_dir, .. } = &mut self.config;
         let has_port = |port| amqp.plain.iter().chain(&amqp.secure).any(|it| it.port == port);
+        if self.wants_https && http.secure.is_empty() {
+            http.secure.push(15672.into());
+        }
         // Whoever asks for HTTPS alone does not want the same logins in the clear.
         if !self.has_http_port && http.secure.is_empty() {
             http.plain = vec![if has_port(0) { 0 } else { 15672 }.into()];
@@ -148,6 +213,9 @@ impl Settings {
                 (amqp.tls.certificate.clone(), amqp.tls.key.clone());
             http.tls.authorities = http.tls.authorities.take().or(amqp.tls.authorities.clone());
         }
+        if let Some(path) = &self.definitions_path {
+            self.definitions = definitions::Definitions::read(path)?;
+        }
         Ok(())
     }
 
@@ -158,7 +226,7 @@ impl Settings {
         if !http.plain.is_empty() || !http.secure.is_empty() || self.control_dir.is_some() {
             log::warn!("this build has no HTTP and no `ctl`: they need the `admin` feature");
         }
-        match self.definitions {
+        match self.definitions_path {
             Some(_) => {
                 Err("this build cannot import definitions: that needs the `admin` feature".into())
             }
@@ -177,4 +245,32 @@ impl Given<'_> {
     fn is_for_http(&self) -> bool {
         self.name.starts_with("management.ssl.")
     }
+}
+
+/// Whether `name` fits `pattern`, in which each `*` stands for any text.
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, pattern)) = pattern.split_once('*') else { return pattern == name };
+    name.strip_prefix(start).is_some_and(|rest| {
+        pattern.is_empty() || rest.char_indices().any(|(at, _)| matches(pattern, &rest[at..]))
+    })
+}
+
+/// The same for a list of patterns with spaces between them.
+fn matches_any(patterns: &str, name: &str) -> bool {
+    patterns.split(' ').any(|pattern| matches(pattern, name))
+}
+
+/// The path itself, or if it is a directory, those of its files that have `ending`, in order.
+fn files_in(path: &Path, ending: &str) -> Result<Vec<PathBuf>, String> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = path.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    // Editors and Kubernetes keep their own files under names that begin with a dot.
+    let is_wanted = |name: &str| name.ends_with(ending) && !name.starts_with('.');
+    let wanted = entries.iter().filter(|it| is_wanted(&it.file_name().to_string_lossy()));
+    let mut files: Vec<_> = wanted.map(|it| it.path()).filter(|it| !it.is_dir()).collect();
+    files.sort();
+    Ok(files)
 }

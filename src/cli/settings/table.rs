@@ -1,7 +1,8 @@
 //! Every setting, once: its flag, its `rabbitmq.conf` keys, its help and its effect.
 
 use super::{Given, Settings};
-use crate::tls::{LoginName, Version};
+use crate::broker::definitions::access::Right;
+use crate::tls::{AlternativeName, LoginName, Version};
 
 type Apply = fn(&mut Settings, &Given) -> Result<(), String>;
 
@@ -42,12 +43,16 @@ pub const SETTINGS: &[(&str, &[Setting])] = &[
     ("Watching and tuning", WATCHING),
 ];
 
+pub fn all() -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().flat_map(|(_, group)| *group)
+}
+
 const LISTENING: &[Setting] = &[
     setting(&["--bind ADDR"], "listen here; may be repeated (127.0.0.1 and ::1)", |to, given| {
         given.add_to(&mut to.config.bind, Given::ip)
     }),
     setting(
-        &["--port PORT", "listeners.tcp", "listeners.tcp.*"],
+        &["--port PORT", "listeners.tcp", "listeners.tcp.*", "RABBITMQ_NODE_PORT"],
         "AMQP: a port, ADDR:PORT, 0 for a free one, or none (5672)",
         |to, given| given.add_to(&mut to.config.amqp.plain, Given::endpoint),
     ),
@@ -77,6 +82,14 @@ const LISTENING: &[Setting] = &[
             set(ip, Some(given.ip()?))
         },
     ),
+    setting(&["RABBITMQ_NODE_IP_ADDRESS"], "an address for plain AMQP alone", |to, given| {
+        set(&mut to.amqp_ip, Some(given.ip()?))
+    }),
+    setting(
+        &["management.listener.ssl"],
+        "the older management.listener keys are for HTTPS (false)",
+        |to, given| set(&mut to.wants_https, given.switch()?),
+    ),
 ];
 
 const DATA: &[Setting] = &[
@@ -100,8 +113,8 @@ const DATA: &[Setting] = &[
             "management.load_definitions",
             "definitions.local.path",
         ],
-        "import this JSON export at each start",
-        |to, given| set(&mut to.definitions, given.path()?),
+        "import this JSON export, or a directory of them, at each start",
+        |to, given| set(&mut to.definitions_path, given.path()?),
     ),
     setting(
         &["--memory-budget SIZE", "vm_memory_high_watermark.absolute"],
@@ -119,12 +132,29 @@ const LOGINS: &[Setting] = &[
     setting(
         &["default_user", "RABBITMQ_DEFAULT_USER"],
         "the administrator of a new data directory (guest)",
-        |to, given| set(&mut to.config.default_user, given.name()?),
+        |to, given| set(&mut to.default_user.name, given.name()?),
     ),
     setting(
         &["default_pass", "RABBITMQ_DEFAULT_PASS"],
-        "its password; no flag, since `ps` shows flags (guest)",
-        |to, given| set(&mut to.config.default_password, given.text.into()),
+        "its password; no flag, since `ps` shows flags (guest, for guest)",
+        |to, given| set(&mut to.default_user.password, Some(given.text.into())),
+    ),
+    setting(&["default_user_tags.*"], "its tags: true or false (administrator)", |to, given| {
+        if given.is_first {
+            to.default_user.tags.clear();
+        }
+        given.switch_member(&mut to.default_user.tags)
+    }),
+    setting(
+        &["default_permissions.*"],
+        "its configure, write and read patterns (.*)",
+        |to, given| {
+            let rights = [Right::Configure, Right::Write, Right::Read];
+            let right = rights.into_iter().find(|it| it.name() == given.key_suffix());
+            let right = right.ok_or("for configure, write or read")?;
+            to.default_user.permission.set_pattern(right, given.pattern()?);
+            Ok(())
+        },
     ),
     setting(
         &["default_vhost", "RABBITMQ_DEFAULT_VHOST"],
@@ -137,11 +167,7 @@ const LOGINS: &[Setting] = &[
         |to, given| given.add_to(&mut to.config.limits.loopback_users, Given::name),
     ),
     setting(&["loopback_users.*"], "the same for one user: true or false", |to, given| {
-        let users = &mut to.config.limits.loopback_users;
-        let user = given.name.split_once('.').unwrap_or_default().1;
-        users.retain(|other| other != user);
-        users.extend(given.switch()?.then(|| user.into()));
-        Ok(())
+        given.switch_member(&mut to.config.limits.loopback_users)
     }),
     setting(
         &["--auth-mechanism NAME", "auth_mechanisms.*"],
@@ -153,15 +179,26 @@ const LOGINS: &[Setting] = &[
     ),
     setting(
         &["--cert-login-from PART", "ssl_cert_login_from"],
-        "EXTERNAL's user: common_name, or (distinguished_name)",
+        "EXTERNAL's user: common_name, subject_alternative_name, or (distinguished_name)",
         |to, given| {
             let parts = [
                 ("distinguished_name", LoginName::Distinguished),
                 ("common_name", LoginName::Common),
+                ("subject_alternative_name", LoginName::Alternative(AlternativeName::Dns, 0)),
+                ("subject_alt_name", LoginName::Alternative(AlternativeName::Dns, 0)),
             ];
             set(&mut to.config.amqp.tls.login_name, given.choice(&parts)?)
         },
     ),
+    setting(&["ssl_cert_login_san_type"], "ip, email, uri, other_name, or (dns)", |to, given| {
+        use AlternativeName::{Dns, Email, Ip, Other, Uri};
+        let kinds =
+            [("dns", Dns), ("ip", Ip), ("email", Email), ("uri", Uri), ("other_name", Other)];
+        set(&mut to.alternative_name.0, given.choice(&kinds)?)
+    }),
+    setting(&["ssl_cert_login_san_index"], "which of the names of that type (0)", |to, given| {
+        set(&mut to.alternative_name.1, given.number(0, u32::MAX.into())?)
+    }),
 ];
 
 const TLS: &[Setting] = &[
@@ -201,11 +238,32 @@ const TLS: &[Setting] = &[
         &["--tls-version NAME", "ssl_options.versions.*", "management.ssl.versions.*"],
         "tlsv1.2 or tlsv1.3; may be repeated (both)",
         |to, given| {
-            let version =
-                given.choice(&[("tlsv1.2", Version::Tls12), ("tlsv1.3", Version::Tls13)])?;
-            let only = &mut to.tls(given).only_version;
-            set(only, Some(version).filter(|_| given.is_first || *only == Some(version)))
+            let known = [("tlsv1.3", Version::Tls13), ("tlsv1.2", Version::Tls12)];
+            let versions = to.tls(given).versions.get_or_insert_default();
+            if given.is_first {
+                versions.clear();
+            }
+            match given.text {
+                "tlsv1.1" | "tlsv1" | "sslv3" => log::warn!("{} is never offered", given.text),
+                _ => versions.push(given.choice(&known)?),
+            }
+            Ok(())
         },
+    ),
+    setting(
+        &["ssl_options.depth", "management.ssl.depth"],
+        "the most intermediates in a client's chain (6)",
+        |to, given| set(&mut to.tls(given).max_depth, Some(given.number(0, 255)?)),
+    ),
+    setting(
+        &["ssl_options.ciphers.*", "management.ssl.ciphers.*"],
+        "cipher suites by OpenSSL's names, best first (all)",
+        |to, given| given.add_to(&mut to.tls(given).ciphers, Given::name),
+    ),
+    setting(
+        &["ssl_options.honor_cipher_order", "management.ssl.honor_cipher_order"],
+        "false follows the client's order (true)",
+        |to, given| set(&mut to.tls(given).follows_client_order, !given.switch()?),
     ),
 ];
 
@@ -213,13 +271,14 @@ const LIMITS: &[Setting] = &[
     setting(
         &["--max-message-size SIZE", "max_message_size"],
         "of a message's body (16MiB)",
-        |to, given| set(&mut to.config.limits.message_size, given.size("1", "128MiB")?),
+        |to, given| set(&mut to.config.limits.message_size, given.size("1", "512MiB")?),
     ),
     setting(&["--frame-max SIZE", "frame_max"], "of a frame (128KiB)", |to, given| {
-        set(&mut to.config.limits.frame_max, given.size("4KiB", "1MiB")?)
+        let text = if given.text == "0" { "1MiB" } else { given.text }; // RabbitMQ's "no limit".
+        set(&mut to.config.limits.frame_max, Given { text, ..*given }.size("4KiB", "1MiB")?)
     }),
     setting(
-        &["--channel-max COUNT", "channel_max"],
+        &["--channel-max COUNT", "channel_max", "max_channels_per_connection"],
         "channels on one connection (2047)",
         |to, given| {
             let most = given.number(0, u16::MAX.into())?;
@@ -242,7 +301,7 @@ const LIMITS: &[Setting] = &[
         |to, given| set(&mut to.config.limits.consumer_timeout, Some(given.milliseconds()?)),
     ),
     setting(
-        &["--max-connections COUNT", "connection_max"],
+        &["--max-connections COUNT", "connection_max", "max_connections"],
         "over the whole broker, like those below (65536)",
         |to, given| set(&mut to.config.limits.connections, given.count()?),
     ),

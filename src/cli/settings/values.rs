@@ -5,7 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Given;
+use super::{Given, Source};
+use crate::broker::definitions::pattern::Pattern;
 use crate::server::Endpoint;
 use crate::text::parse_size;
 
@@ -13,7 +14,7 @@ type Read<T> = Result<T, String>;
 
 impl Given<'_> {
     pub fn number<T: TryFrom<u64>>(&self, least: u64, most: u64) -> Read<T> {
-        within(self.text.parse().ok(), least, most)
+        self.within(self.text.parse().ok(), least, most)
             .ok_or_else(|| format!("a whole number from {least} to {most}"))
     }
 
@@ -25,7 +26,7 @@ impl Given<'_> {
 
     pub fn size<T: TryFrom<u64>>(&self, least: &str, most: &str) -> Read<T> {
         let bound = |text| parse_size(text).expect("a size in the table");
-        within(parse_size(self.text), bound(least), bound(most))
+        self.within(parse_size(self.text), bound(least), bound(most))
             .ok_or_else(|| format!("a size from {least} to {most}"))
     }
 
@@ -51,6 +52,15 @@ impl Given<'_> {
         }
     }
 
+    /// The part of the key that its `*` stands for.
+    pub fn key_suffix(&self) -> &str {
+        self.name.split_once('.').unwrap_or_default().1
+    }
+
+    pub fn pattern(&self) -> Read<Pattern> {
+        Pattern::new(self.text).map_err(|error| format!("usable: {error}"))
+    }
+
     pub fn path(&self) -> Read<Option<PathBuf>> {
         if self.text.is_empty() { Err("a path".into()) } else { Ok(Some(self.text.into())) }
     }
@@ -73,6 +83,13 @@ impl Given<'_> {
             .ok_or_else(|| "a port from 0 to 65535, ADDRESS:PORT, or none".into())
     }
 
+    /// For keys such as `loopback_users.NAME = true`, which each put one name in a set or take it out.
+    pub fn switch_member(&self, set: &mut Vec<String>) -> Read<()> {
+        set.retain(|member| member != self.key_suffix());
+        set.extend(self.switch()?.then(|| self.key_suffix().into()));
+        Ok(())
+    }
+
     /// Adds to a list, which `none` leaves empty.
     pub fn add_to<T>(&self, list: &mut Vec<T>, read: impl Fn(&Self) -> Read<T>) -> Read<()> {
         if self.is_first || self.text == "none" {
@@ -83,8 +100,14 @@ impl Given<'_> {
         }
         Ok(())
     }
-}
 
-fn within<T: TryFrom<u64>>(value: Option<u64>, least: u64, most: u64) -> Option<T> {
-    value.filter(|value| (least..=most).contains(value))?.try_into().ok()
+    /// A file may have been written for RabbitMQ, which allows more. Leveret is then stricter.
+    fn within<T: TryFrom<u64>>(&self, value: Option<u64>, least: u64, most: u64) -> Option<T> {
+        let mut value = value?;
+        if value > most && self.source == Source::File {
+            log::warn!("{} is more than Leveret allows, so {most} is used", self.name);
+            value = most;
+        }
+        (least..=most).contains(&value).then(|| value.try_into().ok())?
+    }
 }

@@ -3,6 +3,7 @@
 //! A connection keeps only its user's name. Every check looks the user up again, so a change takes
 //! effect on connections that are already open.
 
+mod default_user;
 mod password;
 mod throttle;
 mod user;
@@ -10,6 +11,7 @@ mod user;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use default_user::{DefaultUser, GUEST};
 pub use password::{Hashing, PasswordHash};
 pub use throttle::Throttle;
 pub use user::{Permission, Right, TopicPermission, User};

@@ -48,6 +48,10 @@ impl Permission {
         Self::new(".*", ".*", ".*").expect("a valid pattern")
     }
 
+    pub fn set_pattern(&mut self, right: Right, pattern: Pattern) {
+        self.0[right as usize] = pattern;
+    }
+
     pub fn pattern(&self, right: Right) -> &str {
         self.0[right as usize].source()
     }

@@ -14,7 +14,7 @@ use crate::protocols::amqp::codec::method::{
 use crate::protocols::amqp::codec::{ContentHeader, Frame, MethodId};
 
 /// Eight times the default limit of RabbitMQ and Leveret.
-const MAX_BODY_SIZE: u64 = 128 << 20;
+const MAX_BODY_SIZE: u64 = 512 << 20;
 const FIRST_READ_SIZE: usize = 4096;
 const FULL_READ_SIZE: usize = 256 * 1024;
 /// The bytes of a frame before its payload.
@@ -149,7 +149,7 @@ fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
         } else if wants_header && next.kind == frame::HEADER {
             let header = ContentHeader::parse(next.payload)?;
             if header.body_size > MAX_BODY_SIZE || header.properties.is_empty() {
-                return Err(Error::Protocol("a message is over 128 MiB, or has no property flags"));
+                return Err(Error::Protocol("a message is over 512 MiB, or has no property flags"));
             }
             parts.properties = end - 1 - header.properties.len()..end - 1;
             (parts.body_frames.start, parts.body_size) = (end, header.body_size as usize);
