@@ -78,6 +78,8 @@ struct Excerpt {
     bytes: Vec<u8>,
     /// The offset in `bytes` of the entry that was found last.
     cursor: u32,
+    /// Its last entry has been fetched.
+    is_used_up: bool,
 }
 
 pub struct BlockIndex {
@@ -150,18 +152,23 @@ impl BlockIndex {
         Some(Span { start, end: *ends.get(fitting.saturating_sub(1))? })
     }
 
-    /// Caches the bytes of a span. Returns the memory that they take.
-    pub fn add_excerpt(&mut self, span: Span, bytes: Vec<u8>) -> usize {
-        let excerpt = Excerpt { slots: span.slots(), bytes, cursor: 0 };
-        let size = excerpt.size();
-        self.excerpts.push(excerpt);
+    /// Caches the bytes of a span, in place of the excerpts that are used up.
+    pub fn add_excerpt(&mut self, span: Span, bytes: Vec<u8>) {
+        self.excerpts.retain(|excerpt| !excerpt.is_used_up);
+        self.excerpts.push(Excerpt { slots: span.slots(), bytes, cursor: 0, is_used_up: false });
         self.last_read = span.offsets();
-        size
+    }
+
+    /// The memory that its excerpts take.
+    pub fn cached_size(&self) -> usize {
+        self.excerpts.iter().map(|excerpt| size_of::<Excerpt>() + excerpt.bytes.capacity()).sum()
     }
 
     /// Returns the memory that this frees.
     pub fn drop_excerpts(&mut self) -> usize {
-        std::mem::take(&mut self.excerpts).iter().map(Excerpt::size).sum()
+        let size = self.cached_size();
+        self.excerpts = Vec::new();
+        size
     }
 
     pub fn has_excerpt_for(&self, slot: u16) -> bool {
@@ -171,12 +178,7 @@ impl BlockIndex {
     /// The live entry in `slot`, if an excerpt has it.
     pub fn find(&mut self, slot: u16) -> Option<Packed<'_>> {
         let excerpt = self.excerpts.iter_mut().rfind(|excerpt| excerpt.slots.contains(&slot))?;
+        excerpt.is_used_up |= slot + 1 == excerpt.slots.end;
         Some(Packed::find(&excerpt.bytes, &mut excerpt.cursor, slot))
-    }
-}
-
-impl Excerpt {
-    fn size(&self) -> usize {
-        size_of::<Self>() + self.bytes.capacity()
     }
 }

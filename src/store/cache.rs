@@ -274,7 +274,9 @@ impl Cache {
     pub fn add_excerpt(&mut self, key: ChunkKey, span: Span, bytes: Vec<u8>) {
         let chunk = &mut self.chunks[key];
         if let (1.., Some(index)) = (chunk.absent(), &mut chunk.block_index) {
-            self.resident_bytes += index.add_excerpt(span, bytes);
+            self.resident_bytes -= index.cached_size();
+            index.add_excerpt(span, bytes);
+            self.resident_bytes += index.cached_size();
             self.enlist(key);
         }
     }

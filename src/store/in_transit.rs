@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::cache::{Chunk, Request};
 use super::heap::Heap;
 
-/// An entry up to this size is not tracked here. The caller must bound how many it keeps.
+/// An entry up to this size is not counted here. The caller must bound how many it keeps.
 const LARGE: u32 = 256 << 10;
 
 #[derive(Default)]
@@ -31,8 +31,7 @@ impl InTransit {
     pub fn take_over(&mut self, buffer: Arc<Vec<u8>>, heap: &mut Heap) {
         match Arc::try_unwrap(buffer) {
             Ok(unshared) => heap.free(unshared),
-            Err(shared) if shared.len() > LARGE as usize => self.buffers.push(shared),
-            Err(_) => {}
+            Err(shared) => self.buffers.push(shared),
         }
     }
 
@@ -47,8 +46,9 @@ impl InTransit {
 
     /// Frees the buffers that nobody shares any more, and resumes the requests that waited for it.
     pub fn collect(&mut self, limit: usize, requests: &mut VecDeque<Request>, heap: &mut Heap) {
-        let unshared = self.buffers.extract_if(.., |buffer| !is_shared(buffer));
-        unshared.filter_map(Arc::into_inner).for_each(|buffer| heap.free(buffer));
+        // Most are sent within the turn. A smaller one that was not is left for its sharers to free.
+        let ended = self.buffers.extract_if(.., |it| !is_shared(it) || it.len() <= LARGE as usize);
+        ended.filter_map(Arc::into_inner).for_each(|buffer| heap.free(buffer));
         self.bytes = self.buffers.iter().map(|buffer| buffer.len()).sum();
         self.is_full = self.bytes >= limit;
         if mem::take(&mut self.is_stale) || !self.is_full {
