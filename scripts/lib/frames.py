@@ -82,6 +82,10 @@ def consume(queue: str, *, no_ack: bool = False, channel: int = 1) -> bytes:
     return method((60, 20), bytes(2), short(queue), short(""), flags, table(None), channel=channel)
 
 
+def prefetch(count: int) -> bytes:
+    return method((60, 10), bytes(4), struct.pack(">H", count), bits())
+
+
 def get(queue: str) -> bytes:
     return method((60, 70), bytes(2), short(queue), bits())
 

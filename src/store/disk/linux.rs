@@ -1,8 +1,8 @@
 //! Syncs and reads that never make the loop wait, with no second thread.
 //!
 //! The kernel runs each sync itself (`io_submit`) and signals an `eventfd` when it is done. Where
-//! it refuses to, as in some sandboxes, the call is made in the ordinary way. This is the only
-//! unsafe code in the library; no request lends the kernel any memory beyond the call.
+//! it refuses to, as in some sandboxes, the call is made in the ordinary way. No request
+//! lends the kernel any memory beyond the call.
 #![allow(unsafe_code)]
 
 use std::fs::File;
