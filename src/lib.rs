@@ -18,15 +18,15 @@
 
 #![deny(missing_docs)]
 
+mod embed;
 #[cfg(feature = "admin")]
 mod fields;
 mod server;
 mod tcp;
 mod text;
 
-pub use server::{
-    Binding, Config, Delivery, Error, Exchange, Handle, Link, Message, Queue, Server, Value,
-};
+pub use embed::{Binding, Config, Delivery, Exchange, Handle, Link, Message, Queue, Server, Value};
+pub use server::{Error, ErrorKind};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]

@@ -34,7 +34,7 @@ impl Stamp {
 
 /// A set of numbers that fills up from zero, in roughly that order.
 #[derive(Clone, Default)]
-pub struct Seen {
+struct Seen {
     /// All below this are in the set.
     pub first_missing: u64,
     /// Whether each from `first_missing` on is.

@@ -1,15 +1,15 @@
 //! A publisher: it sends what is due, as far as its window and its confirms allow.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Result;
 use super::client::Client;
 use super::clock::Nanoseconds;
-use super::ledger::{Ledger, Seen, Stamp};
+use super::ledger::{Ledger, Stamp};
 use super::meter::Meter;
 use super::network::{LinkKey, Network};
 use super::workload::Workload;
+use crate::protocols::amqp::client::Unconfirmed;
 
 /// About this much goes into one write.
 const BATCH_BYTES: usize = 128 * 1024;
@@ -26,9 +26,8 @@ pub struct Publisher<'a> {
     sent: u64,
     /// The broker has kept it waiting since it was last on schedule.
     held: bool,
-    confirmed: Seen,
-    /// For each write that awaits confirms or a commit: its first number, and when that was due.
-    unconfirmed: VecDeque<(u64, Nanoseconds)>,
+    /// The messages that await a confirm or a commit, each with when it was due.
+    unconfirmed: Unconfirmed<Nanoseconds>,
     committing: bool,
 }
 
@@ -51,8 +50,7 @@ impl<'a> Publisher<'a> {
             began: 0,
             sent: 0,
             held: false,
-            confirmed: Seen::default(),
-            unconfirmed: VecDeque::new(),
+            unconfirmed: Unconfirmed::default(),
             committing: false,
         }
     }
@@ -73,8 +71,9 @@ impl<'a> Publisher<'a> {
         let client = network.client(self.link);
         let awaits = self.fill(client, first + room, now, meter);
         ledger.accounts[self.index].sent = self.sent;
-        if self.sent > first && self.workload.confirm + self.workload.transaction > 0 {
-            self.unconfirmed.push_back((first, self.due(first, now)));
+        if self.workload.confirm + self.workload.transaction > 0 {
+            let due = self.due(first, now);
+            (first..self.sent).for_each(|_| self.unconfirmed.push(due));
         }
         self.commit(client, awaits == Awaits::Nothing || self.ends_warm_up(awaits, meter))?;
         network.write(self.link);
@@ -83,7 +82,7 @@ impl<'a> Publisher<'a> {
 
     /// How many messages lack a confirm or a commit.
     pub fn awaited(&self) -> u64 {
-        if self.unconfirmed.is_empty() { 0 } else { self.sent - self.confirmed.first_missing }
+        self.unconfirmed.len() as u64
     }
 
     pub fn handle_confirm(
@@ -95,18 +94,13 @@ impl<'a> Publisher<'a> {
         if numbers.end > self.sent {
             return Err("the broker confirmed a message that was never sent".into());
         }
-        let mut counted = self.confirmed.first_missing;
-        for number in numbers.start.max(counted)..numbers.end {
-            self.confirmed.insert(number);
-        }
-        while counted < self.confirmed.first_missing {
-            let write_end = self.unconfirmed.get(1).map_or(self.sent, |write| write.0);
-            let end = write_end.min(self.confirmed.first_missing);
-            meter.confirmed(self.unconfirmed[0].1, now, end - counted);
-            if end == write_end {
-                self.unconfirmed.pop_front();
-            }
-            counted = end;
+        // Tags count from 1, and numbers from 0.
+        let mut confirmed =
+            self.unconfirmed.confirm_range(numbers.start + 1..=numbers.end).peekable();
+        while let Some((_, due)) = confirmed.next() {
+            // The messages of one write were due together, and are recorded together.
+            let others = std::iter::from_fn(|| confirmed.next_if(|next| next.1 == due)).count();
+            meter.confirmed(due, now, 1 + others as u64);
         }
         Ok(())
     }
@@ -169,7 +163,7 @@ impl<'a> Publisher<'a> {
     /// A transaction left open now would deliver the warm-up's messages into the measured span.
     fn ends_warm_up(&self, awaits: Awaits, meter: &Meter) -> bool {
         matches!(awaits, Awaits::Time(next) if next >= meter.start)
-            && self.unconfirmed.front().is_some_and(|&(_, due)| due < meter.start)
+            && self.unconfirmed.oldest().is_some_and(|&(_, due)| due < meter.start)
     }
 
     fn commit(&mut self, client: &mut impl Client<'a>, cut_short: bool) -> Result<()> {

@@ -12,8 +12,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::logging::{self, Tracer};
 use super::settings::{self, Settings};
 use super::{Outcome, VERSION};
-use crate::Server;
 use crate::tls::Acceptor;
+use crate::{ErrorKind, Server};
 
 pub fn run(arguments: &[String]) -> Outcome {
     let matches = super::parse(&settings::options(), arguments)?;
@@ -34,12 +34,15 @@ pub fn run(arguments: &[String]) -> Outcome {
         Some(directory) => log::info!("the data directory is {}", directory.display()),
         None => log::warn!("in memory: nothing is kept across a restart, confirmed or not"),
     }
-    let mut server = Server::bind(config)?;
+    let mut server = Server::bind(config).map_err(|error| match error.kind() {
+        ErrorKind::DataDirectoryInUse => format!("{error} with --data-dir"),
+        _ => error.to_string(),
+    })?;
     #[cfg(feature = "admin")]
     settings.definitions.import(&mut server)?;
     let mut signals = Signals::catch(&server)?;
     let mut tracer = (traces || traces_frames)
-        .then(|| Tracer::start(server.trace(), traces_frames))
+        .then(|| Tracer::start(&mut server.event_loop.broker.context.trace, traces_frames))
         .transpose()?;
     log::info!("Leveret {VERSION} ready: {}", server.urls().join(" "));
     notify("READY=1");
@@ -47,7 +50,9 @@ pub fn run(arguments: &[String]) -> Outcome {
     let mut timeout = None;
     while !server.is_stopping() {
         server.turn(timeout)?;
-        timeout = tracer.as_mut().and_then(|tracer| tracer.print(server.trace()));
+        timeout = tracer
+            .as_mut()
+            .and_then(|tracer| tracer.print(&mut server.event_loop.broker.context.trace));
         if signals.take_hang_up() {
             match server.reload_certificates() {
                 Ok(()) => log::info!("SIGHUP: any TLS files have been read again"),
@@ -90,7 +95,7 @@ impl Signals {
     fn catch(server: &Server) -> io::Result<Self> {
         let (stops, is_hung_up) = (server.handle().is_stopping, Arc::default());
         let (sender, mut socket) = mio::net::UnixStream::pair()?;
-        server.wake_on(&mut socket)?;
+        server.event_loop.wake_on(&mut socket)?;
         for (signal, flag) in [(SIGTERM, &stops), (SIGINT, &stops), (SIGHUP, &is_hung_up)] {
             signal_hook::flag::register(signal, flag.clone())?;
             signal_hook::low_level::pipe::register(signal, sender.as_fd().try_clone_to_owned()?)?;

@@ -4,10 +4,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use mio::event::Source;
 use mio::net::{TcpListener, UnixListener};
+use mio::{Interest, Registry, Token};
 use rustix::io::Errno;
 
+use super::pipe::PipeListener;
 use super::stream::Stream;
 use crate::tcp;
 use crate::tls::Acceptor;
@@ -21,6 +22,8 @@ pub enum Listener {
     Tcp(TcpListener, Option<Arc<Acceptor>>),
     #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only `ctl` comes this way"))]
     Unix(UnixListener),
+    /// For clients within the process.
+    Pipe(PipeListener),
 }
 
 impl Listener {
@@ -32,16 +35,21 @@ impl Listener {
         Ok((Self::Tcp(listener, tls), address))
     }
 
-    pub fn source(&mut self) -> &mut dyn Source {
+    pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {
         match self {
-            Self::Tcp(listener, _) => listener,
-            Self::Unix(listener) => listener,
+            Self::Tcp(listener, _) => registry.register(listener, token, Interest::READABLE)?,
+            Self::Unix(listener) => registry.register(listener, token, Interest::READABLE)?,
+            Self::Pipe(listener) => listener.register(token),
         }
+        Ok(())
     }
 
     /// `None` for a client that was gone again before it could be accepted.
     pub fn accept(&self) -> io::Result<Option<(Stream, Peer)>> {
         let accepted = match self {
+            Self::Pipe(listener) => {
+                listener.accept().map(|pipe| Some((Stream::Pipe(pipe), Peer::default())))
+            }
             Self::Unix(listener) => {
                 listener.accept().map(|(stream, _)| Some((Stream::Unix(stream), Peer::default())))
             }
@@ -55,7 +63,7 @@ impl Listener {
                 Some((stream, Peer { addresses, is_tls: tls.is_some(), ..Peer::default() }))
             }),
         };
-        // Linux reports a new connection's own network error here, and the listener is none the worse.
+        // Linux reports a new connection's own network error here, which leaves the listener usable.
         accepted.or_else(|error| match Errno::from_io_error(&error) {
             Some(
                 Errno::CONNABORTED

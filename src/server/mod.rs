@@ -1,275 +1,246 @@
 //! The poll loop. It owns every socket and the clock, and drives the broker one turn at a time.
 
 mod clock;
-mod config;
-#[cfg(feature = "admin")]
-mod console;
 #[cfg(feature = "admin")]
 mod control;
+mod descriptors;
 mod error;
-mod handle;
-mod link;
+#[cfg(feature = "admin")]
+mod http;
 mod listener;
 #[cfg(feature = "admin")]
 mod outgoing;
+mod pipe;
 mod ports;
-mod socket;
+mod readiness;
 mod sockets;
-mod start;
 mod stream;
 
-use std::io::ErrorKind;
-use std::net::SocketAddr;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use clock::Clock;
-pub use config::Config;
-pub(crate) use config::Endpoint;
 #[cfg(feature = "admin")]
-pub(crate) use control::with_control_path;
-pub use error::Error;
-pub use handle::Handle;
-use link::pipe::Operator;
-pub use link::{Binding, Delivery, Exchange, Link, Message, Queue, Value};
-use mio::{Events, Poll, Token};
-use ports::Ports;
+pub use control::with_control_path;
+pub use descriptors::raise_descriptor_limit;
+pub use error::{Error, ErrorKind};
+use listener::Listener;
+use mio::{Events, Poll, Registry, Token, Waker};
+use pipe::PipeListener;
+pub use pipe::{PipeEnd, Pipes};
+pub use ports::{Endpoint, Ports, Service};
+use readiness::Readiness;
 use sockets::{Sockets, TOKENS_PER_SET};
-pub(crate) use start::raise_descriptor_limit;
 
 use crate::broker::Broker;
 use crate::broker::clients::Connection;
-use crate::broker::trace::Trace;
+use crate::time::{Moment, Time};
 
-/// The first set of tokens is the server's own.
-const BELL: Token = Token(0); // It only wakes the loop.
+/// An event with this token only ends the loop's wait.
+const WAKE_UP: Token = Token(0);
 const DISK: Token = Token(1);
-const AMQP_SET: usize = 1;
+/// Each set of sockets has a range of tokens. Set 0 holds the two above.
+const CLIENT_SET: usize = 1;
 #[cfg(feature = "admin")]
 const HTTP_SET: usize = 2;
 #[cfg(feature = "admin")]
 const OUTGOING_SET: usize = 3;
 
-/// How long a stopping server waits for clients to take their last frames.
-const FAREWELL_TIME: Duration = Duration::from_secs(1);
+const EVENTS_PER_TURN: usize = 1024;
+/// How long a stopping server waits for clients to take their last bytes.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A broker with its listening sockets.
-///
-/// [`run`](Self::run) it, or [`turn`](Self::turn) it from a loop of your own. Dropping it without
-/// [`shut_down`](Self::shut_down) is like a crash: only what was confirmed is sure to be kept.
-///
-/// ```
-/// let mut server = leveret::Server::bind(leveret::Config::in_memory().port(0))?;
-/// println!("amqp://{}", server.addresses()[0]);
-/// # server.handle().stop();
-/// while !server.is_stopping() {
-///     server.turn(Some(std::time::Duration::from_millis(10)))?;
-///     // The host's own work goes here.
-/// }
-/// server.shut_down()?;
-/// # Ok::<(), leveret::Error>(())
-/// ```
-pub struct Server {
+pub struct Settings {
+    /// Whether to poll without ever sleeping.
+    pub busy_poll: bool,
+    /// The most messaging clients. The limit on open files may allow fewer.
+    pub max_connections: usize,
+    /// Where shovels find `hosts` and `resolv.conf`.
+    #[cfg(feature = "admin")]
+    pub resolver_directory: std::path::PathBuf,
+}
+
+pub struct EventLoop {
+    pub broker: Broker,
+    /// The way in for clients within the process.
+    pub pipes: Arc<Pipes>,
+    /// Where each protocol is served.
+    pub ports: Vec<Ports>,
     poll: Poll,
     events: Events,
+    /// The events of this turn, from sockets and pipes alike.
+    ready: Vec<Readiness>,
+    /// The last poll filled `events`, so the kernel may have more.
+    has_more_events: bool,
     clock: Clock,
-    broker: Broker,
-    amqp: Sockets<Connection>,
-    amqp_ports: Ports,
+    /// The sockets of messaging clients.
+    clients: Sockets<Connection>,
+    #[cfg_attr(not(feature = "admin"), expect(dead_code))]
+    max_connections: usize,
     #[cfg(feature = "admin")]
-    console: console::Console,
+    http: http::Http,
     #[cfg(feature = "admin")]
     outgoing: outgoing::Outgoing,
     /// Every socket is read into this.
     buffer: Vec<u8>,
-    /// Whether to poll without ever sleeping.
     busy_poll: bool,
     disk_is_ready: bool,
-    handle: Handle,
-    links: Operator,
 }
 
-impl Server {
+impl EventLoop {
     /// One turn of the loop. It waits for something to do, for `timeout` at most.
     pub fn turn(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         self.wait_for_events(timeout)?; // Does not sleep while any work is left over.
         let (registry, broker, now) = (self.poll.registry(), &mut self.broker, self.clock.now());
         broker.begin_turn(now);
-        self.amqp.accept(registry, broker, now.moment);
-        self.links.answer(registry, &mut self.amqp, broker);
-        self.amqp.read(registry, broker, &mut self.buffer); // Frames become transitions.
-        if std::mem::take(&mut self.disk_is_ready) {
+        self.clients.accept(registry, broker, now.moment);
+        self.clients.read(registry, broker, &mut self.buffer); // Frames become transitions.
+        if mem::take(&mut self.disk_is_ready) {
             broker.take_disk_completions()?; // Frees the confirms that waited for a sync.
         }
         broker.handle_timeouts(); // After reading: a heartbeat that has arrived still counts.
         broker.dispatch(); // Each woken queue: the next message to the next consumer with room.
-        self.amqp.write(registry, broker); // Before the journal: deliveries wait for no disk.
+        self.clients.write(registry, broker); // Before the journal: deliveries wait for no disk.
         #[cfg(feature = "admin")]
         {
             let buffer = &mut self.buffer;
             self.outgoing.turn(registry, broker, buffer); // The shovels, and their sockets.
-            self.console.serve(registry, broker, &self.outgoing.shovels, buffer); // HTTP and `ctl`.
+            self.http.serve(registry, broker, &self.outgoing.shovels, buffer); // HTTP and `ctl`.
         }
         broker.commit()?; // One sync covers every publisher of this turn.
         broker.do_chores()?; // A slice of the long work: paging, cleaning, policies.
         Ok(())
     }
 
-    /// Opens the store and starts to listen. Clients are served once the server is run.
-    pub fn bind(config: Config) -> Result<Self, Error> {
+    /// A loop that so far serves only pipes. `open_broker` gets the token under which to register
+    /// the disk's completions.
+    pub fn new(
+        settings: Settings,
+        open_broker: impl FnOnce(&Registry, Token, Time) -> Result<Broker, Error>,
+    ) -> Result<Self, Error> {
         let (poll, clock) = (Poll::new()?, Clock::start());
-        let broker = start::open_broker(&config, poll.registry(), DISK, clock.now())?;
-        let room = start::room_for_connections().min(config.limits.connections);
-        let handle = Handle::new(poll.registry(), BELL)?;
-        let mut server = Self {
-            poll,
-            events: Events::with_capacity(1024),
-            clock,
+        let broker = open_broker(poll.registry(), DISK, clock.now())?;
+        let pipes = Pipes::new(Waker::new(poll.registry(), WAKE_UP)?);
+        let max_connections = descriptors::room_for_clients().min(settings.max_connections);
+        let mut clients = Sockets::new(CLIENT_SET, max_connections);
+        clients.listen(poll.registry(), Listener::Pipe(PipeListener(pipes.clone())))?;
+        Ok(Self {
             broker,
-            amqp: Sockets::new(AMQP_SET, room),
-            amqp_ports: Ports::default(),
+            ports: Vec::new(),
+            poll,
+            events: Events::with_capacity(EVENTS_PER_TURN),
+            ready: Vec::new(),
+            has_more_events: false,
+            clock,
+            clients,
+            max_connections,
             #[cfg(feature = "admin")]
-            console: console::Console::new(),
+            http: http::Http::new(HTTP_SET),
             #[cfg(feature = "admin")]
-            outgoing: outgoing::Outgoing::new(OUTGOING_SET, config.resolver_directory.clone()),
+            outgoing: outgoing::Outgoing::new(
+                OUTGOING_SET,
+                settings.resolver_directory,
+                pipes.clone(),
+            ),
+            pipes,
             buffer: Vec::new(),
-            busy_poll: config.busy_poll,
+            busy_poll: settings.busy_poll,
             disk_is_ready: false,
-            links: Operator(handle.switchboard.clone()),
-            handle,
-        };
-        start::provision(&mut server, &config)?; // First, so that no client finds it half done.
-
-        // A port that is taken should not look like a crash to the next start.
-        server.listen(&config, room).inspect_err(|_| _ = server.broker.shut_down())?;
-        Ok(server)
+        })
     }
 
-    #[cfg_attr(not(feature = "admin"), expect(unused_variables))]
-    fn listen(&mut self, config: &Config, room: usize) -> Result<(), Error> {
-        let registry = self.poll.registry();
-        self.amqp_ports =
-            Ports::open("amqp", &config.amqp, &config.bind, &mut self.amqp, registry)?;
-        #[cfg(feature = "admin")]
-        self.console.open(config, registry, &self.amqp_ports, room)?;
+    /// Opens the ports of a messaging protocol. `scheme` is what its URLs begin with.
+    pub fn listen(
+        &mut self,
+        scheme: &'static str,
+        service: &Service,
+        bind: &[IpAddr],
+    ) -> Result<(), Error> {
+        let ports = Ports::open(scheme, service, bind, &mut self.clients, self.poll.registry())?;
+        self.ports.push(ports);
         Ok(())
     }
 
-    /// Opens a link to a virtual host. Whenever the link waits, it turns the server.
-    pub fn link(&mut self, vhost: &str) -> Result<Link<'_>, Error> {
-        Link::open(self.handle(), Some(self), vhost)
-    }
-
-    /// Where it listens for AMQP.
-    pub fn addresses(&self) -> &[SocketAddr] {
-        &self.amqp_ports.plain
-    }
-
-    /// Where it listens for AMQP over TLS.
-    #[cfg(feature = "tls")]
-    pub fn tls_addresses(&self) -> &[SocketAddr] {
-        &self.amqp_ports.secure
-    }
-
-    /// Reads the TLS files again, for connections to come. A bad file leaves the old one in use.
-    pub fn reload_certificates(&self) -> Result<(), Error> {
-        self.ports().try_for_each(Ports::reload_certificates)
-    }
-
-    /// Whether a [`Handle`] has asked it to stop. A loop around [`turn`](Self::turn) should then
-    /// end, and call [`shut_down`](Self::shut_down).
-    pub fn is_stopping(&self) -> bool {
-        self.handle.is_stopping()
-    }
-
-    pub(crate) fn urls(&self) -> Vec<String> {
-        self.ports().flat_map(Ports::urls).collect()
-    }
-
-    fn ports(&self) -> impl Iterator<Item = &Ports> {
-        [
-            &self.amqp_ports,
-            #[cfg(feature = "admin")]
-            &self.console.ports,
-        ]
-        .into_iter()
+    /// Its descriptor is readable when a socket, a pipe or the disk has an event.
+    pub fn registry(&self) -> &Registry {
+        self.poll.registry()
     }
 
     /// Whatever is written to the other end of `socket` ends a turn's wait.
-    pub(crate) fn wake_on(&self, socket: &mut mio::net::UnixStream) -> std::io::Result<()> {
-        self.poll.registry().register(socket, BELL, mio::Interest::READABLE)
+    pub fn wake_on(&self, socket: &mut mio::net::UnixStream) -> io::Result<()> {
+        self.poll.registry().register(socket, WAKE_UP, mio::Interest::READABLE)
     }
 
-    pub(crate) fn trace(&mut self) -> &mut Trace {
-        &mut self.broker.context.trace
-    }
-
-    /// A way to reach it from any thread.
-    pub fn handle(&self) -> Handle {
-        self.handle.clone()
-    }
-
-    /// Serves until a [`Handle`] stops it, and then shuts down.
-    pub fn run(mut self) -> Result<(), Error> {
-        while !self.is_stopping() {
-            self.turn(None)?;
+    /// How long the loop may sleep if no event comes. From this call on, a pipe's event wakes it.
+    pub fn next_timeout(&self) -> Option<Duration> {
+        if self.busy_poll || self.has_more_events {
+            return Some(Duration::ZERO);
         }
-        self.shut_down()
+        let timeout = self.next_deadline().map(|deadline| deadline.since(self.clock.now().moment));
+        let may_sleep = timeout != Some(Duration::ZERO) && self.pipes.prepare_to_sleep();
+        if may_sleep { timeout } else { Some(Duration::ZERO) }
     }
 
-    /// Syncs the store, and closes every connection with 320.
+    /// Syncs the store, and tells each client that the broker is stopping.
     pub fn shut_down(mut self) -> Result<(), Error> {
+        #[cfg(feature = "admin")]
+        self.outgoing.close_sockets(); // Shovels have stopped reading, so do not wait for them.
         self.broker.shut_down()?;
-        let end = self.clock.now().moment + FAREWELL_TIME;
+        let end = self.clock.now().moment + SHUTDOWN_TIMEOUT;
         loop {
-            self.amqp.write(self.poll.registry(), &mut self.broker);
-            if self.amqp.is_empty() || self.clock.now().moment >= end {
+            self.clients.write(self.poll.registry(), &mut self.broker);
+            if self.clients.is_empty() || self.clock.now().moment >= end {
                 return Ok(());
             }
             self.poll_for(Some(Duration::from_millis(5)))?;
         }
     }
 
+    fn next_deadline(&self) -> Option<Moment> {
+        let deadlines = [
+            self.broker.next_deadline(),
+            self.clients.next_deadline(),
+            #[cfg(feature = "admin")]
+            self.http.next_deadline(&self.broker),
+            #[cfg(feature = "admin")]
+            self.outgoing.next_deadline(&self.broker),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
     fn wait_for_events(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
-        let deadline =
-            self.broker.next_deadline().into_iter().chain(self.amqp.next_deadline()).min();
-        #[cfg(feature = "admin")]
-        let deadline = deadline.into_iter().chain(self.console.next_deadline(&self.broker)).min();
-        #[cfg(feature = "admin")]
-        let deadline = deadline.into_iter().chain(self.outgoing.next_deadline(&self.broker)).min();
-        // By the last turn's clock, which errs only towards waking a little late.
-        let now = self.broker.context.now.moment;
-        let until_deadline = deadline.map(|at| at.since(now));
-        let timeout = if self.links.may_sleep() { timeout } else { Some(Duration::ZERO) };
-        let wait = until_deadline.into_iter().chain(timeout).min();
-        if !self.busy_poll {
-            return self.poll_for(wait);
-        }
-        self.poll_for(Some(Duration::ZERO))?;
-        if self.events.is_empty() && self.broker.context.store.is_syncing() {
+        self.poll_for(self.next_timeout().into_iter().chain(timeout).min())?;
+        if self.busy_poll && self.events.is_empty() && self.broker.context.store.is_syncing() {
             // The kernel runs a sync on this same core, and would otherwise wait for a time slice.
             std::thread::yield_now();
         }
         Ok(())
     }
 
-    fn poll_for(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
-        match self.poll.poll(&mut self.events, timeout) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
-            result => result?,
+    /// Polls once, and tells each set of sockets its events.
+    fn poll_for(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let mut timeout = timeout;
+        while let Err(error) = self.poll.poll(&mut self.events, timeout) {
+            if error.kind() != io::ErrorKind::Interrupted {
+                return Err(error);
+            }
+            // A process that was paused returns here, and must read what came meanwhile before it
+            // takes anyone for silent. It must not sleep again, since the host may have a signal.
+            timeout = Some(Duration::ZERO);
         }
-        for event in &self.events {
-            match event.token() {
-                DISK => self.disk_is_ready = true,
-                Token(token) if token / TOKENS_PER_SET == AMQP_SET => self.amqp.handle_event(event),
+        self.ready.extend(self.events.iter().map(Readiness::from));
+        self.has_more_events = self.ready.len() == EVENTS_PER_TURN;
+        self.pipes.take_events(&mut self.ready);
+        for event in self.ready.drain(..) {
+            match event.token.0 / TOKENS_PER_SET {
+                CLIENT_SET => self.clients.handle_event(event),
                 #[cfg(feature = "admin")]
-                Token(token) if token / TOKENS_PER_SET == HTTP_SET => {
-                    self.console.sockets.handle_event(event)
-                }
+                HTTP_SET => self.http.sockets.handle_event(event),
                 #[cfg(feature = "admin")]
-                Token(token) if token / TOKENS_PER_SET == OUTGOING_SET => {
-                    self.outgoing.handle_event(event)
-                }
-                _ => {}
+                OUTGOING_SET => self.outgoing.handle_event(event),
+                _ => self.disk_is_ready |= event.token == DISK,
             }
         }
         Ok(())

@@ -1,23 +1,44 @@
 //! Opening the ports of one protocol, plain and with TLS.
 
-use std::io::ErrorKind;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use mio::Registry;
 
-use super::Error;
-use super::config::{Endpoint, Service};
+use super::error::{Error, ErrorKind};
 use super::listener::Listener;
 use super::sockets::Sockets;
-use crate::tls::Acceptor;
+use crate::tls::{self, Acceptor};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// Where a protocol is to be served.
+#[derive(Clone, Debug, Default)]
+pub struct Service {
+    pub plain: Vec<Endpoint>,
+    pub secure: Vec<Endpoint>,
+    pub tls: tls::Settings,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    /// `None` stands for each address that the server binds.
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+impl From<u16> for Endpoint {
+    fn from(port: u16) -> Self {
+        Self { ip: None, port }
+    }
+}
 
 /// Where a protocol is served.
 #[derive(Default)]
 pub struct Ports {
-    scheme: &'static str,
+    /// What its URLs begin with, without the `s` for TLS.
+    pub scheme: &'static str,
     pub plain: Vec<SocketAddr>,
     pub secure: Vec<SocketAddr>,
     acceptor: Option<Arc<Acceptor>>,
@@ -33,7 +54,7 @@ impl Ports {
     ) -> Result<Self, Error> {
         let mut ports = Self { scheme, ..Self::default() };
         if !service.secure.is_empty() {
-            ports.acceptor = Some(Arc::new(Acceptor::new(&service.tls)?));
+            ports.acceptor = Some(Arc::new(Acceptor::new(&service.tls).map_err(tls_error)?));
         }
         for (endpoints, tls, addresses) in [
             (&service.plain, &None, &mut ports.plain),
@@ -55,8 +76,12 @@ impl Ports {
     }
 
     pub fn reload_certificates(&self) -> Result<(), Error> {
-        Ok(self.acceptor.as_deref().map_or(Ok(()), Acceptor::reload)?)
+        self.acceptor.as_deref().map_or(Ok(()), Acceptor::reload).map_err(tls_error)
     }
+}
+
+fn tls_error(error: io::Error) -> Error {
+    Error::new(ErrorKind::Tls, error)
 }
 
 /// Port zero becomes one free port, the same on each address.
@@ -79,18 +104,20 @@ fn listen(
                 listeners.push((listener, address));
             }
             Err(error) => {
-                let is_taken = error.kind() == ErrorKind::AddrInUse;
+                let is_taken = error.kind() == io::ErrorKind::AddrInUse;
                 // Not every machine has IPv6, and nobody asked for it by name.
                 if named.is_empty() && ip.is_ipv6() && (endpoint.port == 0 || !is_taken) {
                     log::debug!("not listening on {address}: {error}");
                     continue;
                 }
                 let advice = "the port is in use; stop the program that has it, or choose another";
-                let cause = if is_taken { advice.into() } else { error.to_string() };
+                let (kind, cause) = match is_taken {
+                    true => (ErrorKind::AddressInUse, advice.into()),
+                    false => (ErrorKind::Io, error.to_string()),
+                };
                 let protocol = scheme.to_uppercase();
-                return Err(Error::new(format!(
-                    "cannot listen for {protocol} on {address}: {cause}"
-                )));
+                let message = format!("cannot listen for {protocol} on {address}: {cause}");
+                return Err(Error::new(kind, message));
             }
         }
     }

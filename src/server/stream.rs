@@ -5,26 +5,30 @@ use std::io::{self, IoSlice, Read, Write};
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
 
-use super::link::pipe::BrokerEnd;
+use super::pipe::PipeEnd;
 use crate::tls;
 
 pub enum Stream {
     Tcp(TcpStream),
     Tls(tls::Stream),
     Unix(UnixStream),
-    /// From a link within the process.
-    Pipe(BrokerEnd),
+    /// Within the process.
+    Pipe(PipeEnd),
 }
 
 impl Stream {
-    /// What there is to poll.
-    pub fn source(&mut self) -> Option<&mut dyn Source> {
+    /// What to register with the poll.
+    pub fn source(&mut self) -> &mut dyn Source {
         match self {
-            Self::Tcp(stream) => Some(stream),
-            Self::Tls(stream) => Some(stream.socket()),
-            Self::Unix(stream) => Some(stream),
-            Self::Pipe(_) => None,
+            Self::Tcp(stream) => stream,
+            Self::Tls(stream) => stream.socket(),
+            Self::Unix(stream) => stream,
+            Self::Pipe(pipe) => pipe,
         }
+    }
+
+    pub fn has_descriptor(&self) -> bool {
+        !matches!(self, Self::Pipe(_))
     }
 
     pub fn tls(&mut self) -> Option<&mut tls::Stream> {
@@ -37,9 +41,10 @@ impl Stream {
         let count = match self {
             Self::Tcp(stream) => stream.read(buffer)?,
             Self::Unix(stream) => stream.read(buffer)?,
-            Self::Pipe(pipe) => return pipe.read(buffer),
+            Self::Pipe(pipe) => pipe.read(buffer)?,
             Self::Tls(stream) => {
-                let count = stream.read(buffer).inspect_err(|error| log_fault(stream, error))?;
+                let count =
+                    stream.read(buffer).inspect_err(|error| log_tls_error(stream, error))?;
                 return Ok((count, stream.may_have_more()));
             }
         };
@@ -52,7 +57,7 @@ impl Stream {
             (Self::Tcp(stream), _) => stream.write_vectored(slices),
             (Self::Tls(stream), _) => stream.write_vectored(slices),
             (Self::Unix(stream), _) => stream.write_vectored(slices),
-            (Self::Pipe(pipe), _) => pipe.write(slices),
+            (Self::Pipe(pipe), _) => pipe.write_vectored(slices),
         }
     }
 
@@ -71,7 +76,7 @@ impl Stream {
     }
 }
 
-fn log_fault(stream: &mut tls::Stream, error: &io::Error) {
+fn log_tls_error(stream: &mut tls::Stream, error: &io::Error) {
     if error.kind() == io::ErrorKind::InvalidData {
         let peer = stream.socket().peer_addr().map(|address| address.to_string());
         log::warn!("{}: TLS failed: {error}", peer.as_deref().unwrap_or("a peer that has left"));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
-use super::stamp::Stamp;
+use super::properties::PropertyChanges;
 use crate::broker::Error;
 use crate::broker::name::Name;
 use crate::broker_error;
@@ -46,7 +46,7 @@ pub struct Definition {
     /// Zero means that a failed end stays down.
     pub(super) reconnect_delay: Duration,
     pub(super) quota: Quota,
-    pub(super) stamp: Stamp,
+    pub(super) property_changes: PropertyChanges,
 }
 
 /// Where messages come from, or go to.
@@ -124,7 +124,7 @@ impl Definition {
             },
             reconnect_delay: Duration::from_secs(fields.integer("reconnect-delay")?.unwrap_or(1)),
             quota: Quota::read(&fields)?,
-            stamp: Stamp::read(&fields)?,
+            property_changes: PropertyChanges::read(&fields)?,
         })
     }
 }

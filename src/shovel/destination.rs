@@ -1,15 +1,18 @@
 //! The end of a shovel that publishes. Every message is mandatory, and waits for its confirm.
 
-use super::end::{Answer, CHANNEL, End, Notice};
-use super::ledger::Ledger;
-use super::remote::Remotes;
-use super::wire::Wiring;
+use std::borrow::Cow;
+
+use super::connections::Connections;
+use super::end::{CHANNEL, End, EndEvent, Handled};
+use super::in_flight::InFlight;
+use super::properties::without_history;
 use crate::protocols::amqp::client::{Event, Message};
-use crate::protocols::amqp::codec::Method;
 use crate::protocols::amqp::codec::method::{BasicPublish, ConfirmSelect};
+use crate::protocols::amqp::codec::{Method, ReplyCode};
+use crate::time::Moment;
 
 /// With this much unsent, no more is published.
-const OUTBOX_ROOM: usize = 512 << 10;
+const MAX_UNSENT: usize = 512 << 10;
 
 pub struct Destination {
     pub end: End,
@@ -18,50 +21,82 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn receive(&mut self, wiring: &mut Wiring, ledger: &mut Ledger) {
+    pub fn receive(
+        &mut self,
+        connections: &mut Connections,
+        in_flight: &mut InFlight,
+        now: Moment,
+    ) {
         let declares_queue = self.end.place.queue.is_some() && !self.end.place.is_predeclared;
-        let now = wiring.now();
-        let is_lost = self.end.receive(wiring, true, |client, notice| {
-            let Notice::Event(event) = notice else {
+        let received = self.end.receive(connections, now, true, |client, event| {
+            let EndEvent::Client(event) = event else {
                 client.send(CHANNEL, ConfirmSelect::default());
-                return Ok(Answer::GoOn);
+                return Ok(Handled::Continue);
             };
             match event {
-                Event::Method(_, Method::ConfirmSelectOk(_)) => return Ok(Answer::Ready),
+                Event::Method(_, Method::ConfirmSelectOk(_)) => return Ok(Handled::SetUpIsDone),
                 Event::Confirm { tag, multiple, accepted, .. } => {
-                    ledger.handle_confirm(tag, multiple, accepted, now);
+                    in_flight.handle_confirm(tag, multiple, accepted, now);
                 }
-                // To start again is to declare it again.
+                // Connecting again declares the queue again.
                 Event::Message(_) if declares_queue => return Err("the queue is gone".into()),
                 Event::Message(Message { method: Method::BasicReturn(returned), body, .. }) => {
-                    ledger.handle_return(returned.routing_key, body)?;
+                    in_flight.handle_return(returned.routing_key, body)?;
                 }
                 Event::Blocked(reason) => self.blocked = Some(reason.into()),
                 Event::Unblocked => self.blocked = None,
                 _ => {}
             }
-            Ok(Answer::GoOn)
+            Ok(Handled::Continue)
         });
-        if is_lost {
+        if let Err(failure) = received {
+            // With this code a broker refuses the message itself, as for its size or its `user_id`.
+            let message_is_at_fault = in_flight.unconfirmed_count() == 1
+                && failure.reply_code == Some(ReplyCode::PreconditionFailed as u16);
             self.blocked = None;
-            ledger.handle_destination_lost();
+            in_flight.handle_destination_lost();
+            if message_is_at_fault {
+                self.end.note_progress();
+                set_next_aside(&self.end, in_flight, failure.text, None);
+            }
         }
     }
 
-    pub fn can_publish(&self, remotes: &Remotes) -> bool {
-        let unsent = self.end.wire.as_ref().map(|wire| wire.client(remotes).outbox.len());
-        self.end.is_ready() && self.blocked.is_none() && unsent < Some(OUTBOX_ROOM)
+    pub fn can_publish(&self, connections: &Connections) -> bool {
+        let unsent = self.end.connection.map(|key| connections.all[key].client.outbox.len());
+        self.end.is_ready() && self.blocked.is_none() && unsent < Some(MAX_UNSENT)
     }
 
-    pub fn publish(&mut self, wiring: &mut Wiring, ledger: &mut Ledger) {
-        while self.can_publish(wiring.remotes)
-            && let Some(client) = self.end.client(wiring.remotes)
-            && let Some(parcel) = ledger.publish_next()
+    pub fn publish(&mut self, connections: &mut Connections, in_flight: &mut InFlight) {
+        while self.can_publish(connections)
+            && let Some(client) = self.end.client(connections)
+            && let Some(message) = in_flight.next_to_publish()
         {
-            let [exchange, routing_key, properties, body] = parcel.parts();
+            let [exchange, routing_key, properties, body] = message.parts();
+            let properties = match client.fits_properties(properties.len()) {
+                true => Cow::Borrowed(properties),
+                false => Cow::Owned(without_history(properties)),
+            };
+            if !client.fits_properties(properties.len()) {
+                let (size, limit) = (properties.len(), client.frame_max());
+                let obstacle = format!("{size} bytes of headers exceed its frame_max of {limit}");
+                set_next_aside(&self.end, in_flight, obstacle, Some(size));
+                continue;
+            }
+            if let Cow::Owned(_) = properties {
+                log::debug!("{}: a message's history is left out, to fit a frame", self.end.name);
+            }
             let publish =
                 BasicPublish { exchange, routing_key, mandatory: true, ..Default::default() };
-            client.publish(CHANNEL, publish, properties, body);
+            client.publish(CHANNEL, publish, &properties, body);
+            in_flight.note_published();
         }
     }
+}
+
+fn set_next_aside(end: &End, in_flight: &mut InFlight, obstacle: String, size: Option<usize>) {
+    if in_flight.set_aside_count() == 0 {
+        log::warn!("{}: a message is set aside and left at the source: {obstacle}", end.name);
+    }
+    in_flight.set_next_aside(obstacle, size);
 }

@@ -1,4 +1,4 @@
-//! What a source and a destination share: to connect, to make sure of the queue, and to try again.
+//! What a source and a destination share: to connect, to see that the queue exists, and to try again.
 //!
 //! The two ends of a shovel fail and come back each on its own. After a failure the next URI is
 //! tried at once, and a pause comes only when all have had their turn.
@@ -6,10 +6,9 @@
 use std::time::Duration;
 
 use super::backoff::{self, Backoff};
+use super::connections::{Connection, Connections};
 use super::definition::{Place, show};
-use super::remote::Remotes;
-use super::wire::{Wire, Wiring};
-use crate::broker::Broker;
+use crate::arena::Key;
 use crate::protocols::amqp::client::{Client, Event};
 use crate::protocols::amqp::codec::method::{ChannelOpen, QueueDeclare};
 use crate::protocols::amqp::codec::{Method, ReplyCode};
@@ -19,49 +18,65 @@ use crate::time::Moment;
 pub const CHANNEL: u16 = 1;
 
 /// For the broker to answer all that comes between the handshake and the first message.
-const SETUP_TIME: Duration = Duration::from_secs(60);
-const CLOSING_TIME: Duration = Duration::from_secs(5);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
-    /// Until then there is no connection.
+    /// There is no connection until this time.
     Pausing(Moment),
     Connecting,
-    /// Asking whether the queue is there. One that is, is taken with whatever arguments it has.
+    /// Asking whether the queue exists, with a deadline. One that does is used with whatever
+    /// arguments it has.
     Probing(Moment),
+    /// The rest of the set-up, with the same deadline.
     Preparing(Moment),
-    /// Since then.
+    /// Ready since this time.
     Ready(Moment),
+    /// Waiting for `close-ok`, with a deadline.
     Closing(Moment),
     Ended,
 }
 
-/// What an end tells its source or destination.
-pub enum Notice<'a> {
-    /// The channel is open and the queue is there, with this many messages if it was asked.
+/// What an end passes on to its source or destination.
+pub enum EndEvent<'a> {
+    /// The channel is open and the queue exists. It holds this many messages, if that was asked.
     Opened(u32),
-    Event(Event<'a>),
+    Client(Event<'a>),
 }
 
-/// The answer to a notice.
+/// What a source or destination says to an event.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Answer {
-    GoOn,
-    /// The set-up is complete.
-    Ready,
-    /// No more for now.
-    Enough,
+pub enum Handled {
+    Continue,
+    SetUpIsDone,
+    /// It wants no more events in this turn.
+    Pause,
+}
+
+/// Why a connection was lost.
+pub struct Failure {
+    pub text: String,
+    /// Set if the broker closed the channel.
+    pub reply_code: Option<u16>,
+}
+
+impl<T: ToString> From<T> for Failure {
+    /// Control characters are replaced, so that another broker's words cannot forge lines of our log.
+    fn from(cause: T) -> Self {
+        Self { text: cause.to_string().replace(char::is_control, " "), reply_code: None }
+    }
 }
 
 pub struct End {
     pub place: Place,
     pub stage: Stage,
-    pub wire: Option<Wire>,
+    pub connection: Option<Key<Connection>>,
     /// Why it last failed, until it is ready again.
     pub error: Option<String>,
     /// For the log, and for the other broker's list of connections.
-    name: String,
-    /// Whether to ask about a predeclared queue all the same.
+    pub name: String,
+    /// Whether the queue's length is needed, so that even a predeclared one is asked about.
     needs_length: bool,
     /// `None` if it is never to reconnect.
     backoff: Option<Backoff>,
@@ -77,7 +92,7 @@ impl End {
         Self {
             place,
             stage: Stage::Pausing(Moment::default()),
-            wire: None,
+            connection: None,
             error: None,
             name,
             needs_length,
@@ -88,7 +103,7 @@ impl End {
         }
     }
 
-    /// The one in use, or next to be tried, without its password.
+    /// The URI that is in use, or next to be tried, without its password.
     pub fn uri(&self) -> String {
         show(&self.place.urls[self.choice])
     }
@@ -98,97 +113,88 @@ impl End {
     }
 
     /// `None` unless it is ready.
-    pub fn client<'a>(&'a mut self, remotes: &'a mut Remotes) -> Option<&'a mut Client> {
-        let is_ready = self.is_ready();
-        self.wire.as_mut().filter(|_| is_ready).map(|wire| wire.parts(remotes).0)
+    pub fn client<'a>(&self, connections: &'a mut Connections) -> Option<&'a mut Client> {
+        self.connection.filter(|_| self.is_ready()).map(|key| &mut connections.all[key].client)
     }
 
-    /// Connects if it is time to, and passes on what has come if the caller `is_listening`.
-    /// Returns whether the connection was lost.
+    /// Connects if it is time to, and passes what has come to `handle` if the caller `wants_events`.
+    /// An error means that the connection was lost, and the end has arranged its next attempt.
     pub fn receive(
         &mut self,
-        wiring: &mut Wiring,
-        is_listening: bool,
-        handle: impl FnMut(&mut Client, Notice) -> Result<Answer, String>,
-    ) -> bool {
-        if matches!(self.stage, Stage::Pausing(until) if until <= wiring.now()) {
-            self.wire = Some(Wire::open(&self.place.urls[self.choice], &self.name, wiring));
+        connections: &mut Connections,
+        now: Moment,
+        wants_events: bool,
+        handle: impl FnMut(&mut Client, EndEvent) -> Result<Handled, Failure>,
+    ) -> Result<(), Failure> {
+        if matches!(self.stage, Stage::Pausing(until) if until <= now) {
+            self.connection = Some(connections.open(&self.place.urls[self.choice], &self.name));
             (self.stage, self.has_unread) = (Stage::Connecting, false);
         }
-        let Some(mut wire) = self.wire.take() else { return false };
-        let result = match is_listening || !self.is_ready() {
-            true => self.read(&mut wire, wiring, handle),
-            false => {
-                wire.parts(wiring.remotes).0.excuse_silence();
-                Ok(())
+        let Some(key) = self.connection else { return Ok(()) };
+        let result = if wants_events || !self.is_ready() {
+            if !std::mem::take(&mut self.has_unread) {
+                connections.ask_for_input(key);
             }
+            self.read(&mut connections.all[key], now, handle)
+        } else {
+            connections.all[key].client.excuse_silence();
+            Ok(())
         };
-        match result.and_then(|()| self.check(&mut wire, wiring)) {
-            Ok(()) => self.wire = Some(wire),
-            Err(error) => {
-                wire.close(wiring);
-                self.fail(error, wiring.now());
-            }
-        }
-        self.wire.is_none()
+        result.and_then(|()| self.check(&mut connections.all[key], now)).inspect_err(|failure| {
+            self.disconnect(connections);
+            self.fail(&failure.text, now);
+        })
     }
 
-    pub fn send(&mut self, wiring: &mut Wiring) {
-        self.wire.iter_mut().for_each(|wire| wire.send(wiring));
+    /// Has the loop send what the client has written.
+    pub fn send(&self, connections: &mut Connections) {
+        self.connection.into_iter().for_each(|key| connections.with_output.push(key));
     }
 
-    /// A message has got through, so the next failure is a new matter.
+    /// A message has been dealt with, so the pauses between attempts start short again.
     pub fn note_progress(&mut self) {
         self.backoff.iter_mut().for_each(Backoff::reset);
     }
 
-    /// Closes for good, and in good order if it can, so that the last acks count.
-    pub fn close(&mut self, wiring: &mut Wiring) {
-        if let Some(client) = self.client(wiring.remotes) {
+    /// Closes for good, with a closing handshake if it can, so that the last acks count.
+    pub fn close(&mut self, connections: &mut Connections, now: Moment) {
+        if let Some(client) = self.client(connections) {
             client.close();
-            self.stage = Stage::Closing(wiring.now() + CLOSING_TIME);
+            self.stage = Stage::Closing(now + CLOSE_TIMEOUT);
         } else if !matches!(self.stage, Stage::Closing(_)) {
-            self.wire.take().into_iter().for_each(|wire| wire.close(wiring));
+            self.disconnect(connections);
             self.stage = Stage::Ended;
         }
     }
 
-    pub fn next_deadline(
-        &self,
-        broker: &Broker,
-        remotes: &Remotes,
-        is_listening: bool,
-    ) -> Option<Moment> {
-        let Some(wire) = &self.wire else { return self.stage.deadline() };
-        let has_input = self.has_unread || wire.can_receive(broker, remotes);
-        if (has_input && (is_listening || !self.is_ready()))
-            || wire.can_send(broker)
-            || wire.failure(broker, remotes).is_some()
-        {
+    pub fn next_deadline(&self, connections: &Connections, wants_events: bool) -> Option<Moment> {
+        let Some(key) = self.connection else { return self.stage.deadline() };
+        let connection = &connections.all[key];
+        let has_input = self.has_unread || connection.has_input;
+        if (has_input && (wants_events || !self.is_ready())) || connection.failure.is_some() {
             return Some(Moment::default());
         }
-        self.stage.deadline().into_iter().chain(wire.client(remotes).next_deadline()).min()
+        self.stage.deadline().into_iter().chain(connection.client.next_deadline()).min()
+    }
+
+    fn disconnect(&mut self, connections: &mut Connections) {
+        self.connection.take().into_iter().for_each(|key| connections.close(key));
     }
 
     fn read(
         &mut self,
-        wire: &mut Wire,
-        wiring: &mut Wiring,
-        mut handle: impl FnMut(&mut Client, Notice) -> Result<Answer, String>,
-    ) -> Result<(), String> {
-        if !std::mem::take(&mut self.has_unread) {
-            wire.receive(wiring);
-        }
-        let now = wiring.now();
-        let (client, inbox) = wire.parts(wiring.remotes);
+        Connection { client, inbox, .. }: &mut Connection,
+        now: Moment,
+        mut handle: impl FnMut(&mut Client, EndEvent) -> Result<Handled, Failure>,
+    ) -> Result<(), Failure> {
         while !self.has_unread
-            && let Some(event) = client.next_event(inbox).map_err(|error| error.to_string())?
+            && let Some(event) = client.next_event(inbox)?
         {
-            let Some(notice) = self.handle_event(client, event, now)? else { continue };
-            match handle(client, notice)? {
-                Answer::GoOn => {}
-                Answer::Enough => self.has_unread = true,
-                Answer::Ready => {
+            let Some(event) = self.handle_event(client, event, now)? else { continue };
+            match handle(client, event)? {
+                Handled::Continue => {}
+                Handled::Pause => self.has_unread = true,
+                Handled::SetUpIsDone => {
                     log::info!("{}: connected to {}", self.name, self.uri());
                     (self.stage, self.error) = (Stage::Ready(now), None);
                 }
@@ -197,26 +203,26 @@ impl End {
         Ok(())
     }
 
-    #[inline]
+    /// Takes the set-up a step further, or returns the event for the source or destination.
     fn handle_event<'a>(
         &mut self,
         client: &mut Client,
         event: Event<'a>,
         now: Moment,
-    ) -> Result<Option<Notice<'a>>, String> {
+    ) -> Result<Option<EndEvent<'a>>, Failure> {
         let Place { queue, is_predeclared, .. } = &self.place;
         let probes = queue.is_some() && (self.needs_length || !is_predeclared);
         match (self.stage, event) {
-            (_, Event::Closed(reason)) => return Err(reason.to_string()),
+            (_, Event::Closed(reason)) => return Err(reason.into()),
             (Stage::Closing(_), _) => {}
             (Stage::Connecting, Event::Opened) if probes => {
-                self.stage = Stage::Probing(now + SETUP_TIME);
+                self.stage = Stage::Probing(now + SETUP_TIMEOUT);
                 self.declare(client, true);
             }
             (Stage::Connecting, Event::Opened) => {
-                self.stage = Stage::Preparing(now + SETUP_TIME);
+                self.stage = Stage::Preparing(now + SETUP_TIMEOUT);
                 client.send(CHANNEL, ChannelOpen::default());
-                return Ok(Some(Notice::Opened(0)));
+                return Ok(Some(EndEvent::Opened(0)));
             }
             (Stage::Probing(end), Event::ChannelClosed(_, reason))
                 if reason.code == ReplyCode::NotFound as u16 && !is_predeclared =>
@@ -226,16 +232,16 @@ impl End {
             }
             (_, Event::ChannelClosed(_, reason)) => {
                 client.close();
-                return Err(reason.to_string());
+                return Err(Failure { reply_code: Some(reason.code), ..reason.into() });
             }
             (
                 Stage::Probing(end) | Stage::Preparing(end),
                 Event::Method(_, Method::QueueDeclareOk(declared)),
             ) => {
                 self.stage = Stage::Preparing(end);
-                return Ok(Some(Notice::Opened(declared.message_count)));
+                return Ok(Some(EndEvent::Opened(declared.message_count)));
             }
-            (_, event) => return Ok(Some(Notice::Event(event))),
+            (_, event) => return Ok(Some(EndEvent::Client(event))),
         }
         Ok(None)
     }
@@ -249,25 +255,23 @@ impl End {
         client.send(CHANNEL, declare);
     }
 
-    fn check(&self, wire: &mut Wire, wiring: &mut Wiring) -> Result<(), String> {
-        let now = wiring.now();
-        if let Some(failure) = wire.failure(wiring.broker, wiring.remotes) {
+    fn check(&self, connection: &mut Connection, now: Moment) -> Result<(), Failure> {
+        if let Some(failure) = &connection.failure {
             return Err(failure.into());
         }
         if self.stage.deadline().is_some_and(|at| at <= now) {
             return Err("the broker did not answer in time".into());
         }
-        wire.parts(wiring.remotes).0.handle_timeout(now).map_err(|error| error.to_string())
+        Ok(connection.client.handle_timeout(now)?)
     }
 
-    fn fail(&mut self, error: String, now: Moment) {
+    fn fail(&mut self, error: &str, now: Moment) {
         match self.stage {
             Stage::Closing(_) => return self.stage = Stage::Ended,
             Stage::Ready(since) if now.since(since) >= backoff::LONGEST => self.note_progress(),
             _ => {}
         }
-        // The other broker's words must not pass for lines of our log.
-        let error = format!("{}: {}", self.uri(), error.replace(char::is_control, " "));
+        let error = format!("{}: {error}", self.uri());
         log::warn!("{}: {error}", self.name);
         self.error = Some(error);
         let count = self.place.urls.len();

@@ -1,15 +1,16 @@
-//! The end of a shovel that consumes. It takes no more than the ledger has room for.
+//! The end of a shovel that consumes. It takes no more messages than the shovel has room for.
 
+use super::connections::Connections;
 use super::definition::Quota;
-use super::end::{Answer, CHANNEL, End, Notice};
-use super::ledger::{Ledger, Parcel};
-use super::wire::Wiring;
+use super::end::{CHANNEL, End, EndEvent, Failure, Handled};
+use super::in_flight::{HeldMessage, InFlight};
 use crate::message::TableBuf;
 use crate::protocols::amqp::client::{Event, Message};
 use crate::protocols::amqp::codec::Method;
 use crate::protocols::amqp::codec::method::{
-    BasicConsume, BasicDeliver, BasicQos, QueueBind, QueueUnbind,
+    BasicCancel, BasicConsume, BasicDeliver, BasicQos, BasicReject, QueueBind, QueueUnbind,
 };
+use crate::time::Moment;
 
 pub struct Source {
     pub end: End,
@@ -18,74 +19,115 @@ pub struct Source {
     pub quota: Quota,
     /// How many messages are to have been forwarded in the end.
     pub goal: u64,
-    pub is_consuming: bool,
+    pub consumer: Consumer,
+}
+
+/// The shovel's subscription on the present connection.
+#[derive(Default)]
+pub struct Consumer {
+    /// How many messages had been set aside when it subscribed. `None` until it has.
+    set_aside_before: Option<usize>,
+    tag: Option<String>,
 }
 
 impl Source {
-    pub fn wants_more(&self, ledger: &Ledger) -> bool {
-        wants_more(ledger, self.goal)
+    pub fn wants_more(&self, in_flight: &InFlight) -> bool {
+        wants_more(in_flight, self.goal)
     }
 
-    /// `pack` makes a parcel of a delivery.
+    /// `copy` makes the message that is to be published from a delivery.
     pub fn receive(
         &mut self,
-        wiring: &mut Wiring,
-        ledger: &mut Ledger,
-        pack: impl Fn(BasicDeliver, Message) -> Result<Parcel, String>,
+        connections: &mut Connections,
+        in_flight: &mut InFlight,
+        now: Moment,
+        copy: impl Fn(BasicDeliver, Message) -> Result<HeldMessage, Failure>,
     ) {
         let place = &self.end.place;
         let names = [&place.queue, &place.exchange, &place.routing_key].map(Option::clone);
-        let (prefetch_count, is_listening) = (self.prefetch, self.wants_more(ledger));
-        let is_lost = self.end.receive(wiring, is_listening, |client, notice| match notice {
-            Notice::Opened(length) => {
-                if self.quota == Quota::QueueLength {
-                    self.goal = self.goal.min(ledger.forwarded + u64::from(length));
+        let (prefetch_count, wants_events) = (self.prefetch, self.wants_more(in_flight));
+        let received =
+            self.end.receive(connections, now, wants_events, |client, event| match event {
+                EndEvent::Opened(length) => {
+                    if self.quota == Quota::QueueLength {
+                        self.goal = self.goal.min(in_flight.forwarded + u64::from(length));
+                    }
+                    if let [Some(queue), Some(exchange), key] = &names {
+                        let routing_key = key.as_deref().unwrap_or_default();
+                        let bind = QueueBind { queue, exchange, routing_key, ..Default::default() };
+                        client.send(CHANNEL, bind);
+                    }
+                    client.send(CHANNEL, BasicQos { prefetch_count, ..Default::default() });
+                    Ok(Handled::Continue)
                 }
-                if let [Some(queue), Some(exchange), key] = &names {
-                    let routing_key = key.as_deref().unwrap_or_default();
-                    let bind = QueueBind { queue, exchange, routing_key, ..Default::default() };
-                    client.send(CHANNEL, bind);
+                EndEvent::Client(Event::Method(_, Method::BasicQosOk(_))) => {
+                    Ok(Handled::SetUpIsDone)
                 }
-                client.send(CHANNEL, BasicQos { prefetch_count, ..Default::default() });
-                Ok(Answer::GoOn)
-            }
-            Notice::Event(Event::Method(_, Method::BasicQosOk(_))) => Ok(Answer::Ready),
-            Notice::Event(Event::Method(_, Method::BasicCancel(_))) => {
-                Err("the broker cancelled the consumer; has the queue been deleted?".into())
-            }
-            Notice::Event(Event::Message(
-                message @ Message { method: Method::BasicDeliver(delivery), .. },
-            )) => {
-                ledger.take(pack(delivery, message)?);
-                Ok(if wants_more(ledger, self.goal) { Answer::GoOn } else { Answer::Enough })
-            }
-            Notice::Event(_) => Ok(Answer::GoOn),
-        });
-        if is_lost {
-            self.is_consuming = false;
-            ledger.handle_source_lost();
+                EndEvent::Client(Event::Method(_, Method::BasicConsumeOk(ok))) => {
+                    // Only now, since a queue may delete itself when it has no consumer.
+                    if let Some(earlier) = self.consumer.tag.replace(ok.consumer_tag.into()) {
+                        client.send(CHANNEL, BasicCancel { consumer_tag: &earlier, no_wait: true });
+                    }
+                    Ok(Handled::Continue)
+                }
+                EndEvent::Client(Event::Method(_, Method::BasicCancel(_))) => {
+                    Err("the broker cancelled the consumer; has the queue been deleted?".into())
+                }
+                EndEvent::Client(Event::Message(
+                    message @ Message { method: Method::BasicDeliver(delivery), .. },
+                )) => {
+                    in_flight.add(copy(delivery, message)?);
+                    Ok(if wants_more(in_flight, self.goal) {
+                        Handled::Continue
+                    } else {
+                        Handled::Pause
+                    })
+                }
+                EndEvent::Client(_) => Ok(Handled::Continue),
+            });
+        if received.is_err() {
+            self.consumer = Consumer::default();
+            in_flight.handle_source_lost();
         }
     }
 
-    pub fn consume(&mut self, wiring: &mut Wiring) {
-        let queue = &self.end.place.queue.clone().unwrap_or_default();
-        if let Some(client) = self.end.client(wiring.remotes).filter(|_| !self.is_consuming) {
+    /// Subscribes if it has not. Messages that are set aside stay unacked and use up a consumer's
+    /// prefetch, so once they have taken half of it, a new consumer replaces the old.
+    pub fn consume(&mut self, connections: &mut Connections, in_flight: &InFlight) {
+        let (set_aside, half) =
+            (in_flight.set_aside_count(), usize::from(self.prefetch).div_ceil(2));
+        let before = self.consumer.set_aside_before;
+        if before.is_none_or(|before| set_aside >= before + half)
+            && let Some(client) = self.end.client(connections)
+        {
+            let queue = self.end.place.queue.as_deref().unwrap_or_default();
             let arguments = self.arguments.as_table();
             client.send(CHANNEL, BasicConsume { queue, arguments, ..Default::default() });
-            self.is_consuming = true;
+            self.consumer.set_aside_before = Some(set_aside);
         }
     }
 
-    pub fn acknowledge(&mut self, wiring: &mut Wiring, ledger: &mut Ledger) {
-        if let Some(client) = self.end.client(wiring.remotes) {
-            ledger.take_acks().for_each(|ack| client.send(CHANNEL, ack));
+    pub fn acknowledge(&self, connections: &mut Connections, in_flight: &mut InFlight) {
+        if let Some(client) = self.end.client(connections) {
+            in_flight.take_acks().for_each(|ack| client.send(CHANNEL, ack));
+        }
+    }
+
+    /// Has the source deliver these messages again.
+    pub fn requeue(&mut self, connections: &mut Connections, tags: &[u64]) {
+        let Some(client) = self.end.client(connections) else { return };
+        for &delivery_tag in tags {
+            client.send(CHANNEL, BasicReject { delivery_tag, requeue: true });
+        }
+        if let Some(before) = &mut self.consumer.set_aside_before {
+            *before = before.saturating_sub(tags.len());
         }
     }
 
     /// Stops an exchange from filling the shovel's queue. What the queue holds stays there.
-    pub fn unbind(&mut self, wiring: &mut Wiring) {
-        let place = self.end.place.clone();
-        let client = self.end.client(wiring.remotes);
+    pub fn unbind(&self, connections: &mut Connections) {
+        let place = &self.end.place;
+        let client = self.end.client(connections);
         if let (Some(client), Some(queue), Some(exchange)) = (client, &place.queue, &place.exchange)
         {
             let routing_key = place.routing_key.as_deref().unwrap_or_default();
@@ -95,6 +137,6 @@ impl Source {
     }
 }
 
-fn wants_more(ledger: &Ledger, goal: u64) -> bool {
-    ledger.has_room() && ledger.forwarded + ledger.held() < goal
+fn wants_more(in_flight: &InFlight, goal: u64) -> bool {
+    in_flight.has_room() && in_flight.forwarded + in_flight.held() < goal
 }

@@ -41,7 +41,7 @@ impl fmt::Display for Error {
             Self::Locked { directory } => write!(
                 formatter,
                 "another broker is using the data directory {}; stop it, or choose another \
-                 directory with --data-dir",
+                 directory",
                 directory.display()
             ),
             Self::Vanished { directory } => write!(

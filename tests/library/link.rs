@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
-use leveret::{Config, Link, Message, Queue, Value};
+use leveret::{Config, ErrorKind, Link, Message, Queue, Value};
 
 use crate::{PATIENCE, assert_fails, next, with_jobs};
 
@@ -148,5 +148,106 @@ fn a_publisher_waits_at_the_memory_budget_until_a_consumer_makes_room() {
         let published = published.join();
         handle.stop();
         published.unwrap().unwrap();
+    });
+}
+
+/// Legal when it is published, and larger than a frame once `x-death` has been added.
+#[test]
+fn a_header_that_dead_lettering_has_grown_is_received() {
+    on_both_kinds_of_link(|link| {
+        let expiring = Queue::durable("expiring").argument("x-message-ttl", 0);
+        let expiring = expiring.argument("x-dead-letter-exchange", "");
+        link.declare_queue(&expiring.argument("x-dead-letter-routing-key", "jobs")).unwrap();
+        let note = "x".repeat(131_000);
+        let message = Message::new("resize").header("note", &*note);
+        publish_confirmed(link, "", "expiring", message).unwrap();
+        link.consume("jobs", 1).unwrap();
+        let job = next(link);
+        assert_eq!((job.body(), job.header("note")), (&b"resize"[..], Some(Value::Text(note))));
+    });
+}
+
+#[test]
+fn each_refusal_has_its_kind() {
+    on_both_kinds_of_link(|link| {
+        let full = Queue::durable("full").argument("x-max-length", 0);
+        link.declare_queue(&full.argument("x-overflow", "reject-publish")).unwrap();
+        let refusals = [
+            (
+                link.declare_queue(&Queue::transient("jobs")).map(drop),
+                ErrorKind::PreconditionFailed,
+            ),
+            (link.declare_queue(&Queue::durable("amq.mine")).map(drop), ErrorKind::NotAllowed),
+            (link.queue_depth("typo").map(drop), ErrorKind::NotFound),
+            (link.consume(&"long".repeat(64), 1), ErrorKind::InvalidInput),
+            (publish_confirmed(link, "typo", "", "".into()), ErrorKind::NotFound),
+            (publish_confirmed(link, "", "full", "".into()), ErrorKind::QueueFull),
+            (publish_confirmed(link, "", "?", Message::new("").mandatory()), ErrorKind::Unroutable),
+        ];
+        for (result, kind) in refusals {
+            assert_eq!(result.unwrap_err().kind(), kind);
+        }
+    });
+    let error = with_jobs(Config::in_memory()).link("typo").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotFound);
+}
+
+#[test]
+fn a_flush_hands_over_every_publish() {
+    let mut server = with_jobs(Config::in_memory());
+    let mut link = server.link("/").unwrap();
+    (0..5000).for_each(|_| link.publish("", "jobs", &"resize".into()).unwrap());
+    link.flush().unwrap();
+    std::mem::forget(link); // Dropping it would flush too.
+    assert_eq!(server.link("/").unwrap().queue_depth("jobs").unwrap(), 5000);
+}
+
+#[test]
+fn a_cancel_requeues_what_was_not_received_and_the_rest_can_still_be_acked() {
+    on_both_kinds_of_link(|link| {
+        for body in ["first", "second", "third"] {
+            publish_confirmed(link, "", "jobs", body.into()).unwrap();
+        }
+        link.consume("jobs", 2).unwrap();
+        let first = next(link);
+        link.cancel("jobs").unwrap();
+        assert_eq!(link.queue_depth("jobs").unwrap(), 2);
+        assert!(link.receive(Duration::ZERO).unwrap().is_none());
+
+        link.ack(&first).unwrap();
+        link.flush().unwrap();
+        link.consume("jobs", 3).unwrap();
+        assert_eq!(link.ack(&first).unwrap_err().kind(), ErrorKind::SubscriptionEnded);
+        assert_eq!([(); 2].map(|()| Vec::from(next(link))), [&b"second"[..], b"third"]);
+    });
+}
+
+#[test]
+fn subscriptions_that_have_ended_use_up_no_channels() {
+    let mut server = with_jobs(Config::in_memory());
+    let mut link = server.link("/").unwrap();
+    for _ in 0..2100 {
+        link.consume("jobs", 1).unwrap();
+        link.cancel("jobs").unwrap();
+    }
+    let refusal = std::iter::repeat_with(|| link.consume("jobs", 1)).find_map(Result::err);
+    assert_eq!((refusal.unwrap().kind(), link.is_open()), (ErrorKind::NotAllowed, true));
+}
+
+#[test]
+fn a_message_has_an_identifier_and_expires() {
+    on_both_kinds_of_link(|link| {
+        let hour = Duration::from_secs(3600);
+        publish_confirmed(link, "", "jobs", Message::new("late").expiration(Duration::ZERO))
+            .unwrap();
+        let message = Message::new("resize").message_id("a7").expiration(hour).persistent();
+        let message = message.header("size", 7_usize).header("owner", String::from("ann"));
+        publish_confirmed(link, "", "jobs", message).unwrap();
+        link.consume("jobs", 1).unwrap();
+        let job = next(link);
+        assert_eq!((job.message_id(), job.expiration()), (Some("a7"), Some(hour)));
+        assert_eq!((job.is_persistent(), job.priority()), (true, None));
+        assert_eq!(job.header("size").unwrap().as_i64(), Some(7));
+        assert_eq!(job.header("owner").unwrap().as_str(), Some("ann"));
     });
 }

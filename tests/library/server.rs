@@ -1,8 +1,11 @@
 use std::collections::BTreeSet;
-use std::thread;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use leveret::{Binding, Config, Exchange, Message, Queue, Server};
+use leveret::{Binding, Config, ErrorKind, Exchange, Message, Queue, Server};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
 
 use crate::{PATIENCE, assert_fails, next, with_jobs};
 
@@ -42,26 +45,6 @@ fn an_idle_turn_sleeps_unless_the_server_polls_busily() {
     let (short, long) = (Duration::from_millis(20), Duration::from_secs(5));
     assert!(time_of_ten_turns(Config::in_memory(), short) >= short);
     assert!(time_of_ten_turns(Config::in_memory().busy_poll(), long) < long);
-}
-
-#[test]
-fn the_loop_sleeps_again_after_a_burst_of_quick_confirms() {
-    // Syncs are quickest where there is no device.
-    let directory = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-    let mut server = with_jobs(Config::durable(directory.path()));
-    let mut link = server.link("/").unwrap();
-    for _ in 0..200 {
-        link.publish("", "jobs", &Message::new(b"resize").persistent()).unwrap();
-        link.wait_for_confirms().unwrap();
-    }
-    drop(link);
-    let timeout = Duration::from_millis(50);
-    let sleeps = |_| {
-        let began = Instant::now();
-        server.turn(Some(timeout)).unwrap();
-        began.elapsed() >= timeout
-    };
-    assert!((0..10_000).any(sleeps));
 }
 
 #[test]
@@ -128,4 +111,64 @@ fn a_waiting_link_hears_of_a_stop() {
 fn a_configuration_shows_no_password() {
     let config = Config::in_memory().default_user("ann", "hush").user("bob", "hush");
     assert!(!format!("{config:?}").contains("hush"));
+}
+
+#[test]
+fn a_start_that_fails_says_why_in_its_kind_and_names_no_flag() {
+    let directory = tempfile::tempdir().unwrap();
+    let first = with_jobs(Config::durable(directory.path()));
+    let error = Server::bind(Config::durable(directory.path()).port(0)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DataDirectoryInUse);
+    assert!(!error.to_string().contains("--"), "{error}");
+
+    let error = Server::bind(Config::in_memory().port(first.addresses()[0].port())).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::AddressInUse);
+    assert_eq!(io::Error::from(error).kind(), io::ErrorKind::AddrInUse);
+    #[cfg(feature = "tls")]
+    {
+        let config = Config::in_memory().port(None).tls(0, "missing.pem", "missing.key");
+        assert_eq!(Server::bind(config).unwrap_err().kind(), ErrorKind::Tls);
+    }
+}
+
+/// The host never ticks: it sleeps without limit unless the server names a time.
+#[test]
+fn a_host_s_own_poll_loop_serves_links_timers_and_the_disk() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut server = with_jobs(Config::durable(directory.path()));
+    let (mut poll, mut events) = (Poll::new().unwrap(), Events::with_capacity(8));
+    let descriptor = server.as_raw_fd();
+    poll.registry().register(&mut SourceFd(&descriptor), Token(0), Interest::READABLE).unwrap();
+    let handle = server.handle();
+    let client = thread::spawn(move || {
+        let mut link = handle.link("/").unwrap();
+        let delay = Queue::durable("delay").argument("x-message-ttl", Duration::from_millis(20));
+        let delay = delay.argument("x-dead-letter-exchange", "");
+        link.declare_queue(&delay.argument("x-dead-letter-routing-key", "jobs")).unwrap();
+        link.consume("jobs", 1).unwrap();
+        link.publish("", "delay", &Message::new("resize").persistent()).unwrap();
+        link.wait_for_confirms().unwrap();
+        let body = Vec::from(next(&mut link));
+        handle.stop();
+        body
+    });
+    let mut may_rest = false;
+    while !server.is_stopping() {
+        let timeout = server.next_timeout();
+        may_rest |= timeout != Some(Duration::ZERO);
+        poll.poll(&mut events, timeout.or(Some(PATIENCE))).unwrap();
+        assert!(timeout.is_some() || !events.is_empty(), "the host was never woken");
+        server.turn(Some(Duration::ZERO)).unwrap();
+    }
+    server.shut_down().unwrap();
+    assert_eq!((client.join().unwrap(), may_rest), (b"resize".to_vec(), true));
+}
+
+#[cfg(feature = "admin")]
+#[test]
+fn the_ports_that_were_picked_can_be_read_back() {
+    let server = with_jobs(Config::in_memory().bind([127, 0, 0, 1]).http_port(0));
+    let (amqp, http) = (server.addresses()[0], server.http_addresses()[0]);
+    assert_eq!(server.urls(), [format!("amqp://{amqp}"), format!("http://{http}")]);
+    std::net::TcpStream::connect(http).unwrap();
 }

@@ -156,3 +156,11 @@ fn a_refused_login_is_reported_without_the_password() {
     let shown = format!("{} {:?}", world.error(), world.status().ends);
     assert!(shown.contains("403 ACCESS_REFUSED") && !shown.contains("s3cret"), "{shown}");
 }
+
+#[test]
+fn a_pause_of_the_process_is_not_taken_for_the_other_broker_s_silence() {
+    let mut world = World::new();
+    world.start_shovel(json!({"dest-uri": "amqp://hub?heartbeat=3"}));
+    world.pause_shovels(600);
+    assert_eq!((world.status().state, world.error()), ("running", String::new()));
+}

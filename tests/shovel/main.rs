@@ -5,5 +5,6 @@
 mod defining;
 mod failing;
 mod forwarding;
+mod oversize;
 mod sockets;
 mod world;

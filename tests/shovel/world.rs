@@ -9,9 +9,10 @@ use leveret::broker::clients::Connection;
 use leveret::broker::limits::Limits;
 use leveret::broker::topology::ParameterName;
 use leveret::message::{Properties, TableBuf};
-use leveret::protocols::amqp::client::{Client, Event, NO_PROPERTIES};
+use leveret::outbox::Outbox;
+use leveret::protocols::amqp::client::{Client, Event, Inbox, NO_PROPERTIES, Url};
 use leveret::protocols::amqp::codec::method::*;
-use leveret::shovel::{COMPONENT, Local, Remote, Shovels, Status};
+use leveret::shovel::{COMPONENT, Connection as ShovelConnection, Shovels, Status};
 use leveret::store::Store;
 use leveret::time::Time;
 use leveret::transport::{Next, Peer, SocketHandler};
@@ -22,7 +23,7 @@ const MOST_TURNS: usize = 20_000;
 
 pub const NONE: [u32; 0] = [];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum At {
     Edge,
     Hub,
@@ -36,7 +37,9 @@ impl At {
 
 /// Stands for a socket.
 struct Pipe {
-    remote: Key<Remote>,
+    remote: Key<ShovelConnection>,
+    /// Which broker it leads to, and its connection there.
+    to: At,
     connection: Key<Connection>,
     is_read: bool,
 }
@@ -127,8 +130,8 @@ impl World {
 
     /// Ends every connection between the two, and drops what was on its way.
     pub fn cut(&mut self) {
-        for pipe in self.pipes.drain(..) {
-            self.shovels.remotes.disconnect(pipe.remote);
+        for pipe in self.pipes.extract_if(.., |pipe| pipe.to == At::Hub) {
+            self.shovels.connections.disconnect(pipe.remote);
             self.brokers[1].disconnect(pipe.connection);
         }
     }
@@ -138,7 +141,7 @@ impl World {
         self.brokers.iter_mut().for_each(|broker| broker.begin_turn(self.now));
         self.shovels.turn(&mut self.brokers[0]);
         self.dial();
-        let has_moved = !self.is_silent && self.carry();
+        let has_moved = self.carry();
         for broker in &mut self.brokers {
             leveret::demo::turn(broker, self.now, &mut ()).unwrap();
         }
@@ -163,55 +166,65 @@ impl World {
         }
     }
 
+    /// The edge's process stands still for this long, and no bytes arrive before it next turns.
+    pub fn pause_shovels(&mut self, seconds: u64) {
+        self.brokers[0].begin_turn(Time {
+            moment: self.now.moment + Duration::from_secs(seconds),
+            ..self.now
+        });
+        self.shovels.turn(&mut self.brokers[0]);
+    }
+
     fn next_deadline(&self) -> Option<u64> {
         let brokers = self.brokers.iter().filter_map(Broker::next_deadline);
         brokers.chain(self.shovels.next_deadline(&self.brokers[0])).min().map(|at| at.0)
     }
 
     fn dial(&mut self) {
-        let remotes = &mut self.shovels.remotes;
+        let remotes = &mut self.shovels.connections;
         while let Some(remote) = remotes.poll_dial() {
             let Some(host) = remotes.url(remote).map(|url| url.host.clone()) else { continue };
-            if host == "hub" && self.hub_is_up {
-                let address = ([127, 0, 0, 1], 5672).into();
-                let peer = Peer { addresses: Some((address, address)), ..Peer::default() };
-                self.pipes.push(Pipe {
-                    remote,
-                    connection: self.brokers[1].connect(peer),
-                    is_read: true,
-                });
+            let address = ([127, 0, 0, 1], 5672).into();
+            let over_tcp = Peer { addresses: Some((address, address)), ..Peer::default() };
+            let reached = match &*host {
+                "" => Some((At::Edge, Peer::default())),
+                "hub" if self.hub_is_up => Some((At::Hub, over_tcp)),
+                _ => None,
+            };
+            if let Some((to, peer)) = reached {
+                let connection = self.brokers[to as usize].connect(peer);
+                self.pipes.push(Pipe { remote, to, connection, is_read: true });
                 remotes.handle_connected(remote, self.now.moment);
             } else {
                 remotes.handle_failure(remote, &std::io::ErrorKind::ConnectionRefused.into());
             }
-            self.dials.push((self.now.moment.0 / 1_000_000, host));
+            if !host.is_empty() {
+                self.dials.push((self.now.moment.0 / 1_000_000, host));
+            }
         }
     }
 
     fn carry(&mut self) -> bool {
-        let (remotes, hub, mut has_moved) =
-            (&mut self.shovels.remotes, &mut self.brokers[1], false);
+        let (remotes, mut has_moved) = (&mut self.shovels.connections, false);
         while let Some(resumed) = remotes.poll_resumed() {
             self.pipes.iter_mut().for_each(|pipe| pipe.is_read |= pipe.remote == resumed);
         }
-        self.pipes.retain_mut(|Pipe { remote, connection, is_read }| {
-            let outbox = remotes.outbox(*remote);
-            if hub.clients.connections[*connection].wants_offer(!outbox.is_empty()) {
-                let output = outbox.slices().next();
-                let sent = hub.handle_input(*connection, output.as_deref().unwrap_or(&[]));
-                outbox.advance(sent.bytes);
-                has_moved |= sent.bytes > 0 || sent.next == Next::Turn;
+        self.pipes.retain_mut(|Pipe { remote, to, connection, is_read }| {
+            if self.is_silent && *to == At::Hub {
+                return true;
             }
-            if *is_read && !hub.outbox(*connection).is_empty() {
-                let bytes = hub.outbox(*connection).take_bytes();
-                hub.handle_written(*connection);
+            let broker = &mut self.brokers[*to as usize];
+            has_moved |= offer(remotes.outbox(*remote), broker, *connection);
+            if *is_read && !broker.outbox(*connection).is_empty() {
+                let bytes = broker.outbox(*connection).take_bytes();
+                broker.handle_written(*connection);
                 *is_read = remotes.handle_input(*remote, &bytes).next.takes_more();
                 has_moved = true;
             }
-            let is_over = remotes.is_finished(*remote) || hub.is_finished(*connection);
+            let is_over = remotes.is_finished(*remote) || broker.is_finished(*connection);
             if is_over {
                 remotes.disconnect(*remote);
-                hub.disconnect(*connection);
+                broker.disconnect(*connection);
             }
             !is_over
         });
@@ -219,26 +232,40 @@ impl World {
     }
 }
 
+/// Gives the broker what it takes of a client's output. Returns whether that got any further.
+fn offer(outbox: &mut Outbox, broker: &mut Broker, connection: Key<Connection>) -> bool {
+    if !broker.clients.connections[connection].wants_offer(!outbox.is_empty()) {
+        return false;
+    }
+    let output = outbox.slices().next();
+    let sent = broker.handle_input(connection, output.as_deref().unwrap_or(&[]));
+    outbox.advance(sent.bytes);
+    sent.bytes > 0 || sent.next == Next::Turn
+}
+
 /// What applications do.
 impl World {
     /// Connects, says something on channel 1, and leaves with the messages that came back.
     pub fn visit(&mut self, at: At, say: impl FnOnce(&mut Client)) -> Vec<Taken> {
-        let mut link = Local::connect(&mut self.brokers[at as usize], "/", "test");
-        let (mut say, mut taken) = (Some(say), Vec::new());
+        let connection = self.brokers[at as usize].connect(Peer::default());
+        let mut client = Client::new(&Url::in_process("/"), "test", self.now.moment);
+        let (mut say, mut inbox, mut taken) = (Some(say), Inbox::default(), Vec::new());
         loop {
-            link.send(&mut self.brokers[at as usize]);
+            let has_sent = offer(&mut client.outbox, &mut self.brokers[at as usize], connection);
             self.settle();
             let broker = &mut self.brokers[at as usize];
-            if !link.can_receive(broker) && !link.can_send(broker) {
-                link.disconnect(broker);
+            let received = broker.outbox(connection).take_bytes();
+            if !has_sent && received.is_empty() {
+                broker.disconnect(connection);
                 return taken;
             }
-            link.receive(broker);
-            while let Some(event) = link.client.next_event(&mut link.inbox).unwrap() {
+            broker.handle_written(connection);
+            inbox.extend(&received);
+            while let Some(event) = client.next_event(&mut inbox).unwrap() {
                 match event {
                     Event::Opened => {
-                        link.client.send(1, ChannelOpen::default());
-                        say.take().unwrap()(&mut link.client);
+                        client.send(1, ChannelOpen::default());
+                        say.take().unwrap()(&mut client);
                     }
                     Event::Message(message) => {
                         let Method::BasicDeliver(delivery) = message.method else { panic!() };

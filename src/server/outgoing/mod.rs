@@ -5,32 +5,37 @@ mod lookup;
 mod resolver;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use dial::{Dial, Watcher};
-use mio::event::Event;
 use mio::{Registry, Token};
 use resolver::Resolver;
 
+use super::pipe::Pipes;
+use super::readiness::Readiness;
 use super::sockets::{Sockets, TOKENS_PER_SET};
+use super::stream::Stream;
 use crate::arena::Key;
 use crate::broker::Broker;
-use crate::shovel::{Remote, Shovels};
+use crate::shovel::{Connection, Shovels};
 use crate::time::Moment;
 use crate::transport::SocketHandler;
 
 pub struct Outgoing {
     pub shovels: Shovels,
-    sockets: Sockets<Remote>,
-    dials: Vec<(Key<Remote>, Dial)>,
+    sockets: Sockets<Connection>,
+    dials: Vec<(Key<Connection>, Dial)>,
     /// The dials share one token: the listeners', since this set has none.
     dial_token: Token,
     dials_are_ready: bool,
     /// Where `hosts` and `resolv.conf` are.
     resolver_directory: PathBuf,
+    /// The way to this broker itself.
+    pipes: Arc<Pipes>,
 }
 
 impl Outgoing {
-    pub fn new(set: usize, resolver_directory: PathBuf) -> Self {
+    pub fn new(set: usize, resolver_directory: PathBuf, pipes: Arc<Pipes>) -> Self {
         Self {
             shovels: Shovels::default(),
             sockets: Sockets::new(set, usize::MAX / 2),
@@ -38,28 +43,27 @@ impl Outgoing {
             dial_token: Token((set + 1) * TOKENS_PER_SET - 1),
             dials_are_ready: false,
             resolver_directory,
+            pipes,
         }
     }
 
-    pub fn handle_event(&mut self, event: &Event) {
-        match event.token() == self.dial_token {
+    pub fn handle_event(&mut self, event: Readiness) {
+        match event.token == self.dial_token {
             true => self.dials_are_ready = true,
             false => self.sockets.handle_event(event),
         }
     }
 
-    #[inline]
     pub fn turn(&mut self, registry: &Registry, broker: &mut Broker, buffer: &mut Vec<u8>) {
         if self.shovels.is_unused(broker) {
             return;
         }
-        self.sockets.read(registry, &mut self.shovels.remotes, buffer);
+        self.sockets.read(registry, &mut self.shovels.connections, buffer);
         self.shovels.turn(broker);
         self.dial(registry, broker);
-        self.sockets.write(registry, &mut self.shovels.remotes);
+        self.sockets.write(registry, &mut self.shovels.connections);
     }
 
-    #[inline]
     pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
         if self.shovels.is_unused(broker) {
             return None;
@@ -68,32 +72,41 @@ impl Outgoing {
         dials.chain(self.sockets.next_deadline()).chain(self.shovels.next_deadline(broker)).min()
     }
 
+    pub fn close_sockets(&mut self) {
+        self.sockets.close_all();
+    }
+
     fn dial(&mut self, registry: &Registry, broker: &mut Broker) {
-        let (remotes, now) = (&mut self.shovels.remotes, broker.context.now.moment);
+        let (connections, now) = (&mut self.shovels.connections, broker.context.now.moment);
         // One a turn, since each reads its files afresh.
-        if let Some(key) = remotes.poll_dial()
-            && let Some(url) = remotes.url(key)
+        if let Some(key) = connections.poll_dial()
+            && let Some(url) = connections.url(key)
         {
-            match Dial::new(url, || Resolver::read(&self.resolver_directory)) {
-                Ok(dial) => self.dials.push((key, dial)),
-                Err(error) => remotes.handle_failure(key, &error),
+            if url.host.is_empty() {
+                connections.handle_connected(key, now);
+                self.sockets.adopt(registry, connections, Stream::Pipe(self.pipes.connect()), key);
+            } else {
+                match Dial::new(url, || Resolver::read(&self.resolver_directory)) {
+                    Ok(dial) => self.dials.push((key, dial)),
+                    Err(error) => connections.handle_failure(key, &error),
+                }
             }
         }
         let are_ready = std::mem::take(&mut self.dials_are_ready);
         let random = &mut broker.context.random;
         let mut watcher = Watcher { registry, token: self.dial_token, random, now };
         self.dials.retain_mut(|(key, dial)| {
-            let is_wanted = remotes.url(*key).is_some();
+            let is_wanted = connections.url(*key).is_some();
             if !is_wanted || (!are_ready && now < dial.deadline()) {
                 return is_wanted;
             }
             match dial.advance(&mut watcher) {
                 Ok(None) => return true,
                 Ok(Some(stream)) => {
-                    remotes.handle_connected(*key, now);
-                    self.sockets.adopt(registry, remotes, stream, *key);
+                    connections.handle_connected(*key, now);
+                    self.sockets.adopt(registry, connections, stream, *key);
                 }
-                Err(error) => remotes.handle_failure(*key, &error),
+                Err(error) => connections.handle_failure(*key, &error),
             }
             false
         });

@@ -13,8 +13,11 @@ use crate::protocols::amqp::codec::method::{
 };
 use crate::protocols::amqp::codec::{ContentHeader, Frame, MethodId};
 
-/// Eight times the default limit of RabbitMQ and Leveret.
+/// The highest limit on a message that RabbitMQ can be given.
 const MAX_BODY_SIZE: u64 = 512 << 20;
+/// A content header cannot be split over frames. So brokers send it whole even if it exceeds
+/// `frame_max`, as when dead-lettering has added to it or its publisher had larger frames.
+const MAX_HEADER_SIZE: u32 = 16 << 20;
 const FIRST_READ_SIZE: usize = 4096;
 const FULL_READ_SIZE: usize = 256 * 1024;
 /// The bytes of a frame before its payload.
@@ -81,7 +84,6 @@ impl Inbox {
         Ok((count, count == size))
     }
 
-    #[inline(always)]
     pub(super) fn take(&mut self, frame_max: u32) -> Result<Option<Taken<'_>>, Error> {
         let input = &mut self.buffer[self.unread.clone()];
         let parts = loop {
@@ -122,7 +124,6 @@ impl Inbox {
     }
 }
 
-#[inline(always)]
 fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
     let Some(first) = Frame::parse(input, frame_max)? else { return Ok(Layout::Incomplete) };
     let (channel, mut end) = (first.channel, first.size());
@@ -136,7 +137,9 @@ fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
     let (mut missing, mut gap) = (0, None);
     parts.body_frames.start = end;
     while wants_header || missing > 0 {
-        let Some(next) = Frame::parse(&input[end..], frame_max)? else {
+        let is_header = input.get(end) == Some(&frame::HEADER);
+        let limit = if is_header { MAX_HEADER_SIZE } else { frame_max };
+        let Some(next) = Frame::parse(&input[end..], limit)? else {
             return Ok(Layout::Incomplete);
         };
         end += next.size();
@@ -165,7 +168,6 @@ fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
 }
 
 /// Closes the gaps between a body's frames, and returns where the body then lies.
-#[inline(always)]
 fn join_body(input: &mut [u8], parts: &Parts, frame_max: u32) -> Range<usize> {
     let start = parts.body_frames.start + HEAD.min(parts.body_frames.len());
     if parts.body_frames.len() > parts.body_size + OVERHEAD {

@@ -19,6 +19,7 @@
 
 mod event;
 mod inbox;
+mod unconfirmed;
 mod url;
 
 use std::mem;
@@ -33,10 +34,13 @@ use crate::time::Moment;
 pub use event::{Error, Event, Message, Reason};
 pub use inbox::Inbox;
 use inbox::Taken;
+pub use unconfirmed::Unconfirmed;
 pub use url::{BadUrl, Url};
 
 /// The largest frame that a client agrees to.
 const FRAME_MAX: u32 = 128 * 1024;
+/// The bytes of a content header before the properties: the class, a weight and the body's size.
+const BEFORE_PROPERTIES: usize = 12;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 /// Half-intervals without a byte from the broker, after which it counts as gone.
 const SILENCE_LIMIT: u8 = 4;
@@ -49,8 +53,11 @@ pub struct Client {
     url: Option<Box<Url>>,
     name: String,
     frame_max: u32,
+    channel_max: u16,
     /// Seconds; zero for no heartbeats.
     heartbeat: u16,
+    /// How many half-intervals have passed since the broker last sent anything. Counting them,
+    /// and not the time, means that a pause of this process is not taken for the broker's silence.
     silence: u8,
     /// When the handshake began, and after it when the last heartbeat was due.
     checked: Moment,
@@ -64,6 +71,7 @@ impl Default for Client {
             url: None,
             name: String::new(),
             frame_max: FRAME_MAX,
+            channel_max: u16::MAX,
             heartbeat: 0,
             silence: 0,
             checked: Moment::default(),
@@ -82,6 +90,16 @@ impl Client {
 
     pub fn frame_max(&self) -> u32 {
         self.frame_max
+    }
+
+    pub fn channel_max(&self) -> u16 {
+        self.channel_max
+    }
+
+    /// Whether a message with encoded properties of this size can be published. They travel in one
+    /// frame, of which brokers measure only the payload against `frame_max`.
+    pub fn fits_properties(&self, size: usize) -> bool {
+        size.saturating_add(BEFORE_PROPERTIES) <= self.frame_max as usize
     }
 
     #[inline]
@@ -218,6 +236,7 @@ impl Client {
         }
         let heartbeat = url.heartbeat.unwrap_or(tune.heartbeat);
         (self.frame_max, self.heartbeat) = (frame_max, heartbeat);
+        self.channel_max = if tune.channel_max == 0 { u16::MAX } else { tune.channel_max };
         self.outbox
             .method(0, ConnectionTuneOk { channel_max: tune.channel_max, frame_max, heartbeat });
         self.outbox.method(0, ConnectionOpen { virtual_host: &url.vhost, ..Default::default() });

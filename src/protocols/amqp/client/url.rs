@@ -28,6 +28,11 @@ pub struct Url {
 pub struct BadUrl(&'static str);
 
 impl Url {
+    /// For a connection to the broker in this process, which needs no login and no heartbeats.
+    pub fn in_process(vhost: &str) -> Self {
+        Self { vhost: vhost.into(), heartbeat: Some(0), ..Self::default() }
+    }
+
     /// Where to connect; a URL with no host means this machine.
     pub fn address(&self) -> (&str, u16) {
         (if self.host.is_empty() { "localhost" } else { &self.host }, self.port)

@@ -1,14 +1,13 @@
-//! One connected socket: reading for its session, and writing what the session has to say.
+//! One connected socket: reading for its session, and writing the session's output.
 //!
 //! mio reports that a socket has become ready only once, so each remembers that for itself.
 
 use std::io::{ErrorKind, IoSlice};
 use std::mem;
 
-use mio::event::Event;
-
-use super::stream::Stream;
 use crate::arena::Key;
+use crate::server::readiness::Readiness;
+use crate::server::stream::Stream;
 use crate::transport::{After, Consumed, Next, SocketHandler, Unread};
 
 /// The most that one socket reads in a turn.
@@ -27,6 +26,8 @@ pub struct Socket<S> {
     is_writable: bool,
     /// The peer has closed its side, or is gone. Its last bytes may still be unread.
     has_hung_up: bool,
+    has_been_read: bool,
+    /// A write has failed, so output is discarded.
     is_broken: bool,
     /// Something was read, and nothing has been written since.
     owes_acknowledgement: bool,
@@ -44,6 +45,7 @@ impl<S> Socket<S> {
             is_readable: false,
             is_writable: true,
             has_hung_up: false,
+            has_been_read: false,
             is_broken: false,
             owes_acknowledgement: false,
             delays_acknowledgements: false,
@@ -51,31 +53,33 @@ impl<S> Socket<S> {
     }
 
     /// Returns whether there is now reason to read, and whether to write.
-    pub fn handle_event(&mut self, event: &Event) -> (bool, bool) {
-        self.has_hung_up |= event.is_read_closed() || event.is_error();
-        self.is_readable |= event.is_readable() || self.has_hung_up;
+    pub fn handle_event(&mut self, event: Readiness) -> (bool, bool) {
+        self.has_hung_up |= event.has_hung_up;
+        self.is_readable |= event.is_readable || self.has_hung_up;
         // It is reading that moves a TLS handshake on, even if that waited for room to write.
         self.is_readable |= self.stream.tls().is_some_and(|tls| tls.has_unsent());
         let was_stuck = !self.is_writable;
-        self.is_writable |= event.is_writable() || self.has_hung_up;
+        self.is_writable |= event.is_writable || self.has_hung_up;
         let reads = self.has_hung_up || (self.is_readable && !self.next.is_waiting());
         (reads, was_stuck && self.is_writable)
     }
 
-    pub fn wake(&mut self, has_hung_up: bool) {
-        (self.is_readable, self.is_writable, self.has_hung_up) = (true, true, has_hung_up);
+    /// Whether bytes have arrived, and it has never been read.
+    pub fn awaits_first_read(&self) -> bool {
+        self.is_readable && !self.has_been_read
     }
 
     /// Reads once, into the buffer that all sockets share, and offers the input to the session.
     pub fn read(
         &mut self,
-        protocol: &mut impl SocketHandler<Session = S>,
+        handler: &mut impl SocketHandler<Session = S>,
         buffer: &mut Vec<u8>,
     ) -> After {
         let kept = self.unhandled.len();
         let mut has_ended = false;
         let mut fresh = 0;
         if self.is_readable && self.next.takes_more() {
+            self.has_been_read = true;
             buffer.resize(buffer.len().max(kept + READ_SIZE), 0);
             match self.stream.read(&mut buffer[kept..kept + READ_SIZE]) {
                 Ok((0, _)) => has_ended = true,
@@ -86,21 +90,21 @@ impl<S> Socket<S> {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => {
                     has_ended = true;
-                    protocol.handle_failure(self.session, &error);
+                    handler.handle_failure(self.session, &error);
                 }
             }
             if let Some(name) = self.stream.tls().and_then(|tls| tls.take_login_name()) {
-                protocol.handle_certificate(self.session, name);
+                handler.handle_certificate(self.session, name);
             }
         }
 
         let Consumed { bytes, next } = if fresh == 0 {
-            let consumed = protocol.handle_input(self.session, &self.unhandled);
+            let consumed = handler.handle_input(self.session, &self.unhandled);
             self.unhandled.drain(..consumed.bytes);
             consumed
         } else {
             buffer[..kept].copy_from_slice(&self.unhandled);
-            let consumed = protocol.handle_input(self.session, &buffer[..kept + fresh]);
+            let consumed = handler.handle_input(self.session, &buffer[..kept + fresh]);
             self.unhandled.clear();
             self.unhandled.extend_from_slice(&buffer[consumed.bytes..kept + fresh]);
             consumed
@@ -118,9 +122,9 @@ impl<S> Socket<S> {
     }
 
     /// For the end of a turn: has TCP acknowledge what was read, if no write will carry that.
-    pub fn acknowledge(&mut self, protocol: &impl SocketHandler<Session = S>) {
+    pub fn acknowledge(&mut self, handler: &impl SocketHandler<Session = S>) {
         if mem::take(&mut self.owes_acknowledgement)
-            && !protocol.will_answer(self.session)
+            && !handler.will_answer(self.session)
             && mem::take(&mut self.delays_acknowledgements)
         {
             self.stream.acknowledge();
@@ -128,8 +132,8 @@ impl<S> Socket<S> {
     }
 
     /// Writes once. Also returns how many bytes went.
-    pub fn write(&mut self, protocol: &mut impl SocketHandler<Session = S>) -> (After, usize) {
-        let outbox = protocol.outbox(self.session);
+    pub fn write(&mut self, handler: &mut impl SocketHandler<Session = S>) -> (After, usize) {
+        let outbox = handler.outbox(self.session);
         let mut written = if self.is_broken { outbox.len() } else { 0 };
         if self.is_writable && !self.is_broken && !outbox.is_empty() {
             let mut slices = [IoSlice::new(&[]); MAX_SLICES];
@@ -144,16 +148,16 @@ impl<S> Socket<S> {
                 Err(_) => {
                     // The error event that comes with this has the socket read to its end.
                     (self.is_broken, written) = (true, outbox.len());
-                    protocol.handle_write_failure(self.session);
+                    handler.handle_write_failure(self.session);
                 }
             }
         }
-        protocol.outbox(self.session).advance(written);
+        handler.outbox(self.session).advance(written);
         if written > 0 {
-            protocol.handle_written(self.session); // Which may top up the outbox.
+            handler.handle_written(self.session); // Which may top up the outbox.
         }
-        let is_drained = protocol.outbox(self.session).is_empty();
-        let after = match protocol.is_finished(self.session) {
+        let is_drained = handler.outbox(self.session).is_empty();
+        let after = match handler.is_finished(self.session) {
             true => After::Close,
             false if self.is_writable && !is_drained => After::Repeat,
             false => After::Rest,

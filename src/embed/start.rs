@@ -2,17 +2,14 @@
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{Config, Error, Server};
+use super::{Config, Server};
 use crate::broker::Broker;
 use crate::broker::definitions::access::{GUEST, Hashing, PasswordHash, Permission};
 use crate::random::Random;
+use crate::server::{Error, ErrorKind, EventLoop};
 use crate::store::{FileDisk, Store};
 use crate::time::Time;
-
-/// Descriptors that AMQP clients may not use up: the store's, and those of operators.
-const RESERVED_DESCRIPTORS: usize = 96;
 
 /// Opens the store and brings back what it holds. Its completions are reported as `token`.
 pub fn open_broker(
@@ -22,7 +19,7 @@ pub fn open_broker(
     now: Time,
 ) -> Result<Broker, Error> {
     let mut seed = [0; 32];
-    getrandom::getrandom(&mut seed).map_err(Error::new)?;
+    getrandom::getrandom(&mut seed).map_err(|error| Error::new(ErrorKind::Io, error))?;
     let (budget, limits) = (config.memory_budget_or_default(), config.limits.clone());
     let Some(directory) = &config.data_dir else {
         return Ok(Broker::new(Store::in_memory(budget), limits, seed, now));
@@ -36,18 +33,18 @@ pub fn open_broker(
         store.set_disk_free_limit(bytes);
     }
     let mut broker = Broker::new(store, limits, seed, now);
-    broker
-        .restore(recovered)
-        .map_err(|error| Error::new(format!("{}: {error}", directory.display())))?;
+    broker.restore(recovered).map_err(|error| {
+        Error::new(ErrorKind::Storage, format!("{}: {error}", directory.display()))
+    })?;
     Ok(broker)
 }
 
 /// Makes the users and the topology that `config` names.
 pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     let Config { default_vhost: vhost, users, exchanges, queues, bindings, .. } = config;
-    if server.broker.is_new() {
-        server.broker.seed(vhost, GUEST, GUEST);
-        let Broker { access, context, .. } = &mut server.broker;
+    if server.event_loop.broker.is_new() {
+        server.event_loop.broker.seed(vhost, GUEST, GUEST);
+        let Broker { access, context, .. } = &mut server.event_loop.broker;
         access.remove_user(context, GUEST);
         if let Some(default) = &config.default_user {
             let mut random = Random::new(context.random.bytes());
@@ -64,7 +61,7 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     queues.iter().try_for_each(|queue| link.declare_queue(queue).map(drop))?;
     bindings.iter().try_for_each(|binding| link.bind(binding))?;
     drop(link);
-    let Broker { access, context, .. } = &mut server.broker;
+    let Broker { access, context, .. } = &mut server.event_loop.broker;
     for (name, password) in users {
         let password = PasswordHash::new(password, Hashing::default(), &mut context.random);
         access.edit_user(context, name, |user| {
@@ -75,17 +72,15 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     Ok(())
 }
 
-/// How many connections fit in the process's limit on open files.
-pub fn room_for_connections() -> usize {
-    let files = getrlimit(Resource::Nofile)
-        .current
-        .map_or(usize::MAX, |it| it.try_into().unwrap_or(usize::MAX));
-    files - RESERVED_DESCRIPTORS.min(files / 2)
-}
-
-/// For a program of ours that holds many sockets. If it is refused, running out is reported then.
-pub fn raise_descriptor_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // macOS calls its hard limit infinite, and yet refuses that.
-    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
+/// Opens the ports that `config` names, and the control socket.
+pub fn listen(event_loop: &mut EventLoop, config: &Config) -> Result<(), Error> {
+    event_loop.listen("amqp", &config.amqp, &config.bind)?;
+    #[cfg(feature = "admin")]
+    {
+        event_loop.listen_for_http(&config.http, &config.bind)?;
+        if let Some(directory) = config.data_dir.as_ref().or(config.control_dir.as_ref()) {
+            event_loop.listen_for_ctl(directory, config.data_dir.is_some());
+        }
+    }
+    Ok(())
 }

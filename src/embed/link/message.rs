@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::topology::{Fields, Value, short};
-use crate::Error;
+use super::subscriptions::Origin;
+use super::value::{Fields, Value, short};
 use crate::message::{self, Properties};
 use crate::protocols::amqp::client::{self, NO_PROPERTIES};
 use crate::protocols::amqp::codec::method::BasicDeliver;
+use crate::server::Error;
 
 /// A message to publish.
 ///
@@ -30,6 +32,8 @@ struct Details<'a> {
     content_type: Option<&'a str>,
     correlation_id: Option<&'a str>,
     reply_to: Option<&'a str>,
+    message_id: Option<&'a str>,
+    expiration: Option<Duration>,
     headers: Option<Fields>,
 }
 
@@ -69,6 +73,16 @@ impl<'a> Message<'a> {
         self.with(|details| details.reply_to = Some(queue))
     }
 
+    /// An identifier of the publisher's choosing, by which a consumer can tell a repeat.
+    pub fn message_id(self, id: &'a str) -> Self {
+        self.with(|details| details.message_id = Some(id))
+    }
+
+    /// How long it may wait in a queue, in whole milliseconds. It is then dropped or dead-lettered.
+    pub fn expiration(self, time_to_live: Duration) -> Self {
+        self.with(|details| details.expiration = Some(time_to_live))
+    }
+
     /// Sets a header.
     pub fn header(self, name: &str, value: impl Into<Value>) -> Self {
         self.with(|it| it.headers = Some(it.headers.take().unwrap_or_default().with(name, value)))
@@ -83,12 +97,15 @@ impl<'a> Message<'a> {
         let Some(details) = &self.details else { return Ok(NO_PROPERTIES.into()) };
         let bytes = |text: Option<&'a str>| text.map(|it| short(it).map(str::as_bytes)).transpose();
         let headers = details.headers.as_ref().map(Fields::to_table).transpose()?;
+        let expiration = details.expiration.map(|it| it.as_millis().to_string());
         let properties = Properties {
             delivery_mode: details.persistent.then_some(Properties::PERSISTENT),
             priority: details.priority,
             content_type: bytes(details.content_type)?,
             correlation_id: bytes(details.correlation_id)?,
             reply_to: bytes(details.reply_to)?,
+            message_id: bytes(details.message_id)?,
+            expiration: expiration.as_deref().map(str::as_bytes),
             headers: headers.as_ref().map(message::TableBuf::as_table),
             ..Properties::default()
         };
@@ -96,10 +113,17 @@ impl<'a> Message<'a> {
     }
 }
 
+/// The same as [`Message::new`].
+impl<'a, Body: AsRef<[u8]> + ?Sized> From<&'a Body> for Message<'a> {
+    fn from(body: &'a Body) -> Self {
+        Self::new(body)
+    }
+}
+
 /// A message that a link has received. It goes back to its queue if the link ends before it is
 /// acked or rejected. A name or property that is not UTF-8 reads as absent.
 pub struct Delivery {
-    pub(super) link: Arc<()>,
+    pub(super) origin: Arc<Origin>,
     pub(super) channel: u16,
     pub(super) tag: u64,
     redelivered: bool,
@@ -109,11 +133,15 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn new(deliver: BasicDeliver, message: client::Message, link: Arc<()>) -> Self {
+    pub(super) fn new(
+        deliver: BasicDeliver,
+        message: client::Message,
+        origin: Arc<Origin>,
+    ) -> Self {
         let parts = [deliver.exchange, deliver.routing_key, message.properties, message.body];
         let mut end = 0;
         Self {
-            link,
+            origin,
             channel: message.channel,
             tag: deliver.delivery_tag,
             redelivered: deliver.redelivered,
@@ -160,6 +188,26 @@ impl Delivery {
         text(self.properties().reply_to?)
     }
 
+    /// The identifier that its publisher gave it.
+    pub fn message_id(&self) -> Option<&str> {
+        text(self.properties().message_id?)
+    }
+
+    /// The time to live with which it was published.
+    pub fn expiration(&self) -> Option<Duration> {
+        text(self.properties().expiration?)?.parse().ok().map(Duration::from_millis)
+    }
+
+    /// The priority with which it was published.
+    pub fn priority(&self) -> Option<u8> {
+        self.properties().priority
+    }
+
+    /// Whether it was published to survive a restart.
+    pub fn is_persistent(&self) -> bool {
+        self.properties().is_persistent()
+    }
+
     /// A header, if it is a string, a whole number or a boolean.
     pub fn header(&self, name: &str) -> Option<Value> {
         let value = self.properties().headers?.get(name)?;
@@ -169,6 +217,14 @@ impl Delivery {
 
     fn properties(&self) -> Properties<'_> {
         Properties::parse(&self.bytes[self.ends[1]..self.ends[2]]).unwrap_or_default()
+    }
+}
+
+/// Its body.
+impl From<Delivery> for Vec<u8> {
+    fn from(mut delivery: Delivery) -> Self {
+        delivery.bytes.drain(..delivery.ends[2]);
+        delivery.bytes
     }
 }
 

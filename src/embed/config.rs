@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::{Binding, Exchange, Queue};
 use crate::broker::definitions::access::DefaultUser;
 use crate::broker::limits::Limits;
-use crate::tls;
+use crate::server::{self, Endpoint, Service};
 
 /// How a [`Server`](crate::Server) is to be set up.
 ///
@@ -54,27 +54,6 @@ pub struct Config {
     pub(crate) bindings: Vec<Binding>,
 }
 
-/// Where one protocol is served.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Service {
-    pub plain: Vec<Endpoint>,
-    pub secure: Vec<Endpoint>,
-    pub tls: tls::Settings,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Endpoint {
-    /// `None` stands for each address that the server binds.
-    pub ip: Option<IpAddr>,
-    pub port: u16,
-}
-
-impl From<u16> for Endpoint {
-    fn from(port: u16) -> Self {
-        Self { ip: None, port }
-    }
-}
-
 impl Config {
     /// A broker that keeps nothing across a restart.
     pub fn in_memory() -> Self {
@@ -118,7 +97,8 @@ impl Config {
         self
     }
 
-    /// Serves the HTTP API, the metrics and the page on `port`. Zero picks a free one.
+    /// Serves the HTTP API, the metrics and the page on `port`. Zero picks a free one, which
+    /// [`Server::http_addresses`](crate::Server::http_addresses) gives.
     #[cfg(feature = "admin")]
     pub fn http_port(mut self, port: u16) -> Self {
         self.http.plain = vec![port.into()];
@@ -196,6 +176,15 @@ impl Config {
     /// Every protocol's ports and TLS settings.
     pub(crate) fn services_mut(&mut self) -> impl Iterator<Item = &mut Service> {
         [&mut self.amqp, &mut self.http].into_iter()
+    }
+
+    pub(super) fn loop_settings(&self) -> server::Settings {
+        server::Settings {
+            busy_poll: self.busy_poll,
+            max_connections: self.limits.connections,
+            #[cfg(feature = "admin")]
+            resolver_directory: self.resolver_directory.clone(),
+        }
     }
 
     /// With no disk to spill to, the budget is where publishers are blocked, so it is far larger.

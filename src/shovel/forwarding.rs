@@ -1,38 +1,40 @@
-//! One shovel: a source, a destination, and the ledger between them.
+//! One shovel: a source, a destination, and the messages in flight between them.
 
 use std::time::Duration;
 
+use super::connections::Connections;
 use super::definition::{Definition, Quota};
 use super::destination::Destination;
 use super::end::{End, Stage};
-use super::ledger::{Ledger, Parcel};
-use super::remote::Remotes;
-use super::source::Source;
-use super::stamp::Stamp;
-use super::wire::Wiring;
-use crate::broker::Broker;
+use super::in_flight::{HeldMessage, InFlight};
+use super::properties::PropertyChanges;
+use super::source::{Consumer, Source};
 use crate::broker::topology::ParameterName;
 use crate::message::TableBuf;
-use crate::time::Moment;
+use crate::time::{Moment, Time};
 
 /// How long a shovel that is to stop waits for its last confirms, so as not to repeat messages.
-const RETIRING_TIME: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Forwarder {
+pub struct Shovel {
     pub name: ParameterName,
     /// The JSON that defined it.
     pub text: String,
     source: Source,
     destination: Destination,
-    ledger: Ledger,
-    stamp: Stamp,
-    life: Life,
+    in_flight: InFlight,
+    property_changes: PropertyChanges,
+    state: State,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum State {
     Working,
-    Retiring { until: Moment, unbinds: bool },
+    /// Waiting for its last confirms. If it `unbinds`, its queue has yet to be unbound.
+    Stopping {
+        until: Moment,
+        unbinds: bool,
+    },
     Closing,
 }
 
@@ -52,13 +54,13 @@ pub struct Status {
 }
 
 impl Status {
-    pub(super) fn faulty(name: &ParameterName, error: &str) -> Self {
+    pub(super) fn invalid(name: &ParameterName, error: &str) -> Self {
         let (name, error) = (name.clone(), Some(error.into()));
         Self { name, state: "terminated", error, ends: Vec::new(), forwarded: 0, pending: 0 }
     }
 }
 
-impl Forwarder {
+impl Shovel {
     pub fn new(name: &ParameterName, text: &str, definition: Definition) -> Self {
         let Definition { reconnect_delay, quota, prefetch, .. } = definition;
         let end = |place, role, needs_length| {
@@ -75,78 +77,86 @@ impl Forwarder {
                 prefetch: goal.clamp(1, prefetch.into()) as u16,
                 quota,
                 goal,
-                is_consuming: false,
+                consumer: Consumer::default(),
             },
             destination: Destination {
                 end: end(definition.destination, "destination", false),
                 blocked: None,
             },
-            ledger: Ledger::default(),
-            stamp: definition.stamp,
-            life: Life::Working,
+            in_flight: InFlight::default(),
+            property_changes: definition.property_changes,
+            state: State::Working,
         }
     }
 
     /// Confirms come first, since they make room for deliveries.
-    pub fn turn(&mut self, wiring: &mut Wiring) {
-        let forwarded = self.ledger.forwarded;
-        self.destination.receive(wiring, &mut self.ledger);
-        self.source.acknowledge(wiring, &mut self.ledger);
-        self.take_deliveries(wiring);
-        self.ledger.handle_timeout(wiring.now());
-        if self.life == Life::Working {
+    pub fn turn(&mut self, connections: &mut Connections, time: Time) {
+        let (now, forwarded) = (time.moment, self.in_flight.forwarded);
+        let was_ready = self.destination.end.is_ready();
+        self.destination.receive(connections, &mut self.in_flight, now);
+        if !was_ready && let Some(client) = self.destination.end.client(connections) {
+            // This connection may have larger frames than the last.
+            let fitting = self.in_flight.take_fitting(|size| client.fits_properties(size));
+            self.source.requeue(connections, &fitting);
+        }
+        self.source.acknowledge(connections, &mut self.in_flight);
+        self.take_deliveries(connections, time);
+        self.in_flight.handle_timeout(now);
+        if self.state == State::Working {
+            self.destination.publish(connections, &mut self.in_flight);
             // Until there is somewhere for them to go, messages stay in their queue.
             if self.destination.end.is_ready() {
-                self.source.consume(wiring);
+                self.source.consume(connections, &self.in_flight);
             }
-            self.destination.publish(wiring, &mut self.ledger);
         }
-        self.wind_down(wiring);
+        self.advance_state(connections, now);
         for end in [&mut self.source.end, &mut self.destination.end] {
-            if self.ledger.forwarded > forwarded {
+            if self.in_flight.forwarded > forwarded {
                 end.note_progress();
             }
-            end.send(wiring);
+            end.send(connections);
         }
     }
 
-    pub fn next_deadline(&self, broker: &Broker, remotes: &Remotes) -> Option<Moment> {
-        let Self { source, destination, ledger, .. } = self;
-        let own = match self.life {
-            Life::Working if ledger.has_next() && destination.can_publish(remotes) => {
-                Some(Moment::default())
-            }
-            Life::Working => ledger.retry_at,
-            Life::Retiring { until, unbinds: false } if ledger.is_awaiting_confirms() => {
+    pub fn next_deadline(&self, connections: &Connections) -> Option<Moment> {
+        let Self { source, destination, in_flight, .. } = self;
+        let can_publish =
+            in_flight.next_to_publish().is_some() && destination.can_publish(connections);
+        let own = match self.state {
+            State::Working if can_publish => Some(Moment::default()),
+            State::Working => in_flight.retry_at,
+            State::Stopping { until, unbinds: false } if in_flight.unconfirmed_count() > 0 => {
                 Some(until)
             }
-            Life::Retiring { .. } => Some(Moment::default()),
-            Life::Closing => None,
+            State::Stopping { .. } => Some(Moment::default()),
+            State::Closing => None,
         };
-        let source = source.end.next_deadline(broker, remotes, source.wants_more(ledger));
-        [own, source, destination.end.next_deadline(broker, remotes, true)]
-            .into_iter()
-            .flatten()
-            .min()
+        let source = source.end.next_deadline(connections, source.wants_more(in_flight));
+        [own, source, destination.end.next_deadline(connections, true)].into_iter().flatten().min()
     }
 
     /// Its parameter is gone, or now defines a `successor`.
-    pub fn retire(&mut self, successor: Option<&Definition>, now: Moment) {
+    pub fn stop(&mut self, successor: Option<&Definition>, now: Moment) {
         let own = &self.source.end.place;
         let unbinds = successor.map(|it| &it.source).is_none_or(|next| {
             (&next.urls[0].vhost, &next.exchange, &next.routing_key)
                 != (&own.urls[0].vhost, &own.exchange, &own.routing_key)
         });
         self.source.goal = 0;
-        self.life = Life::Retiring { until: now + RETIRING_TIME, unbinds };
+        self.state = State::Stopping { until: now + STOP_TIMEOUT, unbinds };
     }
 
-    pub fn is_retiring(&self) -> bool {
-        self.life != Life::Working
+    /// Whether it has forwarded all that `src-delete-after` asks for, and is now to be deleted.
+    pub fn has_reached_goal(&self) -> bool {
+        self.state == State::Working && self.in_flight.forwarded >= self.source.goal
     }
 
-    pub fn is_over(&self) -> bool {
-        self.life == Life::Closing && self.ends().iter().all(|end| end.stage == Stage::Ended)
+    pub fn is_stopping(&self) -> bool {
+        self.state != State::Working
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.state == State::Closing && self.ends().iter().all(|end| end.stage == Stage::Ended)
     }
 
     pub fn status(&self) -> Status {
@@ -157,9 +167,10 @@ impl Forwarder {
             Some(_) => "blocked",
             None => "running",
         };
+        let problem = self.in_flight.problem();
         let complaint = (destination.error.as_deref())
             .or(self.destination.blocked.as_deref())
-            .or(self.ledger.refusal);
+            .or(problem.as_deref());
         let errors = [("source", source.error.as_deref()), ("destination", complaint)];
         let errors = errors.into_iter().filter_map(|(end, it)| Some(format!("{end}: {}", it?)));
         Status {
@@ -167,16 +178,16 @@ impl Forwarder {
             state,
             error: errors.reduce(|first, second| format!("{first}; {second}")),
             ends: describe(source, "src").chain(describe(destination, "dest")).collect(),
-            forwarded: self.ledger.forwarded,
-            pending: self.ledger.held(),
+            forwarded: self.in_flight.forwarded,
+            pending: self.in_flight.held(),
         }
     }
 
-    fn take_deliveries(&mut self, wiring: &mut Wiring) {
-        let Self { name, source, destination, ledger, stamp, .. } = self;
-        let (to, wall) = (&destination.end.place, wiring.broker.context.now.wall);
-        let hop = stamp.adds_hop.then(|| hop(name, &source.end, &destination.end));
-        source.receive(wiring, ledger, |delivery, message| {
+    fn take_deliveries(&mut self, connections: &mut Connections, time: Time) {
+        let Self { name, source, destination, in_flight, property_changes, .. } = self;
+        let to = &destination.end.place;
+        let hop = property_changes.adds_hop.then(|| hop(name, &source.end, &destination.end));
+        source.receive(connections, in_flight, time.moment, |delivery, message| {
             let (exchange, routing_key) = match (&to.queue, &to.exchange, &to.routing_key) {
                 (Some(queue), ..) => (&[][..], queue.as_bytes()),
                 (None, exchange, key) => (
@@ -184,43 +195,36 @@ impl Forwarder {
                     key.as_deref().map_or(delivery.routing_key, str::as_bytes),
                 ),
             };
-            let properties = stamp.apply(message.properties, hop.as_ref(), wall);
-            let properties = properties.map_err(|malformed| malformed.to_string())?;
-            Ok(Parcel::new(
+            let properties = property_changes.apply(message.properties, hop.as_ref(), time.wall)?;
+            Ok(HeldMessage::new(
                 delivery.delivery_tag,
                 [exchange, routing_key, &properties, message.body],
             ))
         });
     }
 
-    fn wind_down(&mut self, wiring: &mut Wiring) {
-        match self.life {
-            Life::Working if self.ledger.forwarded >= self.source.goal => {
-                log::info!("shovel {:?} has done its work, and is deleted", self.name.name);
-                let Broker { topology, context, .. } = &mut *wiring.broker;
-                topology.parameters.clear(context, |name| *name == self.name);
-                self.retire(None, wiring.now());
-            }
+    fn advance_state(&mut self, connections: &mut Connections, now: Moment) {
+        match self.state {
             // One end will never reconnect, so the other must not go on holding messages.
-            Life::Working if self.has_ended() => self.close(wiring),
+            State::Working if self.has_ended() => self.close(connections, now),
             // At once, or it might undo the binding of a new shovel with the same name.
-            Life::Retiring { until, unbinds: true } => {
-                self.source.unbind(wiring);
-                self.life = Life::Retiring { until, unbinds: false };
+            State::Stopping { until, unbinds: true } => {
+                self.source.unbind(connections);
+                self.state = State::Stopping { until, unbinds: false };
             }
-            Life::Retiring { until, .. }
-                if until <= wiring.now() || !self.ledger.is_awaiting_confirms() =>
+            State::Stopping { until, .. }
+                if until <= now || self.in_flight.unconfirmed_count() == 0 =>
             {
-                self.close(wiring);
-                self.life = Life::Closing;
+                self.close(connections, now);
+                self.state = State::Closing;
             }
             _ => {}
         }
     }
 
-    fn close(&mut self, wiring: &mut Wiring) {
-        self.source.end.close(wiring);
-        self.destination.end.close(wiring);
+    fn close(&mut self, connections: &mut Connections, now: Moment) {
+        self.source.end.close(connections, now);
+        self.destination.end.close(connections, now);
     }
 
     fn ends(&self) -> [&End; 2] {

@@ -1,13 +1,11 @@
-//! How other threads reach the loop: they leave a mark, and then ring its bell.
+//! How other threads reach a running server.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{fmt, io};
 
-use mio::{Registry, Token, Waker};
-
-use super::link::pipe::Switchboard;
-use super::{Error, Link};
+use super::Link;
+use crate::server::{Error, Pipes};
 
 /// Reaches a [`Server`](crate::Server) from any thread.
 ///
@@ -22,24 +20,18 @@ use super::{Error, Link};
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) is_stopping: Arc<AtomicBool>,
-    bell: Arc<Waker>,
-    pub(super) switchboard: Arc<Switchboard>,
+    pub(super) pipes: Arc<Pipes>,
 }
 
 impl Handle {
-    pub(super) fn new(registry: &Registry, token: Token) -> io::Result<Self> {
-        let bell = Arc::new(Waker::new(registry, token)?);
-        Ok(Self { is_stopping: Arc::default(), bell, switchboard: Arc::default() })
+    pub(super) fn new(pipes: Arc<Pipes>) -> Self {
+        Self { is_stopping: Arc::default(), pipes }
     }
 
     /// Asks the server to stop, and does not wait. It does nothing if the server has stopped.
     pub fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
-        self.ring();
-    }
-
-    pub(super) fn ring(&self) {
-        _ = self.bell.wake(); // It fails only if the loop is gone.
+        self.pipes.wake_loop();
     }
 
     /// Whether the server has been asked to stop.

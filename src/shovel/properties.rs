@@ -9,14 +9,28 @@ use crate::message::{ArrayBuf, Malformed, Properties, TableBuf, Value};
 const HOPS: &str = "x-shovelled";
 const TIMESTAMP: &str = "x-shovelled-timestamp";
 
-pub struct Stamp {
+/// What brokers and shovels add to a message as it travels.
+const HISTORY: [&str; 9] = [
+    HOPS,
+    TIMESTAMP,
+    "x-death",
+    "x-first-death-exchange",
+    "x-first-death-queue",
+    "x-first-death-reason",
+    "x-last-death-exchange",
+    "x-last-death-queue",
+    "x-last-death-reason",
+];
+
+pub struct PropertyChanges {
+    /// Whether to add an entry for this shovel to `x-shovelled`.
     pub adds_hop: bool,
     adds_timestamp: bool,
     /// Encoded properties that replace the message's own.
     overrides: Option<Vec<u8>>,
 }
 
-impl Stamp {
+impl PropertyChanges {
     pub fn read(fields: &Fields) -> Result<Self, Error> {
         let given = fields.object("dest-publish-properties")?;
         Ok(Self {
@@ -27,7 +41,6 @@ impl Stamp {
     }
 
     /// `hop` describes the shovel if it `adds_hop`, and `wall` is the time in milliseconds.
-    #[inline]
     pub fn apply<'a>(
         &self,
         properties: &'a [u8],
@@ -53,6 +66,13 @@ impl Stamp {
         let headers = Some(headers.as_table()).filter(|it| !it.is_empty()).or(properties.headers);
         Ok(Properties { headers, ..properties }.encode().into())
     }
+}
+
+/// For a message whose properties have outgrown a frame: the same without the history headers.
+pub fn without_history(encoded: &[u8]) -> Vec<u8> {
+    let Ok(properties) = Properties::parse(encoded) else { return encoded.into() };
+    let headers = properties.headers.map(|headers| headers.without(&HISTORY));
+    Properties { headers: headers.as_ref().map(TableBuf::as_table), ..properties }.encode()
 }
 
 fn encode(given: &Fields) -> Result<Vec<u8>, Error> {

@@ -1,27 +1,30 @@
 //! The host's way into its own broker. To the broker it is an ordinary, trusted connection.
 
+mod connection;
 mod message;
-pub(super) mod pipe;
+mod state;
+mod subscriptions;
 mod topology;
-mod wire;
+mod value;
 
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
+use connection::Connection;
 pub use message::{Delivery, Message};
-use topology::short;
-pub use topology::{Binding, Exchange, Queue, Value};
-use wire::{PUBLISHES, REQUESTS, Wire};
+use state::{FIRST_SUBSCRIPTION, PUBLISHES, REQUESTS};
+pub use topology::{Binding, Exchange, Queue};
+pub use value::Value;
+use value::short;
 
-use super::{Error, Handle, Server};
+use super::{Handle, Server};
 use crate::protocols::amqp::codec::method::*;
-
-/// What the frame of a content header holds beside the properties.
-const HEADER_OVERHEAD: usize = crate::protocols::amqp::codec::frame::OVERHEAD + 12;
+use crate::server::{Error, ErrorKind};
 
 /// With this much unsent, a publish waits.
-const OUTPUT_ROOM: usize = 64 << 10;
+const MAX_UNSENT: usize = 64 << 10;
+/// Each subscription has a channel of its own, so they can all have the same tag.
+const CONSUMER_TAG: &str = "link";
 
 /// A connection to the broker from within its process, with no socket and no login.
 ///
@@ -48,10 +51,9 @@ const OUTPUT_ROOM: usize = 64 << 10;
 /// # Ok::<(), leveret::Error>(())
 /// ```
 pub struct Link<'a> {
-    wire: Wire<'a>,
-    /// The channel of the latest consumer.
-    last_channel: u16,
-    has_told_of_stop: bool,
+    connection: Connection<'a>,
+    /// `receive` has returned `None` for the server's stop, and fails from now on.
+    has_reported_stop: bool,
 }
 
 impl<'a> Link<'a> {
@@ -60,8 +62,8 @@ impl<'a> Link<'a> {
         server: Option<&'a mut Server>,
         vhost: &str,
     ) -> Result<Self, Error> {
-        let wire = Wire::open(handle, server, short(vhost)?)?;
-        Ok(Self { wire, last_channel: PUBLISHES, has_told_of_stop: false })
+        let connection = Connection::open(handle, server, short(vhost)?)?;
+        Ok(Self { connection, has_reported_stop: false })
     }
 
     /// Makes a queue, unless the same one exists. Returns its name.
@@ -70,7 +72,13 @@ impl<'a> Link<'a> {
         let &Queue { durable, exclusive, .. } = queue;
         let (queue, arguments) = (short(&queue.name)?, table.as_table());
         let declare = QueueDeclare { queue, durable, exclusive, arguments, ..Default::default() };
-        self.wire.request(REQUESTS, declare)
+        Ok(self.connection.request(REQUESTS, declare)?.queue)
+    }
+
+    /// How many messages wait in a queue. Those that are delivered and not yet acked do not count.
+    pub fn queue_depth(&mut self, queue: &str) -> Result<u64, Error> {
+        let declare = QueueDeclare { queue: short(queue)?, passive: true, ..Default::default() };
+        Ok(self.connection.request(REQUESTS, declare)?.message_count.into())
     }
 
     /// Makes an exchange, unless the same one exists.
@@ -80,7 +88,7 @@ impl<'a> Link<'a> {
             (short(&exchange.kind)?, exchange.durable, table.as_table());
         let exchange = short(&exchange.name)?;
         let declare = ExchangeDeclare { exchange, kind, durable, arguments, ..Default::default() };
-        self.wire.request(REQUESTS, declare).map(drop)
+        self.connection.request(REQUESTS, declare).map(drop)
     }
 
     /// Makes a binding, unless it exists.
@@ -89,7 +97,7 @@ impl<'a> Link<'a> {
         let (queue, exchange) = (short(&binding.queue)?, short(&binding.exchange)?);
         let (routing_key, arguments) = (short(&binding.key)?, table.as_table());
         let bind = QueueBind { queue, exchange, routing_key, arguments, ..Default::default() };
-        self.wire.request(REQUESTS, bind).map(drop)
+        self.connection.request(REQUESTS, bind).map(drop)
     }
 
     /// Sends a message without waiting for its confirm. If this fails, it has not been sent.
@@ -104,17 +112,27 @@ impl<'a> Link<'a> {
     ) -> Result<(), Error> {
         let (exchange, routing_key) = (short(exchange)?.as_bytes(), short(routing_key)?.as_bytes());
         let properties = message.properties()?;
-        if properties.len() + HEADER_OVERHEAD > self.wire.client.frame_max() as usize {
-            return Err(Error::new("the message's headers do not fit in a frame"));
+        let connection = &mut self.connection;
+        if !connection.client.fits_properties(properties.len()) {
+            let message = "the message's headers do not fit in a frame";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        self.wire.wait_until("take more", |wire| wire.client.outbox.len() < OUTPUT_ROOM)?;
-        self.wire.check()?;
-        self.wire.heard.publish_failure.clone().map_or(Ok(()), Err)?;
+        connection.wait_until("take more", |it| it.client.outbox.len() < MAX_UNSENT)?;
+        connection.check()?;
+        connection.state.publish_failure.clone().map_or(Ok(()), Err)?;
         let mandatory = message.mandatory;
         let publish = BasicPublish { exchange, routing_key, mandatory, ..Default::default() };
-        self.wire.client.publish(PUBLISHES, publish, &properties, message.body);
-        self.wire.heard.unconfirmed.push_back(false);
-        self.wire.send_soon()
+        connection.client.publish(PUBLISHES, publish, &properties, message.body);
+        connection.state.unconfirmed.push(());
+        connection.send_soon()
+    }
+
+    /// Waits until the broker has handled every publish, ack and reject so far, but not for the
+    /// disk. A link on the server's own thread otherwise keeps them until it next waits.
+    pub fn flush(&mut self) -> Result<(), Error> {
+        self.connection.wait_until("take more", |it| it.state.blocked.is_none())?;
+        // The broker handles frames in order, and this request has no other effect.
+        self.connection.request(REQUESTS, ChannelFlow { active: true }).map(drop)
     }
 
     /// Waits until the broker has taken responsibility for every message published so far.
@@ -122,37 +140,59 @@ impl<'a> Link<'a> {
     /// It fails if any message since the last such failure was refused. Then some of the others
     /// may have been taken, and some not.
     pub fn wait_for_confirms(&mut self) -> Result<(), Error> {
-        self.wire.wait_until("confirm", |wire| wire.heard.unconfirmed.is_empty())?;
-        self.wire.heard.publish_failure.take().map_or(Ok(()), Err)
+        self.connection.wait_until("confirm", |it| it.state.unconfirmed.is_empty())?;
+        self.connection.state.publish_failure.take().map_or(Ok(()), Err)
     }
 
     /// Subscribes to a queue, with at most `prefetch` of its messages unacked at a time.
     pub fn consume(&mut self, queue: &str, prefetch: u16) -> Result<(), Error> {
         if prefetch == 0 {
-            return Err(Error::new("the prefetch must be at least 1"));
+            return Err(Error::new(ErrorKind::InvalidInput, "the prefetch must be at least 1"));
         }
-        let (queue, channel) = (short(queue)?, self.last_channel.saturating_add(1));
-        self.wire.client.send(channel, ChannelOpen::default());
-        self.wire.client.send(channel, BasicQos { prefetch_count: prefetch, ..Default::default() });
-        self.wire.heard.consumers.insert(channel);
-        self.wire.request(channel, BasicConsume { queue, ..Default::default() })?;
-        self.last_channel = channel;
-        Ok(())
+        let Connection { client, state, .. } = &mut self.connection;
+        let channels = FIRST_SUBSCRIPTION..=client.channel_max();
+        let Some(channel) = state.subscriptions.add(short(queue)?, channels) else {
+            return Err(Error::new(ErrorKind::NotAllowed, "the link has too many subscriptions"));
+        };
+        client.send(channel, ChannelOpen::default());
+        client.send(channel, BasicQos { prefetch_count: prefetch, ..Default::default() });
+        let consume = BasicConsume { queue, consumer_tag: CONSUMER_TAG, ..Default::default() };
+        self.connection.request(channel, consume).map(drop)
+    }
+
+    /// Ends the link's subscriptions to a queue, if it has any. Messages that
+    /// [`receive`](Self::receive) has returned can still be acked. The others go back to the queue.
+    pub fn cancel(&mut self, queue: &str) -> Result<(), Error> {
+        while let Some(channel) = self.connection.state.subscriptions.channel_of(queue) {
+            let cancel = BasicCancel { consumer_tag: CONSUMER_TAG, ..Default::default() };
+            self.connection.request(channel, cancel)?;
+            let Connection { client, state, .. } = &mut self.connection;
+            state.subscriptions.note_cancelled(channel, client);
+            let deliveries = mem::take(&mut state.deliveries).into_iter();
+            let unreceived;
+            (unreceived, state.deliveries) = deliveries.partition(|it| it.channel == channel);
+            unreceived.iter().try_for_each(|delivery| self.reject(delivery, true))?;
+        }
+        self.flush()
     }
 
     /// The next message from any subscription. `None` if none came within `timeout`, and once when
     /// the server is asked to stop. It fails once for a subscription that the broker has ended.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Delivery>, Error> {
-        let waited = self.wire.wait_for(timeout, |Wire { heard, handle, .. }| {
-            !heard.deliveries.is_empty() || heard.consumer_failure.is_some() || handle.is_stopping()
+        let waited = self.connection.wait_for(timeout, |Connection { state, handle, .. }| {
+            !state.deliveries.is_empty()
+                || state.subscription_failure.is_some()
+                || handle.is_stopping()
         });
-        if self.wire.handle.is_stopping() {
-            let is_news = !mem::replace(&mut self.has_told_of_stop, true);
-            return if is_news { Ok(None) } else { Err(Error::new("the server is stopping")) };
+        if self.connection.handle.is_stopping() {
+            return match mem::replace(&mut self.has_reported_stop, true) {
+                false => Ok(None),
+                true => Err(Error::new(ErrorKind::Closed, "the server is stopping")),
+            };
         }
-        waited.and(self.wire.check())?;
-        let heard = &mut self.wire.heard;
-        heard.consumer_failure.take().map_or_else(|| Ok(heard.deliveries.pop_front()), Err)
+        waited.and(self.connection.check())?;
+        let state = &mut self.connection.state;
+        state.subscription_failure.take().map_or_else(|| Ok(state.deliveries.pop_front()), Err)
     }
 
     /// Says that a message is dealt with, so that it leaves its queue.
@@ -167,18 +207,15 @@ impl<'a> Link<'a> {
 
     /// False once the server has been asked to stop, or the broker has closed the link.
     pub fn is_open(&self) -> bool {
-        self.wire.heard.ended.is_none() && !self.wire.handle.is_stopping()
+        self.connection.state.closed.is_none() && !self.connection.handle.is_stopping()
     }
 
     fn settle(&mut self, delivery: &Delivery, method: impl Encode) -> Result<(), Error> {
-        if !Arc::ptr_eq(&delivery.link, &self.wire.heard.identity) {
-            return Err(Error::new("the message came over another link"));
-        }
-        if !self.wire.heard.consumers.contains(&delivery.channel) {
-            return Err(Error::new("the subscription has ended, and the message is requeued"));
-        }
-        self.wire.client.send(delivery.channel, method);
-        self.wire.send_soon()
+        let Connection { client, state, .. } = &mut self.connection;
+        state.subscriptions.check_origin(delivery.channel, &delivery.origin)?;
+        client.send(delivery.channel, method);
+        state.subscriptions.note_settled(delivery.channel, client);
+        self.connection.send_soon()
     }
 }
 

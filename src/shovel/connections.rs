@@ -1,0 +1,148 @@
+//! The shovels' client connections, to other brokers and to this one, as the poll loop sees them.
+//!
+//! A connection has two owners, its shovel and its socket, and is removed when both have let go.
+
+use std::collections::VecDeque;
+use std::{io, mem};
+
+use crate::arena::{Arena, Key, RunQueue};
+use crate::outbox::Outbox;
+use crate::protocols::amqp::client::{Client, Inbox, Url};
+use crate::time::Moment;
+use crate::transport::{Consumed, Next, Peer, SocketHandler};
+
+pub struct Connection {
+    pub(super) client: Client,
+    pub(super) inbox: Inbox,
+    url: Url,
+    name: String,
+    has_socket: bool,
+    has_shovel: bool,
+    /// Why there is no socket any more, or never was one.
+    pub(super) failure: Option<String>,
+    /// Input has come since the shovel last asked for some.
+    pub(super) has_input: bool,
+    /// Input has come twice, so the socket is not read until the shovel asks for more.
+    is_paused: bool,
+}
+
+#[derive(Default)]
+pub struct Connections {
+    pub(super) all: Arena<Connection>,
+    to_dial: VecDeque<Key<Connection>>,
+    resumed: RunQueue<Connection>,
+    pub(super) with_output: RunQueue<Connection>,
+}
+
+/// For the shovels.
+impl Connections {
+    pub(super) fn open(&mut self, url: &Url, name: &str) -> Key<Connection> {
+        let key = self.all.insert(Connection {
+            client: Client::default(),
+            inbox: Inbox::default(),
+            url: if url.host.is_empty() { Url::in_process(&url.vhost) } else { url.clone() },
+            name: name.into(),
+            has_socket: false,
+            has_shovel: true,
+            failure: None,
+            has_input: false,
+            is_paused: false,
+        });
+        self.to_dial.push_back(key);
+        key
+    }
+
+    pub(super) fn ask_for_input(&mut self, key: Key<Connection>) {
+        self.all[key].has_input = false;
+        if mem::take(&mut self.all[key].is_paused) {
+            self.resumed.push(key);
+        }
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        !(self.to_dial.is_empty() && self.resumed.is_empty())
+    }
+
+    pub(super) fn close(&mut self, key: Key<Connection>) {
+        self.all[key].has_shovel = false;
+        match self.all[key].has_socket {
+            true => self.with_output.push(key),
+            false => drop(self.all.remove(key)),
+        }
+    }
+}
+
+/// For whoever makes the sockets.
+impl Connections {
+    /// A connection that needs a socket. The answer is `handle_connected` or `handle_failure`.
+    pub fn poll_dial(&mut self) -> Option<Key<Connection>> {
+        self.to_dial.pop_front()
+    }
+
+    /// `None` once its shovel has given up on it. With no host, it leads to this broker.
+    pub fn url(&self, key: Key<Connection>) -> Option<&Url> {
+        self.all.get(key).map(|connection| &connection.url)
+    }
+
+    pub fn handle_connected(&mut self, key: Key<Connection>, now: Moment) {
+        let connection = &mut self.all[key];
+        (connection.client, connection.has_socket) =
+            (Client::new(&connection.url, &connection.name, now), true);
+        self.with_output.push(key);
+    }
+}
+
+impl SocketHandler for Connections {
+    type Session = Connection;
+
+    fn connect(&mut self, _: Peer) -> Key<Connection> {
+        unreachable!("shovels have no listener")
+    }
+
+    fn handle_input(&mut self, key: Key<Connection>, input: &[u8]) -> Consumed {
+        let connection = &mut self.all[key];
+        if !input.is_empty() {
+            connection.inbox.extend(input);
+            connection.is_paused |= mem::replace(&mut connection.has_input, true);
+        }
+        let next = if connection.is_paused { Next::Unblocked } else { Next::MoreInput };
+        Consumed { bytes: input.len(), next }
+    }
+
+    /// Input is only copied here. The budget is spent when a shovel looks at it.
+    fn has_budget(&self) -> bool {
+        true
+    }
+
+    fn poll_resumed(&mut self) -> Option<Key<Connection>> {
+        self.resumed.pop()
+    }
+
+    fn poll_output(&mut self) -> Option<Key<Connection>> {
+        self.with_output.pop()
+    }
+
+    fn outbox(&mut self, key: Key<Connection>) -> &mut Outbox {
+        &mut self.all[key].client.outbox
+    }
+
+    fn handle_written(&mut self, _: Key<Connection>) {}
+
+    fn handle_write_failure(&mut self, _: Key<Connection>) {}
+
+    fn handle_failure(&mut self, key: Key<Connection>, error: &io::Error) {
+        self.all[key].failure.get_or_insert_with(|| error.to_string());
+    }
+
+    fn is_finished(&self, key: Key<Connection>) -> bool {
+        !self.all[key].has_shovel
+    }
+
+    fn disconnect(&mut self, key: Key<Connection>) {
+        self.all[key].failure.get_or_insert_with(|| "the connection was closed".into());
+        self.all[key].has_socket = false;
+        if !self.all[key].has_shovel {
+            self.all.remove(key);
+        }
+    }
+}
