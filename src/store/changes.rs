@@ -19,6 +19,10 @@ pub struct Changes {
     pages: Vec<(LaneKey, u64)>,
     /// Whether to write the commit soon, so that it survives if the process is killed.
     pub is_urgent: bool,
+    /// Whether losing the commit would cost more than a few entries, as it would for a record.
+    pub is_precious: bool,
+    /// Whether the commit takes away someone's access.
+    pub is_revocation: bool,
 }
 
 impl Changes {
@@ -34,6 +38,7 @@ impl Changes {
     }
 
     pub fn state(&mut self, statement: &Statement) {
+        self.is_precious |= matches!(statement, Statement::Record(..) | Statement::RecordGone(_));
         statement.write(&mut self.statements);
     }
 
@@ -69,7 +74,7 @@ impl Changes {
     }
 
     pub fn clear(&mut self) {
-        self.is_urgent = false;
+        (self.is_urgent, self.is_precious, self.is_revocation) = (false, false, false);
         self.statements.clear();
         self.statements.shrink_to(16 << 10);
         self.pages.shrink_to(1 << 10);

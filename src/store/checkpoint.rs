@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::cache::ChunkKey;
 use super::cleaner::{self, Cleaner};
-use super::format::{Name, Statement};
+use super::format::{Latest, Marker, Name, Statement};
 use super::journal::Journal;
 use super::lanes::Lanes;
 use super::log::Log;
@@ -40,7 +40,7 @@ struct Plan {
 
 pub struct Checkpointer {
     phase: Phase,
-    marker: Name,
+    marker: Marker,
     /// Where the last checkpoint began, and how many bytes it took.
     start: u64,
     size: u64,
@@ -55,9 +55,9 @@ pub struct Checkpointer {
 }
 
 impl Checkpointer {
-    pub fn new(marker: Name, start: u64, log: &Log) -> Self {
+    pub fn new(marker: Marker, log: &Log) -> Self {
         let review_at = (!log.segments.is_empty()).then(Moment::default);
-        let phase = Phase::Idle;
+        let (phase, start) = (Phase::Idle, marker.start);
         Self { phase, marker, start, size: 0, stated: 0, released: 0, review_at, reviewed: log.end }
     }
 
@@ -72,8 +72,12 @@ impl Checkpointer {
 
     pub fn advance(&mut self, mut parts: Parts, now: Moment) -> Result<(), Error> {
         self.release_extents(parts.lanes, parts.log);
-        // Once for each segment, so that even after a crash a lost last file is noticed.
-        self.vouch_past(parts.log.current.unwrap_or(u64::MAX), parts.log)?;
+        // So that a start notices the loss of the last file or revocation, even after a crash.
+        let Parts { log, journal, .. } = &mut parts;
+        self.record_sync_past(log.current.unwrap_or(u64::MAX), log, journal)?;
+        if self.marker.latest.is_some_and(|it| it.revocation < journal.synced_revocation) {
+            self.rename_marker(self.marker_now(log, journal), log)?;
+        }
         if self.may_advance(parts.lanes, parts.log, parts.journal) {
             let phase = std::mem::take(&mut self.phase);
             self.phase = self.step(phase, &mut parts, now)?;
@@ -84,18 +88,33 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Has the marker say how far the log is synced, if that is news of `position`. No frame can
-    /// do this, since it would be lost together with the end of the log.
-    pub fn vouch_past(&mut self, position: u64, log: &mut Log) -> Result<(), Error> {
-        if let Name::Checkpoint { start, synced } = self.marker
-            && (synced..log.synced.position).contains(&position)
-        {
-            let marker = Name::Checkpoint { start, synced: log.synced.position };
-            if log.files.rename(self.marker, marker)? {
-                self.marker = marker;
-            }
+    /// The marker as it would be if it told all that is synced by now.
+    pub fn marker_now(&self, log: &Log, journal: &Journal) -> Marker {
+        let latest = self.marker.latest.map(|_| latest(log, journal));
+        Marker { synced: log.synced.position, latest, ..self.marker }
+    }
+
+    /// Records the synced position in the checkpoint file's name, once it has passed `position`.
+    pub fn record_sync_past(
+        &mut self,
+        position: u64,
+        log: &mut Log,
+        journal: &Journal,
+    ) -> Result<(), Error> {
+        if (self.marker.synced..log.synced.position).contains(&position) {
+            self.rename_marker(self.marker_now(log, journal), log)?;
         }
         Ok(())
+    }
+
+    /// Returns `false` if the disk has no room even for that.
+    fn rename_marker(&mut self, marker: Marker, log: &mut Log) -> Result<bool, Error> {
+        let is_renamed =
+            log.files.rename(Name::Checkpoint(self.marker), Name::Checkpoint(marker))?;
+        if is_renamed {
+            self.marker = marker;
+        }
+        Ok(is_renamed)
     }
 
     fn release_extents(&mut self, lanes: &mut Lanes, log: &mut Log) {
@@ -156,6 +175,7 @@ impl Checkpointer {
             Phase::Restating(mut plan, mut restater) => {
                 let before = lanes.changes.size();
                 let is_done = restater.restate(lanes, records, log.sizes().commit);
+                lanes.changes.is_precious = true;
                 plan.size += 2 * (lanes.changes.size() - before) as u64; // Commits are doubled.
                 if is_done {
                     Phase::Syncing(plan, journal.barrier(&lanes.changes))
@@ -163,7 +183,7 @@ impl Checkpointer {
                     Phase::Restating(plan, restater)
                 }
             }
-            Phase::Syncing(plan, _) => self.mark(plan, log)?,
+            Phase::Syncing(plan, _) => self.mark(plan, log, journal)?,
             Phase::Marking(plan, _) => {
                 plan.dead_segments.into_iter().for_each(|start| log.retire(start));
                 log.room.reserve_for(plan.size / log.sizes().segment);
@@ -177,18 +197,23 @@ impl Checkpointer {
         (self.released, self.reviewed, self.stated) = (0, 0, to_state(lanes));
         let dead = cleaner::wasteful(log).filter(|&(_, live, _)| live == 0);
         let plan = Plan { start: log.end, dead_segments: dead.map(|it| it.0).collect(), size: 0 };
+        lanes.changes.is_precious = true;
         lanes.changes.state(&Statement::Next { record: next_record, chunk: lanes.cache.next_id });
+        log.segments.keys().for_each(|&start| lanes.changes.state(&Statement::Segment(start)));
+        if log.alarm.is_raised() {
+            lanes.changes.state(&Statement::Damage(log.alarm.damage.clone()));
+        }
         let (walk, chunks) = (Walk::new(lanes), lanes.cache.chunks.keys());
         Phase::Restating(plan, Restater { records: RecordId(0)..next_record, chunks, walk })
     }
 
-    fn mark(&mut self, plan: Plan, log: &mut Log) -> Result<Phase, Error> {
-        let marker = Name::Checkpoint { start: plan.start, synced: log.synced.position };
+    fn mark(&mut self, plan: Plan, log: &mut Log, journal: &Journal) -> Result<Phase, Error> {
+        let latest = Some(latest(log, journal));
+        let marker = Marker { start: plan.start, synced: log.synced.position, latest };
         (self.start, self.size) = (plan.start, plan.size);
-        if !log.files.rename(self.marker, marker)? {
+        if !self.rename_marker(marker, log)? {
             return Ok(Phase::Idle); // The old marker stands, and the next checkpoint tries again.
         }
-        self.marker = marker;
         Ok(Phase::Marking(plan, log.await_directory()))
     }
 
@@ -201,6 +226,11 @@ impl Checkpointer {
             _ => Some(Moment::default()),
         }
     }
+}
+
+fn latest(log: &Log, journal: &Journal) -> Latest {
+    let segment = log.segments.range(..log.synced.position).next_back().map_or(0, |it| *it.0);
+    Latest { segment, revocation: journal.synced_revocation }
 }
 
 fn to_state(lanes: &Lanes) -> usize {

@@ -10,6 +10,7 @@ use super::lanes::Lanes;
 use super::log::Log;
 use super::page::{Layout, Page};
 use super::reader::Reader;
+use super::salvage::{Outcome, after_failed_read};
 use super::walk::Walk;
 use super::{Error, LaneKey};
 use crate::time::Moment;
@@ -31,8 +32,9 @@ pub struct Cleaner {
 /// The start, live bytes and length of each finished segment that is less than half live.
 pub fn wasteful(log: &Log) -> impl Iterator<Item = (u64, u64, u64)> {
     let segments = log.segments.iter().map(|(&start, it)| (start, it.live, it.length));
-    segments
-        .filter(|&(start, live, _)| Some(start) != log.current && live < log.sizes().segment / 2)
+    segments.filter(|&(start, live, _)| {
+        Some(start) != log.current && live < log.sizes().segment / 2 && !log.is_unreadable(start)
+    })
 }
 
 impl Cleaner {
@@ -60,7 +62,16 @@ impl Cleaner {
             let Some((key, index)) = self.walk.peek(lanes) else { return Ok(true) };
             let before = budget;
             let is_clean = match index {
-                Some(index) => self.clean_page((lanes, key, index), log, &mut budget, now)?,
+                Some(index) => {
+                    let chunk = lanes.arena[key].pages[index].chunk;
+                    match self.clean_page((lanes, key, index), log, &mut budget, now) {
+                        Ok(is_clean) => is_clean,
+                        Err(error) => match after_failed_read(error, lanes, log, chunk)? {
+                            Outcome::Salvaged => false, // The page may be gone, so look again.
+                            Outcome::Unreadable => true,
+                        },
+                    }
+                }
                 None => true,
             };
             self.allowance = self.allowance.saturating_sub((before - budget) as u64);
@@ -104,17 +115,19 @@ impl Cleaner {
         budget: &mut usize,
         now: Moment,
     ) -> Result<bool, Error> {
-        let mut offset = 0;
+        let (cached, mut offset) = (chunk.shared().cloned(), 0);
         for extent in &mut chunk.extents {
             if self.victims.contains(&log.segment_of(extent.position)) {
                 let reader = self.reader(key);
-                if *budget == 0 || !reader.read(log, *extent, now)? {
+                if *budget == 0 || cached.is_none() && !reader.read(log, *extent, now)? {
                     return Ok(false);
                 }
-                let bytes = std::mem::take(reader).bytes;
-                let Some(copy) = log.put(chunk.id, offset, &bytes)? else { return Ok(false) };
-                log.release(std::mem::replace(extent, copy));
+                let read = std::mem::take(reader).bytes;
+                let offsets = offset as usize..(offset + extent.length) as usize;
+                let bytes = cached.as_ref().map_or(&read[..], |cached| &cached[offsets]);
+                let Some(copy) = log.put(chunk.id, offset, bytes)? else { return Ok(false) };
                 *budget = budget.saturating_sub(bytes.len());
+                log.release(std::mem::replace(extent, copy));
             }
             offset += extent.length;
         }

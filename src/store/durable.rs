@@ -37,6 +37,7 @@ impl Durable {
         let Self { records, log, journal, loader, checkpointer } = self;
         loader.load(lanes, log, allowance, now)?;
         checkpointer.advance(Parts { lanes, log, journal, records, next_record }, now)?;
+        log.alarm.save(&mut lanes.changes);
         log.do_chores(now)
     }
 
@@ -45,7 +46,7 @@ impl Durable {
             self.journal.next_deadline(lanes, &self.log),
             self.loader.next_deadline(&lanes.cache),
             self.checkpointer.next_deadline(lanes, &self.log, &self.journal),
-            self.log.room.next_deadline(),
+            self.log.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -58,6 +59,7 @@ impl Durable {
 
     /// Waits until all that was recorded is synced.
     pub fn commit_now(&mut self, lanes: &mut Lanes) -> Result<(), Error> {
+        self.log.alarm.save(&mut lanes.changes);
         let point = self.journal.barrier(&lanes.changes);
         self.journal.write(lanes, &mut self.log, true)?;
         while self.journal.is_writing(&self.log) {
@@ -76,7 +78,8 @@ impl Durable {
         }
         self.commit_now(lanes)?;
         // The marker must not cover the frame below, which the next start cuts off.
-        self.checkpointer.vouch_past(self.log.synced.position.saturating_sub(1), &mut self.log)?;
+        let last_synced = self.log.synced.position.saturating_sub(1);
+        self.checkpointer.record_sync_past(last_synced, &mut self.log, &self.journal)?;
         self.log.await_directory();
         let mut statements = Vec::new();
         for (_, lane) in lanes.arena.iter().filter(|(_, lane)| !lane.pages.is_empty()) {

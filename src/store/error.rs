@@ -24,11 +24,25 @@ pub enum Error {
         directory: PathBuf,
         version: u64,
     },
-    /// Bytes that were once synced are wrong or missing.
-    Damaged {
+    UnfinishedBackup {
         directory: PathBuf,
-        file: String,
-        offset: u64,
+    },
+    /// A start needs a file that is not there.
+    Missing {
+        path: PathBuf,
+    },
+    /// Damage may have undone a revocation, so going on could let in someone who was shut out.
+    RevocationLost {
+        directory: PathBuf,
+    },
+    /// A read failed. This stops a start, but a running store tries again later.
+    Unreadable {
+        path: PathBuf,
+        cause: io::Error,
+    },
+    /// Bytes that were once synced are wrong. The store deals with this itself.
+    Damaged {
+        path: PathBuf,
     },
 }
 
@@ -56,13 +70,28 @@ impl fmt::Display for Error {
                  to {VERSION}; run a newer release",
                 directory.display()
             ),
-            Self::Damaged { directory, file, offset } => write!(
+            Self::UnfinishedBackup { directory } => write!(
                 formatter,
-                "{} is damaged or missing at byte {offset}; restore a backup, or copy the \
-                 directory and run `leveret repair --data-dir {}` to save what can be saved",
-                directory.join(file).display(),
+                "{} is a backup that was not finished; empty it, and take the backup again",
                 directory.display()
             ),
+            Self::Missing { path } => write!(
+                formatter,
+                "{} is missing; put it back, restore a backup, or run `leveret repair` to go on \
+                 without what it held",
+                path.display()
+            ),
+            Self::RevocationLost { directory } => write!(
+                formatter,
+                "damage in {} may have undone a change to a user, such as a deletion or a new \
+                 password; restore a backup, or run `leveret repair` and then check the users and \
+                 their permissions",
+                directory.display()
+            ),
+            Self::Unreadable { path, cause } => {
+                write!(formatter, "cannot read {}: {cause}", path.display())
+            }
+            Self::Damaged { path } => write!(formatter, "{} is damaged", path.display()),
         }
     }
 }

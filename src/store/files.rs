@@ -2,6 +2,8 @@
 //! answer rather than an error.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::PathBuf;
 
 use super::format::Name;
 use super::{Disk, Error, LARGEST_PAGE, Space, Wait};
@@ -17,6 +19,8 @@ pub struct Sizes {
     pub slice: usize,
     /// A commit of this size is written though nobody waits for it.
     pub commit: usize,
+    /// What a device loses at once when it loses anything.
+    pub sector: usize,
 }
 
 pub struct Files {
@@ -29,16 +33,23 @@ impl Files {
         let segment = disk.segment_size().max(8 << 10);
         let part = |divisor| (segment / divisor) as usize;
         let page = part(32).min(LARGEST_PAGE);
-        let sizes = Sizes { segment, page, piece: part(16), slice: part(4), commit: part(64) };
+        let sizes = Sizes {
+            segment,
+            page,
+            piece: part(16),
+            slice: part(4),
+            commit: part(64),
+            sector: part(1024),
+        };
         Self { sizes, disk }
     }
 
-    pub fn damaged(&self, file: String, offset: u64) -> Error {
-        Error::Damaged { directory: self.disk.directory().into(), file, offset }
+    pub fn directory(&self) -> PathBuf {
+        self.disk.directory().into()
     }
 
-    pub fn unknown_format(&self, version: u64) -> Error {
-        Error::UnknownFormat { directory: self.disk.directory().into(), version }
+    pub fn path(&self, name: Name) -> PathBuf {
+        self.disk.directory().join(name.text())
     }
 
     pub fn mixed(&self, name: Name) -> Error {
@@ -51,8 +62,7 @@ impl Files {
     }
 
     fn failed(&self, action: &'static str, name: Option<Name>, cause: io::Error) -> Error {
-        let mut path = self.disk.directory().to_owned();
-        path.extend(name.map(Name::text));
+        let path = name.map_or_else(|| self.directory(), |name| self.path(name));
         Error::Io { action, path, cause }
     }
 
@@ -81,7 +91,7 @@ impl Files {
     pub fn check_exists(&self, name: Name) -> Result<(), Error> {
         match self.disk.still_has(&name.text()) {
             Ok(true) => Ok(()),
-            Ok(false) => Err(Error::Vanished { directory: self.disk.directory().into() }),
+            Ok(false) => Err(Error::Vanished { directory: self.directory() }),
             Err(cause) => Err(self.failed("look for", Some(name), cause)),
         }
     }
@@ -126,10 +136,8 @@ impl Files {
             Ok(()) => Ok(true),
             Err(cause) => match cause.kind() {
                 ErrorKind::WouldBlock if wait != Wait::Yes => Ok(false),
-                ErrorKind::UnexpectedEof | ErrorKind::NotFound => {
-                    Err(self.damaged(name.text(), at))
-                }
-                _ => Err(self.failed("read", Some(name), cause)),
+                ErrorKind::UnexpectedEof => Err(Error::Damaged { path: self.path(name) }),
+                _ => Err(Error::Unreadable { path: self.path(name), cause }),
             },
         }
     }
@@ -154,6 +162,27 @@ impl Files {
         names.iter().try_for_each(|&name| self.check_exists(name))?;
         let names: Vec<_> = names.iter().map(|name| name.text()).collect();
         self.disk.start_sync(&names, directory).map_err(|cause| self.failed("sync", None, cause))
+    }
+
+    /// Syncs these files and the directory, and waits until that is done.
+    pub fn sync_now(&mut self, names: &[Name]) -> Result<(), Error> {
+        if !self.start_sync(names, true)? {
+            self.finish_sync(Wait::Yes)?;
+        }
+        Ok(())
+    }
+
+    /// Copies some bytes of one file to the offset `at` of another. Returns whether there was room.
+    pub fn copy(
+        &mut self,
+        from: Name,
+        offsets: Range<u64>,
+        to: Name,
+        at: u64,
+    ) -> Result<bool, Error> {
+        let mut bytes = vec![0; (offsets.end - offsets.start) as usize];
+        self.read(from, offsets.start, &mut bytes, Wait::Yes)?;
+        self.write(to, at, &bytes)
     }
 
     /// A failed sync is never tried again: the kernel may have dropped what it could not write.

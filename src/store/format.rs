@@ -2,10 +2,12 @@
 //!
 //! Nothing here trusts what it reads: any bytes decode to a value or to `None`.
 
+use std::ops::Range;
+
 use super::cache::Extent;
 use super::history::{History, Mark};
 use super::slots::{SLOTS_PER_PAGE, Slots};
-use super::{Owner, RecordId};
+use super::{Damage, Owner, RecordId};
 
 /// Each format only adds to the one before, so an older directory is upgraded by replacing a file.
 pub const VERSION: u64 = 2;
@@ -17,10 +19,33 @@ pub enum Name {
     Format(u64),
     /// The part of the log from `start` on.
     Segment { start: u64, salt: u32 },
-    /// Empty; gives the position from which to replay, and one that was synced by then.
-    Checkpoint { start: u64, synced: u64 },
+    /// Empty; its name says where to replay from.
+    Checkpoint(Marker),
     /// Room for a future segment.
     Spare(u64),
+    /// A copy of damaged bytes from this position, for the operator.
+    Damaged(u64),
+    /// Empty; the directory is a backup that lacks some of its files.
+    UnfinishedBackup,
+}
+
+/// What the checkpoint file's name says. No frame could say how far the log goes, since it would be
+/// lost together with the end of the log.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Marker {
+    /// Where replay starts.
+    pub start: u64,
+    /// The log is known to be synced up to here.
+    pub synced: u64,
+    /// `None` until the first checkpoint after an upgrade from format 1.
+    pub latest: Option<Latest>,
+}
+
+/// The positions of the last segment and the last revocation in the synced part of the log.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Latest {
+    pub segment: u64,
+    pub revocation: u64,
 }
 
 impl Name {
@@ -28,28 +53,36 @@ impl Name {
         match self {
             Self::Format(version) => format!("format-{version}"),
             Self::Segment { start, salt } => format!("log-{start:016x}-{salt:08x}"),
-            Self::Checkpoint { start, synced } => format!("checkpoint-{start:016x}-{synced:016x}"),
+            Self::Checkpoint(Marker { start, synced, latest }) => {
+                let latest = latest.map(|it| format!("-{:x}-{:x}", it.segment, it.revocation));
+                format!("checkpoint-{start:016x}-{synced:016x}{}", latest.unwrap_or_default())
+            }
+            Self::Damaged(position) => format!("damaged-{position:016x}"),
+            Self::UnfinishedBackup => "unfinished-backup".into(),
             Self::Spare(number) => format!("spare-{number}"),
         }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
+        let (kind, rest) = text.split_once('-')?;
+        let radix = if matches!(kind, "format" | "spare") { 10 } else { 16 };
         // Half the range is left, so that no sum of a position and a length overflows.
-        let number =
-            |digits, radix| u64::from_str_radix(digits, radix).ok().filter(|n| n >> 63 == 0);
-        let pair = |rest| {
-            let (left, right) = str::split_once(rest, '-')?;
-            Some((number(left, 16)?, number(right, 16)?))
-        };
-        let name = match text.split_once('-')? {
-            ("format", version) => Self::Format(number(version, 10)?),
-            ("checkpoint", rest) => {
-                pair(rest).map(|(start, synced)| Self::Checkpoint { start, synced })?
+        let number = |digits| u64::from_str_radix(digits, radix).ok().filter(|n| n >> 63 == 0);
+        let numbers: Vec<_> = rest.split('-').map_while(number).collect();
+        let name = match (kind, &numbers[..]) {
+            ("format", &[version]) => Self::Format(version),
+            ("log", &[start, salt]) => Self::Segment { start, salt: salt as u32 },
+            ("checkpoint", &[start, synced]) => {
+                Self::Checkpoint(Marker { start, synced, latest: None })
             }
-            ("spare", digits) => Self::Spare(number(digits, 10)?),
-            ("log", rest) => {
-                pair(rest).map(|(start, salt)| Self::Segment { start, salt: salt as u32 })?
-            }
+            ("checkpoint", &[start, synced, segment, revocation]) => Self::Checkpoint(Marker {
+                start,
+                synced,
+                latest: Some(Latest { segment, revocation }),
+            }),
+            ("spare", &[number]) => Self::Spare(number),
+            ("damaged", &[position]) => Self::Damaged(position),
+            ("unfinished", _) => Self::UnfinishedBackup,
             _ => return None,
         };
         (name.text() == text).then_some(name)
@@ -70,6 +103,8 @@ pub enum Frame<'a> {
     Commit(&'a [u8]),
     /// Statements that hold only while this is the last frame.
     Closed(&'a [u8]),
+    /// Bytes that mean nothing. The header still says how far the log was synced.
+    Padding(&'a [u8]),
 }
 
 /// Where a frame lies. The checksum covers it, so that neither the old contents of a recycled file
@@ -103,8 +138,16 @@ impl<'a> Frame<'a> {
     pub fn size(self) -> usize {
         match self {
             Self::Data { bytes, .. } => DATA_OVERHEAD + bytes.len(),
-            Self::Commit(bytes) | Self::Closed(bytes) => FRAME_HEADER + bytes.len(),
+            Self::Commit(bytes) | Self::Closed(bytes) | Self::Padding(bytes) => {
+                FRAME_HEADER + bytes.len()
+            }
         }
+    }
+
+    /// The size that a header gives for its frame, whether or not the frame is sound.
+    pub fn size_in(header: &[u8; FRAME_HEADER]) -> u64 {
+        let length = u32::from_le_bytes([header[8], header[9], header[10], header[11]]);
+        FRAME_HEADER as u64 + u64::from(length)
     }
 
     pub fn write(self, place: Place, synced: u64, out: &mut Vec<u8>) {
@@ -117,6 +160,7 @@ impl<'a> Frame<'a> {
             Self::Data { bytes, .. } => (b'D', bytes),
             Self::Commit(bytes) => (b'C', bytes),
             Self::Closed(bytes) => (b'Z', bytes),
+            Self::Padding(bytes) => (b'P', bytes),
         };
         out.push(kind);
         if let Self::Data { chunk, offset, .. } = self {
@@ -143,6 +187,7 @@ impl<'a> Frame<'a> {
             },
             [b'C'] => Self::Commit(reader.0),
             [b'Z'] => Self::Closed(reader.0),
+            [b'P'] => Self::Padding(reader.0),
             _ => return None,
         };
         let is_sound = synced <= place.position && bytes[..4] == place.checksum(&bytes[4..]);
@@ -154,6 +199,10 @@ impl Extent {
     /// The room that it takes in the log.
     pub fn size(self) -> u64 {
         DATA_OVERHEAD as u64 + u64::from(self.length)
+    }
+
+    pub fn positions(self) -> Range<u64> {
+        self.position..self.position + self.size()
     }
 }
 
@@ -192,16 +241,22 @@ pub enum Statement<'a> {
     },
     /// A lane has delivered nothing from this sequence on.
     Delivered(Owner, u64),
+    /// A segment started here. It tells a missing file from one that was cut short.
+    Segment(u64),
+    /// This commit, which is known by `position`, is a revocation, and `previous` was the last one
+    /// before it. So a start can tell whether damage has destroyed any.
+    Revocation {
+        position: u64,
+        previous: u64,
+    },
+    Damage(Damage),
 }
 
 impl<'a> Statement<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
         let about = |kind, owner: &Owner| [kind, owner.record.0, owner.index.into()];
         match self {
-            Self::Record(id, bytes) => {
-                put(out, [1, id.0, bytes.len() as u64]).extend_from_slice(bytes);
-                out
-            }
+            Self::Record(id, bytes) => put_bytes(put(out, [1, id.0]), bytes),
             Self::RecordGone(id) => put(out, [2, id.0]),
             Self::Next { record, chunk } => put(out, [3, record.0, *chunk]),
             Self::Lane(owner) => put(out, about(4, owner)),
@@ -215,6 +270,12 @@ impl<'a> Statement<'a> {
                 put(out, [8, *chunk, (*offset).into(), extent.position, extent.length.into()])
             }
             Self::Delivered(owner, sequence) => put(put(out, about(9, owner)), [*sequence]),
+            Self::Segment(start) => put(out, [11, *start]),
+            Self::Revocation { position, previous } => put(out, [12, *position, *previous]),
+            Self::Damage(Damage { entries_lost, findings }) => {
+                put(out, [13, *entries_lost, findings.len() as u64]);
+                findings.iter().fold(out, |out, finding| put_bytes(out, finding.as_bytes()))
+            }
         };
     }
 
@@ -238,6 +299,14 @@ impl<'a> Statement<'a> {
                 extent: Extent { position: reader.number()?, length: reader.number()? },
             },
             9 => Self::Delivered(reader.owner()?, reader.number()?),
+            11 => Self::Segment(reader.number()?),
+            12 => Self::Revocation { position: reader.number()?, previous: reader.number()? },
+            13 => Self::Damage(Damage {
+                entries_lost: reader.number()?,
+                findings: (0..reader.number::<u16>()?)
+                    .map(|_| Some(String::from_utf8_lossy(reader.bytes()?).into_owned()))
+                    .collect::<Option<_>>()?,
+            }),
             _ => return None,
         };
         *bytes = reader.0;
@@ -295,6 +364,11 @@ impl PageState {
         state.history = (is_long || !history.returns.is_empty()).then(|| Box::new(history));
         (has_entries && (marked_weight..=heaviest).contains(&state.weight)).then_some(state)
     }
+}
+
+fn put_bytes<'o>(out: &'o mut Vec<u8>, bytes: &[u8]) -> &'o mut Vec<u8> {
+    put(out, [bytes.len() as u64]).extend_from_slice(bytes);
+    out
 }
 
 /// Writes each run of slots as its length and its start, and then a zero.

@@ -4,11 +4,12 @@
 //! Changes gather in memory until a sync can start; thus one sync serves everybody who came while
 //! the last was under way.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::changes::Changes;
-use super::format::Frame;
+use super::format::{Frame, Statement};
 use super::lanes::Lanes;
 use super::log::Log;
 use super::{Error, SyncPoint};
@@ -18,10 +19,21 @@ use crate::time::Moment;
 const LONGEST_DELAY: Duration = Duration::from_millis(200);
 /// Urgent changes are written at once, unless the last commit was less than this long ago.
 const URGENT_DELAY: Duration = Duration::from_millis(20);
+/// How long after a sync to wait for a frame that records it, before writing one for that alone.
+const RECORD_DELAY: Duration = Duration::from_millis(20);
 /// A sync starts unasked once this many segments are not synced.
 const SYNC_LAG: u64 = 2;
 /// Writers pause once this many segments are not synced.
 const LONGEST_LAG: u64 = 8;
+
+/// A commit that is written and not yet synced.
+struct Unsynced {
+    /// The position that a sync must reach.
+    end: u64,
+    point: SyncPoint,
+    /// The last revocation, up to and including this commit.
+    revocation: u64,
+}
 
 #[derive(Default)]
 pub struct Journal {
@@ -35,8 +47,13 @@ pub struct Journal {
     pub is_held_back: bool,
     committed: SyncPoint,
     wanted: SyncPoint,
-    /// The commits that are not yet synced, each with the position that a sync must reach.
-    unsynced: VecDeque<(u64, SyncPoint)>,
+    unsynced: VecDeque<Unsynced>,
+    /// The positions of the last revocation that is synced, and of the last that is written.
+    pub synced_revocation: u64,
+    last_revocation: u64,
+    /// Where the last synced commit ends, and when to record that it is synced.
+    synced_end: u64,
+    record_due: Option<Moment>,
     /// When to commit, and when to sync, even if nobody waits.
     commit_due: Option<Moment>,
     sync_due: Option<Moment>,
@@ -47,6 +64,10 @@ pub struct Journal {
 }
 
 impl Journal {
+    pub fn new(last_revocation: u64) -> Self {
+        Self { last_revocation, synced_revocation: last_revocation, ..Self::default() }
+    }
+
     pub fn barrier(&mut self, changes: &Changes) -> SyncPoint {
         self.wanted = SyncPoint(self.committed.0 + u64::from(!changes.is_empty()));
         self.wanted
@@ -83,7 +104,7 @@ impl Journal {
             self.sync_due = None;
         }
         self.catch_up(log);
-        Ok(())
+        self.record_sync(log, now)
     }
 
     fn can_commit(&self, changes: &Changes) -> bool {
@@ -132,31 +153,55 @@ impl Journal {
         Ok(())
     }
 
+    /// Returns `false` if the disk has no room for the commit.
     fn write_commit(&mut self, lanes: &mut Lanes, log: &mut Log) -> Result<bool, Error> {
-        let statements = lanes.changes.gather(&mut lanes.arena, &lanes.cache);
-        let position = if statements.is_empty() {
+        let Changes { is_precious, is_revocation, .. } = lanes.changes;
+        let mut statements = Cow::Borrowed(lanes.changes.gather(&mut lanes.arena, &lanes.cache));
+        let revocation = if is_revocation { log.end } else { self.last_revocation };
+        if is_revocation {
+            Statement::Revocation { position: revocation, previous: self.last_revocation }
+                .write(statements.to_mut());
+        }
+        let end = if statements.is_empty() {
             0 // All that came has gone again, so only earlier commits are left to wait for.
-        } else if log.append(Frame::Commit(statements))?.is_some() {
-            // One bad byte here could cost a whole lane, so a repair gets a second copy.
-            log.append(Frame::Commit(statements))?;
+        } else if log.append(Frame::Commit(&statements))?.is_some() {
+            // One bad byte here could cost a whole lane, so each commit is written twice. The
+            // copies of a precious one lie far enough apart that no bad sector has both.
+            if is_precious {
+                log.append(Frame::Padding(&vec![0; log.sizes().sector]))?;
+            }
+            log.append(Frame::Commit(&statements))?;
             log.end
         } else {
             return Ok(false);
         };
         lanes.changes.clear();
-        (self.commit_due, self.is_held_back) = (None, false);
+        (self.commit_due, self.is_held_back, self.last_revocation) = (None, false, revocation);
         self.committed.0 += 1;
-        self.unsynced.push_back((position, self.committed));
+        self.unsynced.push_back(Unsynced { end, point: self.committed, revocation });
         Ok(true)
     }
 
+    /// Notes which commits the log's latest sync has covered.
     pub fn catch_up(&mut self, log: &Log) {
-        while let Some(&(position, point)) = self.unsynced.front()
-            && position <= log.synced.position
-        {
-            self.synced = point;
+        while let Some(commit) = self.unsynced.front().filter(|it| it.end <= log.synced.position) {
+            (self.synced, self.synced_revocation) = (commit.point, commit.revocation);
+            self.synced_end = self.synced_end.max(commit.end);
             self.unsynced.pop_front();
         }
+    }
+
+    /// Each frame says how far the log was synced, which is how a start tells damage from a torn
+    /// tail. If no frame follows a sync, this writes an empty one. It needs no sync of its own.
+    fn record_sync(&mut self, log: &mut Log, now: Moment) -> Result<(), Error> {
+        if log.recorded_sync >= self.synced_end {
+            self.record_due = None;
+        } else if *self.record_due.get_or_insert(now + RECORD_DELAY) <= now {
+            log.append(Frame::Padding(&[]))?;
+            log.flush()?;
+            (self.record_due, self.synced_end) = (None, 0);
+        }
+        Ok(())
     }
 
     /// Whether there is work that need not wait for the disk to have room.
@@ -169,6 +214,8 @@ impl Journal {
             return self.is_writing(log).then(Moment::default);
         }
         let changes = &lanes.changes;
-        self.next_commit(changes, log).into_iter().chain(self.next_sync(changes, log)).min()
+        let deadlines =
+            [self.next_commit(changes, log), self.next_sync(changes, log), self.record_due];
+        deadlines.into_iter().flatten().min()
     }
 }

@@ -3,7 +3,7 @@
 //! Nothing here touches the disk. Whatever a restart must know is noted in `changes`, and bytes
 //! that are not in memory are asked for through the cache.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use super::blocks::Access;
@@ -27,6 +27,8 @@ pub struct Lanes {
     pub cache: Cache,
     pub changes: Changes,
     pub thinned: Thinned,
+    /// How many entries each lane has lost to damage since the caller last asked.
+    pub lost: BTreeMap<LaneKey, u64>,
     page_size: usize,
     /// The pages of purged and deleted lanes, which are freed a slice at a time.
     discarded: Vec<VecDeque<Page>>,
@@ -48,6 +50,7 @@ impl Lanes {
             cache: Cache::default(),
             changes: Changes::default(),
             thinned: Thinned::default(),
+            lost: BTreeMap::new(),
             page_size,
             discarded: Vec::new(),
         }
@@ -186,6 +189,7 @@ impl Lanes {
         lane.first_ready_page = lane.first_ready_page.min(index);
         let page = &mut lane.pages[index];
         page.ready.insert(slot);
+        page.ready_weight += u64::from(ticket.weight);
         if counted {
             page.history.get_or_insert_default().count_return(slot);
         }

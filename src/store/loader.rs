@@ -10,12 +10,15 @@ use super::cache::{Cache, ChunkKey, Request};
 use super::lanes::Lanes;
 use super::log::Log;
 use super::reader::Reader;
+use super::salvage::{Outcome, after_failed_read};
 use super::{Error, LaneKey};
 use crate::time::Moment;
 
 /// How many loads may be under way or pinned at once.
 const MOST_LOADS: usize = 256;
 const LONGEST_PIN: Duration = Duration::from_millis(100);
+/// How long to wait before loads that failed are tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 struct Pin {
     chunk: ChunkKey,
@@ -31,6 +34,9 @@ pub struct Loader {
     pub pinned_bytes: usize,
     loads: VecDeque<(Request, Reader)>,
     pins: Vec<Pin>,
+    /// Requests whose reads failed, and when to try them again. They hold up no other load.
+    failed: Vec<Request>,
+    retry_at: Option<Moment>,
     /// No further load can start until one finishes or a pin ends.
     is_saturated: bool,
 }
@@ -48,6 +54,9 @@ impl Loader {
             return Ok(());
         }
         self.remove_ended_pins(cache, now);
+        if self.retry_at.take_if(|at| *at <= now).is_some() {
+            cache.requests.extend(self.failed.drain(..));
+        }
         let mut budget = log.sizes().slice;
         self.start_loads(cache, budget.max(allowance / 2));
         for _ in 0..self.loads.len() {
@@ -58,7 +67,16 @@ impl Loader {
                 Some(span) => {
                     reader.load_span(log, (&mut lanes.cache, chunk), span, &mut budget, now)
                 }
-                None => reader.load(log, (lanes, chunk), &mut budget, now)?,
+                None => match reader.load(log, (lanes, chunk), &mut budget, now) {
+                    Ok(is_finished) => is_finished,
+                    Err(error) => match after_failed_read(error, lanes, log, chunk)? {
+                        Outcome::Unreadable if !lanes.cache.waiters[&request].is_empty() => {
+                            self.retry_later(request, now);
+                            continue;
+                        }
+                        _ => true,
+                    },
+                },
             };
             if is_finished {
                 self.finish(&mut lanes.cache, request, now);
@@ -70,6 +88,12 @@ impl Loader {
             }
         }
         Ok(())
+    }
+
+    fn retry_later(&mut self, request: Request, now: Moment) {
+        self.failed.push(request);
+        self.retry_at.get_or_insert(now + RETRY_INTERVAL);
+        self.is_saturated = false;
     }
 
     fn remove_ended_pins(&mut self, cache: &mut Cache, now: Moment) {
@@ -118,6 +142,6 @@ impl Loader {
             return Some(Moment::default());
         }
         let retries = self.loads.iter().map(|(_, reader)| reader.retry_at);
-        retries.chain(self.pins.first().map(|pin| pin.until)).min()
+        retries.chain(self.pins.first().map(|pin| pin.until)).chain(self.retry_at).min()
     }
 }

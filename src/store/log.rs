@@ -3,13 +3,14 @@
 //! `synced <= flushed <= end`. A sync covers only what was flushed before it began, and the
 //! directory too if that has changed, so nothing below `synced` can be lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Range;
 
 use super::cache::{Cache, ChunkKey, Extent};
+use super::damage::Alarm;
 use super::files::{Files, Sizes};
-use super::format::{DATA_OVERHEAD, Frame, Name, Place};
+use super::format::{DATA_OVERHEAD, Frame, Name, Place, Statement};
 use super::room::Room;
 use super::{Error, Usage, Wait};
 use crate::time::Moment;
@@ -24,14 +25,18 @@ pub struct Segment {
     pub size: u64,
 }
 
-/// The start of each segment that has some of these positions, and their offsets in it.
-pub fn parts(segments: &BTreeMap<u64, Segment>, positions: Range<u64>) -> Vec<(u64, Range<u64>)> {
-    let before_end = segments.range(..positions.end).rev();
-    let overlapping = before_end.take_while(|(start, it)| *start + it.length > positions.start);
-    let parts = overlapping.map(|(&start, segment)| {
-        (start, positions.start.saturating_sub(start)..segment.length.min(positions.end - start))
-    });
-    parts.filter(|(_, offsets)| !offsets.is_empty()).collect()
+/// The start of each segment that has some of these positions, with their offsets in it. The last
+/// segment comes first.
+pub fn parts(
+    segments: &BTreeMap<u64, Segment>,
+    positions: Range<u64>,
+) -> impl Iterator<Item = (u64, Range<u64>)> {
+    let Range { start: from, end: to } = positions;
+    let overlapping =
+        segments.range(..to).rev().take_while(move |(start, it)| *start + it.length > from);
+    overlapping
+        .map(move |(&start, it)| (start, from.saturating_sub(start)..it.length.min(to - start)))
+        .filter(|(_, offsets)| !offsets.is_empty())
 }
 
 /// How far the log and its directory have got.
@@ -39,6 +44,12 @@ pub fn parts(segments: &BTreeMap<u64, Segment>, positions: Range<u64>) -> Vec<(u
 pub struct Progress {
     pub position: u64,
     pub directory_changes: u64,
+}
+
+/// A backup is copying the log up to `end`, so no file before that may be reused yet.
+pub struct Snapshot {
+    pub end: u64,
+    pub until: Moment,
 }
 
 pub struct Log {
@@ -50,6 +61,16 @@ pub struct Log {
     pub end: u64,
     pub flushed: Progress,
     pub synced: Progress,
+    /// The synced position that the latest frame has in its header.
+    pub recorded_sync: u64,
+    pub alarm: Alarm,
+    pub snapshots: BTreeMap<String, Snapshot>,
+    /// The starts and file sizes of retired segments that a snapshot may still need.
+    kept: Vec<(u64, u64)>,
+    /// The positions of live extents whose last read failed.
+    unreadable: BTreeSet<u64>,
+    /// The positions at which damage has been reported since the start.
+    set_aside: BTreeSet<u64>,
     syncing: Option<Progress>,
     /// The frames from `flushed` to `end`.
     buffer: Vec<u8>,
@@ -79,6 +100,12 @@ impl Log {
             end: end.position,
             flushed: progress,
             synced: progress,
+            recorded_sync: 0,
+            alarm: Alarm::default(),
+            snapshots: BTreeMap::new(),
+            kept: Vec::new(),
+            unreadable: BTreeSet::new(),
+            set_aside: BTreeSet::new(),
             syncing: None,
             buffer: Vec::new(),
             is_stalled: false,
@@ -129,10 +156,12 @@ impl Log {
 
     pub fn usage(&self) -> Usage {
         let segments: u64 = self.segments.values().map(|segment| segment.size).sum();
+        let kept: u64 = self.kept.iter().map(|(_, size)| size).sum();
         Usage {
-            disk_used: segments + self.room.size(&self.files),
+            disk_used: segments + kept + self.room.size(&self.files),
             disk_free: self.files.space().unwrap_or_default().free,
             disk_free_limit: self.room.free_limit,
+            unreadable_extents: self.unreadable.len() as u64,
             durable: true,
             ..Usage::default()
         }
@@ -141,8 +170,8 @@ impl Log {
     /// Returns the frame's position, or `None` if the disk has no room for it.
     pub fn append(&mut self, frame: Frame) -> Result<Option<u64>, Error> {
         let size = frame.size() as u64;
-        let fits = |start| self.end == start || self.end - start + size <= self.sizes().segment;
-        let fits = self.current.is_some_and(fits);
+        let fits =
+            self.current.is_some_and(|start| self.end - start + size <= self.sizes().segment);
         if (!fits || self.buffer.len() >= self.sizes().piece) && !self.flush()? {
             return Ok(None);
         }
@@ -150,13 +179,19 @@ impl Log {
         if !fits && !self.start_segment(usize::from(matches!(frame, Frame::Data { .. })))? {
             return Ok(None);
         }
-        let position = self.end;
+        Ok(Some(self.push(frame)))
+    }
+
+    /// Adds a frame to the current segment, and returns its position.
+    fn push(&mut self, frame: Frame) -> u64 {
+        let (position, size) = (self.end, frame.size() as u64);
+        self.recorded_sync = self.synced.position;
         frame.write(Place { position, salt: self.salt }, self.synced.position, &mut self.buffer);
         self.end += size;
         let segment = self.segment_mut(position);
         segment.length += size;
         segment.size = segment.size.max(segment.length);
-        Ok(Some(position))
+        position
     }
 
     fn start_segment(&mut self, spares_to_leave: usize) -> Result<bool, Error> {
@@ -164,10 +199,17 @@ impl Log {
         let claimed = self.room.claim(&mut self.files, name, spares_to_leave)?;
         self.is_refusing = !claimed;
         if claimed {
-            let size = self.sizes().segment;
+            let (size, previous) =
+                (self.sizes().segment, self.segments.keys().next_back().copied());
             self.segments.insert(self.end, Segment { size, ..Segment::default() });
             (self.current, self.prepared) = (Some(self.end), self.end);
             self.flushed.directory_changes += 1;
+            // Each segment names the one before it, so that a start notices a missing file.
+            if let Some(previous) = previous {
+                let mut statement = Vec::new();
+                Statement::Segment(previous).write(&mut statement);
+                self.push(Frame::Commit(&statement));
+            }
         }
         Ok(claimed)
     }
@@ -190,6 +232,7 @@ impl Log {
 
     pub fn release(&mut self, extent: Extent) {
         self.segment_mut(extent.position).live -= extent.size();
+        self.unreadable.remove(&extent.position);
     }
 
     /// Writes the rest of a chunk, as far as `budget` and the disk allow. Says whether that was all.
@@ -205,7 +248,7 @@ impl Log {
             if rest.is_empty() || *budget == 0 {
                 return Ok(rest.is_empty());
             }
-            // Repair needs whole entries in each extent, even of a page from a larger disk.
+            // Salvaging needs whole entries in each extent, even of a page from a larger disk.
             let most = if chunk.page.is_some() { rest.len() } else { self.sizes().piece };
             let piece = &rest[..rest.len().min(most)];
             let Some(extent) = self.put(chunk.id, chunk.written, piece)? else { return Ok(false) };
@@ -217,23 +260,40 @@ impl Log {
     /// The bytes of an extent, checked, or `None` if they are on their way from the device.
     pub fn read(&mut self, extent: Extent, wait: Wait) -> Result<Option<&[u8]>, Error> {
         let start = self.segment_of(extent.position);
-        let (name, offset, size) = (self.name(start), extent.position - start, extent.size());
-        let frame = if let Some(skip) = extent.position.checked_sub(self.flushed.position) {
-            &self.buffer[skip as usize..]
+        let (name, offset, size) =
+            (self.name(start), extent.position - start, extent.size() as usize);
+        self.scratch.resize(self.scratch.len().max(size), 0);
+        if let Some(skip) = extent.position.checked_sub(self.flushed.position) {
+            self.scratch[..size].copy_from_slice(&self.buffer[skip as usize..][..size]);
         } else {
             self.read_ahead(start);
-            self.scratch.resize(self.scratch.len().max(size as usize), 0);
-            if !self.files.read(name, offset, &mut self.scratch[..size as usize], wait)? {
-                return Ok(None);
+            match self.files.read(name, offset, &mut self.scratch[..size], wait) {
+                Ok(true) => _ = self.unreadable.remove(&extent.position),
+                Ok(false) => return Ok(None),
+                Err(Error::Damaged { .. }) => return Err(self.damaged(extent)),
+                Err(error) => return Err(self.note_unreadable(extent, error)),
             }
-            &self.scratch[..size as usize]
-        };
-        match Frame::read(Place { position: extent.position, salt: self.salt }, frame) {
-            Some((Frame::Data { bytes, .. }, _)) if bytes.len() == extent.length as usize => {
-                Ok(Some(bytes))
+        }
+        let place = Place { position: extent.position, salt: self.salt };
+        match Frame::read(place, &self.scratch[..size]) {
+            Some((frame @ Frame::Data { .. }, _)) if frame.size() == size => {
+                Ok(Some(&self.scratch[DATA_OVERHEAD..size]))
             }
             _ => Err(self.damaged(extent)),
         }
+    }
+
+    fn note_unreadable(&mut self, extent: Extent, error: Error) -> Error {
+        if !self.is_unreadable(self.segment_of(extent.position)) {
+            ::log::error!("{error}; the messages there are kept, and wait until it can be read");
+        }
+        self.unreadable.insert(extent.position);
+        error
+    }
+
+    /// Whether the last attempt to read some live extent of this segment failed.
+    pub fn is_unreadable(&self, start: u64) -> bool {
+        self.unreadable.range(start..start + self.segments[&start].length).next().is_some()
     }
 
     /// Fills `out` from `offset` in an extent's bytes, which the caller must verify. Returns
@@ -265,9 +325,38 @@ impl Log {
         }
     }
 
-    pub fn damaged(&self, extent: Extent) -> Error {
-        let start = self.segment_of(extent.position);
-        self.files.damaged(self.name(start).text(), extent.position - start)
+    /// Sets an extent aside as damaged, and returns the error for that.
+    pub fn damaged(&mut self, extent: Extent) -> Error {
+        self.set_aside(extent.positions());
+        Error::Damaged { path: self.files.path(self.name(self.segment_of(extent.position))) }
+    }
+
+    /// Raises the alarm for damaged positions, and copies their bytes to a file for the operator.
+    pub fn set_aside(&mut self, positions: Range<u64>) {
+        let (from, length) = (positions.start, positions.end - positions.start);
+        if !self.set_aside.insert(from) {
+            return;
+        }
+        let start = self.segments.range(..=from).next_back().map_or(from, |(&start, _)| start);
+        let (file, offset) = (self.name(start).text(), from - start);
+        let mut finding =
+            format!("{length} bytes of {file} from byte {offset} are damaged or missing");
+        let part = parts(&self.segments, positions).last().filter(|&(own, _)| own == start);
+        if let Some((_, offsets)) = part
+            && self.alarm.has_room_for_place()
+            && !self.room.is_short()
+        {
+            // The store does not need the copy, so it goes on if the copy fails.
+            let (segment, copy) = (self.name(start), Name::Damaged(from));
+            let copied = self
+                .files
+                .create_empty(copy)
+                .and_then(|()| self.files.copy(segment, offsets, copy, 0));
+            if matches!(copied, Ok(true)) {
+                finding += &format!(", and were copied to {}", copy.text());
+            }
+        }
+        self.alarm.report_place(finding);
     }
 
     /// Hands the buffer to the disk. Says whether there was room.
@@ -336,11 +425,25 @@ impl Log {
     /// Gives up a segment that no replay will need.
     pub fn retire(&mut self, start: u64) {
         if let Some(segment) = self.segments.remove(&start) {
-            self.room.retire(self.name(start), segment.size);
+            self.kept.push((start, segment.size));
         }
     }
 
+    /// Hands over the files of retired segments that no snapshot needs.
+    fn release_kept(&mut self, now: Moment) {
+        self.snapshots.retain(|_, snapshot| now < snapshot.until);
+        let needed = self.snapshots.values().map(|snapshot| snapshot.end).max().unwrap_or(0);
+        for (start, size) in self.kept.extract_if(.., |(start, _)| *start >= needed) {
+            self.room.retire(Name::Segment { start, salt: self.salt }, size);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Moment> {
+        self.snapshots.values().map(|it| it.until).chain(self.room.next_deadline()).min()
+    }
+
     pub fn do_chores(&mut self, now: Moment) -> Result<(), Error> {
+        self.release_kept(now);
         self.is_refusing &= !self.room.tidy(&mut self.files)?;
         if self.room.check(&mut self.files, now)? {
             (self.is_stalled, self.is_refusing) = (false, false);

@@ -1,6 +1,6 @@
-//! What a repair tells the next start: that records may be missing which nobody removed.
+//! Tells the caller that records may be missing which nobody removed.
 //!
-//! It is kept as a record of the store's own, which the first commit after that start removes.
+//! A repair passes this on to the next start in a record of the store's own.
 
 use std::collections::BTreeSet;
 
@@ -23,9 +23,7 @@ impl Losses {
 
     pub(super) fn read(bytes: &[u8]) -> Self {
         let ids = bytes.as_chunks().0.iter().map(|&id| RecordId(u64::from_le_bytes(id)));
-        let mut losses = Self::default();
-        losses.removed.extend(ids); // `collect` would bring a second kind of sort into the binary.
-        losses
+        Self { removed: ids.collect() }
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {

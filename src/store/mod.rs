@@ -9,11 +9,13 @@
 //! to the `log`, `checkpoint` and `cleaner` win back room, and `replay`, `recovery` and `repair`
 //! read it all again.
 
+mod backup;
 mod blocks;
 mod cache;
 mod changes;
 mod checkpoint;
 mod cleaner;
+mod damage;
 mod disk;
 mod durable;
 mod error;
@@ -35,14 +37,19 @@ mod recovery;
 mod repair;
 mod replay;
 mod room;
+mod salvage;
 mod slots;
 mod stream;
+mod survey;
 mod walk;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::backup::Backup;
 use self::blocks::Access;
+use self::damage::Alarm;
+pub use self::damage::Damage;
 pub use self::disk::{Disk, FileDisk, SimulatedDisk, Space, Wait};
 use self::durable::Durable;
 pub use self::error::Error;
@@ -143,7 +150,7 @@ pub struct Recovered {
     /// In the order of their ids.
     pub records: Vec<(RecordId, Vec<u8>)>,
     pub lanes: Vec<(Owner, LaneKey)>,
-    /// Set after a repair, until the next commit: some lanes and records may name a lost record.
+    /// Set after damage: some lanes and records may name a lost record.
     pub losses: Option<Losses>,
 }
 
@@ -154,6 +161,8 @@ pub struct Usage {
     pub disk_used: u64,
     pub disk_free: u64,
     pub disk_free_limit: u64,
+    /// How many pieces of the log could not be read at the last attempt. Their entries wait.
+    pub unreadable_extents: u64,
     pub durable: bool,
 }
 
@@ -183,12 +192,13 @@ impl Store {
         }
     }
 
-    /// Recovers what the disk holds. A torn tail is cut and logged; other damage is an error.
+    /// Recovers what the disk holds. A torn tail is cut, and damage raises the
+    /// [alarm](Self::damage).
     pub fn open(
         disk: Box<dyn Disk + Send>,
         memory_budget: usize,
     ) -> Result<(Self, Recovered), Error> {
-        recovery::open(files::Files::new(disk), memory_budget)
+        recovery::open(files::Files::new(disk), memory_budget, recovery::Purpose::Start)
     }
 
     pub fn insert_record(&mut self, bytes: Vec<u8>) -> RecordId {
@@ -209,6 +219,12 @@ impl Store {
         if self.durable.as_mut().is_some_and(|durable| durable.records.remove(&id).is_some()) {
             self.lanes.changes.state(&format::Statement::RecordGone(id));
         }
+    }
+
+    /// Notes that the changes to records just made take away someone's access. If damage ever
+    /// destroys their commit, the store refuses to open instead of undoing them.
+    pub fn note_revocation(&mut self) {
+        self.lanes.changes.is_revocation = !self.lanes.changes.is_empty();
     }
 
     /// A lane without an owner is never recovered.
@@ -456,6 +472,33 @@ impl Store {
         if let Some(durable) = &mut self.durable {
             durable.journal.sync_interval = interval;
         }
+    }
+
+    /// What damage has been found, unless there was none or it has been cleared.
+    pub fn damage(&self) -> Option<&Damage> {
+        let alarm = &self.durable.as_ref()?.log.alarm;
+        alarm.is_raised().then_some(&alarm.damage)
+    }
+
+    /// Adds the caller's own finding to the alarm, such as the name of something that was lost.
+    pub fn report_damage(&mut self, finding: String) {
+        self.edit_alarm(|alarm| alarm.report(finding));
+    }
+
+    pub fn clear_damage(&mut self) {
+        self.edit_alarm(Alarm::clear);
+    }
+
+    fn edit_alarm(&mut self, edit: impl FnOnce(&mut Alarm)) {
+        if let Some(durable) = &mut self.durable {
+            edit(&mut durable.log.alarm);
+            durable.log.alarm.save(&mut self.lanes.changes);
+        }
+    }
+
+    /// A lane that has lost entries to damage, and how many. Held entries may be among them.
+    pub fn poll_lost(&mut self) -> Option<(LaneKey, u64)> {
+        self.lanes.lost.pop_first()
     }
 
     pub fn usage(&self) -> Usage {

@@ -3,6 +3,7 @@
 //! A page always stays in memory, while its bytes (a chunk) may be on disk. So taking, settling
 //! and putting back never read the disk. A slot is ready, or held, or in neither set and gone.
 
+use super::Counts;
 use super::cache::ChunkKey;
 use super::history::History;
 use super::slots::{SLOTS_PER_PAGE, Slots};
@@ -29,6 +30,8 @@ pub struct Page {
     pub stored: u16,
     pub ready: Slots,
     pub held: Slots,
+    pub ready_weight: u64,
+    pub held_weight: u64,
     /// The entries, ready or held, that come back after a restart.
     pub persistent: Slots,
     pub persistent_weight: u64,
@@ -53,6 +56,8 @@ impl Page {
             stored: 0,
             ready: Slots::default(),
             held: Slots::default(),
+            ready_weight: 0,
+            held_weight: 0,
             persistent: Slots::default(),
             persistent_weight: 0,
             held_persistent_weight: 0,
@@ -90,6 +95,16 @@ impl Page {
         self.held.contains(slot) || self.ready.contains(slot)
     }
 
+    pub fn counts(&self) -> Counts {
+        let Self { ready_weight, held_weight, .. } = *self;
+        Counts {
+            ready: self.ready.len().into(),
+            ready_weight,
+            held: self.held.len().into(),
+            held_weight,
+        }
+    }
+
     /// Whether so much of the chunk is settled that copying the rest pays.
     pub fn is_sparse(&self) -> bool {
         self.live() <= self.stored / 4
@@ -98,6 +113,7 @@ impl Page {
     #[inline]
     pub fn push(&mut self, weight: u32, persistent: bool) {
         self.ready.insert(self.count);
+        self.ready_weight += u64::from(weight);
         if persistent {
             self.persistent.insert(self.count);
             self.persistent_weight += u64::from(weight);
@@ -112,6 +128,8 @@ impl Page {
         let was_ready = self.ready.remove(slot);
         if was_ready {
             self.held.insert(slot);
+            self.ready_weight -= u64::from(weight);
+            self.held_weight += u64::from(weight);
             if self.persistent.contains(slot) {
                 self.held_persistent_weight += u64::from(weight);
             }
@@ -123,8 +141,11 @@ impl Page {
     #[inline]
     pub fn release(&mut self, slot: u16, weight: u32) -> bool {
         let was_held = self.held.remove(slot);
-        if was_held && self.persistent.contains(slot) {
-            self.held_persistent_weight -= u64::from(weight);
+        if was_held {
+            self.held_weight -= u64::from(weight);
+            if self.persistent.contains(slot) {
+                self.held_persistent_weight -= u64::from(weight);
+            }
         }
         was_held
     }
@@ -140,17 +161,9 @@ impl Page {
     }
 
     pub fn purge(&mut self) {
-        self.ready = Slots::default();
+        (self.ready, self.ready_weight) = (Slots::default(), 0);
         self.persistent = self.held.iter().filter(|&slot| self.persistent.contains(slot)).collect();
         self.persistent_weight = self.held_persistent_weight;
-    }
-
-    /// The weight of the page's entry, if it has a single large one.
-    pub fn single_weight(&self) -> Option<u32> {
-        match self.layout {
-            Layout::Single { weight } => Some(weight),
-            Layout::Packed { .. } => None,
-        }
     }
 
     /// Whether a packed chunk that came from disk has the entries that this page counts on.

@@ -1,137 +1,210 @@
 //! Opening a directory: replay, cut the tail, sync, and only then serve.
 //!
-//! Nothing is changed until the log is known to be sound, and a crash during recovery leaves a
-//! directory that recovers to the same state. No backlog is read.
+//! Nothing is changed until it is clear that the store may go on, and a crash during recovery
+//! leaves a directory that recovers to the same state. No backlog is read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::ops::Range;
 
 use super::cache::{ChunkKey, Extent};
 use super::checkpoint::Checkpointer;
+use super::damage::Alarm;
 use super::durable::Durable;
 use super::files::Files;
-use super::format::{Name, PageState, Place, VERSION};
+use super::format::{Latest, Marker, Name, PageState, Place, VERSION};
+use super::journal::Journal;
 use super::lane::Lane;
 use super::lanes::Lanes;
+use super::loader::Loader;
 use super::log::{Log, parts};
 use super::page::{Layout, Page};
-use super::replay::{Extents, Replay, Survey};
+use super::replay::{Extents, Replay};
 use super::room::Room;
-use super::{Error, Losses, Recovered, Store, Wait};
+use super::salvage::salvage;
+use super::survey::Survey;
+use super::{Error, LaneKey, Losses, Owner, RecordId, Recovered, Store};
 
-pub fn open(mut files: Files, memory_budget: usize) -> Result<(Store, Recovered), Error> {
+const COMMITS_LOST: &str = "the damaged bytes may have held whole commits: what those published \
+    or declared is lost uncounted, and what they acknowledged or deleted is back";
+const REVOCATION_LOST: &str = "a change to a user, such as a deletion or a new password, may have \
+    been undone: check the users and their permissions";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Start,
+    /// The operator has agreed to go on without missing files and lost revocations.
+    Repair,
+}
+
+pub fn open(
+    mut files: Files,
+    memory_budget: usize,
+    purpose: Purpose,
+) -> Result<(Store, Recovered), Error> {
     let mut survey = Survey::take(&mut files)?;
-    if survey.marker.is_none() && !survey.segments.is_empty() {
-        return Err(files.damaged("checkpoint-*".into(), 0));
+    if survey.marker.is_none() && !survey.segments.is_empty() && purpose == Purpose::Start {
+        return Err(Error::Missing { path: files.directory().join("checkpoint-*") });
     }
-    let replay = Replay::run(&mut files, &survey, 0)?;
-    if let Some(position) = first_damage(&survey, &replay) {
-        let (file, offset) = survey.locate(position);
-        return Err(files.damaged(file, offset));
+    let mut replay = Replay::run(&mut files, &survey)?;
+    if let Some(name) = first_missing_file(&survey, &replay).filter(|_| purpose == Purpose::Start) {
+        return Err(Error::Missing { path: files.path(name) });
     }
+    let mut may_lack_commits = false;
+    for gap in &replay.gaps {
+        may_lack_commits |= !survey.is_one_frame(&mut files, gap)?; // Each commit is two frames.
+    }
+    let may_lack_revocation = replay.has_lost_revocation(survey.marker.unwrap_or_default().start)
+        || may_lack_commits && survey.is_of_format_1();
+    if may_lack_revocation && purpose == Purpose::Start {
+        return Err(Error::RevocationLost { directory: files.directory() });
+    }
+
     if replay.closed_at.is_none() && !survey.segments.is_empty() {
-        let (file, offset) = survey.locate(replay.end);
         ::log::warn!(
-            "the last stop was not clean: cut {file} at byte {offset}, discarding an unconfirmed \
+            "the last stop was not clean: cut the log at position {}, discarding an unconfirmed \
              tail with {} bytes of whole frames",
+            replay.end,
             replay.discarded
         );
     }
     // The frame of a clean stop goes too, or a later crash would look like that same stop.
     let end = replay.closed_at.unwrap_or(replay.end);
-    cut(&mut files, &mut survey, end, replay.synced)?;
-    let (mut store, recovered) = assemble(files, survey, replay, end, memory_budget)?;
-    store.remove_record(Losses::RECORD); // In one commit with whatever the caller does about them.
-    Ok((store, recovered))
+    let marker = cut(&mut files, &mut survey, replay.synced..end)?;
+    let losses = find_losses(&mut replay);
+    let mut lanes = Lanes::new(files.sizes.page);
+    let (lane_keys, incomplete) = restore_lanes(&mut lanes, &mut replay, &survey, end);
+
+    let room = Room::new(&files, &survey.found)?;
+    let mut log =
+        Log::new(files, room, survey.segments, Place { position: end, salt: survey.salt });
+    lanes.cache.chunks.iter().flat_map(|(_, chunk)| &chunk.extents).for_each(|&it| log.retain(it));
+    log.alarm = Alarm::new(mem::take(&mut replay.damage));
+    let is_damaged = !replay.gaps.is_empty() || !incomplete.is_empty();
+    replay.gaps.iter().for_each(|gap| log.set_aside(gap.clone()));
+    for (applies, finding) in
+        [(may_lack_commits, COMMITS_LOST), (may_lack_revocation, REVOCATION_LOST)]
+    {
+        if applies {
+            log.alarm.report(finding.into());
+        }
+    }
+    for (key, absent) in incomplete {
+        absent.into_iter().for_each(|extent| log.set_aside(extent.positions()));
+        salvage(&mut lanes, &mut log, key)?;
+    }
+    log.alarm.save(&mut lanes.changes);
+
+    let mut checkpointer = Checkpointer::new(marker, &log);
+    if is_damaged || marker.latest.is_none() {
+        checkpointer.begin(&mut lanes, &log); // So that no later start replays this part again.
+    }
+    let records = replay.records.iter().filter(|(id, _)| **id != Losses::RECORD);
+    let records = records.map(|(&id, bytes)| (id, bytes.clone())).collect();
+    let (journal, loader) = (Journal::new(replay.last_revocation()), Loader::default());
+    let durable = Durable { records: replay.records, log, journal, loader, checkpointer };
+    let (durable, next_record) = (Some(Box::new(durable)), replay.next_record);
+    let mut store = Store { lanes, durable, next_record, ..Store::in_memory(memory_budget) };
+    match &losses {
+        // Only a broker knows what to do about lost records, so a repair leaves word for it.
+        Some(losses) if purpose == Purpose::Repair => {
+            store.replace_record(Losses::RECORD, losses.to_bytes());
+        }
+        _ => store.remove_record(Losses::RECORD),
+    }
+    Ok((store, Recovered { records, lanes: lane_keys, losses }))
 }
 
-/// Where something is missing that was once synced, or pages overlap.
-fn first_damage(survey: &Survey, replay: &Replay) -> Option<u64> {
-    if replay.synced > replay.end {
-        return Some(replay.end);
-    }
-    let is_present = |extent: &Extent| {
-        let segment = survey.segments.range(..=extent.position).next_back();
-        let end = segment.map_or(0, |(start, segment)| start + segment.length);
-        extent.position + extent.size() <= end.min(replay.end)
-    };
-    replay.lanes.values().find_map(|lane| {
-        let mut end = 0;
-        lane.pages.iter().find_map(|(&first, page)| {
-            let extents = extents_of(page, &replay.extents).filter(|_| first >= end);
-            let Some(extents) = extents else { return Some(replay.end) };
-            end = first + u64::from(page.slots.end());
-            extents.iter().find(|extent| !is_present(extent)).map(|extent| extent.position)
-        })
+/// A file that is gone although it held replayed frames or live entries.
+fn first_missing_file(survey: &Survey, replay: &Replay) -> Option<Name> {
+    let named = replay.segments.iter().copied();
+    let absent: BTreeSet<_> = named.filter(|start| !survey.segments.contains_key(start)).collect();
+    let pages = replay.lanes.values().flat_map(|lane| lane.pages.values());
+    let extents = pages.flat_map(|page| extents_of(page, &replay.extents)).map(Extent::positions);
+    replay.gaps.iter().cloned().chain(extents).find_map(|it| survey.missing_file(it, &absent))
+}
+
+/// The known extents of a page's chunk, in order. After damage some may be lacking.
+fn extents_of(page: &PageState, known: &Extents) -> impl Iterator<Item = Extent> {
+    let mut next_offset = 0;
+    known.range((page.chunk, 0)..(page.chunk, page.length)).filter_map(move |(key, &extent)| {
+        let (offset, length) = (key.1, extent.length);
+        let fits = offset >= next_offset && (1..=page.length - offset).contains(&length);
+        fits.then(|| next_offset = offset + length).map(|()| extent)
     })
 }
 
-/// The extents of a page's chunk, unless one is unknown.
-pub fn extents_of(page: &PageState, known: &Extents) -> Option<Vec<Extent>> {
-    let mut extents = Vec::with_capacity(1);
-    let mut offset = 0;
-    while offset < page.length {
-        let extent = *known.get(&(page.chunk, offset)).filter(|extent| extent.length > 0)?;
-        offset = offset.checked_add(extent.length)?;
-        extents.push(extent);
-    }
-    (offset == page.length).then_some(extents)
-}
-
-/// Drops all from `end` on, and syncs the rest: after a mere kill it may be only in the kernel.
-pub fn cut(files: &mut Files, survey: &mut Survey, end: u64, synced: u64) -> Result<(), Error> {
-    for start in survey.segments.split_off(&end).into_keys().rev() {
+/// Drops all after `unsynced`, and syncs that part: after a kill it may be only in the kernel.
+fn cut(files: &mut Files, survey: &mut Survey, unsynced: Range<u64>) -> Result<Marker, Error> {
+    for start in survey.segments.split_off(&unsynced.end).into_keys().rev() {
         files.remove(survey.name(start))?;
     }
     if let Some((&start, segment)) = survey.segments.iter_mut().next_back() {
-        segment.length = segment.length.min(end - start);
+        segment.length = segment.length.min(unsynced.end - start);
         segment.size = segment.length;
         files.truncate(Name::Segment { start, salt: survey.salt }, segment.length)?;
     }
-    if survey.marker.is_none() {
-        files.create_empty(*survey.marker.insert(Name::Checkpoint { start: 0, synced: 0 }))?;
-    }
+    let marker =
+        survey.marker.unwrap_or(Marker { latest: Some(Latest::default()), ..Marker::default() });
+    files.create_empty(Name::Checkpoint(marker))?;
     files.create_empty(Name::Format(VERSION))?;
     if survey.found.iter().any(|&(name, _)| name == Name::Format(1)) {
         files.remove(Name::Format(1))?;
     }
     // After a failed sync, Linux keeps the unwritten pages in its cache but no longer counts them
     // as dirty. Replay has believed them, so they must be written again.
-    for (start, offsets) in parts(&survey.segments, synced..end) {
-        let mut bytes = vec![0; (offsets.end - offsets.start) as usize];
-        files.read(survey.name(start), offsets.start, &mut bytes, Wait::Yes)?;
-        files.write(survey.name(start), offsets.start, &bytes)?;
+    for (start, offsets) in parts(&survey.segments, unsynced.clone()) {
+        files.copy(survey.name(start), offsets.clone(), survey.name(start), offsets.start)?;
     }
-    let unsynced = survey.segments.iter().filter(|(start, it)| *start + it.length >= synced);
-    let names: Vec<_> = unsynced.map(|(&start, _)| survey.name(start)).collect();
-    if !files.start_sync(&names, true)? {
-        files.finish_sync(Wait::Yes)?;
-    }
-    Ok(())
+    let changed = survey.segments.iter().filter(|(start, it)| *start + it.length >= unsynced.start);
+    files.sync_now(&changed.map(|(&start, _)| survey.name(start)).collect::<Vec<_>>())?;
+    Ok(marker)
 }
 
-/// Builds the store. Every page of `replay` must have its extents.
-pub fn assemble(
-    files: Files,
-    survey: Survey,
-    replay: Replay,
+/// `None` if no record can have been lost, now or in a repair that no start has followed.
+fn find_losses(replay: &mut Replay) -> Option<Losses> {
+    let earlier = replay.records.get(&Losses::RECORD).map(|bytes| Losses::read(bytes));
+    let mut losses = earlier.or_else(|| (!replay.gaps.is_empty()).then(Losses::default))?;
+    losses.removed.append(&mut replay.removed);
+    // The id of a lost record must not be given out again.
+    let ids = replay.lanes.keys().map(|owner| &owner.record).chain(&losses.removed);
+    replay.next_record = ids.fold(replay.next_record, |next, id| next.max(RecordId(id.0 + 1)));
+    Some(losses)
+}
+
+/// The chunks that lack some of their bytes, each with an extent that no file has, if there is one.
+type Incomplete = BTreeMap<ChunkKey, Option<Extent>>;
+
+/// Moves the replayed lanes into `lanes`.
+fn restore_lanes(
+    lanes: &mut Lanes,
+    replay: &mut Replay,
+    survey: &Survey,
     end: u64,
-    memory_budget: usize,
-) -> Result<(Store, Recovered), Error> {
-    let mut lanes = Lanes::new(files.sizes.page);
+) -> (Vec<(Owner, LaneKey)>, Incomplete) {
     lanes.cache.next_id = replay.next_chunk;
-    let records = replay.records.iter().filter(|(id, _)| **id != Losses::RECORD);
-    let records = records.map(|(&id, bytes)| (id, bytes.clone())).collect();
-    let losses = replay.records.get(&Losses::RECORD).map(|bytes| Losses::read(bytes));
-    let mut recovered = Recovered { records, lanes: Vec::new(), losses };
+    let is_present = |it: &Extent| it.positions().end <= end && survey.covers(it.positions());
+    let (mut keys, mut incomplete) = (Vec::new(), Incomplete::new());
     let mut shared = BTreeMap::<u64, ChunkKey>::new();
-    for (owner, state) in replay.lanes {
+    for (owner, state) in mem::take(&mut replay.lanes) {
         let key = lanes.arena.insert(Lane { owner: Some(owner), ..Lane::default() });
         let lane = &mut lanes.arena[key];
         lane.pages.reserve_exact(state.pages.len());
-        for (first, page) in state.pages {
+        let mut pages = state.pages.into_iter().peekable();
+        while let Some((first, page)) = pages.next() {
+            // A page whose removal was lost may have had its sequences taken by a newer one.
+            if pages.peek().is_some_and(|(next, _)| *next < first + u64::from(page.slots.end())) {
+                continue;
+            }
             let mut insert = |packed_for| {
-                let extents = extents_of(&page, &replay.extents).expect("a page that was checked");
-                lanes.cache.insert_written(page.chunk, extents, packed_for)
+                let all = || extents_of(&page, &replay.extents);
+                let mut extents: Vec<_> = all().filter(is_present).collect();
+                extents.shrink_to_fit();
+                let chunk = lanes.cache.insert_written(page.chunk, extents, packed_for);
+                if lanes.cache.chunks[chunk].length < page.length {
+                    incomplete.insert(chunk, all().find(|extent| !is_present(extent)));
+                }
+                chunk
             };
             let chunk = match page.is_single {
                 true => *shared.entry(page.chunk).or_insert_with(|| insert(None)),
@@ -141,24 +214,9 @@ pub fn assemble(
             restore_page(lane, first, chunk, page);
         }
         lane.delivered = state.delivered.unwrap_or(u64::MAX).min(lane.next_sequence);
-        recovered.lanes.push((owner, key));
+        keys.push((owner, key));
     }
-
-    let (start, _) = survey.checkpoint();
-    let marker = survey.marker.expect("the marker is made when the log is cut");
-    let room = Room::new(&files, &survey.found)?;
-    let mut log =
-        Log::new(files, room, survey.segments, Place { position: end, salt: survey.salt });
-    lanes.cache.chunks.iter().flat_map(|(_, chunk)| &chunk.extents).for_each(|&it| log.retain(it));
-    let durable = Durable {
-        checkpointer: Checkpointer::new(marker, start, &log),
-        records: replay.records,
-        log,
-        journal: Default::default(),
-        loader: Default::default(),
-    };
-    let (durable, next_record) = (Some(Box::new(durable)), replay.next_record);
-    Ok((Store { lanes, durable, next_record, ..Store::in_memory(memory_budget) }, recovered))
+    (keys, incomplete)
 }
 
 fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) {
@@ -172,20 +230,13 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
     page.count = state.slots.end();
     page.stored = state.stored;
     (page.ready, page.persistent) = (state.slots.clone(), state.slots);
-    page.persistent_weight = state.weight;
-    let mut held_weight = 0;
+    (page.ready_weight, page.persistent_weight) = (state.weight, state.weight);
     if let Some(mut history) = state.history {
         history.return_delivered();
-        for (&slot, mark) in &history.marks {
-            page.take(slot, mark.weight);
-            held_weight += u64::from(mark.weight);
-        }
+        history.marks.iter().for_each(|(&slot, mark)| _ = page.take(slot, mark.weight));
         page.history = Some(history);
     }
-    lane.counts.ready += u64::from(page.ready.len());
-    lane.counts.ready_weight += state.weight - held_weight;
-    lane.counts.held += u64::from(page.held.len());
-    lane.counts.held_weight += held_weight;
+    lane.counts = [lane.counts, page.counts()].into_iter().sum();
     lane.next_sequence = page.end();
     lane.pages.push_back(page);
 }

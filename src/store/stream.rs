@@ -7,7 +7,6 @@
 use std::ops::Range;
 
 use super::blocks::Access;
-use super::page::Packed;
 use super::{Fetch, LaneKey, Store};
 
 impl Store {
@@ -32,19 +31,8 @@ impl Store {
     pub fn drop_first_page(&mut self, key: LaneKey, may_drop: impl Fn(u64, u64) -> bool) -> bool {
         let Some(lane) = self.lanes.arena.get_mut(key) else { return false };
         let Some(page) = lane.pages.front() else { return false };
-        let chunk = &self.lanes.cache.chunks[page.chunk];
-        // A page knows only the weight of its persistent entries.
-        let weight = match page.single_weight() {
-            _ if page.ready.is_empty() || !page.held.is_empty() => return false,
-            Some(weight) => weight.into(),
-            None if page.persistent.len() == page.ready.len() => page.persistent_weight,
-            None if chunk.absent() > 0 => return false,
-            None => Packed::all(chunk.bytes())
-                .filter(|entry| page.ready.contains(entry.slot))
-                .map(|entry| u64::from(entry.weight))
-                .sum(),
-        };
-        if !may_drop(page.end(), weight) {
+        let weight = page.ready_weight;
+        if page.ready.is_empty() || !page.held.is_empty() || !may_drop(page.end(), weight) {
             return false;
         }
         lane.counts.ready -= u64::from(page.ready.len());

@@ -28,6 +28,7 @@ fn what_a_failed_sync_left_in_the_page_cache_is_written_again_at_the_next_start(
         rig.sync();
         let mut rig = rig.restart();
         assert_eq!(rig.drain(rig.lane()), all(0..count + 1), "seed {seed}");
+        assert_eq!(rig.store.damage(), None);
     }
 }
 

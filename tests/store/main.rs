@@ -1,6 +1,7 @@
 //! The store through its public calls, on a simulated disk and on a real one.
 
 mod atomic;
+mod backup;
 mod damage;
 mod directory;
 mod faults;
@@ -9,6 +10,7 @@ mod lanes;
 mod model;
 mod power;
 mod reading;
+mod repair;
 mod rig;
 mod room;
 mod waiting;

@@ -28,7 +28,7 @@ impl Allowed {
             Ok(workload) => workload,
             Err(error) => return is_expected(&error),
         };
-        if !self.0.contains(&workload.saved()) {
+        if !self.0.contains(&workload.saved()) || workload.rig.store.damage().is_some() {
             return false;
         }
         let result = workload.run(steps).and_then(|()| workload.rig.store.close());
@@ -42,7 +42,7 @@ impl Allowed {
 
 fn is_expected(error: &Error) -> bool {
     println!("{error}");
-    let Error::Io { cause, .. } = error else { return false };
+    let (Error::Io { cause, .. } | Error::Unreadable { cause, .. }) = error else { return false };
     cause.kind() == std::io::ErrorKind::StorageFull || cause.to_string() == "the power is off"
 }
 

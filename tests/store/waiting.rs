@@ -103,8 +103,10 @@ fn a_sync_interval_spaces_syncs_out_and_confirms_still_follow_them() {
     // What waits for the next sync is written meanwhile, so only a power cut could take it.
     rig.append(lane, true, 4, 8);
     rig.turn();
-    rig.sleep();
-    rig.turn();
+    for _ in 0..2 {
+        rig.sleep();
+        rig.turn();
+    }
     assert!(rig.now.since(start).as_secs() < 16);
     rig.disk.kill();
     let mut rig = rig.reopen();

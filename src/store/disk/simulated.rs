@@ -62,6 +62,8 @@ struct Sync {
 
 struct State {
     random: Dice,
+    /// Apart from `random`, so that which reads miss does not depend on what was written.
+    read_misses: Dice,
     visible: Image,
     durable: Image,
     unsynced: Vec<Change>,
@@ -85,6 +87,7 @@ impl SimulatedDisk {
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
             random: Dice(!seed),
+            read_misses: Dice(seed ^ 0x5555),
             visible: Image::default(),
             durable: Image::default(),
             unsynced: Vec::new(),
@@ -376,7 +379,8 @@ impl Disk for SimulatedDisk {
 
     fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8], wait: Wait) -> io::Result<()> {
         let mut state = self.state();
-        if wait != Wait::Yes && state.random.below(if wait == Wait::No { 8 } else { 64 }) == 0 {
+        if wait != Wait::Yes && state.read_misses.below(if wait == Wait::No { 8 } else { 64 }) == 0
+        {
             return Err(ErrorKind::WouldBlock.into());
         }
         if state.reads_fail {

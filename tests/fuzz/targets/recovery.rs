@@ -1,5 +1,5 @@
-//! Any damage to a data directory. Opening it, reading it and repairing it may fail, but only with
-//! an error.
+//! Any damage to a data directory. Only a missing file or a lost revocation may stop a start, and
+//! nothing may stop a repair or the start after it.
 //!
 //! The input is edits to a directory that holds some of everything: a file, an offset and a byte.
 //! If it starts with an odd byte, checksums are made right again, so that the parsers are reached.
@@ -39,13 +39,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         files.iter().for_each(|(name, bytes)| disk.set_file(name, Some(bytes)));
         disk
     };
-    if drain(damaged()).is_err() {
-        let disk = damaged();
-        if repair(Box::new(disk.clone())).is_ok() {
-            let after = drain(disk);
-            assert!(after.is_ok(), "a repair leaves no damage: {after:?}");
-        }
+    if let Err(error) = drain(damaged()) {
+        assert!(matches!(error, Error::Missing { .. } | Error::RevocationLost { .. }), "{error}");
     }
+    let disk = damaged();
+    repair(Box::new(disk.clone())).unwrap();
+    drain(disk).unwrap();
 });
 
 fn empty_disk() -> SimulatedDisk {
