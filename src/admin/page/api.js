@@ -1,7 +1,12 @@
 // The HTTP API, and the credentials that go with each request. No other module talks to the broker.
 
+import { parseJson } from "./json.js";
+import { sentence } from "./refusals.js";
+
 /** @typedef {Record<string, any>} Item One object of a reply. */
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
+/** @typedef {{body?: Item | string, headers?: Record<string, string>, signal?: AbortSignal}} Options */
+/** @typedef {{text: string, headers: Headers, readonly value: any}} Reply */
 
 const CREDENTIALS = "leveret-credentials";
 const PATIENCE_MILLISECONDS = 30_000;
@@ -47,35 +52,54 @@ export function queryText(query) {
   return pairs.map(([key, value], index) => `${index ? "&" : "?"}${key}=${encodeURIComponent(String(value))}`).join("");
 }
 
+/** When the broker last answered, by `performance.now()`. */
+export let lastAnswerTime = 0;
+
 /**
- * Returns the reply's text.
+ * Only a GET times out. The broker finishes a change whether or not the page waits for the answer.
  * @param {string} method
  * @param {string} target
- * @param {string} [body]
+ * @param {Options} [options]
+ * @returns {Promise<Reply>}
  */
-export async function exchangeText(method, target, body) {
-  const headers = {
-    Authorization: `Basic ${sessionStorage.getItem(CREDENTIALS)}`,
-    "Content-Type": "application/json",
-    "X-Requested-With": "leveret", // So that a refusal does not bring up the browser's own dialog.
-  };
-  const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
-  const response = await fetch(`api/${target}`, { method, headers, body, signal, cache: "no-store" }).catch(() => {
+export async function request(method, target, { body, headers, signal } = {}) {
+  const timeout = method === "GET" ? [AbortSignal.timeout(PATIENCE_MILLISECONDS)] : [];
+  const noAnswer = () => {
+    signal?.throwIfAborted();
     throw new ApiError(0, "The broker is not answering.");
-  });
-  if (response.ok) return response.text();
-  const refusal = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, refusal.reason ?? `The broker answered with status ${response.status}.`);
+  };
+  const response = await fetch(`api/${target}`, {
+    method,
+    headers: {
+      Authorization: `Basic ${sessionStorage.getItem(CREDENTIALS)}`,
+      "Content-Type": "application/json",
+      "X-Requested-With": "leveret", // So that a refusal does not bring up the browser's own dialog.
+      ...headers,
+    },
+    body: typeof body === "object" ? JSON.stringify(body) : body,
+    signal: AbortSignal.any(signal ? [signal, ...timeout] : timeout),
+    cache: "no-store",
+  }).catch(noAnswer);
+  lastAnswerTime = performance.now();
+  if (!response.ok) {
+    const refusal = await response.json().catch(() => ({}));
+    throw new ApiError(
+      response.status,
+      sentence(refusal.reason ?? `the broker answered with status ${response.status}`),
+    );
+  }
+  const text = await response.text().catch(noAnswer);
+  return {
+    text,
+    headers: response.headers,
+    get value() {
+      return text ? parseJson(text) : {};
+    },
+  };
 }
 
-/** @param {string} method @param {string} target @param {Item} [body] @returns {Promise<any>} */
-export async function send(method, target, body) {
-  const text = await exchangeText(method, target, body && JSON.stringify(body));
-  return text && JSON.parse(text);
-}
-
-/** @param {string} target @param {Query} [query] */
-export const get = (target, query = {}) => send("GET", target + queryText(query));
+/** @param {string} target @param {Query} [query] @returns {Promise<any>} */
+export const get = async (target, query = {}) => (await request("GET", target + queryText(query))).value;
 
 /** @param {unknown} error @param {number} status */
 export const hasStatus = (error, status) => error instanceof ApiError && error.status === status;

@@ -1,7 +1,7 @@
 // Repeats a step while the tab is visible. Steps never overlap, and a slow broker is asked less often.
 
-/** No further, or the broker would stop tracing between two of the flow view's steps. */
-const LONGEST_STRETCH = 2;
+/** No longer, or a hung broker would go unnoticed, and a slow one would stop tracing between two steps. */
+const LONGEST_REST_MILLISECONDS = 2500;
 
 /** @param {() => Promise<number>} step Returns how many milliseconds to rest. */
 export function poll(step) {
@@ -24,7 +24,7 @@ export function poll(step) {
       if (isWanted) continue;
       await new Promise((resolve) => {
         wake = () => resolve(undefined);
-        if (rest) setTimeout(wake, Math.min(rest + took, rest * LONGEST_STRETCH));
+        if (rest) setTimeout(wake, Math.min(rest + took, 2 * rest, LONGEST_REST_MILLISECONDS));
       });
     }
   })();

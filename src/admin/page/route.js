@@ -1,4 +1,4 @@
-// The address after `#` names the view and holds its search, order and page, so any view can be bookmarked.
+// The address after `#` names the view and holds its vhost, search, order and page, so it can be bookmarked.
 
 import { queryText } from "./api.js";
 
@@ -8,8 +8,13 @@ export function route() {
   return { section: section || "overview", names, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-/** @param {string[]} names @param {import("./api.js").Query} [query] */
-export const address = (names, query = {}) => `#/${names.map(encodeURIComponent).join("/")}${queryText(query)}`;
+/**
+ * A link keeps the picked vhost, unless `query` names another.
+ * @param {string[]} names
+ * @param {import("./api.js").Query} [query]
+ */
+export const address = (names, query = {}) =>
+  `#/${names.map(encodeURIComponent).join("/")}${queryText({ vhost: route().query.vhost, ...query })}`;
 
 /** Asks for the current view to be loaded again at once. */
 export const refresh = () => dispatchEvent(new Event("refresh"));

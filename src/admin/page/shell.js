@@ -1,10 +1,11 @@
 // What surrounds every view: the menu, the choice of vhost, the theme, and signing out.
 
 import { forget } from "./api.js";
-import { address, amend, route } from "./route.js";
+import { address, route } from "./route.js";
 import { SECTIONS } from "./sections.js";
-import { chooseVhost, chosenVhost, mayActAs, session } from "./session.js";
+import { chosenVhost, mayActAs, session } from "./session.js";
 import { html, svg } from "./ui/dom.js";
+import { visible } from "./ui/format.js";
 import { brand, button, choice } from "./ui/widgets.js";
 
 const THEME = "leveret-theme";
@@ -48,13 +49,12 @@ function menu() {
   ]);
 }
 
+/** One object's view belongs to its vhost, so picking another goes back to the section's list. */
 function vhostChoice() {
+  const chosen = chosenVhost() ?? "";
   /** @type {[string, string][]} */
-  const options = session.vhosts.map((name) => [name, name]);
-  return choice("Vhost", [["", "All vhosts"], ...options], chosenVhost() ?? "", (name) => {
-    chooseVhost(name);
-    amend({ vhost: "", page: "" });
-  });
+  const options = [...new Set(["", ...session.vhosts, chosen])].map((name) => [name, visible(name) || "All vhosts"]);
+  return choice("Vhost", options, chosen, (vhost) => (location.hash = address([route().section], { vhost })));
 }
 
 /** @param {string} place A new one gets a new `main`. @param {import("./ui/dom.js").Child} content */
@@ -71,10 +71,10 @@ export const shell = (place, content) =>
       html(
         "footer",
         {},
-        html("span.user", { title: session.user }, session.user),
+        html("span.user", { title: session.user }, visible(session.user)),
         button("Theme", switchTheme, "quiet"),
         button("Sign out", signOut, "quiet"),
       ),
     ),
-    html("main", { "data-key": place, tabindex: -1 }, html("div", { id: "alerts" }), content),
+    html("main", { "data-key": place, tabindex: -1 }, content),
   );

@@ -1,28 +1,49 @@
-// A headless Chromium that obeys its standard input: a JSON list `[verb, ...arguments]` a line, answered by a line of
+// A headless Chromium or Firefox that obeys its standard input: a JSON list `[verb, ...arguments]` a line, answered by a line of
 // `{"result": ...}` or `{"error": ...}`. Selectors are Playwright's.
 
 const readline = require("node:readline");
-const { chromium } = require("playwright-core");
+const { chromium, firefox } = require("playwright-core");
 
-/** Runs in the page: the places, among the consumers drawn, of those on whose wires such dots travel. */
-function consumersPassed(selector) {
-  const boxes = [...document.querySelectorAll(".box.consumer")];
-  const places = [...document.querySelectorAll(selector)].map((dot) => {
-    const frames = dot.getAnimations()[0].effect.getKeyframes();
-    const [farthest] = frames.map(({ transform }) => new DOMMatrix(transform)).sort((one, other) => other.e - one.e);
-    return boxes.findLastIndex((box) => box.transform.baseVal[0].matrix.f < farthest.f);
-  });
-  return places.length > 0 && places;
+/**
+ * Runs in the page. Notes each dot of the flow view as it ends: its kind, the box that it has reached, and how many
+ * other dots are on their way.
+ */
+function watchDots() {
+  window.endedDots = [];
+  const boxAt = (x, y) =>
+    [...document.querySelectorAll(".box .frame")].find((frame) => {
+      const box = frame.getBBox();
+      return x >= box.x - 1 && x <= box.x + box.width + 1 && y >= box.y - 1 && y <= box.y + box.height + 1;
+    })?.parentNode;
+  let travelling = 0;
+  const dotsAmong = (nodes) => [...nodes].filter((node) => node.classList?.contains("dot"));
+  new MutationObserver((changes) => {
+    for (const { addedNodes, removedNodes } of changes) {
+      travelling += dotsAmong(addedNodes).length;
+      for (const dot of dotsAmong(removedNodes)) {
+        const box = boxAt(dot.cx.baseVal.value, dot.cy.baseVal.value);
+        const place = [...document.querySelectorAll(".box.consumer")].indexOf(box);
+        const end = box?.querySelector("title").textContent ?? "nowhere";
+        window.endedDots.push({ type: dot.dataset.type, end, place, others: --travelling });
+      }
+    }
+  }).observe(document.body, { childList: true, subtree: true });
 }
 
-async function main(executablePath) {
-  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+const LAUNCHERS = {
+  chromium: (executablePath) => chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] }),
+  // This channel drives an unpatched Firefox, over WebDriver BiDi.
+  firefox: (executablePath) => firefox.launch({ executablePath, channel: "moz-firefox" }),
+};
+
+async function main(kind, executablePath) {
+  const browser = await LAUNCHERS[kind](executablePath);
   let page, problems, requests;
 
   const verbs = {
     async open(url) {
       await page?.close();
-      page = await browser.newPage();
+      page = await browser.newPage({ ignoreHTTPSErrors: true });
       page.setDefaultTimeout(30_000);
       [problems, requests] = [[], []];
       page.on("pageerror", (error) => problems.push(error.message));
@@ -34,6 +55,12 @@ async function main(executablePath) {
       });
       return (await page.goto(url)).headers();
     },
+    go: (hash) => page.evaluate((to) => void (location.hash = to), hash),
+    address: () => page.evaluate(() => location.href),
+    refresh: () => page.evaluate(() => dispatchEvent(new Event("refresh"))),
+    controlClock: () => page.clock.install(),
+    stopClock: async () => page.clock.pauseAt((await page.evaluate(() => Date.now())) + 60_000),
+    runClock: (milliseconds) => page.clock.runFor(milliseconds),
     click: (selector) => page.click(selector),
     fill: (label, text) => page.getByLabel(label, { exact: true }).fill(text),
     choose: (label, text) => page.getByLabel(label, { exact: true }).selectOption({ label: text }),
@@ -52,9 +79,14 @@ async function main(executablePath) {
       const [download] = await Promise.all([page.waitForEvent("download"), page.click(selector)]);
       return download.path();
     },
-    // For what may be there only for a moment.
-    glimpse: (selector) => page.waitForFunction((wanted) => !!document.querySelector(wanted), selector).then(Boolean),
-    dots: async (selector) => (await page.waitForFunction(consumersPassed, selector)).jsonValue(),
+    watchDots: () => page.evaluate(watchDots),
+    dots: () => page.evaluate(() => window.endedDots),
+    // In pixels on the screen, whatever the drawing is scaled by.
+    smallestText: (selector) =>
+      page.locator(selector).evaluate((drawing) => {
+        const texts = [...drawing.querySelectorAll("text, .name, .note")];
+        return drawing.getScreenCTM().a * Math.min(...texts.map((text) => parseFloat(getComputedStyle(text).fontSize)));
+      }),
     texts: (selector) => page.locator(selector).allTextContents(),
     problems: () => problems,
     requests: () => requests,
@@ -71,4 +103,4 @@ async function main(executablePath) {
   await browser.close();
 }
 
-main(process.argv[2]);
+main(...process.argv.slice(2));

@@ -1,20 +1,45 @@
-// Publishing messages, looking at them, moving them and purging them.
+// Publishing messages, moving them and purging them.
 
-import { exchangePath, path, send } from "../api.js";
-import { ask, askToRemove } from "../ui/dialog.js";
-import { html } from "../ui/dom.js";
+import { exchangePath, get, path } from "../api.js";
+import { ask } from "../ui/dialog.js";
 import * as field from "../ui/fields.js";
-import { bytes, counted, exchangeName } from "../ui/format.js";
-import { badge, code, empty, facts, notice, pairs } from "../ui/widgets.js";
+import { count, counted, fullName, reasonOf, visible } from "../ui/format.js";
+import { notice } from "../ui/widgets.js";
+import { askToRemove } from "./changes.js";
 
 /** @typedef {import("../api.js").Item} Item */
 
-const PEEK_BYTES = 10_000;
+const NUMBER_PROPERTIES = ["delivery_mode", "priority", "timestamp"];
+const TEXT_PROPERTIES = [
+  "app_id",
+  "cluster_id",
+  "content_encoding",
+  "content_type",
+  "correlation_id",
+  "expiration",
+  "message_id",
+  "reply_to",
+  "type",
+  "user_id",
+];
+/** A move is sent in batches of this many, so that it can be stopped in between. */
+const MOVE_BATCH = 2000;
+
+/**
+ * The API ignores a property that it does not know, as RabbitMQ's does. So that is caught here.
+ * @param {Item} properties
+ */
+function checkProperties(properties) {
+  const known = [...NUMBER_PROPERTIES, ...TEXT_PROPERTIES];
+  const unknown = Object.keys(properties).find((name) => !known.includes(name));
+  if (unknown)
+    throw new Error(`“${unknown}” is not a property. Put it under Headers, or use one of ${known.sort().join(", ")}.`);
+}
 
 /** @param {string} vhost @param {string} exchange @param {string} [routingKey] */
 export const publish = (vhost, exchange, routingKey, headers = {}) =>
   ask({
-    title: `Publish to exchange ${exchangeName(exchange)}`,
+    title: `Publish to ${fullName("exchange", { vhost, name: exchange })}`,
     fields: [
       field.text("routing_key", "Routing key", { value: routingKey }),
       field.body("payload", "Body"),
@@ -23,78 +48,67 @@ export const publish = (vhost, exchange, routingKey, headers = {}) =>
       field.checkbox("persistent", "Persistent", true, "In a durable queue, it outlives a restart."),
     ],
     verb: "Publish",
-    async submit({ routing_key, payload, headers, properties, persistent }) {
+    async submit({ routing_key, payload, headers, properties, persistent }, { change }) {
+      checkProperties(properties);
       const all = { delivery_mode: persistent ? 2 : 1, ...(Object.keys(headers).length && { headers }), ...properties };
-      const message = { routing_key, payload, payload_encoding: "string", properties: all };
-      const { routed } = await send("POST", exchangePath(vhost, exchange, "publish"), message);
+      const body = { routing_key, payload, payload_encoding: "string", properties: all };
+      const { routed } = (await change("POST", exchangePath(vhost, exchange, "publish"), { body })).value;
       return routed
         ? "Published."
         : notice("warn", "No queue took it.", "No binding matches this key and these headers.");
     },
   });
 
-/** @param {Item} message @param {number} index */
-function shownMessage(message, index) {
-  const { headers, ...properties } = message.properties;
-  return html(
-    "article.message",
-    {},
-    html(
-      "h3",
-      {},
-      `Message ${index + 1}`,
-      badge(bytes(message.payload_bytes)),
-      message.redelivered && badge("redelivered"),
-      message.payload_encoding === "base64" && badge("binary, as base64"),
-      message.payload_bytes > PEEK_BYTES && badge(`first ${bytes(PEEK_BYTES)} shown`),
-    ),
-    facts({
-      Exchange: exchangeName(message.exchange),
-      "Routing key": message.routing_key && code(message.routing_key),
-      Properties: pairs(properties),
-      Headers: pairs(headers),
-    }),
-    html("pre", { tabindex: 0 }, message.payload),
-  );
+/** @param {Item} queue @returns {Promise<number>} */
+const readyIn = async ({ vhost, name }) =>
+  (await get(path("queues", vhost, name), { columns: "messages_ready" })).messages_ready;
+
+/** @param {Item} queue @param {Item} values @param {import("../ui/dialog.js").Attempt} attempt */
+async function moveInBatches(queue, { destination, limit }, { change, report, signal }) {
+  const wanted = limit ?? (await readyIn(queue));
+  let moved = 0;
+  const progress = () => `${count(moved)} of ${counted(wanted, "message")} to ${visible(destination)}.`;
+  /** @param {string} reason */
+  const stoppedEarly = (reason) => notice("warn", `Moved only ${progress()}`, reason);
+  try {
+    do {
+      const body = { destination, count: Math.min(MOVE_BATCH, wanted - moved) };
+      const batch = (await change("POST", path("queues", queue.vhost, queue.name, "move"), { body })).value;
+      moved += batch.moved;
+      if (batch.moved < body.count) {
+        const left = await readyIn(queue);
+        const isFull = `The destination or the disk is full, and ${count(left)} remain here.`;
+        return stoppedEarly(left ? isFull : "No more were ready.");
+      }
+      report(`Moved ${progress()}`);
+    } while (moved < wanted);
+  } catch (error) {
+    if (!moved) throw error;
+    return stoppedEarly(error === signal.reason ? "You stopped it." : reasonOf(error));
+  }
+  return `Moved ${counted(moved, "message")} to ${visible(destination)}.`;
 }
 
 /** @param {Item} queue */
-export const peek = ({ vhost, name }) =>
+export const move = (queue) =>
   ask({
-    title: `Peek at ${name}`,
-    text: "Shows the next ready messages. They stay where they are, unmarked.",
-    fields: [field.number("count", "How many", { value: 5, min: 1, max: 100, required: true })],
-    verb: "Peek",
-    async submit({ count }) {
-      const wanted = { count, encoding: "auto", truncate: PEEK_BYTES };
-      const messages = await send("POST", path("queues", vhost, name, "peek"), wanted);
-      return messages.length
-        ? messages.map(shownMessage)
-        : empty("Nothing is ready", "Unacked messages are not shown.");
-    },
-  });
-
-/** @param {Item} queue */
-export const move = ({ vhost, name }) =>
-  ask({
-    title: `Move messages from ${name}`,
-    text: "Ready messages leave this queue and join the end of another in the same vhost.",
+    title: `Move messages from ${fullName("queue", queue)}`,
+    text: async () =>
+      `It has ${counted(await readyIn(queue), "ready message")}. Those moved join the end of another queue in this vhost.`,
     fields: [
       field.text("destination", "To queue", { required: true }),
-      field.number("count", "How many", { min: 1, placeholder: "All" }),
+      field.number("limit", "How many", { min: 1, placeholder: "All" }),
     ],
     verb: "Move",
-    async submit(wanted) {
-      const { moved } = await send("POST", path("queues", vhost, name, "move"), wanted);
-      return `Moved ${counted(moved, "message")} to ${wanted.destination}.`;
-    },
+    worksInSteps: true,
+    submit: (values, attempt) => moveInBatches(queue, values, attempt),
   });
 
 /** @param {Item} queue */
-export const purge = ({ vhost, name, messages_ready }) =>
+export const purge = (queue) =>
   askToRemove({
     verb: "Purge",
-    what: `queue ${name}`,
-    text: `All its ready messages (${messages_ready} just now) will be gone for good. Unacked ones stay.`,
-    target: () => path("queues", vhost, name, "contents"),
+    what: fullName("queue", queue),
+    text: async () => `Its ${counted(await readyIn(queue), "ready message")} will be gone for good. Unacked ones stay.`,
+    target: () => path("queues", queue.vhost, queue.name, "contents"),
   });

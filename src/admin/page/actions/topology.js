@@ -1,10 +1,12 @@
 // Declaring and deleting queues, exchanges and bindings.
 
-import { exchangePath, path, send } from "../api.js";
+import { exchangePath, get, path } from "../api.js";
 import { address } from "../route.js";
-import { ask, askToRemove } from "../ui/dialog.js";
+import { vhostsAllowing } from "../session.js";
+import { ask } from "../ui/dialog.js";
 import * as field from "../ui/fields.js";
-import { exchangeName } from "../ui/format.js";
+import { counted, exchangeName, fullName, visible } from "../ui/format.js";
+import { askToCreate, askToRemove } from "./changes.js";
 
 /** @typedef {import("../api.js").Item} Item */
 
@@ -12,14 +14,11 @@ const EXCHANGE_TYPES = ["direct", "fanout", "topic", "headers", "x-consistent-ha
 
 /** @param {"queue" | "exchange"} kind @param {import("../ui/fields.js").Field[]} fields */
 const declare = (kind, fields) =>
-  ask({
-    title: `New ${kind}`,
-    fields: [field.text("name", "Name", { required: true }), field.vhost(), ...fields],
+  askToCreate({
+    kind,
+    fields: [field.text("name", "Name", { required: true }), field.vhost(vhostsAllowing("configure")), ...fields],
     verb: "Declare",
-    async submit({ vhost, name, ...settings }) {
-      await send("PUT", path(`${kind}s`, vhost, name), settings);
-      return `Declared ${kind} ${name}.`;
-    },
+    target: ({ vhost, name }) => path(`${kind}s`, vhost, name),
   });
 
 const durable = () => field.checkbox("durable", "Durable", true, "It outlives a restart.");
@@ -45,19 +44,27 @@ export const declareExchange = () =>
   ]);
 
 /** @param {Item} queue */
-export const deleteQueue = ({ vhost, name, messages }) =>
+export const deleteQueue = ({ vhost, name }) =>
   askToRemove({
-    what: `queue ${name}`,
-    text: `All its messages (${messages} just now) will be gone for good, and its consumers cancelled.`,
+    what: fullName("queue", { vhost, name }),
+    async text() {
+      const { messages, consumers } = await get(path("queues", vhost, name), { columns: "messages,consumers" });
+      return `Its ${counted(messages, "message")} will be gone for good, and its ${counted(consumers, "consumer")} cancelled. An auto-delete exchange that feeds only this queue goes too.`;
+    },
     target: () => path("queues", vhost, name),
     leaveTo: address(["queues"]),
   });
 
 /** @param {Item} exchange */
+const delayedLoss = ({ messages_delayed: delayed }) =>
+  delayed === undefined ? "" : `Its ${counted(delayed, "delayed message")} will be gone for good. `;
+
+/** @param {Item} exchange */
 export const deleteExchange = ({ vhost, name }) =>
   askToRemove({
-    what: `exchange ${name}`,
-    text: "Its bindings go with it. Queues and their messages stay.",
+    what: fullName("exchange", { vhost, name }),
+    text: async () =>
+      `${delayedLoss(await get(exchangePath(vhost, name)))}Its bindings go with it. Messages that are already in queues stay.`,
     target: () => exchangePath(vhost, name),
     leaveTo: address(["exchanges"]),
   });
@@ -69,7 +76,7 @@ const bindingPath = ({ vhost, source, destination_type, destination }, ...rest) 
 /** @param {string} vhost @param {{source?: string, destination?: string}} ends The one that is known. */
 export const bind = (vhost, { source, destination }) =>
   ask({
-    title: "New binding",
+    title: `New binding in vhost ${visible(vhost)}`,
     fields: [
       field.text("source", "From exchange", { value: source, required: true, autofocus: !source }),
       field.select("destination_type", "To", destination ? ["queue"] : ["queue", "exchange"]),
@@ -78,16 +85,21 @@ export const bind = (vhost, { source, destination }) =>
       field.table("arguments", "Arguments", "x-match = all"),
     ],
     verb: "Bind",
-    async submit(binding) {
-      await send("POST", bindingPath({ vhost, ...binding }), binding);
-      return `Bound ${binding.destination} to ${binding.source}.`;
+    async submit(binding, { change }) {
+      await change("POST", bindingPath({ vhost, ...binding }), { body: binding });
+      return `Bound ${visible(binding.destination)} to ${visible(binding.source)}.`;
     },
   });
 
 /** @param {Item} binding */
 export const unbind = (binding) =>
   askToRemove({
-    what: `binding “${binding.routing_key}”`,
-    text: `It will no longer carry messages from ${exchangeName(binding.source)} to ${binding.destination}.`,
+    what: `binding “${visible(binding.routing_key)}” in vhost ${visible(binding.vhost)}`,
+    async text() {
+      const source = await get(exchangePath(binding.vhost, binding.source));
+      const effect = `It will no longer carry messages from ${exchangeName(source.name)} to ${visible(binding.destination)}.`;
+      if (!source.auto_delete) return effect;
+      return `${effect} That exchange is auto-delete, so it goes with its last binding. ${delayedLoss(source)}`;
+    },
     target: () => bindingPath(binding, binding.properties_key),
   });

@@ -1,11 +1,11 @@
 // Type a routing key, and the broker's own router says where such a message would go.
 
 import { publish } from "../actions/messages.js";
-import { exchangePath, send } from "../api.js";
+import { exchangePath, request } from "../api.js";
 import { amend } from "../route.js";
 import { html } from "../ui/dom.js";
-import { parseTable } from "../ui/fields.js";
 import { counted, exchangeName, reasonOf } from "../ui/format.js";
+import { parsePairs } from "../ui/pairs.js";
 import { button, choice, searchBox } from "../ui/widgets.js";
 
 /** @typedef {import("../api.js").Item} Item */
@@ -14,7 +14,7 @@ import { button, choice, searchBox } from "../ui/widgets.js";
 const MOST_NAMED = 6;
 
 /** @param {string} headers */
-const parseHeaders = (headers) => parseTable(headers.split(","));
+const parseHeaders = (headers) => parsePairs(headers.split(","));
 
 /** @param {string[]} queues */
 function reached(queues) {
@@ -32,8 +32,8 @@ function reached(queues) {
 export async function probe(vhost, exchange, key, headers) {
   const asked = { key, headers };
   try {
-    const message = { routing_key: key, headers: parseHeaders(headers) };
-    const { queues, hops, reason } = await send("POST", exchangePath(vhost, exchange, "explain"), message);
+    const body = { routing_key: key, headers: parseHeaders(headers) };
+    const { queues, hops, reason } = (await request("POST", exchangePath(vhost, exchange, "explain"), { body })).value;
     return { ...asked, queues, hops, verdict: queues.length ? reached(queues) : `Reaches no queue: ${reason}` };
   } catch (error) {
     return { ...asked, queues: [], hops: [], verdict: reasonOf(error) };

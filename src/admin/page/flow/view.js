@@ -46,7 +46,7 @@ class Flow {
   }
 
   /** @param {Record<string, string>} query */
-  async load({ name, sort, page, exchange, key = "", headers = "" }) {
+  async load({ queue, name = queue, sort, page, exchange, key = "", headers = "" }) {
     const wanted = {
       name,
       page,
@@ -112,7 +112,12 @@ class Flow {
   #footer(found) {
     const keys = Object.entries(LEGEND).map(([tone, text]) => html(`span.key.${tone}`, {}, text));
     const sampled = this.#feed.isSample && badge("Heavy traffic: this is a sample");
-    return html("footer.toolbar", {}, html("div.actions", {}, keys, sampled), pager(found));
+    return html(
+      "footer.toolbar",
+      {},
+      html("div.actions", {}, keys, sampled),
+      pager(found, (page) => amend({ page })),
+    );
   }
 
   #logCard() {

@@ -1,101 +1,110 @@
-// Forms and questions. A refusal is shown in the form that caused it, with all that was typed still there.
+// A form in a dialog.
+//
+// The broker finishes any change that reaches it. So Cancel is offered only until the change is sent, and it is sent
+// only after the broker has answered a harmless request: a hung broker would carry it out on waking. From then on the
+// button says Close, and the outcome is announced even if the dialog has gone.
 
-import { send } from "../api.js";
-import { refresh } from "../route.js";
+import { hasStatus, request } from "../api.js";
 import { html, patch } from "./dom.js";
+import { form } from "./form.js";
 import { reasonOf } from "./format.js";
 import { button, notice } from "./widgets.js";
 
 /** @typedef {import("./dom.js").Child} Child */
-/** @typedef {import("./fields.js").Field} Field */
-/** @typedef {(values: import("../api.js").Item) => Promise<Child>} Submit */
+/**
+ * @typedef {object} Sending
+ * @property {typeof request} change Sends a request that changes something, unless the user has cancelled.
+ * @property {AbortSignal} signal Aborted once the dialog has closed.
+ */
+/** @typedef {Sending & import("./form.js").Feedback} Attempt */
+/**
+ * @typedef {object} Question
+ * @property {string} title
+ * @property {string | (() => Promise<string>)} [text] A function is asked again and again, to keep counts current.
+ * @property {import("./fields.js").Field[]} [fields]
+ * @property {string} verb The label of the button that goes ahead.
+ * @property {boolean} [isDestructive]
+ * @property {boolean} [worksInSteps] Whether closing the dialog stops the changes that are still to be sent.
+ * @property {(values: import("../api.js").Item, attempt: Attempt) => Promise<Child>} submit
+ *   A string closes the dialog and is announced. Anything else is shown in it.
+ */
 
-const TOAST_MILLISECONDS = 4000;
+const TOAST_MILLISECONDS = 6000;
+const RECOUNT_MILLISECONDS = 1500;
 
 addEventListener("hashchange", () => document.querySelector("dialog")?.close());
 
-/** @param {string} text */
-export function toast(text) {
-  const element = html("p", {}, text);
+/** @param {Child} content */
+function toast(content) {
+  const element = html("div", {}, content);
   document.getElementById("toasts")?.append(element);
   setTimeout(() => element.remove(), TOAST_MILLISECONDS);
 }
 
 /**
- * Shows what `submit` returns, or why it failed.
- * @param {Field[]} fields
- * @param {Submit} submit
- * @param {Child} buttons
+ * The user can go ahead only once the text has been shown.
+ * @param {Element} paragraph
+ * @param {() => Promise<string>} load
+ * @param {Element} goAhead
  */
-export function form(fields, submit, buttons) {
-  const outcome = html("div.outcome");
-  let isBusy = false;
-  const onsubmit = async (/** @type {Event} */ event) => {
-    event.preventDefault();
-    if (isBusy) return;
-    isBusy = true;
+async function keepCurrent(paragraph, load, goAhead) {
+  goAhead.toggleAttribute("disabled", true);
+  while (paragraph.isConnected) {
     try {
-      patch(outcome, await submit(Object.fromEntries(fields.map(({ name, read }) => [name, read()]))));
+      patch(paragraph, await load());
+      goAhead.toggleAttribute("disabled", false);
     } catch (error) {
-      patch(outcome, notice("bad", reasonOf(error)));
+      patch(paragraph, reasonOf(error));
     }
-    outcome.querySelector(".notice")?.scrollIntoView({ block: "nearest" });
-    isBusy = false;
-    refresh();
-  };
-  return html(
-    "form",
-    { onsubmit },
-    fields.map((field) => field.element),
-    outcome,
-    html("div.actions", {}, buttons),
-  );
+    await new Promise((resolve) => setTimeout(resolve, RECOUNT_MILLISECONDS));
+  }
 }
 
-/**
- * @param {object} question
- * @param {string} question.title
- * @param {string} [question.text]
- * @param {Field[]} [question.fields]
- * @param {string} question.verb The label of the button that goes ahead.
- * @param {boolean} [question.isDestructive]
- * @param {Submit} question.submit A string closes the dialog and is announced. Anything else is shown in it.
- */
-export function ask({ title, text, fields = [], verb, isDestructive, submit }) {
+/** @param {Question} question */
+export function ask({ title, text, fields = [], verb, isDestructive, worksInSteps, submit }) {
   const dialog = /** @type {HTMLDialogElement} */ (html("dialog", { "aria-label": title }));
-  /** @type {Submit} */
-  const conclude = async (values) => {
-    const outcome = await submit(values);
-    if (typeof outcome !== "string") return outcome;
-    dialog.close();
-    toast(outcome);
+  const closing = new AbortController();
+  const { signal } = closing;
+  const dismiss = button("Cancel", () => dialog.close());
+  const goAhead = html(isDestructive ? "button.danger" : "button.primary", {}, verb);
+
+  /** @param {import("../api.js").Item} values @param {import("./form.js").Feedback} feedback */
+  async function conclude(values, feedback) {
+    /** @type {typeof request} */
+    async function change(method, target, options) {
+      await request("GET", "whoami", { signal });
+      patch(dismiss, worksInSteps ? "Stop" : "Close");
+      if (!worksInSteps) feedback.report("Sent, and too late to cancel. Waiting for the outcome…");
+      return request(method, target, options).catch((error) => {
+        throw hasStatus(error, 0)
+          ? new Error("The broker did not answer, so this may or may not have been done.")
+          : error;
+      });
+    }
+
+    patch(dismiss, "Cancel");
+    try {
+      const outcome = await submit(values, { ...feedback, change, signal });
+      patch(dismiss, "Close");
+      if (typeof outcome === "string") dialog.close();
+      if (dialog.open) return outcome;
+      toast(outcome);
+    } catch (error) {
+      patch(dismiss, "Cancel");
+      if (dialog.open) throw error;
+      toast(error === signal.reason ? "Cancelled. Nothing was changed." : notice("bad", title, reasonOf(error)));
+    }
     return undefined;
-  };
+  }
+
+  const paragraph = html("p", {}, typeof text === "function" ? "Counting…" : text);
   // Cancel comes first, so that it has the focus where there are no fields.
-  const buttons = [
-    button("Cancel", () => dialog.close()),
-    html(isDestructive ? "button.danger" : "button.primary", {}, verb),
-  ];
-  patch(dialog, [html("h2", {}, title), text && html("p", {}, text), form(fields, conclude, buttons)]);
-  dialog.onclose = () => dialog.remove();
+  patch(dialog, [html("h2", {}, title), text && paragraph, form(fields, conclude, [dismiss, goAhead])]);
+  dialog.onclose = () => {
+    closing.abort();
+    dialog.remove();
+  };
   document.body.append(dialog);
   dialog.showModal();
-}
-
-/**
- * Confirms, then sends a DELETE.
- * @param {object} removal
- * @param {string} [removal.verb]
- * @param {string} removal.what
- * @param {string} removal.text What will be lost.
- * @param {() => string} removal.target
- * @param {string} [removal.leaveTo] Where to go, if the view goes with the object.
- */
-export function askToRemove({ verb = "Delete", what, text, target, leaveTo }) {
-  const submit = async () => {
-    await send("DELETE", target());
-    if (leaveTo) location.hash = leaveTo;
-    return `${verb.replace(/e?$/, "ed")} ${what}.`;
-  };
-  ask({ title: `${verb} ${what}?`, text, verb, isDestructive: true, submit });
+  if (typeof text === "function") keepCurrent(paragraph, text, goAhead);
 }

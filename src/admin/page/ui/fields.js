@@ -1,8 +1,9 @@
 // The fields of a form. Each knows how to show itself and how to read what was entered.
 
-import { oneVhost, session } from "../session.js";
+import { chosenVhost, session } from "../session.js";
 import { html } from "./dom.js";
-import { plain } from "./format.js";
+import { visible } from "./format.js";
+import { parsePairs, writePairs } from "./pairs.js";
 
 /** @typedef {{name: string, element: Element, read: () => any}} Field */
 /** @typedef {import("./dom.js").Attributes & {hint?: string}} Options */
@@ -47,13 +48,20 @@ export const number = (name, label, { hint, ...attributes } = {}) =>
 export const checkbox = (name, label, checked, hint) =>
   field(name, label, html("input", { type: "checkbox", checked }), hint, (input) => input.checked);
 
-/** @param {string} name @param {string} label @param {string[]} options @param {string} [chosen] */
+/**
+ * `chosen` is offered even if `options` lack it. A browser would otherwise pick the first in its place.
+ * @param {string} name
+ * @param {string} label
+ * @param {string[]} options
+ * @param {string} [chosen]
+ */
 export function select(name, label, options, chosen) {
-  const entries = options.map((value) => html("option", { value, selected: value === chosen }, value));
+  const values = new Set(chosen === undefined ? options : [...options, chosen]);
+  const entries = [...values].map((value) => html("option", { value, selected: value === chosen }, visible(value)));
   return field(name, label, html("select", { required: true }, entries), undefined, (input) => input.value);
 }
 
-export const vhost = (chosen = oneVhost()) => select("vhost", "Vhost", session.vhosts, chosen);
+export const vhost = (options = session.vhosts) => select("vhost", "Vhost", options, chosenVhost());
 
 /** @param {string} name @param {string} label */
 export const body = (name, label) =>
@@ -71,32 +79,7 @@ export const file = (name, label) =>
  * @param {object} [given]
  */
 export function table(name, label, example, given = {}) {
-  const lines = Object.entries(given).map(([key, value]) => `${key} = ${written(value)}`);
-  const control = html("textarea", { ...VERBATIM, rows: 3, placeholder: example }, lines.join("\n"));
+  const control = html("textarea", { ...VERBATIM, rows: 3, placeholder: example }, writePairs(given).join("\n"));
   const hint = 'One name = value a line. 5 is a number, "5" is text.';
-  return field(name, label, control, hint, (input) => parseTable(input.value.split("\n")));
-}
-
-/** @param {unknown} value */
-const written = (value) => (parseValue(plain(value)) === value ? value : JSON.stringify(value));
-
-/** @param {string} source */
-function parseValue(source) {
-  try {
-    return JSON.parse(source);
-  } catch {
-    return source;
-  }
-}
-
-/** @param {string[]} entries Each is `name = value`, or blank. */
-export function parseTable(entries) {
-  const parsed = entries
-    .filter((entry) => entry.trim())
-    .map((entry) => {
-      const equals = entry.indexOf("=");
-      if (equals < 1) throw new Error(`“${entry.trim()}” is not of the form name = value.`);
-      return [entry.slice(0, equals).trim(), parseValue(entry.slice(equals + 1).trim())];
-    });
-  return Object.fromEntries(parsed);
+  return field(name, label, control, hint, (input) => parsePairs(input.value.split("\n")));
 }

@@ -32,11 +32,27 @@ export function duration(milliseconds) {
 /** @param {number} wall Milliseconds since 1970. */
 export const clock = (wall) => new Date(wall).toTimeString().slice(0, 8);
 
-/** @param {string} name */
-export const exchangeName = (name) => name || "(default)";
+/**
+ * Marks what a browser would hide in a name: spaces at its ends or in a row, and characters with no shape.
+ * @param {string} [name]
+ */
+export const visible = (name = "") =>
+  name
+    .replace(/^ +| +$| {2,}/g, (spaces) => "␣".repeat(spaces.length))
+    .replace(/(?! )[\s\p{Cc}\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069]/gu, (hidden) => {
+      return `\\u${hidden.charCodeAt(0).toString(16).padStart(4, "0")}`;
+    });
 
-/** @param {unknown} value */
-export const plain = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+/** @param {string} name */
+export const exchangeName = (name) => visible(name) || "(default)";
+
+/**
+ * Such as `queue orders in vhost shop`.
+ * @param {string} kind
+ * @param {{name?: string, vhost?: string}} object
+ */
+export const fullName = (kind, { name = "", vhost }) =>
+  `${kind} ${exchangeName(name)}${vhost === undefined ? "" : ` in vhost ${visible(vhost)}`}`;
 
 /** @param {unknown} error */
 export const reasonOf = (error) => (error instanceof Error ? error.message : String(error));

@@ -2,7 +2,8 @@
 
 import { address } from "../route.js";
 import { html } from "./dom.js";
-import { exchangeName, plain } from "./format.js";
+import { exchangeName, visible } from "./format.js";
+import { writeValue } from "./pairs.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {import("../api.js").Item} Item */
@@ -16,7 +17,7 @@ export const heading = (title, subtitle, ...actions) =>
   html(
     "header.heading",
     {},
-    html("div", {}, html("h1", {}, title), html("p", {}, subtitle)),
+    html("div", {}, html("h1", {}, visible(title)), html("p", {}, subtitle)),
     html("div.actions", {}, actions),
   );
 
@@ -33,7 +34,7 @@ export const card = (title, content, ...actions) =>
 export const button = (label, onclick, kind = "") => html(`button.${kind}`, { type: "button", onclick }, label);
 
 /** @param {string} text @param {string[]} names @param {import("../api.js").Query} [query] */
-export const link = (text, names, query) => html("a", { href: address(names, query) }, text);
+export const link = (text, names, query) => html("a", { href: address(names, query) }, visible(text));
 
 /** @param {string} vhost @param {string} name */
 export const queueLink = (vhost, name) => link(name, ["queues", vhost, name]);
@@ -42,7 +43,7 @@ export const queueLink = (vhost, name) => link(name, ["queues", vhost, name]);
 export const exchangeLink = (vhost, name) => link(exchangeName(name), ["exchanges", vhost, name]);
 
 /** @param {string} text */
-export const code = (text) => html("code", {}, text);
+export const code = (text) => html("code", {}, visible(text));
 
 /** @param {string} text */
 export const badge = (text) => html("span.badge", {}, text);
@@ -59,7 +60,7 @@ export const flags = (item, ...names) => names.map((name) => item[name] && badge
  * @param {Item} [table]
  */
 export const pairs = (table = {}) =>
-  Object.entries(table).map(([name, value]) => html("code.badge", {}, `${name} = ${plain(value)}`));
+  Object.entries(table).map(([name, value]) => html("code.badge", {}, `${visible(name)} = ${writeValue(value)}`));
 
 /** @param {string} [name] */
 export const state = (name = "running") => html(`span.state.${name === "running" ? "good" : "warn"}`, {}, name);
@@ -68,9 +69,9 @@ export const state = (name = "running") => html(`span.state.${name === "running"
 export const empty = (title, advice, action) =>
   html("div.empty", {}, html("h2", {}, title), html("p", {}, advice), action);
 
-/** @param {"bad" | "warn"} kind @param {string} title @param {string} [advice] */
+/** @param {"bad" | "warn"} kind @param {string} title @param {Child} [advice] */
 export const notice = (kind, title, advice) =>
-  html(`p.notice.${kind}`, { role: "alert" }, html("strong", {}, title), advice && ` ${advice}`);
+  html(`div.notice.${kind}`, { role: "alert" }, html("strong", {}, title), advice && [" ", advice]);
 
 /** @param {[label: string, value: string, tone?: string][]} figures */
 export const tiles = (figures) =>

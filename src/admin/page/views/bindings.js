@@ -17,15 +17,27 @@ const FAR_ENDS = {
   },
 };
 
-/** @param {string} target @param {keyof FAR_ENDS} farEnd */
-export const bindings = (target, farEnd) =>
+const NONE = {
+  source: "No other exchange passes messages on to this one.",
+  destination: "Until a queue is bound to this exchange, what is published here goes nowhere.",
+};
+
+/** @param {string} target @param {keyof FAR_ENDS} farEnd @param {boolean} mayUnbind */
+export const bindings = (target, farEnd, mayUnbind) =>
   listing({
     target,
+    noun: farEnd === "source" ? "incoming bindings" : "bindings",
+    searchIn: [farEnd, "routing_key"],
+    prefix: `${farEnd}-`,
     columns: [
       FAR_ENDS[farEnd],
-      { title: "Binding key", field: "routing_key", cell: (binding) => code(binding.routing_key) },
-      { title: "Arguments", kind: "minor", cell: (binding) => pairs(binding.arguments) },
-      actionColumn((binding) => binding.source && button("Unbind", () => unbind(binding), "quiet")),
+      {
+        title: "Binding key",
+        field: "routing_key",
+        cell: (binding) => binding.routing_key && code(binding.routing_key),
+      },
+      { title: "Arguments", cell: (binding) => pairs(binding.arguments) },
+      actionColumn((binding) => mayUnbind && binding.source && button("Unbind", () => unbind(binding), "quiet")),
     ],
-    none: empty("No bindings", "Until a queue is bound to this exchange, what is published here goes nowhere."),
+    none: empty("No bindings", NONE[farEnd]),
   });

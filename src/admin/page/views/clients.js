@@ -1,10 +1,11 @@
 // Connections, their channels, and consumers.
 
+import { askToRemove } from "../actions/changes.js";
 import { get, path } from "../api.js";
+import { prefetchText, whyIdle } from "../consumers.js";
 import { address } from "../route.js";
-import { chosenVhost } from "../session.js";
-import { askToRemove } from "../ui/dialog.js";
-import { count, duration } from "../ui/format.js";
+import { chosenVhost, mayActAs, session } from "../session.js";
+import { counted, duration, fullName, visible } from "../ui/format.js";
 import { actionColumn, countColumn, listCard, listing, vhostColumn } from "../ui/table.js";
 import { badge, button, card, empty, facts, flags, heading, link, pairs, queueLink, state } from "../ui/widgets.js";
 
@@ -19,7 +20,7 @@ const PREFETCH = {
   title: "Prefetch",
   field: "prefetch_count",
   kind: "number",
-  cell: ({ prefetch_count }) => (prefetch_count ? count(prefetch_count) : "no limit"),
+  cell: prefetchText,
 };
 
 /** @type {Column[]} */
@@ -28,16 +29,14 @@ export const CONSUMER_COLUMNS = [
   {
     title: "Channel",
     field: "channel_details.name",
-    kind: "minor",
     cell: ({ channel_details: channel }) => link(channel.name, ["connections", channel.connection_name]),
   },
   {
     title: "Features",
-    kind: "minor",
     cell: (consumer) => [
       badge(consumer.ack_required ? "acks" : "auto-ack"),
       flags(consumer, "exclusive"),
-      !consumer.active && badge("waiting its turn"),
+      [whyIdle(consumer) ?? []].flat().map(badge),
       pairs(consumer.arguments),
     ],
   },
@@ -47,26 +46,33 @@ export const CONSUMER_COLUMNS = [
 
 /** @type {Column[]} */
 const CHANNEL_COLUMNS = [
-  { ...STATE, kind: "minor" },
-  { title: "Mode", kind: "minor", cell: (channel) => flags(channel, "confirm", "transactional") },
+  STATE,
+  { title: "Mode", cell: (channel) => flags(channel, "confirm", "transactional") },
   countColumn("Consumers", "consumer_count"),
   countColumn("Unacked", "messages_unacknowledged"),
-  countColumn("Unconfirmed", "messages_unconfirmed", "minor"),
-  { ...PREFETCH, kind: "number minor" },
+  countColumn("Unconfirmed", "messages_unconfirmed"),
+  PREFETCH,
 ];
 
 /** @param {string} kind */
 const inChosenVhost = (kind) => (chosenVhost() ? path("vhosts", chosenVhost(), kind) : kind);
 
 /** @param {Item} connection */
-const close = ({ name }) =>
+const close = (connection) =>
   askToRemove({
     verb: "Close",
-    what: `connection ${name}`,
-    text: "Its unacked messages return to their queues, and its exclusive queues are deleted.",
-    target: () => path("connections", name),
+    what: fullName("connection", connection),
+    async text() {
+      const { user, messages_unacknowledged: unacked } = await get(path("connections", connection.name));
+      return `User ${visible(user)} holds ${counted(unacked, "unacked message")} on it, which will be requeued. Its exclusive queues, and auto-delete queues that only it consumes from, are deleted with their messages.`;
+    },
+    target: () => path("connections", connection.name),
     leaveTo: address(["connections"]),
   });
+
+/** @param {Item} connection @param {"" | "quiet"} kind */
+const closeButton = (connection, kind) =>
+  (mayActAs("administrator") || connection.user === session.user) && button("Close", () => close(connection), kind);
 
 /** @param {Item} connection */
 const age = (connection) => duration(Date.now() - connection.connected_at);
@@ -75,21 +81,23 @@ export const connections = async () => [
   heading("Connections", "The clients that are connected now."),
   await listCard({
     target: inChosenVhost("connections"),
-    search: "Search connections",
-    fields: ["ssl"],
+    noun: "connections",
+    searchIn: ["name", "user_provided_name", "user"],
+    fields: ["ssl", "vhost"],
     columns: [
       {
         title: "Name",
         field: "name",
         cell: ({ name, ssl }) => [link(name, ["connections", name]), " ", ssl && badge("TLS")],
       },
-      { title: "Calls itself", field: "user_provided_name", kind: "minor" },
+      { title: "Calls itself", field: "user_provided_name" },
       ...vhostColumn(),
-      { title: "User", field: "user", kind: "minor" },
+      { title: "User", field: "user" },
       STATE,
-      countColumn("Channels", "channels", "minor"),
-      { title: "Age", field: "connected_at", kind: "number minor", cell: age },
-      actionColumn((found) => button("Close", () => close(found), "quiet")),
+      countColumn("Channels", "channels"),
+      countColumn("Unacked", "messages_unacknowledged"),
+      { title: "Age", field: "connected_at", kind: "number", cell: age },
+      actionColumn((found) => closeButton(found, "quiet")),
     ],
     none: empty("Nobody is connected", "Point any AMQP 0-9-1 client at this broker. The overview lists its ports."),
   }),
@@ -101,24 +109,21 @@ export const connection = (name) => async () => {
     get(path("connections", name)),
     listing({
       target: path("connections", name, "channels"),
+      noun: "channels",
       columns: [{ title: "Number", field: "number" }, ...CHANNEL_COLUMNS],
       none: empty("No channels", "This client has connected, but has no channel open."),
     }),
   ]);
   const { capabilities = {}, ...properties } = found.client_properties;
   return [
-    heading(
-      found.user_provided_name ?? name,
-      `Connection to vhost ${found.vhost}`,
-      button("Close", () => close(found)),
-    ),
+    heading(found.user_provided_name ?? name, `Connection to vhost ${visible(found.vhost)}`, closeButton(found, "")),
     card("Channels", opened),
     card(
       "Details",
       facts({
         State: state(found.state),
         Name: name,
-        User: found.user,
+        User: visible(found.user),
         Age: age(found),
         Protocol: found.protocol + (found.ssl ? " over TLS" : ""),
         Heartbeat: found.timeout ? `${found.timeout} s` : "off",
@@ -133,11 +138,12 @@ export const channels = async () => [
   heading("Channels", "The conversations within each connection."),
   await listCard({
     target: inChosenVhost("channels"),
-    search: "Search channels",
+    noun: "channels",
+    searchIn: ["name", "user"],
     columns: [
       { title: "Name", field: "name", cell: (each) => link(each.name, ["connections", each.connection_details.name]) },
       ...vhostColumn(),
-      { title: "User", field: "user", kind: "minor" },
+      { title: "User", field: "user" },
       ...CHANNEL_COLUMNS,
     ],
     none: empty("No channels", "A client opens a channel before it publishes or consumes."),
@@ -148,6 +154,8 @@ export const consumers = async () => [
   heading("Consumers", "Who takes messages from which queue."),
   await listCard({
     target: path("consumers", chosenVhost()),
+    noun: "consumers",
+    searchIn: ["consumer_tag", "queue.name", "channel_details.name", "channel_details.user"],
     columns: [
       { title: "Queue", field: "queue.name", cell: ({ queue }) => queueLink(queue.vhost, queue.name) },
       ...vhostColumn("queue.vhost"),

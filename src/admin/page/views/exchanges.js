@@ -3,8 +3,8 @@
 import { publish } from "../actions/messages.js";
 import { bind, declareExchange, deleteExchange } from "../actions/topology.js";
 import { exchangePath, get, path } from "../api.js";
-import { chosenVhost } from "../session.js";
-import { exchangeName } from "../ui/format.js";
+import { chosenVhost, mayUse, rightsTo } from "../session.js";
+import { count, exchangeName, visible } from "../ui/format.js";
 import { listCard, vhostColumn } from "../ui/table.js";
 import { badge, button, card, empty, exchangeLink, facts, flags, heading, link, pairs } from "../ui/widgets.js";
 import { bindings } from "./bindings.js";
@@ -12,7 +12,7 @@ import { bindings } from "./bindings.js";
 /** @param {import("../api.js").Item} exchange */
 const features = (exchange) => [
   flags(exchange, "durable", "auto_delete", "internal"),
-  exchange.policy && badge(`policy ${exchange.policy}`),
+  exchange.policy && badge(`policy ${visible(exchange.policy)}`),
   pairs(exchange.arguments),
 ];
 
@@ -20,16 +20,16 @@ export const exchanges = async () => [
   heading(
     "Exchanges",
     "Where messages are published, to be routed along bindings.",
-    button("New exchange", declareExchange, "primary"),
+    mayUse("configure") && button("New exchange", declareExchange, "primary"),
   ),
   await listCard({
     target: path("exchanges", chosenVhost()),
-    search: "Search exchanges",
+    noun: "exchanges",
     columns: [
       { title: "Name", field: "name", cell: ({ vhost, name }) => exchangeLink(vhost, name) },
-      ...vhostColumn().map((each) => ({ ...each, kind: "" })),
+      ...vhostColumn(),
       { title: "Type", field: "type" },
-      { title: "Features", kind: "minor", cell: features },
+      { title: "Features", cell: features },
     ],
     none: empty("No exchanges", "You have no permissions in any vhost. An administrator can grant them."),
   }),
@@ -37,26 +37,37 @@ export const exchanges = async () => [
 
 /** @param {string} vhost @param {string} name */
 export const exchange = (vhost, name) => async () => {
-  const [found, bound] = await Promise.all([
-    get(exchangePath(vhost, name)),
-    name
-      ? bindings(exchangePath(vhost, name, "bindings", "source"), "destination")
-      : empty(
+  const [found, may] = await Promise.all([get(exchangePath(vhost, name)), rightsTo(vhost, name)]);
+  const [outgoing, incoming] = name
+    ? await Promise.all([
+        bindings(exchangePath(vhost, name, "bindings", "source"), "destination", may.read),
+        bindings(exchangePath(vhost, name, "bindings", "destination"), "source", may.write),
+      ])
+    : [
+        empty(
           "Every queue, by its name",
           "The default exchange sends a message to the queue that its routing key names.",
         ),
-  ]);
+      ];
   return [
     heading(
       exchangeName(name),
       [
-        `Exchange in vhost ${vhost} · `,
+        `Exchange in vhost ${visible(vhost)} · `,
         link("Try a routing key", ["flow"], { vhost, exchange: name || "amq.default" }),
       ],
-      !found.internal && button("Publish", () => publish(vhost, name), "primary"),
-      name && !name.startsWith("amq.") && button("Delete", () => deleteExchange(found)),
+      may.write && !found.internal && button("Publish", () => publish(vhost, name), "primary"),
+      may.configure && name && !name.startsWith("amq.") && button("Delete", () => deleteExchange(found)),
     ),
-    card("Bindings", bound, name && button("Bind", () => bind(vhost, { source: name }))),
-    card("Settings", facts({ Type: found.type, Features: features(found) })),
+    card("Bindings", outgoing, may.read && name && button("Bind", () => bind(vhost, { source: name }))),
+    incoming && card("Bound into it", incoming),
+    card(
+      "Settings",
+      facts({
+        Type: found.type,
+        Features: features(found),
+        Delayed: found.messages_delayed && count(found.messages_delayed),
+      }),
+    ),
   ];
 };

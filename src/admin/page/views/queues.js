@@ -1,11 +1,12 @@
 // All queues, and one queue.
 
-import { move, peek, publish, purge } from "../actions/messages.js";
+import { move, publish, purge } from "../actions/messages.js";
+import { peek } from "../actions/peek.js";
 import { bind, declareQueue, deleteQueue } from "../actions/topology.js";
 import { get, path } from "../api.js";
-import { chosenVhost } from "../session.js";
+import { chosenVhost, mayUse, rightsTo } from "../session.js";
 import { depthFigures, trafficCharts } from "../ui/chart.js";
-import { bytes, count } from "../ui/format.js";
+import { bytes, count, visible } from "../ui/format.js";
 import { countColumn, listCard, rateColumn, table, vhostColumn } from "../ui/table.js";
 import { badge, button, card, empty, facts, flags, heading, link } from "../ui/widgets.js";
 import { pairs, queueLink, state, tiles } from "../ui/widgets.js";
@@ -21,24 +22,29 @@ const MOST_CONSUMERS = 50;
 const features = (queue) => [
   queue.type !== "classic" && badge(queue.type),
   flags(queue, ...FLAGS),
-  queue.policy && badge(`policy ${queue.policy}`),
+  queue.policy && badge(`policy ${visible(queue.policy)}`),
+  queue.operator_policy && badge(`operator policy ${visible(queue.operator_policy)}`),
 ];
 
 export const queues = async () => [
-  heading("Queues", "Where messages wait for a consumer.", button("New queue", declareQueue, "primary")),
+  heading(
+    "Queues",
+    "Where messages wait for a consumer.",
+    mayUse("configure") && button("New queue", declareQueue, "primary"),
+  ),
   await listCard({
     target: path("queues", chosenVhost()),
-    search: "Search queues",
-    fields: ["vhost", "type", "policy", ...FLAGS],
+    noun: "queues",
+    fields: ["vhost", "type", "policy", "operator_policy", ...FLAGS],
     columns: [
       { title: "Name", field: "name", cell: ({ vhost, name }) => queueLink(vhost, name) },
       ...vhostColumn(),
-      { title: "Features", kind: "minor", cell: features },
-      { title: "State", field: "state", kind: "minor", cell: (queue) => state(queue.state) },
+      { title: "Features", cell: features },
+      { title: "State", field: "state", cell: (queue) => state(queue.state) },
       countColumn("Ready", "messages_ready"),
       countColumn("Unacked", "messages_unacknowledged"),
       countColumn("Total", "messages"),
-      countColumn("Consumers", "consumers", "minor"),
+      countColumn("Consumers", "consumers"),
       rateColumn("In", "publish"),
       rateColumn("Out", "deliver_get"),
     ],
@@ -49,23 +55,24 @@ export const queues = async () => [
   }),
 ];
 
-/** @param {Item} queue */
-const actions = (queue) => [
-  button("Publish", () => publish(queue.vhost, "", queue.name), "primary"),
-  button("Peek", () => peek(queue)),
-  button("Move", () => move(queue)),
-  button("Purge", () => purge(queue)),
-  button("Delete", () => deleteQueue(queue)),
+/** @param {Item} queue @param {Item} may The user's rights to it. @param {boolean} mayPublish */
+const actions = (queue, may, mayPublish) => [
+  mayPublish && button("Publish", () => publish(queue.vhost, "", queue.name), "primary"),
+  may.read && button("Peek", () => peek(queue)),
+  may.read && mayPublish && button("Move", () => move(queue)),
+  may.read && button("Purge", () => purge(queue)),
+  may.configure && button("Delete", () => deleteQueue(queue)),
 ];
 
-/** @param {Item[]} consumers */
-const consumerCard = (consumers) =>
+/** @param {Item} queue */
+const consumerCard = ({ vhost, name, consumer_details: consumers }) =>
   card(
     "Consumers",
     consumers.length
       ? table(CONSUMER_COLUMNS, consumers.slice(0, MOST_CONSUMERS))
       : empty("Nobody is consuming", "Messages wait here until a client calls basic.consume or basic.get."),
-    consumers.length > MOST_CONSUMERS && link(`The first ${MOST_CONSUMERS}. See all`, ["consumers"]),
+    consumers.length > MOST_CONSUMERS &&
+      link(`The first ${MOST_CONSUMERS}. Search all`, ["consumers"], { vhost, name }),
   );
 
 /** @param {string} vhost @param {string} name */
@@ -73,18 +80,21 @@ export function queue(vhost, name) {
   const charts = trafficCharts();
   const target = path("queues", vhost, name);
   return async () => {
-    const [found, bound] = await Promise.all([get(target), bindings(`${target}/bindings`, "source")]);
-    const inFlow = link("See it flow", ["flow"], { vhost, name });
+    const [found, rights, ofDefaultExchange] = await Promise.all([
+      get(target),
+      rightsTo(vhost, name),
+      rightsTo(vhost, ""),
+    ]);
+    // Only its own connection may use an exclusive queue.
+    const may = found.exclusive ? {} : rights;
+    const bound = await bindings(`${target}/bindings`, "source", may.write);
+    const inFlow = link("See it flow", ["flow"], { vhost, queue: name });
     return [
-      heading(name, [`Queue in vhost ${vhost} · `, inFlow], actions(found)),
+      heading(name, [`Queue in vhost ${visible(vhost)} · `, inFlow], actions(found, may, ofDefaultExchange.write)),
       tiles([...depthFigures(found), ["Consumers", count(found.consumers)], ["Size", bytes(found.message_bytes)]]),
       charts(found),
-      consumerCard(found.consumer_details),
-      card(
-        "Bindings",
-        bound,
-        button("Bind", () => bind(vhost, { destination: name })),
-      ),
+      consumerCard(found),
+      card("Bindings", bound, may.write && button("Bind", () => bind(vhost, { destination: name }))),
       card(
         "Settings",
         facts({

@@ -1,13 +1,12 @@
 // The form that asks for a user name and a password.
 
-import { forget, get, hasStatus, remember } from "../api.js";
-import { form } from "../ui/dialog.js";
+import { forget, get, remember } from "../api.js";
+import { form } from "../ui/form.js";
 import { html } from "../ui/dom.js";
 import * as field from "../ui/fields.js";
-import { reasonOf } from "../ui/format.js";
 import { brand, notice } from "../ui/widgets.js";
 
-/** @type {import("../ui/dialog.js").Submit} */
+/** @param {import("../api.js").Item} values */
 async function submit({ user, password }) {
   remember(user, password);
   try {
@@ -15,8 +14,7 @@ async function submit({ user, password }) {
     return undefined;
   } catch (error) {
     forget();
-    const isWrong = hasStatus(error, 401) && reasonOf(error) === "Not_Authorized";
-    throw isWrong ? new Error("Wrong user name or password.") : error;
+    throw error;
   }
 }
 

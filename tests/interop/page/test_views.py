@@ -1,103 +1,14 @@
-"""The built-in page, in Chromium, while pika publishes and consumes."""
+"""The page's views and lists, while pika publishes and consumes."""
 
 import json
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pika
 import pytest
 
-from lib.install import debian_packages, node_packages
-from support import HERE, PROGRAMS, ready_count, wait_until
+from support import ready_count, wait_until
 
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-class Browser:
-    """Drives programs/browser.cjs."""
-
-    def __init__(self, process):
-        self.process = process
-
-    def do(self, *command):
-        print(json.dumps(command), file=self.process.stdin, flush=True)
-        answer = json.loads(self.process.stdout.readline())
-        assert "error" not in answer, answer["error"]
-        return answer["result"]
-
-    def shows(self, selector, *texts):
-        wait_until(lambda: self.do("texts", selector), list(texts))
-
-    def follow(self, *links):
-        for link in links:
-            self.do("click", f"role=link[name={json.dumps(link)}]")
-            self.shows("h1", link)
-
-    def press(self, button, within="main"):
-        self.do("click", f"{within} >> role=button[name={json.dumps(button)}]")
-
-    def submit(self, button, fields=None):
-        for label, text in (fields or {}).items():
-            self.do("fill", label, text)
-        self.press(button, "form")
-
-    def complete(self, opener, button, fields=None):
-        """Opens a dialog, fills it in and sees it close."""
-        self.press(opener)
-        self.submit(button, fields)
-        self.shows("dialog")
-
-    def sign_in(self, user="guest", password="guest"):
-        self.submit("Sign in", {"User name": user, "Password": password})
-
-    def shows_depth(self, ready, unacked, total):
-        self.shows(".tiles > :nth-child(-n+3)", f"Ready{ready}", f"Unacked{unacked}", f"Total{total}")
-
-
-@pytest.fixture(scope="module")
-def browser(pytestconfig):
-    if pytestconfig.getoption("rabbitmq"):
-        pytest.skip("the page is Leveret's own")
-    debian_packages({"chromium": "chromium"})
-    command = ["env", f"NODE_PATH={node_packages(HERE)}", "node", PROGRAMS / "browser.cjs", shutil.which("chromium")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield Browser(process)
-
-
-@pytest.fixture(scope="module")
-def broker(browser, run_broker):
-    """One of its own, so that no other suite's vhosts and traffic are on the page."""
-    with run_broker({}) as running:
-        yield running
-
-
-@pytest.fixture
-def visitor(browser, broker):
-    """A new tab. No test may cause a script error, break the security policy or load from elsewhere."""
-    browser.do("open", broker.http_url)
-    yield browser
-    assert browser.do("problems") == []
-    assert [url for url in browser.do("requests") if not url.startswith(broker.http_url)] == []
-
-
-@pytest.fixture
-def page(visitor):
-    visitor.sign_in()
-    visitor.shows("h1", "Overview")
-    return visitor
-
-
-@pytest.fixture
-def worker(broker):
-    """A channel with a prefetch of 2, on a connection of its own."""
-    connection = pika.BlockingConnection(pika.URLParameters(f"{broker.url}?heartbeat=0"))
-    opened = connection.channel()
-    opened.basic_qos(prefetch_count=2)
-    yield opened
-    if connection.is_open:
-        connection.close()
 
 
 def publish(channel, queue, count):
@@ -113,7 +24,7 @@ def open_queue(page, queue):
 
 
 def test_the_page_comes_with_a_strict_security_policy(browser, broker):
-    headers = browser.do("open", broker.http_url)
+    headers = browser.do("open", broker.page_url)
     assert "default-src 'none'" in headers["content-security-policy"]
     assert "unsafe" not in headers["content-security-policy"]
     assert headers["x-content-type-options"] == "nosniff"
@@ -132,8 +43,7 @@ def test_ready_unacked_and_total_follow_a_consumer(page, channel, queue, worker)
     publish(channel, queue, 5)
     page.follow("Queues")
     page.do("fill", "Search queues", queue)
-    counts = "td.number:not(.minor)"
-    page.shows("th.number:not(.minor)", "Ready", "Unacked", "Total")
+    counts = "td:is([data-label=Ready], [data-label=Unacked], [data-label=Total])"
     page.shows(counts, "5", "0", "5")
     worker.basic_consume(queue, lambda *_: None)
     page.shows(counts, "3", "2", "5")
@@ -168,11 +78,11 @@ def test_a_queue_is_declared_published_to_peeked_at_purged_and_deleted(page, cha
         ready_count(channel, name)
 
 
-def test_a_refusal_is_shown_in_the_form_that_caused_it(page, queue):
+def test_a_refusal_is_shown_in_the_form_that_caused_it(page, name):
     page.follow("Queues")
     page.press("New queue")
-    page.submit("Declare", {"Name": queue, "Arguments": "x-max-length = 1"})
-    wait_until(lambda: "inequivalent arg 'x-max-length'" in "".join(page.do("texts", "dialog >> role=alert")))
+    page.submit("Declare", {"Name": name, "Arguments": "x-max-length = many"})
+    page.says("dialog >> role=alert", "The broker cannot use the argument 'x-max-length'")
 
 
 def test_on_a_phone_a_refusal_is_brought_into_sight(page, name):
@@ -215,59 +125,6 @@ def test_a_binding_made_on_the_page_routes_and_messages_can_be_moved(page, chann
     page.complete("Unbind", "Delete")
     with pytest.raises(pika.exceptions.UnroutableError):
         channel.basic_publish("amq.topic", f"{queue}.paid", "order", mandatory=True)
-
-
-def test_the_flow_view_shows_a_window_fill_and_a_dead_workers_messages_return(page, broker, channel, queue):
-    page.follow("Flow")
-    page.do("fill", "Search queues", queue)
-    page.shows(".box.queue .name", queue)
-    publish(channel, queue, 3)
-    page.do("glimpse", ".traffic .ready")
-    page.shows(".box.queue .note", "3 ready · 0 unacked")
-    command = [sys.executable, PROGRAMS / "pika_client.py", broker.url, "0"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as doomed:
-        try:
-            print("1 qos 2", f"1 consume {queue} ack", sep="\n", file=doomed.stdin, flush=True)
-            page.do("glimpse", ".traffic .unacked")
-            page.shows(".box.consumer.full .note", "2 of 2")
-        finally:
-            doomed.kill()
-    page.do("glimpse", ".traffic .bad")
-    page.shows(".box.queue .note", "3 ready · 0 unacked")
-    assert len(page.do("texts", ".log [data-type=requeued]")) == 2
-
-
-def test_dots_tell_apart_consumers_that_share_a_tag(page, channel, queue, worker):
-    publish(channel, queue, 2)
-    worker.basic_consume(queue, lambda *_: None, consumer_tag="twin")
-    twin = worker.connection.channel()
-    twin.basic_consume(queue, lambda *_: None, consumer_tag="twin")
-    page.follow("Flow")
-    page.do("fill", "Search queues", queue)
-    page.shows(".box.queue .name", queue)
-    page.shows(".box.consumer .note", "2 of 2", "0 of ∞")
-    publish(channel, queue, 1)
-    assert page.do("dots", ".traffic .unacked") == [1]
-    twin.basic_ack(1)
-    assert page.do("dots", ".traffic .acked") == [1]
-
-
-def test_a_routing_key_lights_its_path_and_publishes_nothing(page, channel, name):
-    channel.exchange_declare(name, "topic")
-    for word in ("paid", "sent"):
-        channel.queue_declare(f"{name}-{word}", durable=True)
-        channel.queue_bind(f"{name}-{word}", name, f"*.{word}")
-    page.follow("Flow")
-    page.do("fill", "Search queues", name)
-    page.shows(".box.queue .name", f"{name}-paid", f"{name}-sent")
-    page.do("choose", "Exchange", name)
-    page.shows(".box.lit .name", name)
-    page.do("fill", "Try a routing key", "order.paid")
-    page.shows(".box.lit .name", f"{name}-paid", name)
-    page.shows(".wire.lit text", "*.paid")
-    page.do("fill", "Try a routing key", "order.lost")
-    page.shows(".wire.lit text")
-    assert ready_count(channel, f"{name}-paid") == 0
 
 
 def test_names_and_bodies_that_look_like_markup_are_shown_as_text(page, channel):
@@ -322,7 +179,7 @@ def test_a_user_made_on_the_page_sees_only_what_their_tag_allows(page, name):
 def test_a_vhost_gets_an_exchange_and_a_policy_and_is_deleted_with_them(page, name):
     page.follow("Vhosts")
     page.complete("New vhost", "Add", {"Name": name})
-    page.do("choose", "Vhost", name)
+    page.pick_vhost(name)
     page.follow("Policies")
     page.complete("New policy", "Save", {"Name": "spare", "Pattern": "^fed$", "Definition": "alternate-exchange = x"})
     page.follow("Exchanges")
@@ -332,7 +189,9 @@ def test_a_vhost_gets_an_exchange_and_a_policy_and_is_deleted_with_them(page, na
     page.follow("Vhosts")
     page.press("Delete", f"tr:has-text('{name}')")
     page.submit("Delete")
-    page.shows("td:first-child", "/")
+    page.shows("dialog")
+    page.shows("h1", "Vhosts")
+    wait_until(lambda: name in page.do("texts", "td:first-child"), False)
 
 
 def test_a_shovel_made_on_the_page_reports_what_it_has_forwarded(page, channel, queue):
@@ -360,3 +219,105 @@ def test_every_section_opens_and_only_the_flow_view_turns_tracing_on(page, queue
         if section != "Flow":
             page.follow(section)
     assert [url for url in page.do("requests") if "/api/events" in url] == []
+
+
+def test_a_hung_broker_shows_within_five_seconds(visitor, broker):
+    visitor.do("controlClock")
+    visitor.sign_in()
+    visitor.shows("h1", "Overview")
+    visitor.do("stopClock")
+    visitor.refresh()
+    with broker.hung():
+        visitor.do("runClock", 5000)
+        visitor.shows("#alerts strong", "The broker is not answering.")
+
+
+def test_the_picked_vhost_is_in_the_address(page, broker, vhost):
+    broker.put(f"queues/{vhost}/jobs", durable=True)
+    page.pick_vhost(vhost)
+    page.follow("Queues")
+    assert page.do("address").endswith(f"#/queues?vhost={vhost}")
+    page.go("queues?vhost=missing")
+    page.shows("main h2", "No vhost missing")
+    page.go(f"queues?vhost={vhost}")
+    page.shows("td:first-child", "jobs")
+
+
+def test_connections_show_unacked_and_are_found_by_client_name_and_user(page, broker, channel, queue, name):
+    broker.add_user(f"user-{name}")
+    publish(channel, queue, 3)
+    login = pika.PlainCredentials(f"user-{name}", "secret")
+    properties = {"connection_name": f"client-{name}"}
+    parameters = pika.ConnectionParameters("127.0.0.1", broker.port, credentials=login, client_properties=properties)
+    with pika.BlockingConnection(parameters) as connection:
+        connection.channel().basic_consume(queue, lambda *_: None)
+        for searched in (f"client-{name}", f"user-{name}"):
+            page.go(f"connections?name={searched}")
+            page.shows("td[data-label=Unacked]", "3")
+            page.follow("Overview")
+        page.follow("Consumers")
+        page.do("fill", "Search consumers", queue)
+        page.shows("td:first-child", queue)
+    page.follow("Permissions")
+    page.do("fill", "Search permissions", f"user-{name}")
+    page.shows("td:first-child", f"user-{name}")
+
+
+def test_an_exchange_shows_what_is_bound_into_it_and_searches_many_bindings(page, channel, queue):
+    channel.exchange_declare(queue)
+    channel.exchange_bind(queue, "amq.fanout")
+    for number in range(12):
+        channel.queue_bind(queue, queue, f"key-{number}")
+    page.go(f"exchanges/%2F/{queue}")
+    page.shows("[aria-label='Bound into it'] td:first-child", "amq.fanout")
+    page.do("fill", "Search bindings", "key-7")
+    page.shows("td code", "key-7")
+
+
+def test_operator_policies_are_listed(page, broker, vhost):
+    broker.put(
+        f"operator-policies/{vhost}/ceiling", pattern=".", definition={"max-length": 9}, **{"apply-to": "queues"}
+    )
+    page.go(f"policies?vhost={vhost}")
+    page.shows("[aria-label='Operator policies'] td .badge", "max-length = 9")
+
+
+def test_peek_gives_a_whole_body_and_tells_kinds_of_value_apart(page, channel, queue):
+    long_text, binary = "é" * 20_000, bytes(range(256)) * 100
+    channel.basic_publish("", queue, b"\x00\x01", pika.BasicProperties(headers={"number": 5, "text": "5"}))
+    channel.basic_publish("", queue, long_text)
+    channel.basic_publish("", queue, binary)
+    page.go(f"queues/%2F/{queue}")
+    page.press("Peek")
+    page.submit("Peek")
+    page.shows(".message:nth-child(1) :is(pre, code.badge)", "number = 5", 'text = "5"', "00 01")
+    page.press("Show all", ".message:nth-child(2)")
+    page.shows(".message:nth-child(2) pre", long_text)
+    assert Path(page.do("download", ".message:nth-child(3) >> text=Download")).read_bytes() == binary
+    channel.basic_get(queue, auto_ack=True)
+    page.press("Download", ".message:nth-child(3)")
+    page.says(".message >> role=alert", "no longer at its place")
+
+
+def test_on_a_phone_nothing_that_tells_rows_apart_is_hidden(page, broker, vhost):
+    for path in (f"%2F/{vhost}", f"{vhost}/{vhost}", f"{vhost}/{vhost}%20"):
+        broker.put(f"queues/{path}", durable=True)
+    page.do("resize", 390, 800)
+    page.go(f"queues?name={vhost}")
+    page.shows("td:first-child", vhost, vhost, f"{vhost}␣")
+    page.shows("td[data-label=Vhost]:visible", "/", vhost, vhost)
+    assert page.do("sees", "tr:first-child td[data-label=Out]")
+
+
+def test_a_reader_is_offered_only_reading_and_is_refused_in_sentences(visitor, broker, queue):
+    broker.add_user(queue, tags="management", configure="", write="")
+    broker.add_user(f"{queue}-app")
+    visitor.sign_in(f"{queue}-app", "secret")
+    visitor.says("role=alert", "This user may not use the page.")
+    visitor.sign_in(queue, "secret")
+    visitor.follow("Queues")
+    visitor.shows(".heading button")
+    visitor.go(f"queues/%2F/{queue}")
+    visitor.shows(".heading button, .card > header button", "Peek", "Purge")
+    visitor.go("shovels")
+    visitor.shows("main p", "This needs a user with the monitoring tag.")
