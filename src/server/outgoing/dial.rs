@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use mio::event::Source;
@@ -10,7 +10,7 @@ use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use super::lookup::Lookup;
-use super::resolver::Resolver;
+use super::resolver::{Resolver, parse_address};
 use crate::protocols::amqp::client::Url;
 use crate::random::Random;
 use crate::server::stream::Stream;
@@ -34,7 +34,7 @@ impl Watcher<'_> {
 }
 
 pub struct Dial {
-    addresses: VecDeque<IpAddr>,
+    addresses: VecDeque<SocketAddr>,
     /// Where more addresses come from when those have failed.
     lookup: Option<Lookup>,
     port: u16,
@@ -49,11 +49,11 @@ pub struct Dial {
 
 impl Dial {
     pub fn new(url: &Url, resolver: impl FnOnce() -> Resolver) -> io::Result<Self> {
-        let (addresses, lookup) = match url.host.parse() {
-            Ok(address) => (vec![address], None),
-            Err(_) => {
+        let (addresses, lookup) = match parse_address(&url.host, url.port) {
+            Some(address) => (vec![address], None),
+            None => {
                 let resolver = resolver();
-                let listed = resolver.listed(&url.host);
+                let listed = resolver.listed(&url.host, url.port);
                 let lookup = listed.is_empty().then(|| Lookup::new(&url.host, resolver));
                 (listed, lookup)
             }
@@ -99,7 +99,9 @@ impl Dial {
                 let found = self.lookup.as_mut().map(|lookup| lookup.advance(watcher));
                 match found.unwrap_or_else(|| Err(ErrorKind::HostUnreachable.into())) {
                     Ok(None) => return Ok(None),
-                    Ok(Some(addresses)) => self.addresses.extend(addresses),
+                    Ok(Some(ips)) => {
+ self.addresses.extend(ips.into_iter().map(|ip| SocketAddr::new(ip, self.port)));
+}
                     Err(error) => return Err(self.error.take().unwrap_or(error)),
                 }
                 Ok(())
@@ -108,8 +110,8 @@ impl Dial {
         }
     }
 
-    fn connect(&mut self, address: IpAddr, watcher: &Watcher) -> io::Result<()> {
-        let mut socket = TcpStream::connect(SocketAddr::new(address, self.port))?;
+    fn connect(&mut self, address: SocketAddr, watcher: &Watcher) -> io::Result<()> {
+        let mut socket = TcpStream::connect(address)?;
         watcher.watch(&mut socket, Interest::WRITABLE)?;
         self.connecting = Some((socket, watcher.now + self.patience));
         Ok(())
