@@ -9,6 +9,8 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::time::Moment;
+
 /// Part of a shared body, which belongs before `buffer[at]`.
 struct SharedBytes {
     at: usize,
@@ -24,9 +26,20 @@ pub struct Outbox {
     shared: VecDeque<SharedBytes>,
     /// The bytes of all `shared`.
     shared_size: usize,
+    delayed_until: Option<Moment>,
 }
 
 impl Outbox {
+    /// Asks the loop to neither write nor close the socket before `moment`. This slows down a peer
+    /// that waits for the answer, such as one that guesses passwords.
+    pub fn delay_until(&mut self, moment: Option<Moment>) {
+        self.delayed_until = self.delayed_until.max(moment);
+    }
+
+    pub fn take_delay(&mut self) -> Option<Moment> {
+        self.delayed_until.take()
+    }
+
     /// The bytes still to be sent.
     #[inline]
     pub fn len(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use rustix::net::sockopt;
 
@@ -14,6 +15,16 @@ pub fn tune(socket: impl AsFd) -> io::Result<()> {
         _ = sockopt::set_tcp_congestion(&socket, "reno"); // Only ever a hint.
     }
     Ok(())
+}
+
+/// Has the kernel notice, within two minutes, a peer that has vanished. Without this, a connection
+/// that has no heartbeats would hold its messages for ever. One that has them is never idle for
+/// long, so it sends few probes or none. A listener passes this on to the sockets that it accepts.
+pub fn keep_alive(socket: impl AsFd) -> io::Result<()> {
+    sockopt::set_socket_keepalive(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, Duration::from_secs(60))?;
+    sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(10))?;
+    Ok(sockopt::set_tcp_keepcnt(&socket, 6)?)
 }
 
 #[cfg(target_os = "linux")]

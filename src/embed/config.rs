@@ -43,7 +43,7 @@ pub struct Config {
     pub(crate) busy_poll: bool,
     pub(crate) limits: Limits,
     #[cfg(feature = "admin")]
-    pub(crate) resolver_directory: PathBuf,
+    pub(crate) resolver: server::ResolverLocation,
     /// These two seed a new broker.
     pub(crate) default_vhost: String,
     pub(crate) default_user: Option<DefaultUser>,
@@ -70,7 +70,7 @@ impl Config {
             // As in RabbitMQ, a certificate is a login only where the operator says so.
             limits: Limits { mechanisms: vec!["PLAIN", "AMQPLAIN"], ..Limits::default() },
             #[cfg(feature = "admin")]
-            resolver_directory: "/etc".into(),
+            resolver: Default::default(),
             default_vhost: "/".into(),
             default_user: Some(DefaultUser::guest()),
             users: Vec::new(),
@@ -166,11 +166,11 @@ impl Config {
         self
     }
 
-    /// Where shovels find `hosts` and `resolv.conf`, in place of `/etc`.
+    /// Where shovels find `hosts` and `resolv.conf`, in place of `/etc`, and the name servers' port.
     #[cfg(feature = "admin")]
     #[doc(hidden)]
-    pub fn resolver_directory(self, directory: impl Into<PathBuf>) -> Self {
-        Self { resolver_directory: directory.into(), ..self }
+    pub fn resolver(self, directory: impl Into<PathBuf>, port: u16) -> Self {
+        Self { resolver: server::ResolverLocation { directory: directory.into(), port }, ..self }
     }
 
     /// Every protocol's ports and TLS settings.
@@ -183,7 +183,7 @@ impl Config {
             busy_poll: self.busy_poll,
             max_connections: self.limits.connections,
             #[cfg(feature = "admin")]
-            resolver_directory: self.resolver_directory.clone(),
+            resolver: self.resolver.clone(),
         }
     }
 

@@ -3,10 +3,12 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use mio::net::{TcpListener, UnixListener};
 use mio::{Interest, Registry, Token};
-use rustix::io::Errno;
+use rustix::io::{Errno, FdFlags};
+use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::pipe::PipeListener;
 use super::stream::Stream;
@@ -26,13 +28,39 @@ pub enum Listener {
     Pipe(PipeListener),
 }
 
+#[derive(Clone)]
+pub struct TcpOptions {
+    pub tls: Option<Arc<Acceptor>>,
+    pub keeps_alive: bool,
+    /// Otherwise `::` takes IPv4 connections too.
+    pub is_ipv6_only: bool,
+}
+
 impl Listener {
     /// Also returns the address, with the port that was picked if it was zero.
-    pub fn tcp(address: SocketAddr, tls: Option<Arc<Acceptor>>) -> io::Result<(Self, SocketAddr)> {
-        let listener = TcpListener::bind(address)?;
-        rustix::net::listen(&listener, BACKLOG)?;
+    pub fn tcp(address: SocketAddr, options: TcpOptions) -> io::Result<(Self, SocketAddr)> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = rustix::net::socket(family, SocketType::STREAM, None)?;
+        rustix::io::fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        sockopt::set_socket_reuseaddr(&socket, true)?;
+        if address.is_ipv6() {
+            sockopt::set_ipv6_v6only(&socket, options.is_ipv6_only)?; // Systems differ by default.
+        }
+        if options.keeps_alive {
+            tcp::keep_alive(&socket)?;
+        }
+        rustix::net::bind(&socket, &address)?;
+        rustix::net::listen(&socket, BACKLOG)?;
+        let listener = TcpListener::from_std(socket.into());
         let address = listener.local_addr()?;
-        Ok((Self::Tcp(listener, tls), address))
+        Ok((Self::Tcp(listener, options.tls), address))
+    }
+
+    /// How long a client has for its TLS handshake, if that has a limit of its own.
+    pub fn tls_handshake_time(&self) -> Option<Duration> {
+        let Self::Tcp(_, Some(acceptor)) = self else { return None };
+        acceptor.handshake_time()
     }
 
     pub fn register(&mut self, registry: &Registry, token: Token) -> io::Result<()> {

@@ -28,6 +28,8 @@ pub use descriptors::raise_descriptor_limit;
 pub use error::{Error, ErrorKind};
 use listener::Listener;
 use mio::{Events, Poll, Registry, Token, Waker};
+#[cfg(feature = "admin")]
+pub use outgoing::ResolverLocation;
 use pipe::PipeListener;
 pub use pipe::{PipeEnd, Pipes};
 pub use ports::{Endpoint, Ports, Service};
@@ -57,9 +59,9 @@ pub struct Settings {
     pub busy_poll: bool,
     /// The most messaging clients. The limit on open files may allow fewer.
     pub max_connections: usize,
-    /// Where shovels find `hosts` and `resolv.conf`.
+    /// Where shovels look up names.
     #[cfg(feature = "admin")]
-    pub resolver_directory: std::path::PathBuf,
+    pub resolver: ResolverLocation,
 }
 
 pub struct EventLoop {
@@ -139,11 +141,7 @@ impl EventLoop {
             #[cfg(feature = "admin")]
             http: http::Http::new(HTTP_SET),
             #[cfg(feature = "admin")]
-            outgoing: outgoing::Outgoing::new(
-                OUTGOING_SET,
-                settings.resolver_directory,
-                pipes.clone(),
-            ),
+            outgoing: outgoing::Outgoing::new(OUTGOING_SET, settings.resolver, pipes.clone()),
             pipes,
             buffer: Vec::new(),
             busy_poll: settings.busy_poll,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use mio::Registry;
 
 use super::error::{Error, ErrorKind};
-use super::listener::Listener;
+use super::listener::{Listener, TcpOptions};
 use super::sockets::Sockets;
 use crate::tls::{self, Acceptor};
 
@@ -19,13 +19,21 @@ pub struct Service {
     pub plain: Vec<Endpoint>,
     pub secure: Vec<Endpoint>,
     pub tls: tls::Settings,
+    pub has_no_keepalive: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     /// `None` stands for each address that the server binds.
     pub ip: Option<IpAddr>,
     pub port: u16,
+}
+
+impl Endpoint {
+    /// The addresses that were asked for by name.
+    fn ips<'a>(&'a self, bind: &'a [IpAddr]) -> &'a [IpAddr] {
+        if self.ip.is_some() { self.ip.as_slice() } else { bind }
+    }
 }
 
 impl From<u16> for Endpoint {
@@ -60,8 +68,18 @@ impl Ports {
             (&service.plain, &None, &mut ports.plain),
             (&service.secure, &ports.acceptor, &mut ports.secure),
         ] {
-            for endpoint in endpoints {
-                for (listener, address) in listen(scheme, endpoint, bind, tls)? {
+            for (index, endpoint) in endpoints.iter().enumerate() {
+                if endpoint.port != 0 && endpoints[..index].contains(endpoint) {
+                    continue; // Two keys may name the same listener.
+                }
+                let on_this_port = endpoints.iter().filter(|other| other.port == endpoint.port);
+                let has_ipv4 = on_this_port.flat_map(|it| it.ips(bind)).any(IpAddr::is_ipv4);
+                let options = TcpOptions {
+                    tls: tls.clone(),
+                    keeps_alive: !service.has_no_keepalive,
+                    is_ipv6_only: has_ipv4,
+                };
+                for (listener, address) in listen(scheme, endpoint, bind, &options)? {
                     sockets.listen(registry, listener)?;
                     addresses.push(address);
                 }
@@ -89,16 +107,13 @@ fn listen(
     scheme: &str,
     endpoint: &Endpoint,
     bind: &[IpAddr],
-    tls: &Option<Arc<Acceptor>>,
+    options: &TcpOptions,
 ) -> Result<Vec<(Listener, SocketAddr)>, Error> {
-    let named = if endpoint.ip.is_some() { endpoint.ip.as_slice() } else { bind };
+    let named = endpoint.ips(bind);
     let (mut port, mut listeners) = (endpoint.port, Vec::new());
     for &ip in if named.is_empty() { &LOOPBACK } else { named } {
-        if ip == Ipv4Addr::UNSPECIFIED && named.contains(&Ipv6Addr::UNSPECIFIED.into()) {
-            continue; // `::` takes IPv4 too.
-        }
         let address = SocketAddr::new(ip, port);
-        match Listener::tcp(address, tls.clone()) {
+        match Listener::tcp(address, options.clone()) {
             Ok((listener, address)) => {
                 port = address.port();
                 listeners.push((listener, address));

@@ -200,7 +200,13 @@ fn read_url(text: &str) -> Result<Url, String> {
     for (option, value) in &url.query {
         match (option.as_str(), value.as_str()) {
             ("cacertfile" | "certfile" | "keyfile" | "server_name_indication", _) if url.tls => {}
-            ("verify", "verify_peer") | ("auth_mechanism", "plain") | ("channel_max", _) => {}
+            ("verify", "verify_peer") | ("channel_max" | "fail_if_no_peer_cert", _) => {}
+            ("auth_mechanism", "plain" | "amqplain") => {}
+            ("auth_mechanism", "external") if url.tls && url.parameter("certfile").is_some() => {}
+            ("auth_mechanism", "external") => {
+                return Err("auth_mechanism=external needs amqps, and a certfile".into());
+            }
+            ("depth", _) if value.parse::<u8>().is_ok() => {}
             ("connection_timeout", _) if value.parse::<u32>().is_ok_and(|it| it > 0) => {}
             ("verify", _) => return Err("certificates are always verified; give cacertfile".into()),
             _ => return Err(format!("the option '{}' is not supported", option.escape_debug())),

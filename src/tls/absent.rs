@@ -1,6 +1,7 @@
 //! A build without TLS. Asking for it fails by name, and the compiler knows that no more can follow.
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use mio::net::TcpStream;
 
@@ -22,6 +23,10 @@ impl Acceptor {
     }
 
     pub fn expires_at(&self) -> Option<u64> {
+        match *self {}
+    }
+
+    pub fn handshake_time(&self) -> Option<Duration> {
         match *self {}
     }
 

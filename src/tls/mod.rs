@@ -16,6 +16,7 @@ mod stream;
 mod verifier;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 #[cfg(not(feature = "tls"))]
 pub use absent::{Acceptor, Connector, Stream};
@@ -48,6 +49,8 @@ pub struct Settings {
     pub ciphers: Vec<String>,
     /// Whether the client's order of cipher suites counts, rather than the server's.
     pub follows_client_order: bool,
+    /// `None` leaves it to the protocol's limit on the whole login.
+    pub handshake_time: Option<Duration>,
     pub login_name: LoginName,
 }
 
@@ -57,7 +60,8 @@ impl From<&Url> for Settings {
         let file = |name| url.parameter(name).map(PathBuf::from);
         let (certificate, key, authorities) =
             (file("certfile"), file("keyfile"), file("cacertfile"));
-        Self { certificate, key, authorities, ..Self::default() }
+        let max_depth = url.parameter("depth").and_then(|depth| depth.parse().ok());
+        Self { certificate, key, authorities, max_depth, ..Self::default() }
     }
 }
 

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use mio::net::TcpStream;
 use rustls::crypto::CryptoProvider;
@@ -60,6 +61,10 @@ impl Acceptor {
     /// When the first certificate of the server's chain expires, in seconds since 1970.
     pub fn expires_at(&self) -> Option<u64> {
         self.current().expires_at
+    }
+
+    pub fn handshake_time(&self) -> Option<Duration> {
+        self.settings.handshake_time
     }
 
     pub fn accept(&self, socket: TcpStream) -> io::Result<Stream> {

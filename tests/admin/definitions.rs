@@ -160,3 +160,16 @@ fn a_shovel_that_is_put_back_as_it_was_shown_keeps_its_password() {
     rig.run(&format!("PUT {path}"), shown);
     assert_eq!(rig.get("/api/definitions")["parameters"][0]["value"], value);
 }
+
+#[test]
+fn users_are_imported_as_old_releases_wrote_them_and_an_unusable_hash_fails_nobody_else() {
+    let (mut rig, md5_of_ann) = (Rig::new(), "c2FsdFXVp5DILfBbnC1c4pNyHyA=");
+    let users = json!([
+        { "name": "ann", "password_hash": md5_of_ann, "administrator": true },
+        { "name": "bob", "password_hash": md5_of_ann, "hashing_algorithm": "bcrypt", "tags": "" },
+    ]);
+    let file = json!({ "rabbit_version": "3.5.7", "users": users });
+    let warnings = rig.run("POST /api/definitions", file)["warnings"].take();
+    assert!(warnings[0].as_str().unwrap().contains("(\"bob\"): it has no password"), "{warnings}");
+    assert_eq!(rig.ask_as("ann", "GET /api/users/bob", json!({})).json()["password_hash"], "");
+}

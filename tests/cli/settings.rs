@@ -80,6 +80,21 @@ fn a_port_in_use_is_named() {
 }
 
 #[test]
+fn tcp_keepalive_is_on_unless_it_is_turned_off() {
+    for (flags, timer) in [(&[][..], "02"), (&["--tcp-keepalive", "false"], "00")] {
+        let mut broker = Process::start(&[&["--in-memory"], flags].concat());
+        let (_client, port) = (broker.connect(), broker.address().port());
+        // The kernel's table shows which timer runs on each established socket. 02 is keepalive.
+        crate::rig::wait_for(|| {
+            let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+            let mut rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+            let row = rows.find(|it| it[1].ends_with(&format!(":{port:04X}")) && it[3] == "01")?;
+            row[5].starts_with(timer).then_some(())
+        });
+    }
+}
+
+#[test]
 fn repair_makes_no_directory() {
     let scratch = tempfile::tempdir().unwrap();
     let missing = scratch.path().join("typo");

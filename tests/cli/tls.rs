@@ -260,8 +260,10 @@ fn a_bad_set_up_stops_the_start_and_names_the_file() {
 
 #[test]
 fn plain_amqp_or_silence_on_the_tls_port_is_cut_off() {
-    let broker = start(&["handshake_timeout = 100"]);
-    for bytes in [&PROTOCOL_HEADER[..], b""] {
+    let limits =
+        ["handshake_timeout = 100", "ssl_handshake_timeout = 100\nhandshake_timeout = 9999999"];
+    for (limit, bytes) in [(limits[0], &PROTOCOL_HEADER[..]), (limits[0], b""), (limits[1], b"")] {
+        let broker = start(&[limit]);
         let (mut socket, mut answer) = (TcpStream::connect(address(&broker)).unwrap(), Vec::new());
         socket.write_all(bytes).unwrap();
         socket.read_to_end(&mut answer).unwrap();
@@ -293,4 +295,28 @@ fn the_benchmark_loses_nothing_over_tls_when_the_sockets_fill() {
     let flags = ["bench", "--url", &url, "--size", "3000000", "--count", "12"];
     let output = crate::leveret(&flags).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[cfg(feature = "admin")]
+#[test]
+fn a_shovel_logs_in_with_its_certificate() {
+    let login =
+        "auth_mechanisms.1 = EXTERNAL\nssl_cert_login_from = common_name\ndefault_user = worker";
+    let hub = start(&[VERIFY, login]);
+    let files = format!(
+        "cacertfile={FILES}/authority.pem&certfile={FILES}/client.pem&keyfile={FILES}/client.key"
+    );
+    let uri = format!("amqps://{}?{files}&auth_mechanism=external", address(&hub));
+    let shovel = ConfigFile::new(&format!(
+        r#"{{"parameters": [{{"component": "shovel", "vhost": "/", "name": "up", "value":
+        {{"src-uri": "amqp://", "src-queue": "a", "dest-uri": "{uri}", "dest-queue": "b"}}}}]}}"#
+    ));
+    let scratch = tempfile::tempdir().unwrap();
+    let directory = scratch.path().to_str().unwrap();
+    let mut edge = Process::start(&["--data-dir", directory, "--definitions", shovel.flags()[2]]);
+    edge.address();
+    wait_for(|| {
+        let status = crate::leveret(&["ctl", "--data-dir", directory, "shovel_status"]).output();
+        String::from_utf8(status.unwrap().stdout).unwrap().contains("running").then_some(())
+    });
 }

@@ -1,7 +1,7 @@
 //! Two servers on loopback, turned in step: the API, name servers and TLS.
 
 use std::io::{Read, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -20,18 +20,22 @@ struct Pair {
     hub: Server,
     /// The edge's data, and its `hosts` and `resolv.conf`, so that no real name server is asked.
     directory: TempDir,
+    name_server: UdpSocket,
 }
 
 impl Pair {
     fn new(hub: Config) -> Self {
         let directory = TempDir::new().unwrap();
         let hub = Server::bind(hub.port(0).bind([127, 0, 0, 1]).user("edge", "s3cret")).unwrap();
-        Self { edge: Self::start_edge(&directory), hub, directory }
+        let name_server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        Self { edge: Self::start_edge(&directory, &name_server), hub, directory, name_server }
     }
 
-    fn start_edge(directory: &TempDir) -> Server {
+    fn start_edge(directory: &TempDir, name_server: &UdpSocket) -> Server {
         let config = Config::durable(directory.path().join("data")).port(0).http_port(0);
-        let config = config.resolver_directory(directory.path()).queue(Queue::durable("out"));
+        let config = config
+            .resolver(directory.path(), name_server.local_addr().unwrap().port())
+            .queue(Queue::durable("out"));
         Server::bind(config).unwrap()
     }
 
@@ -107,7 +111,7 @@ fn a_shovel_outlives_a_restart_and_only_an_export_shows_its_password() {
     let mut pair = Pair::new(Config::in_memory());
     pair.set_shovel(&pair.uri("127.0.0.1"));
     pair.edge.shut_down().unwrap();
-    pair.edge = Pair::start_edge(&pair.directory);
+    pair.edge = Pair::start_edge(&pair.directory, &pair.name_server);
     pair.assert_forwards();
 
     let status = pair.wait_for("state", "running");
@@ -155,6 +159,7 @@ fn only_an_administrator_may_set_a_shovel() {
 #[test]
 fn a_name_is_looked_up_again_and_each_of_its_addresses_is_tried() {
     let mut pair = Pair::new(Config::in_memory());
+    pair.serve_names();
     pair.set_shovel(&pair.uri("hub"));
     pair.wait_for("error", "cannot look up hub");
     pair.write("hosts", "127.0.0.2 hub\n");
@@ -166,39 +171,99 @@ fn a_name_is_looked_up_again_and_each_of_its_addresses_is_tried() {
     pair.assert_forwards();
 }
 
-/// Knows only `hub.site.test`. Before each answer it sends nonsense, and an answer to someone else.
-fn serve_names(socket: &UdpSocket) {
-    let mut buffer = [0; 512];
-    while let Ok((size @ 12.., asker)) = socket.recv_from(&mut buffer) {
-        let mut answer = buffer[..size].to_vec();
-        answer[2..4].copy_from_slice(&[0x81, 0x83]);
-        let stray = [&[!answer[0]], &answer[1..]].concat();
-        if answer[12..].starts_with(b"\x03hub\x04site\x04test\0\0\x01") {
-            (answer[3], answer[7]) = (0x80, 1);
-            answer.extend(b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04\x7f\0\0\x01");
-        }
-        for datagram in [&b"\xff\xff\xff"[..], &stray, &answer] {
-            _ = socket.send_to(datagram, asker);
-        }
+/// The domain `site.test` has a hub. So has `big.test`, but its answer does not fit in a datagram.
+/// Every name under `broken.test` fails.
+fn answer_to(query: &[u8], is_over_tcp: bool) -> Vec<u8> {
+    let mut answer = query.to_vec();
+    answer[2..4].copy_from_slice(&[0x81, 0x83]);
+    let asks_for = |name: &[u8]| query[12..].starts_with(name);
+    let is_big = asks_for(b"\x03hub\x03big\x04test\0\0\x01");
+    if asks_for(b"\x03hub\x06broken\x04test\0") {
+        answer[3] = 0x82;
+    } else if is_big && !is_over_tcp {
+        (answer[2], answer[3], answer[7]) = (0x83, 0x80, 40);
+    } else if is_big || asks_for(b"\x03hub\x04site\x04test\0\0\x01") {
+        (answer[3], answer[7]) = (0x80, 1);
+        answer.extend(b"\xc0\x0c\0\x01\0\x01\0\0\0\x3c\0\x04\x7f\0\0\x01");
+    }
+    answer
+}
+
+impl Pair {
+    /// Before each answer it sends nonsense, and an answer to someone else.
+    fn serve_names(&self) {
+        let socket = self.name_server.try_clone().unwrap();
+        thread::spawn(move || {
+            let mut buffer = [0; 512];
+            while let Ok((size @ 12.., asker)) = socket.recv_from(&mut buffer) {
+                let answer = answer_to(&buffer[..size], false);
+                let stray = [&[!answer[0]], &answer[1..]].concat();
+                for datagram in [&b"\xff\xff\xff"[..], &stray, &answer] {
+                    _ = socket.send_to(datagram, asker);
+                }
+            }
+        });
     }
 }
 
 #[test]
 fn a_name_server_is_asked_while_the_broker_goes_on_serving() {
-    let [silent, answering] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-    let [first, second] = [&silent, &answering].map(|socket| socket.local_addr().unwrap());
     let mut pair = Pair::new(Config::in_memory());
-    let servers = format!("nameserver {first}\nnameserver {second}\n");
+    let port = pair.name_server.local_addr().unwrap().port();
+    let _silent = UdpSocket::bind(("127.0.0.2", port)).unwrap();
+    let servers = "nameserver 127.0.0.2\nnameserver 127.0.0.1\noptions timeout:1\n";
     pair.write("resolv.conf", &format!("search other.test site.test\n{servers}"));
     pair.set_shovel(&pair.uri("hub"));
     assert_eq!(pair.get("/api/shovels")[0]["state"], "starting");
 
-    let names = thread::spawn(move || serve_names(&answering));
+    pair.serve_names();
     pair.assert_forwards();
     pair.set_shovel(&pair.uri("nowhere.test."));
     pair.wait_for("error", "cannot look up nowhere.test.: there is no such host");
-    silent.send_to(b"", second).unwrap();
-    names.join().unwrap();
+}
+
+#[test]
+fn a_failing_search_domain_is_skipped_and_without_a_nameserver_line_this_machine_is_asked() {
+    let mut pair = Pair::new(Config::in_memory());
+    pair.serve_names();
+    pair.write("resolv.conf", "search broken.test site.test.\r\noptions no-such-option\r\n");
+    pair.set_shovel(&pair.uri("hub"));
+    pair.assert_forwards();
+    pair.set_shovel(&pair.uri("hub.broken.test."));
+    pair.wait_for("error", "SERVFAIL");
+}
+
+#[test]
+fn a_truncated_answer_is_asked_for_again_over_tcp() {
+    // The port that was free for UDP may be taken for TCP.
+    let (mut pair, listener) = std::iter::repeat_with(|| Pair::new(Config::in_memory()))
+        .find_map(|pair| {
+            let listener = TcpListener::bind(pair.name_server.local_addr().unwrap()).ok()?;
+            Some((pair, listener))
+        })
+        .unwrap();
+    pair.serve_names();
+    let over_tcp = thread::spawn(move || {
+        let (mut socket, mut length) = (listener.accept().unwrap().0, [0; 2]);
+        socket.read_exact(&mut length).unwrap();
+        let mut query = vec![0; u16::from_be_bytes(length).into()];
+        socket.read_exact(&mut query).unwrap();
+        let answer = answer_to(&query, true);
+        socket.write_all(&(answer.len() as u16).to_be_bytes()).unwrap();
+        socket.write_all(&answer).unwrap();
+    });
+    pair.set_shovel(&pair.uri("hub.big.test"));
+    pair.assert_forwards();
+    over_tcp.join().unwrap();
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_address_may_name_its_interface() {
+    let mut pair = Pair::new(Config::in_memory());
+    pair.write("hosts", "::ffff:127.0.0.1%lo hub\n");
+    pair.set_shovel(&pair.uri("hub"));
+    pair.assert_forwards();
 }
 
 #[cfg(feature = "tls")]

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -17,7 +18,7 @@ use crate::admin::call::{Call, Handler};
 use crate::admin::http::{Failure, Request, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::broker::agenda::Budget;
-use crate::broker::definitions::access::Identity;
+use crate::broker::definitions::access::{Hashing, Identity, PasswordHash};
 use crate::broker::exchange::Destination;
 use crate::broker::topology::Rank;
 use crate::broker::{Broker, CLUSTER_ID};
@@ -57,6 +58,8 @@ pub fn import(call: &mut Call) -> Outcome {
             "this file defines a whole broker, so it cannot be imported into one vhost",
         ));
     }
+    let version = members.get("rabbit_version").map_or("", |it| it.get().trim_matches('"'));
+    let has_md5_hashes = matches!(version.as_bytes(), [b'3', b'.', b'0'..=b'5', b'.', ..]);
     let mut sections = VecDeque::new();
     for &(name, handler) in &SECTIONS[if vhost.is_some() { 5 } else { 0 }..] {
         let Some(list) = members.get(name).map(|it| it.get()).filter(|&it| it != "null") else {
@@ -68,7 +71,7 @@ pub fn import(call: &mut Call) -> Outcome {
         sections.push_back(Section { name, handler, rest: start..start + entries.len(), done: 0 });
     }
     let rehearsal = Rehearsal::new(call.scene.broker, sections.clone());
-    let file = File { text, vhost, warnings: Vec::new() };
+    let file = File { text, vhost, has_md5_hashes, warnings: Vec::new() };
     job::later(Import { file, rehearsal: Some(rehearsal), sections })
 }
 
@@ -204,6 +207,8 @@ struct File {
     text: Vec<u8>,
     /// Where everything goes, if the file is that of one virtual host.
     vhost: Option<String>,
+    /// Before 3.6, RabbitMQ had only MD5 hashes, and did not say so in its files.
+    has_md5_hashes: bool,
     warnings: Vec<String>,
 }
 
@@ -244,6 +249,9 @@ impl File {
         if !fields.has("durable") {
             fields.set("durable", true);
         }
+        if self.has_md5_hashes && fields.has("password_hash") && !fields.has("hashing_algorithm") {
+            fields.set("hashing_algorithm", Hashing::Md5.name());
+        }
         if let Ok(vhost) = fields.text("vhost")
             && backend.broker.topology.vhost(vhost).is_none()
         {
@@ -273,6 +281,10 @@ fn is_wanted(
 ) -> Result<bool, Failure> {
     let vhost = || vhosts::named(broker, fields.text("vhost").ok()?);
     Ok(match section {
+        "users" => {
+            adapt_user(fields, warn)?;
+            true
+        }
         "queues" if fields.text("name")?.starts_with("amq.") => {
             warn("skipped, since only a broker may give a name that begins with 'amq.'".into());
             false
@@ -302,6 +314,27 @@ fn is_wanted(
         },
         _ => true,
     })
+}
+
+/// RabbitMQ imports a user whose hash no password can match, so one such user fails no import here.
+fn adapt_user(user: &mut Fields, mut warn: impl FnMut(String)) -> Result<(), Failure> {
+    if !user.has("tags") && user.has("administrator") {
+        user.set("tags", if user.flag_or("administrator", false)? { "administrator" } else { "" });
+    }
+    let Ok(bytes) = BASE64_STANDARD.decode(user.text_or("password_hash", "")?) else {
+        return Ok(());
+    };
+    // With no algorithm named, the broker's default one is meant, and that is checked later.
+    let named = user.text("hashing_algorithm").ok().map(Hashing::from_name);
+    let is_usable = |hashing| PasswordHash { hashing, bytes: bytes.clone() }.is_well_formed();
+    if !bytes.is_empty() && named.is_some_and(|hashing| !hashing.is_some_and(is_usable)) {
+        warn(
+            "it has no password, since the hash is not a salted SHA-256, SHA-512 or MD5 one".into(),
+        );
+        user.remove("hashing_algorithm");
+        user.set("password_hash", "");
+    }
+    Ok(())
 }
 
 /// Drops the keys for clusters. Returns whether anything of the policy applies here.

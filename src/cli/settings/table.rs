@@ -296,6 +296,16 @@ const LIMITS: &[Setting] = &[
         |to, given| set(&mut to.config.limits.handshake_time, given.milliseconds()?),
     ),
     setting(
+        &["ssl_handshake_timeout"],
+        "for the TLS handshake alone, in milliseconds",
+        |to, given| set(&mut to.config.amqp.tls.handshake_time, Some(given.milliseconds()?)),
+    ),
+    setting(
+        &["--tcp-keepalive BOOL", "tcp_listen_options.keepalive"],
+        "notice a vanished AMQP client without heartbeats (true)",
+        |to, given| set(&mut to.config.amqp.has_no_keepalive, !given.switch()?),
+    ),
+    setting(
         &["--consumer-timeout MS", "consumer_timeout"],
         "to ack a delivery (no limit)",
         |to, given| set(&mut to.config.limits.consumer_timeout, Some(given.milliseconds()?)),

@@ -100,8 +100,9 @@ impl Dial {
                 match found.unwrap_or_else(|| Err(ErrorKind::HostUnreachable.into())) {
                     Ok(None) => return Ok(None),
                     Ok(Some(ips)) => {
- self.addresses.extend(ips.into_iter().map(|ip| SocketAddr::new(ip, self.port)));
-}
+                        self.addresses
+                            .extend(ips.into_iter().map(|ip| SocketAddr::new(ip, self.port)));
+                    }
                     Err(error) => return Err(self.error.take().unwrap_or(error)),
                 }
                 Ok(())
@@ -120,6 +121,7 @@ impl Dial {
     fn finish(&self, mut socket: TcpStream, watcher: &Watcher) -> io::Result<Stream> {
         watcher.registry.deregister(&mut socket)?;
         crate::tcp::tune(&socket)?;
+        crate::tcp::keep_alive(&socket)?;
         Ok(match &self.tls {
             Some((connector, name)) => Stream::Tls(connector.connect(name, socket)?),
             None => Stream::Tcp(socket),

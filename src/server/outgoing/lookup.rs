@@ -57,7 +57,9 @@ impl Lookup {
     /// The next addresses: those of IPv4, then those of IPv6. `None` while it waits for them.
     pub fn advance(&mut self, watcher: &mut Watcher) -> io::Result<Option<Vec<IpAddr>>> {
         while let Some((name, kind)) = self.questions.front().cloned() {
-            match self.ask(Question::new(name.clone(), kind.into(), CLASS::IN.into(), false), watcher) {
+            match self
+                .ask(Question::new(name.clone(), kind.into(), CLASS::IN.into(), false), watcher)
+            {
                 Ok(None) => return Ok(None),
                 Ok(Some(Answer::Addresses(addresses))) => {
                     self.next_question();

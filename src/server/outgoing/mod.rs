@@ -2,14 +2,15 @@
 
 mod dial;
 mod lookup;
+mod query;
 mod resolver;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use dial::{Dial, Watcher};
 use mio::{Registry, Token};
 use resolver::Resolver;
+pub use resolver::ResolverLocation;
 
 use super::pipe::Pipes;
 use super::readiness::Readiness;
@@ -28,21 +29,20 @@ pub struct Outgoing {
     /// The dials share one token: the listeners', since this set has none.
     dial_token: Token,
     dials_are_ready: bool,
-    /// Where `hosts` and `resolv.conf` are.
-    resolver_directory: PathBuf,
+    resolver: ResolverLocation,
     /// The way to this broker itself.
     pipes: Arc<Pipes>,
 }
 
 impl Outgoing {
-    pub fn new(set: usize, resolver_directory: PathBuf, pipes: Arc<Pipes>) -> Self {
+    pub fn new(set: usize, resolver: ResolverLocation, pipes: Arc<Pipes>) -> Self {
         Self {
             shovels: Shovels::default(),
             sockets: Sockets::new(set, usize::MAX / 2),
             dials: Vec::new(),
             dial_token: Token((set + 1) * TOKENS_PER_SET - 1),
             dials_are_ready: false,
-            resolver_directory,
+            resolver,
             pipes,
         }
     }
@@ -86,7 +86,7 @@ impl Outgoing {
                 connections.handle_connected(key, now);
                 self.sockets.adopt(registry, connections, Stream::Pipe(self.pipes.connect()), key);
             } else {
-                match Dial::new(url, || Resolver::read(&self.resolver_directory)) {
+                match Dial::new(url, || Resolver::read(&self.resolver)) {
                     Ok(dial) => self.dials.push((key, dial)),
                     Err(error) => connections.handle_failure(key, &error),
                 }

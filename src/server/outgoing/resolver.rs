@@ -50,7 +50,9 @@ impl Resolver {
         let listed = self.hosts.lines().filter_map(|line| {
             let mut words = line.split('#').next()?.split_whitespace();
             let address = words.next()?;
-            words.any(|name| name.eq_ignore_ascii_case(host)).then(|| parse_address(address, port))?
+            words
+                .any(|name| name.eq_ignore_ascii_case(host))
+                .then(|| parse_address(address, port))?
         });
         match listed.collect::<Vec<_>>() {
             none if none.is_empty() && host.eq_ignore_ascii_case("localhost") => {
@@ -63,7 +65,8 @@ impl Resolver {
     /// With none listed, the one on this machine is asked.
     pub fn servers(&self) -> Vec<SocketAddr> {
         let listed = self.config.nameservers.iter().take(MAX_SERVERS);
-        let listed: Vec<_> = listed.filter_map(|it| parse_address(&it.to_string(), self.port)).collect();
+        let listed: Vec<_> =
+            listed.filter_map(|it| parse_address(&it.to_string(), self.port)).collect();
         if listed.is_empty() { vec![(Ipv4Addr::LOCALHOST, self.port).into()] } else { listed }
     }
 

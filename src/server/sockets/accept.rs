@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use mio::Registry;
 
-use super::{Sockets, find};
+use super::{Sockets, Timer, find};
 use crate::arena::Key;
 use crate::server::listener::Listener;
 use crate::time::Moment;
@@ -36,6 +36,7 @@ impl<S> Sockets<S> {
         handler: &mut impl SocketHandler<Session = S>,
         now: Moment,
     ) {
+        self.handle_timers(registry, handler, now);
         if self.accept_at.take_if(|at| *at <= now).is_none() {
             return;
         }
@@ -100,6 +101,8 @@ impl<S> Sockets<S> {
             let session = handler.connect(peer);
             if self.adopt(registry, handler, stream, session) && must_log_in {
                 self.pending_logins.insert(session, now);
+                let tls_time = self.listeners[listener].tls_handshake_time();
+                self.timers.extend(tls_time.map(|time| (now + time, Timer::TlsHandshake, session)));
             }
         }
         Stopped::OutOfBudget

@@ -5,12 +5,15 @@
 mod accept;
 mod pending_logins;
 mod socket;
+mod timers;
 
+use std::collections::BTreeSet;
 use std::{io, iter};
 
 use mio::{Interest, Registry, Token};
 use pending_logins::PendingLogins;
 use socket::Socket;
+use timers::Timer;
 
 use super::listener::Listener;
 use super::readiness::Readiness;
@@ -45,6 +48,7 @@ pub struct Sockets<S> {
     /// Since when new clients have had to wait for a place.
     waiting_since: Option<Moment>,
     pending_logins: PendingLogins<S>,
+    timers: BTreeSet<(Moment, Timer, Key<S>)>,
     by_slot: Vec<Option<Socket<S>>>,
     /// How many of the sockets have a descriptor, which a pipe has not, and how many may.
     descriptors: usize,
@@ -69,6 +73,7 @@ impl<S> Sockets<S> {
             accept_at: None,
             waiting_since: None,
             pending_logins: PendingLogins::new(),
+            timers: BTreeSet::new(),
             by_slot: Vec::new(),
             descriptors: 0,
             limit,
@@ -136,7 +141,12 @@ impl<S> Sockets<S> {
         let lists =
             [&self.to_read, &self.hung_up, &self.handshakes, &self.to_write, &self.large_writes];
         let is_idle = lists.into_iter().all(RunQueue::is_empty);
-        if is_idle { self.accept_at } else { Some(Moment::default()) }
+        let timer = self.timers.first().map(|&(at, ..)| at);
+        if is_idle {
+            self.accept_at.into_iter().chain(timer).min()
+        } else {
+            Some(Moment::default())
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -243,6 +253,7 @@ impl<S> Sockets<S> {
                 continue;
             }
             let (after, written) = socket.write(handler);
+            self.timers.extend(socket.delayed_until.map(|at| (at, Timer::DelayedOutput, session)));
             spent += COST_OF_A_WRITE + written;
             match after {
                 After::Close => {

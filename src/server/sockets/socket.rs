@@ -8,6 +8,7 @@ use std::mem;
 use crate::arena::Key;
 use crate::server::readiness::Readiness;
 use crate::server::stream::Stream;
+use crate::time::Moment;
 use crate::transport::{After, Consumed, Next, SocketHandler, Unread};
 
 /// The most that one socket reads in a turn.
@@ -19,6 +20,8 @@ const MAX_SLICES: usize = 18;
 pub struct Socket<S> {
     pub stream: Stream,
     pub session: Key<S>,
+    /// The session has asked that nothing be written, and the socket not be closed, until then.
+    pub delayed_until: Option<Moment>,
     /// What has been read and not yet handled, such as half a frame.
     unhandled: Vec<u8>,
     next: Next,
@@ -40,6 +43,7 @@ impl<S> Socket<S> {
         Self {
             stream,
             session,
+            delayed_until: None,
             unhandled: Vec::new(),
             next: Next::MoreInput,
             is_readable: false,
@@ -134,6 +138,10 @@ impl<S> Socket<S> {
     /// Writes once. Also returns how many bytes went.
     pub fn write(&mut self, handler: &mut impl SocketHandler<Session = S>) -> (After, usize) {
         let outbox = handler.outbox(self.session);
+        self.delayed_until = self.delayed_until.max(outbox.take_delay());
+        if self.delayed_until.is_some() {
+            return (After::Rest, 0);
+        }
         let mut written = if self.is_broken { outbox.len() } else { 0 };
         if self.is_writable && !self.is_broken && !outbox.is_empty() {
             let mut slices = [IoSlice::new(&[]); MAX_SLICES];

@@ -202,9 +202,12 @@ impl Client {
 
     fn log_in(&mut self, start: ConnectionStart) -> Result<(), Error> {
         let url = self.url.as_ref().ok_or(Error::Protocol("the handshake began again"))?;
-        if !start.mechanisms.0.split(|&byte| byte == b' ').any(|name| name == b"PLAIN") {
-            return Err(Error::Protocol("the broker does not offer PLAIN authentication"));
-        }
+        let is_offered = |mechanism: &&str| {
+            start.mechanisms.0.split(|&byte| byte == b' ').any(|it| it == mechanism.as_bytes())
+        };
+        let mechanism = url.mechanisms().find(is_offered).ok_or(Error::Protocol(
+            "the broker does not offer the URL's auth_mechanism, which is PLAIN by default",
+        ))?;
         let capabilities: TableBuf =
             ["authentication_failure_close", "connection.blocked", "consumer_cancel_notify"]
                 .into_iter()
@@ -215,10 +218,13 @@ impl Client {
             .with("version", env!("CARGO_PKG_VERSION"))
             .with("connection_name", self.name.as_str())
             .with("capabilities", capabilities.as_table());
-        let response = format!("\0{}\0{}", url.user, url.password);
+        let response = match mechanism {
+            "PLAIN" => format!("\0{}\0{}", url.user, url.password),
+            _ => String::new(), // The client's certificate names the user.
+        };
         let start_ok = ConnectionStartOk {
             client_properties: properties.as_table(),
-            mechanism: "PLAIN",
+            mechanism,
             response: LongString(response.as_bytes()),
             locale: "en_US",
         };

@@ -42,6 +42,14 @@ impl Url {
         self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// The ways to log in, in the order in which to try them.
+    pub fn mechanisms(&self) -> impl Iterator<Item = &'static str> {
+        let named = self.query.iter().filter(|(key, _)| key == "auth_mechanism");
+        let named = named.map(|(_, name)| name.eq_ignore_ascii_case("external"));
+        let by_default = self.parameter("auth_mechanism").is_none().then_some(false);
+        named.chain(by_default).map(|is_external| if is_external { "EXTERNAL" } else { "PLAIN" })
+    }
+
     fn read_query(&mut self, query: &str) -> Result<(), BadUrl> {
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
