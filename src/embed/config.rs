@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::{Binding, Exchange, Queue};
 use crate::broker::definitions::access::DefaultUser;
@@ -40,6 +41,7 @@ pub struct Config {
     pub(crate) control_dir: Option<PathBuf>,
     pub(crate) memory_budget: Option<usize>,
     pub(crate) disk_free_limit: Option<u64>,
+    pub(crate) sync_interval: Duration,
     pub(crate) busy_poll: bool,
     pub(crate) limits: Limits,
     #[cfg(feature = "admin")]
@@ -66,6 +68,7 @@ impl Config {
             control_dir: None,
             memory_budget: None,
             disk_free_limit: None,
+            sync_interval: Duration::ZERO,
             busy_poll: false,
             // As in RabbitMQ, a certificate is a login only where the operator says so.
             limits: Limits { mechanisms: vec!["PLAIN", "AMQPLAIN"], ..Limits::default() },
@@ -123,6 +126,12 @@ impl Config {
     /// default is 16 MiB), and one in memory blocks its publishers (512 MiB).
     pub fn memory_budget(self, bytes: usize) -> Self {
         Self { memory_budget: Some(bytes), ..self }
+    }
+
+    /// Syncs messages at most this often, which spares flash memory. A confirm still follows its
+    /// sync, so it may take this long.
+    pub fn sync_interval(self, interval: Duration) -> Self {
+        Self { sync_interval: interval, ..self }
     }
 
     /// Never sleeps, which spends a whole core for a lower latency.

@@ -29,6 +29,7 @@ pub fn open_broker(
         registry.register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
     }
     let (mut store, recovered) = Store::open(Box::new(disk), budget)?;
+    store.set_sync_interval(config.sync_interval);
     if let Some(bytes) = config.disk_free_limit {
         store.set_disk_free_limit(bytes);
     }

@@ -33,6 +33,7 @@ struct Unsynced {
     point: SyncPoint,
     /// The last revocation, up to and including this commit.
     revocation: u64,
+    is_precious: bool,
 }
 
 #[derive(Default)]
@@ -127,14 +128,17 @@ impl Journal {
     /// When to start a sync. While one is under way, its completion brings the next turn.
     fn next_sync(&self, changes: &Changes, log: &Log) -> Option<Moment> {
         let reachable = SyncPoint(self.committed.0 + u64::from(self.can_commit(changes)));
+        // A client declares one thing at a time, and would wait a whole interval for each.
+        let is_precious = changes.is_precious || self.unsynced.iter().any(|it| it.is_precious);
+        let earliest = if is_precious { Moment::default() } else { self.earliest_sync };
         if log.is_syncing() {
             None
         } else if log.lags_by(SYNC_LAG) {
             Some(Moment::default())
         } else if self.synced < self.wanted.min(reachable) || log.directory_is_awaited() {
-            Some(self.earliest_sync)
+            Some(earliest)
         } else {
-            let due = self.sync_due.unwrap_or_default().max(self.earliest_sync);
+            let due = self.sync_due.unwrap_or_default().max(earliest);
             (self.synced < reachable).then_some(due)
         }
     }
@@ -178,7 +182,7 @@ impl Journal {
         lanes.changes.clear();
         (self.commit_due, self.is_held_back, self.last_revocation) = (None, false, revocation);
         self.committed.0 += 1;
-        self.unsynced.push_back(Unsynced { end, point: self.committed, revocation });
+        self.unsynced.push_back(Unsynced { end, point: self.committed, revocation, is_precious });
         Ok(true)
     }
 

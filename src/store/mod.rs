@@ -467,7 +467,7 @@ impl Store {
         }
     }
 
-    /// Starts syncs at least this far apart, unless much is waiting to be synced.
+    /// Starts syncs at least this far apart, unless records or a lot of data wait for one.
     pub fn set_sync_interval(&mut self, interval: Duration) {
         if let Some(durable) = &mut self.durable {
             durable.journal.sync_interval = interval;

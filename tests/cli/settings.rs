@@ -61,6 +61,7 @@ fn a_bad_command_line_is_refused_by_name() {
         (&["--memory-budget", "16"], "not a size from 64KiB"),
         (&["--memory-budget", "1,5GB"], "not a size"),
         (&["--memory-budget", "99999999999TiB"], "not a size"),
+        (&["--sync-interval", "5"], "not a time such as 500ms"),
         (&["--in-memory", "--data-dir", "data"], "not both"),
         (&["--in-memory", "--port", "none"], "nothing would listen"),
         (&["--config", "missing.conf"], "cannot read missing.conf"),

@@ -100,6 +100,8 @@ fn a_sync_interval_spaces_syncs_out_and_confirms_still_follow_them() {
         rig.sync();
         assert_eq!(rig.now.since(start).as_secs(), 5 * number);
     }
+    rig.store.insert_record(Vec::new());
+    rig.sync();
     // What waits for the next sync is written meanwhile, so only a power cut could take it.
     rig.append(lane, true, 4, 8);
     rig.turn();

@@ -1,5 +1,7 @@
 //! Every setting, once: its flag, its `rabbitmq.conf` keys, its help and its effect.
 
+use std::time::Duration;
+
 use super::{Given, Settings};
 use crate::broker::definitions::access::Right;
 use crate::tls::{AlternativeName, LoginName, Version};
@@ -125,6 +127,11 @@ const DATA: &[Setting] = &[
         &["--disk-free-limit SIZE", "disk_free_limit.absolute"],
         "block publishers when less disk is free (50MB)",
         |to, given| set(&mut to.config.disk_free_limit, Some(given.size("0", "1024TiB")?)),
+    ),
+    setting(
+        &["--sync-interval TIME"],
+        "to spare flash, sync at most this often, such as 500ms or 5s (0)",
+        |to, given| set(&mut to.config.sync_interval, given.time(Duration::from_secs(600))?),
     ),
 ];
 

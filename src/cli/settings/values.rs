@@ -34,6 +34,21 @@ impl Given<'_> {
         self.number(1, crate::broker::limits::LONGEST_WAIT).map(Duration::from_millis)
     }
 
+    /// A number and its unit. Only zero may go without one.
+    pub fn time(&self, most: Duration) -> Read<Duration> {
+        let unit_at = self.text.find(char::is_alphabetic).unwrap_or(self.text.len());
+        let (number, unit) = self.text.split_at(unit_at);
+        let seconds = number.trim().parse::<f64>().ok().and_then(|number| match unit {
+            "ms" => Some(number / 1000.0),
+            "s" => Some(number),
+            "m" | "min" => Some(number * 60.0),
+            _ => (unit.is_empty() && number == 0.0).then_some(0.0),
+        });
+        let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        time.filter(|&time| time <= most)
+            .ok_or_else(|| format!("a time such as 500ms or 5s, up to {}s", most.as_secs()))
+    }
+
     pub fn switch(&self) -> Read<bool> {
         self.choice(&[("true", true), ("false", false)])
     }
