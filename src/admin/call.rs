@@ -82,9 +82,9 @@ impl Call<'_> {
 
     pub fn vhost_key(&self) -> Result<Key<VirtualHost>, Failure> {
         let vhost = self.broker().topology.vhost(self.fields.text("vhost")?);
-        vhost.ok_or_else(|| match self.request.is_read_only() {
-            true => Failure::not_found(),
-            false => Failure::new(404, "not_found", "vhost_not_found"),
+        vhost.ok_or_else(|| match self.request.method.as_str() {
+            "PUT" | "POST" => Failure::new(404, "not_found", "vhost_not_found"),
+            _ => Failure::not_found(),
         })
     }
 

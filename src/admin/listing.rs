@@ -221,7 +221,11 @@ fn open(
     if let Some((page, size)) = query.page {
         let (filtered, pages) = (order.len(), order.len().div_ceil(size));
         if page > pages.max(1) {
-            return Err(Failure::bad(format!("page_out_of_range: the last page is {pages}")));
+            return Err(Failure::new(
+                400,
+                "page_out_of_range",
+                format!("page_out_of_range: the last page is {pages}"),
+            ));
         }
         order = order.into_iter().skip((page - 1) * size).take(size).collect();
         Object::open(output, |object| {

@@ -34,6 +34,7 @@ pub use session::Session;
 use crate::arena::{Arena, Key, RunQueue};
 use crate::broker::Broker;
 use crate::broker::agenda::PHASE;
+use crate::broker::topology::ParameterName;
 use crate::outbox::Outbox;
 use crate::shovel;
 use crate::time::Moment;
@@ -50,6 +51,32 @@ pub struct Node {
     /// How many AMQP connections there is room for.
     pub most_connections: usize,
     pub shovels: Vec<shovel::Status>,
+    /// For each protocol with a TLS listener, when its certificate expires, in seconds since 1970.
+    pub certificates: Vec<(&'static str, u64)>,
+    pub measure_memory: Option<fn() -> ProcessMemory>,
+    /// `None` in an embedded broker, since the logger belongs to the host program.
+    pub set_log_level: Option<fn(log::LevelFilter)>,
+    /// What requests have asked the server to do. It takes them after each turn.
+    pub commands: Vec<Command>,
+}
+
+impl Node {
+    fn process_memory(&self) -> ProcessMemory {
+        self.measure_memory.map(|measure| measure()).unwrap_or_default()
+    }
+}
+
+/// In bytes. Both are zero where the system does not report them.
+#[derive(Default)]
+pub struct ProcessMemory {
+    pub resident: u64,
+    /// The part of `resident` that is mapped from files: the program and its libraries.
+    pub code: u64,
+}
+
+pub enum Command {
+    Stop,
+    RestartShovel(ParameterName),
 }
 
 #[derive(Default)]

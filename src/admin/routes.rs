@@ -2,11 +2,11 @@
 //!
 //! A `{name}` in a path stands for one percent-encoded segment, and becomes a field of the call.
 //! A `{vhost}` is also checked against the caller's permissions. `QUERY` stands for a POST that
-//! changes nothing.
+//! changes nothing on disk, so that its response waits for no sync.
 
 use super::api::{
-    bindings, clients, events, exchanges, export, health, import, messages, metrics, node,
-    parameters, permissions, policies, publish, queues, shovels, users, vhosts,
+    bindings, clients, events, exchanges, export, features, health, import, messages, metrics,
+    node, parameters, permissions, policies, process, publish, queues, shovels, users, vhosts,
 };
 use super::auth::Role;
 use super::call::Handler;
@@ -58,27 +58,44 @@ routes! {
     GET    "/api/version"                              Management    node::version;
     GET    "/api/whoami"                               Management    users::whoami;
     GET    "/api/rights"                               Management    permissions::own_rights;
+    GET    "/api/auth"                                 Management    features::oauth;
+    GET    "/api/extensions"                           Management    features::extensions;
     GET    "/api/cluster-name"                         Management    node::get_cluster_name;
     PUT    "/api/cluster-name"                         Administrator node::put_cluster_name;
     GET    "/api/nodes"                                Monitoring    node::list;
     GET    "/api/nodes/{name}"                         Monitoring    node::get;
     PUT    "/api/nodes/{name}/limits"                  Administrator node::put_limits;
+    GET    "/api/nodes/{name}/memory"                  Monitoring    process::memory;
+    GET    "/api/nodes/{name}/memory/relative"         Monitoring    process::memory_in_percent;
+    PUT    "/api/nodes/{name}/log-level"               Administrator process::set_log_level;
+    QUERY  "/api/nodes/{name}/stop"                    ControlSocket process::stop;
+    POST   "/api/rebalance/queues"                     Administrator node::nothing_to_do;
+    GET    "/api/feature-flags"                        Administrator features::list_flags;
+    PUT    "/api/feature-flags/{name}/enable"          Administrator features::enable_flag;
+    GET    "/api/deprecated-features"                  Administrator features::list_deprecated;
+    GET    "/api/deprecated-features/used"             Administrator features::list_deprecated_in_use;
     GET    "/api/events"                               Management    events::list;
     GET    "/api/definitions"                          Administrator export::export;
     GET    "/api/definitions/{vhost}"                  Administrator export::export;
     POST   "/api/definitions"                          Administrator import::import;
     POST   "/api/definitions/{vhost}"                  Administrator import::import;
+    GET    "/api/all-configuration"                    Administrator export::export;
+    POST   "/api/all-configuration"                    Administrator import::import;
 
     GET    "/api/aliveness-test/{vhost}"               Management    health::vhost;
     GET    "/api/healthchecks/node"                    Management    health::is_up;
     GET    "/api/health/checks/{check}"                Management    health::check;
     GET    "/api/health/checks/port-listener/{port}"   Management    health::port;
-    GET    "/api/health/checks/protocol-listener/{protocol}" Management health::protocol;
+    GET    "/api/health/checks/protocol-listener/{protocols}" Management health::protocols;
+    GET    "/api/health/checks/certificate-expiration/{within}/{unit}" Management    health::certificates;
+    GET    "/api/health/checks/metadata-store/initialized" Management    health::is_up;
+    GET    "/api/health/checks/metadata-store/initialized/with-data" Management    health::is_up;
 
     GET    "/api/vhosts"                               Management    vhosts::list;
     GET    "/api/vhosts/{vhost}"                       Management    vhosts::get;
     PUT    "/api/vhosts/{name}"                        Administrator vhosts::put;
     DELETE "/api/vhosts/{vhost}"                       Administrator vhosts::delete;
+    POST   "/api/vhosts/{vhost}/start/{node}"          Administrator node::nothing_to_do;
     GET    "/api/vhost-limits"                         Management    vhosts::list_limits;
     GET    "/api/vhost-limits/{vhost}"                 Management    vhosts::list_limits;
     PUT    "/api/vhost-limits/{vhost}/{limit}"         Administrator vhosts::put_limit;
@@ -86,11 +103,13 @@ routes! {
 
     GET    "/api/users"                                Administrator users::list;
     POST   "/api/users/bulk-delete"                    Administrator users::delete_many;
+    GET    "/api/users/without-permissions"            Administrator users::list_without_permissions;
     GET    "/api/users/{user}"                         Administrator users::get;
     PUT    "/api/users/{name}"                         Administrator users::put;
     DELETE "/api/users/{user}"                         Administrator users::delete;
     QUERY  "/api/users/{user}/authenticate"            Administrator users::authenticate;
     QUERY  "/api/hash-password"                        Administrator users::hash_password;
+    GET    "/api/auth/hash_password/{password}"        Administrator users::hash_password;
     GET    "/api/user-limits"                          Administrator users::list_limits;
     GET    "/api/user-limits/{user}"                   Administrator users::list_limits;
     PUT    "/api/user-limits/{user}/{limit}"           Administrator users::put_limit;
@@ -105,7 +124,7 @@ routes! {
     GET    "/api/topic-permissions"                    Administrator permissions::list_topics;
     GET    "/api/vhosts/{vhost}/topic-permissions"     Administrator permissions::list_topics;
     GET    "/api/users/{user}/topic-permissions"       Administrator permissions::list_topics;
-    GET    "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::list_topics;
+    GET    "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::get_topics;
     PUT    "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::put_topic;
     DELETE "/api/topic-permissions/{vhost}/{user}"     Administrator permissions::delete_topics;
     DELETE "/api/topic-permissions/{vhost}/{user}/{exchange}" Administrator permissions::delete_topics;
@@ -133,8 +152,12 @@ routes! {
     DELETE "/api/global-parameters/{name}"             Administrator parameters::delete_global;
     GET    "/api/shovels"                              Monitoring    shovels::list;
     GET    "/api/shovels/{vhost}"                      Monitoring    shovels::list;
+    GET    "/api/shovels/vhost/{vhost}/{name}"         Administrator shovels::get;
+    DELETE "/api/shovels/vhost/{vhost}/{name}"         Administrator shovels::delete;
+    DELETE "/api/shovels/vhost/{vhost}/{name}/restart" Administrator shovels::restart;
 
     GET    "/api/queues"                               Management    queues::list;
+    GET    "/api/queues/detailed"                      Management    queues::list;
     GET    "/api/queues/{vhost}"                       Management    queues::list;
     GET    "/api/queues/{vhost}/{name}"                Management    queues::get;
     PUT    "/api/queues/{vhost}/{name}"                Management    queues::put;
@@ -190,7 +213,7 @@ impl Route {
     }
 
     fn takes_a_file(&self) -> bool {
-        self.path.starts_with("/api/definitions")
+        self.path.starts_with("/api/definitions") || self.path == "/api/all-configuration"
     }
 
     fn matches(&self, segments: &[String]) -> Option<Names> {

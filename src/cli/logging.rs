@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use env_logger::{Builder, Env, Target};
+use log::{LevelFilter, Log, Metadata, Record};
 
 use super::outlet::Outlet;
 use crate::broker::trace::{Event, Trace};
@@ -17,8 +19,42 @@ const EVENTS_PER_TURN: usize = 1024;
 /// How long to leave a reader who is behind.
 const RETRY_TIME: Duration = Duration::from_millis(20);
 
+/// Whether `set_level` has replaced the filter from `RUST_LOG`.
+static HAS_OVERRIDE: AtomicBool = AtomicBool::new(false);
+
+/// `env_logger` cannot change its filter, so one instance filters and another writes.
+struct Logger {
+    filter: env_logger::Logger,
+    writer: env_logger::Logger,
+}
+
+impl Log for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        HAS_OVERRIDE.load(Relaxed) || self.filter.enabled(metadata)
+    }
+
+    fn log(&self, record: &Record) {
+        if HAS_OVERRIDE.load(Relaxed) || self.filter.matches(record) {
+            self.writer.log(record);
+        }
+    }
+
+    fn flush(&self) {
+        self.writer.flush();
+    }
+}
+
+/// Logs everything up to `level` from now on, whatever `RUST_LOG` says.
+#[cfg(feature = "admin")]
+pub fn set_level(level: LevelFilter) {
+    HAS_OVERRIDE.store(true, Relaxed);
+    log::set_max_level(level);
+}
+
 pub fn start() -> io::Result<()> {
-    let mut builder = Builder::from_env(Env::default().default_filter_or("info"));
+    let filter = Builder::from_env(Env::default().default_filter_or("info")).build();
+    let mut builder = Builder::new();
+    builder.filter_level(LevelFilter::Trace);
     builder.target(Target::Pipe(Box::new(Outlet::new(io::stderr().as_fd())?)));
     builder.format(|out, record| {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
@@ -32,7 +68,9 @@ pub fn start() -> io::Result<()> {
         }
         writeln!(out)
     });
-    builder.try_init().map_err(io::Error::other)
+    log::set_max_level(filter.filter());
+    log::set_boxed_logger(Box::new(Logger { filter, writer: builder.build() }))
+        .map_err(io::Error::other)
 }
 
 /// Prints a line for each of the broker's decisions.

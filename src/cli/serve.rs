@@ -40,6 +40,8 @@ pub fn run(arguments: &[String]) -> Outcome {
     })?;
     #[cfg(feature = "admin")]
     settings.definitions.import(&mut server)?;
+    #[cfg(feature = "admin")]
+    server.event_loop.allow_setting_log_level(logging::set_level);
     let mut signals = Signals::catch(&server)?;
     let mut tracer = (traces || traces_frames)
         .then(|| Tracer::start(&mut server.event_loop.broker.context.trace, traces_frames))

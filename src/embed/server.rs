@@ -64,7 +64,12 @@ impl Server {
     /// An error is final, and every later call returns it again.
     pub fn turn(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         self.check()?;
-        self.event_loop.turn(timeout).inspect_err(|error| self.failure = Some(error.clone()))
+        self.event_loop.turn(timeout).inspect_err(|error| self.failure = Some(error.clone()))?;
+        #[cfg(feature = "admin")]
+        if self.event_loop.is_asked_to_stop() {
+            self.handle.stop();
+        }
+        Ok(())
     }
 
     /// For a host that does the waiting in an event loop of its own: how long it may wait for the
@@ -92,7 +97,7 @@ impl Server {
         self.event_loop.next_timeout()
     }
 
-    /// Whether a [`Handle`] has asked it to stop. A loop around [`turn`](Self::turn) should then
+    /// Whether a [`Handle`] or `ctl` has asked it to stop. A loop around [`turn`](Self::turn) should then
     /// end, and call [`shut_down`](Self::shut_down).
     pub fn is_stopping(&self) -> bool {
         self.handle.is_stopping()

@@ -9,7 +9,7 @@ use super::control::ControlSocket;
 use super::ports::{Ports, Service};
 use super::sockets::Sockets;
 use super::{Error, EventLoop, descriptors};
-use crate::admin::{Admin, MAX_SESSIONS, Session};
+use crate::admin::{Admin, Command, MAX_SESSIONS, ProcessMemory, Session};
 use crate::broker::Broker;
 use crate::shovel::Shovels;
 use crate::time::Moment;
@@ -19,12 +19,16 @@ pub struct Http {
     pub sockets: Sockets<Session>,
     /// Kept so that its file is removed when the server stops.
     control: Option<ControlSocket>,
+    /// Whether `leveret ctl stop` has been run.
+    is_asked_to_stop: bool,
 }
 
 impl Http {
     pub fn new(set: usize) -> Self {
         let sockets = Sockets::new(set, MAX_SESSIONS.min(descriptors::room_for_http()));
-        Self { admin: Admin::default(), sockets, control: None }
+        let mut admin = Admin::default();
+        admin.node.measure_memory = Some(measure_memory);
+        Self { admin, sockets, control: None, is_asked_to_stop: false }
     }
 
     /// The HTTP part of a turn. It returns at once unless a socket or a request needs attention.
@@ -32,7 +36,8 @@ impl Http {
         &mut self,
         registry: &Registry,
         broker: &mut Broker,
-        shovels: &Shovels,
+        shovels: &mut Shovels,
+        ports: &[Ports],
         buffer: &mut Vec<u8>,
     ) {
         let now = broker.context.now.moment;
@@ -40,11 +45,19 @@ impl Http {
             return;
         }
         self.admin.node.shovels = shovels.statuses();
+        let expiry = |ports: &Ports| Some((secure_name(ports), ports.certificate_expiry()?));
+        self.admin.node.certificates = ports.iter().filter_map(expiry).collect();
         let service = &mut self.admin.serving(broker);
         self.sockets.accept(registry, service, now);
         self.sockets.read(registry, service, buffer);
         service.advance();
         self.sockets.write(registry, service);
+        for command in self.admin.node.commands.drain(..) {
+            match command {
+                Command::Stop => self.is_asked_to_stop = true,
+                Command::RestartShovel(name) => shovels.restart(&name, broker),
+            }
+        }
     }
 
     pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
@@ -60,17 +73,20 @@ impl EventLoop {
         let node = &mut self.http.admin.node;
         node.most_connections = self.max_connections;
         for ports in &self.ports {
-            // These are RabbitMQ's names for a protocol over TLS.
-            let secure = match ports.scheme {
-                "amqp" => "amqp/ssl",
-                "mqtt" => "mqtt/ssl",
-                "stomp" => "stomp/ssl",
-                _ => "https",
-            };
+            let secure = secure_name(ports);
             node.listeners.extend(ports.plain.iter().map(|&address| (ports.scheme, address)));
             node.listeners.extend(ports.secure.iter().map(|&address| (secure, address)));
         }
         Ok(())
+    }
+
+    /// Lets the API change the log level, by calling `set`.
+    pub fn allow_setting_log_level(&mut self, set: fn(log::LevelFilter)) {
+        self.http.admin.node.set_log_level = Some(set);
+    }
+
+    pub fn is_asked_to_stop(&self) -> bool {
+        self.http.is_asked_to_stop
     }
 
     /// Opens the control socket in `directory`. The broker can run without it, so a failure is
@@ -103,4 +119,24 @@ impl EventLoop {
             self.wait_for_events(None)?;
         }
     }
+}
+
+/// RabbitMQ's name for a protocol over TLS.
+fn secure_name(ports: &Ports) -> &'static str {
+    match ports.scheme {
+        "amqp" => "amqp/ssl",
+        "mqtt" => "mqtt/ssl",
+        "stomp" => "stomp/ssl",
+        _ => "https",
+    }
+}
+
+fn measure_memory() -> ProcessMemory {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let bytes = |label| {
+        let kibibytes =
+            status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
+        kibibytes.and_then(|text| text.trim().parse::<u64>().ok()).unwrap_or_default() << 10
+    };
+    ProcessMemory { resident: bytes("VmRSS:"), code: bytes("RssFile:") }
 }

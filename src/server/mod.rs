@@ -109,7 +109,7 @@ impl EventLoop {
         {
             let buffer = &mut self.buffer;
             self.outgoing.turn(registry, broker, buffer); // The shovels, and their sockets.
-            self.http.serve(registry, broker, &self.outgoing.shovels, buffer); // HTTP and `ctl`.
+            self.http.serve(registry, broker, &mut self.outgoing.shovels, &self.ports, buffer); // HTTP and `ctl`.
         }
         broker.commit()?; // One sync covers every publisher of this turn.
         broker.do_chores()?; // A slice of the long work: paging, cleaning, policies.

@@ -93,6 +93,12 @@ impl Ports {
         plain.chain(self.secure.iter().map(|address| format!("{}s://{address}", self.scheme)))
     }
 
+    /// When the certificate of its TLS listeners expires, in seconds since 1970.
+    #[cfg(feature = "admin")]
+    pub fn certificate_expiry(&self) -> Option<u64> {
+        self.acceptor.as_ref()?.expires_at()
+    }
+
     pub fn reload_certificates(&self) -> Result<(), Error> {
         self.acceptor.as_deref().map_or(Ok(()), Acceptor::reload).map_err(tls_error)
     }

@@ -54,6 +54,11 @@ pub struct Status {
 }
 
 impl Status {
+    /// Whether both ends are connected, and the destination takes messages.
+    pub fn is_up(&self) -> bool {
+        self.state == "running"
+    }
+
     pub(super) fn invalid(name: &ParameterName, error: &str) -> Self {
         let (name, error) = (name.clone(), Some(error.into()));
         Self { name, state: "terminated", error, ends: Vec::new(), forwarded: 0, pending: 0 }

@@ -85,6 +85,16 @@ impl Shovels {
         self.running.iter().filter_map(|it| it.next_deadline(&self.connections)).min()
     }
 
+    /// Replaces a shovel with a new one of the same definition, which connects at once.
+    pub fn restart(&mut self, name: &ParameterName, broker: &Broker) {
+        if let Some(old) = self.running.iter_mut().find(|it| it.name == *name && !it.is_stopping())
+        {
+            let successor = Definition::parse(&name.name, &old.text).ok();
+            old.stop(successor.as_ref(), broker.context.now.moment);
+        }
+        self.follow_parameters(broker);
+    }
+
     /// In the order of virtual hosts and names.
     pub fn statuses(&self) -> Vec<Status> {
         let invalid = self.invalid.iter().map(|(name, error)| Status::invalid(name, error));

@@ -25,6 +25,9 @@ pub struct Sizes {
 
 pub struct Files {
     pub sizes: Sizes,
+    /// Both count from the start of the process.
+    pub bytes_written: u64,
+    pub syncs: u64,
     disk: Box<dyn Disk + Send>,
 }
 
@@ -41,7 +44,7 @@ impl Files {
             commit: part(64),
             sector: part(1024),
         };
-        Self { sizes, disk }
+        Self { sizes, bytes_written: 0, syncs: 0, disk }
     }
 
     pub fn directory(&self) -> PathBuf {
@@ -121,6 +124,7 @@ impl Files {
     /// Says whether there was room.
     pub fn write(&mut self, name: Name, offset: u64, bytes: &[u8]) -> Result<bool, Error> {
         let result = self.disk.write(&name.text(), offset, bytes);
+        self.bytes_written += result.as_ref().map_or(0, |()| bytes.len() as u64);
         self.found_room(result, name)
     }
 
@@ -161,6 +165,7 @@ impl Files {
         // A sync of a deleted file succeeds, and would confirm what no start can find.
         names.iter().try_for_each(|&name| self.check_exists(name))?;
         let names: Vec<_> = names.iter().map(|name| name.text()).collect();
+        self.syncs += 1;
         self.disk.start_sync(&names, directory).map_err(|cause| self.failed("sync", None, cause))
     }
 

@@ -162,6 +162,8 @@ impl Log {
             disk_free: self.files.space().unwrap_or_default().free,
             disk_free_limit: self.room.free_limit,
             unreadable_extents: self.unreadable.len() as u64,
+            bytes_written: self.files.bytes_written,
+            syncs: self.files.syncs,
             durable: true,
             ..Usage::default()
         }

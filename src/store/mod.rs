@@ -163,6 +163,8 @@ pub struct Usage {
     pub disk_free_limit: u64,
     /// How many pieces of the log could not be read at the last attempt. Their entries wait.
     pub unreadable_extents: u64,
+    pub bytes_written: u64,
+    pub syncs: u64,
     pub durable: bool,
 }
 

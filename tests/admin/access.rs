@@ -14,10 +14,13 @@ const TAGS: [&str; 5] = ["untagged", "management", "policymaker", "monitoring", 
 fn admitted(method: &str, path: &str) -> &'static [&'static str] {
     let parts: Vec<_> = path.trim_start_matches("/api").split('/').skip(1).collect();
     match (method, &parts[..]) {
+        (_, ["nodes", _, "stop"]) => &[],
+        (_, ["shovels", "vhost", ..]) => &TAGS[4..],
         ("GET", ["metrics" | "nodes" | "shovels", ..]) => &TAGS[3..],
         (_, ["policies", ..]) if method != "GET" => &["policymaker", "administrator"],
         ("GET", ["vhosts"] | ["vhosts", _] | ["vhosts", _, "connections" | "channels"])
         | ("GET", ["overview" | "version" | "whoami" | "rights" | "cluster-name" | "events"])
+        | ("GET", ["auth" | "extensions"])
         | ("GET", ["health" | "healthchecks" | "aliveness-test" | "vhost-limits", ..])
         | ("GET", ["policies" | "operator-policies" | "channels" | "consumers", ..])
         | (_, ["queues" | "exchanges" | "bindings" | "connections", ..]) => &TAGS[1..],

@@ -5,6 +5,7 @@ mod access;
 mod definitions;
 mod http;
 mod messages;
+mod monitoring;
 mod page;
 mod rig;
 mod server;

@@ -10,7 +10,7 @@ use leveret::protocols::amqp::client::Event;
 use leveret::protocols::amqp::codec::method::*;
 use tempfile::TempDir;
 
-use crate::rig::{Connection, Process};
+use crate::rig::{Connection, Process, wait_for};
 
 const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
 
@@ -452,4 +452,52 @@ fn clearing_the_permissions_of_a_mistyped_name_fails_as_setting_them_does() {
             assert_eq!(operator.run(&format!("{command} {names}"), "").0, status);
         }
     }
+}
+
+#[test]
+fn stop_returns_once_another_broker_can_take_over_the_directory() {
+    let (mut operator, _client) = Operator::with_jobs(&["kept"]);
+    assert_eq!(operator.ok("stop"), "Stopping and halting node leveret@localhost ...\n");
+    let mut next = Process::start(&["--data-dir", operator.directory.path().to_str().unwrap()]);
+    assert_eq!(next.connect().declare("jobs"), 1);
+    assert!(operator.broker.wait().success());
+
+    operator.ok("shutdown");
+    assert!(next.wait().success());
+    assert_eq!(operator.run("stop", "").0, 69);
+    operator.ok("stop --idempotent");
+}
+
+#[test]
+fn the_log_level_can_be_lowered_and_raised() {
+    let mut operator = Operator::new();
+    let mut is_logged = |level: &str| {
+        operator.ok(&format!("set_log_level {level}"));
+        let before = operator.broker.log().len();
+        let _client = operator.broker.connect();
+        operator.ok("ping"); // The broker has then finished the turn that opened the connection.
+        operator.broker.log().len() > before
+    };
+    assert!(!is_logged("none"));
+    assert!(is_logged("debug"));
+    assert_eq!(operator.run("set_log_level loud", "").0, 69);
+}
+
+#[test]
+fn a_shovel_that_is_down_fails_its_check_until_it_is_restarted() {
+    let (operator, mut client) = Operator::with_jobs(&["one"]);
+    operator.ok("check_shovels");
+    let ends =
+        r#""src-uri":"amqp://","src-queue":"jobs","dest-uri":"amqp:///later","dest-queue":"in""#;
+    operator.ok(&format!(r#"set_parameter shovel up {{{ends},"reconnect-delay":0}}"#));
+    wait_for(|| (operator.ok("-s shovel_status state") == "terminated\n").then_some(()));
+    let (status, complaint) = operator.run("-q check_shovels", "");
+    assert_eq!((status, &*complaint), (69, "Error: shovel 'up' is not forwarding\n"));
+
+    operator.ok("add_vhost later");
+    assert_eq!(client.declare("jobs"), 1);
+    operator.ok("restart_shovel up");
+    wait_for(|| (operator.ok("-s list_queues -p later") == "in\t1\n").then_some(()));
+    operator.ok("check_shovels");
+    assert_eq!(operator.run("restart_shovel absent", "").0, 69);
 }

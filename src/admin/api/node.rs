@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{clients, queues};
+use super::{clients, features, queues};
 use crate::admin::call::Call;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
@@ -71,7 +71,8 @@ pub fn overview(call: &mut Call) -> Outcome {
                     .field("node", NAME)
                     .field("protocol", protocol)
                     .field("ip_address", address.ip().to_string())
-                    .field("port", address.port());
+                    .field("port", address.port())
+                    .field("tls", protocol.ends_with("/ssl") || *protocol == "https");
             });
     });
     Ok(Reply::Now(Response::json(body)))
@@ -114,8 +115,11 @@ fn describe(backend: &mut Backend, (): &(), object: &mut Object) -> Option<()> {
         .field("name", NAME)
         .field("type", if usage.durable { "disc" } else { "ram" })
         .field("running", true)
+        .field("rabbitmq_version", RABBITMQ_VERSION)
+        .field("os_pid", std::process::id().to_string())
         .field("being_drained", false)
         .field("partitions", Raw("[]"))
+        .field("enabled_plugins", json!(features::PLUGINS))
         .field("uptime", context.now.moment.0 / 1000)
         .field("mem_used", usage.memory_used)
         .field("mem_limit", usage.memory_budget)
@@ -124,6 +128,8 @@ fn describe(backend: &mut Backend, (): &(), object: &mut Object) -> Option<()> {
         .field("disk_free", usage.disk_free)
         .field("disk_free_limit", usage.disk_free_limit)
         .field("disk_free_alarm", shortage == Some(Shortage::Disk))
+        .field("io_write_bytes", usage.bytes_written)
+        .field("io_sync_count", usage.syncs)
         .field("fd_used", clients.connections.len())
         .field("fd_total", backend.node.most_connections);
     Some(())
@@ -136,6 +142,12 @@ pub fn list(call: &mut Call) -> Outcome {
 /// There is only one node, so a script may call it by whatever name it had in RabbitMQ.
 pub fn get(call: &mut Call) -> Outcome {
     Rows::new([()], describe).first(call)
+}
+
+/// For requests that ask a cluster to move queues or to start a virtual host. On a single node,
+/// everything is already in place.
+pub fn nothing_to_do(call: &mut Call) -> Outcome {
+    call.vhosts().and(job::no_content())
 }
 
 /// These last until the broker stops.

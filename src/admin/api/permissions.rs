@@ -104,6 +104,10 @@ pub fn list_topics(call: &mut Call) -> Outcome {
     topic_rows(call)?.list(call)
 }
 
+pub fn get_topics(call: &mut Call) -> Outcome {
+    Some(topic_rows(call)?).filter(|rows| rows.count > 0).ok_or_else(Failure::not_found)?.list(call)
+}
+
 pub fn put_topic(call: &mut Call) -> Outcome {
     let ((user, vhost), text) = (parties(call)?, |name| call.fields.text(name));
     let exchange = Name::checked("'exchange'", text("exchange")?)?;

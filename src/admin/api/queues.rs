@@ -105,6 +105,7 @@ pub fn usable(call: &Call, right: Right) -> Result<Key<Queue>, Failure> {
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
+    call.queue("name").map_err(|_| Failure::not_found())?;
     let key = usable(call, Right::Configure)?;
     let only_if =
         DeleteIf { unused: call.request.flag("if-unused"), empty: call.request.flag("if-empty") };

@@ -44,7 +44,11 @@ fn enforce_access(broker: &mut Broker, name: &str) {
 }
 
 pub fn rows(call: &Call) -> Result<Rows, Failure> {
-    Ok(Rows::new(chosen(call)?.iter().map(|user| user.name.clone()), |backend, name, object| {
+    Ok(rows_of(chosen(call)?))
+}
+
+fn rows_of(users: Vec<&User>) -> Rows {
+    Rows::new(users.iter().map(|user| user.name.clone()), |backend, name, object| {
         let user = backend.broker.access.user(name)?;
         object
             .field("name", name)
@@ -53,11 +57,17 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
             .field("tags", &user.tags)
             .object("limits", |limits| describe_limits(user, limits));
         Some(())
-    }))
+    })
 }
 
 pub fn list(call: &mut Call) -> Outcome {
     rows(call)?.list(call)
+}
+
+pub fn list_without_permissions(call: &mut Call) -> Outcome {
+    let mut users = chosen(call)?;
+    users.retain(|user| user.permissions.is_empty());
+    rows_of(users).list(call)
 }
 
 pub fn get(call: &mut Call) -> Outcome {
@@ -69,7 +79,7 @@ pub fn whoami(call: &mut Call) -> Outcome {
         Identity::User(name) => json!(call.broker().access.user(name).map(|user| &user.tags)),
         Identity::Host => json!(["administrator"]),
     };
-    job::value(json!({ "name": call.caller.0.name(), "tags": tags }))
+    job::value(json!({ "name": call.caller.0.name(), "tags": tags, "is_internal_user": true }))
 }
 
 /// What is left out stays as it is, but a new user must be given tags.

@@ -2,7 +2,7 @@
 
 use super::clients::{self, Closing};
 use super::limits::{self, NewLimits};
-use super::{queues, users};
+use super::{node, queues, users};
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Job, Outcome, Step};
@@ -34,6 +34,7 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
         };
         describe_settings(object.field("name", name));
         object.object("metadata", describe_settings).field("tracing", vhost.settings.tracing);
+        object.object("cluster_state", |state| _ = state.field(node::NAME, "running"));
         queues::describe_depth(queues::totals(backend.broker, &[vhost]), object);
         backend.broker.context.agenda.budget.spend(vhost.queues.len());
         Some(())

@@ -59,6 +59,15 @@ impl Api {
         parse(&reply).ok_or_else(|| Status::Unavailable.because("the broker's answer broke off"))
     }
 
+    /// Whether a broker still has the socket open, even one that no longer answers.
+    pub fn is_listening(&self) -> bool {
+        let is_gone =
+            |it: io::Error| matches!(it.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
+        // A blocking connect would hang once the backlog of a stopping broker is full.
+        !with_control_path(&self.directory, |path| mio::net::UnixStream::connect(path))
+            .is_err_and(is_gone)
+    }
+
     fn exchange(&self, request: &[u8]) -> io::Result<Vec<u8>> {
         let mut stream = with_control_path(&self.directory, |path| UnixStream::connect(path))?;
         stream.set_read_timeout(Some(self.timeout))?;

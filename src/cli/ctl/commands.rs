@@ -9,6 +9,7 @@ use super::{access, connections, messages, node};
 const NO_USER: &str = "user \"<user>\" does not exist";
 const NO_VHOST: &str = "virtual host '<vhost>' does not exist";
 const NO_QUEUE: &str = "no queue '<queue>' in vhost '<vhost>'";
+const NO_SHOVEL: &str = "no shovel '<name>' in vhost '<vhost>'";
 const USER: Prerequisite = ("users/<user>", NoUser, NO_USER);
 const POLICY: &[&str] = &["pattern", "definition", "priority", "apply-to"];
 const POLICY_COLUMNS: &str = "vhost name pattern apply-to definition priority";
@@ -232,10 +233,16 @@ const PARAMETERS: &[Command] = &[
         Delete("global-parameters/<name>"))
         .if_absent(Unavailable, "no global parameter '<name>'"),
     row("shovel_status [<columns>...]", "Shovel status on node <node>...",
-        list("shovels", "name vhost state source destination error", "type forwarded pending")),
+        list("shovels", "name vhost state source destination error", "type blocked_status forwarded pending")),
+    row("check_shovels", "Checking the shovels on node <node> ...", Get("health/checks/shovels"))
+        .on_success("Every shovel is forwarding"),
+    row("restart_shovel <name>",
+        "Restarting dynamic Shovel <name> in virtual host <vhost> on node <node>",
+        Delete("shovels/vhost/<vhost>/<name>/restart"))
+        .if_absent(Unavailable, NO_SHOVEL),
     row("delete_shovel <name>", "Deleting shovel <name> in vhost <vhost>",
         Delete("parameters/shovel/<vhost>/<name>"))
-        .if_absent(Unavailable, "no shovel '<name>' in vhost '<vhost>'"),
+        .if_absent(Unavailable, NO_SHOVEL),
 ];
 
 #[rustfmt::skip]
@@ -248,6 +255,10 @@ const NODE: &[Command] = &[
         Get("health/checks/local-alarms"))
         .on_success("Node <node> reported no local alarms"),
     row("await_startup", "", Run(node::await_startup)),
+    row("stop [<pidfile>] [--idempotent]", "Stopping and halting node <node> ...", Run(node::stop)),
+    row("shutdown", "Shutting down node <node> ...", Run(node::stop)),
+    row("set_log_level <level>", "Setting log level to \"<level>\" ...",
+        Put("nodes/<node>/log-level", &["level"])),
     row("version", "", Run(node::version)),
     row("export_definitions <file>", "", Run(node::export_definitions)),
     row("import_definitions [<file>]", "", Run(node::import_definitions))

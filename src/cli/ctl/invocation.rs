@@ -21,8 +21,16 @@ use crate::text::percent_encode;
 const DEFAULTS: [(&str, &str); 3] = [("vhost", "/"), ("priority", "0"), ("node", NODE_NAME)];
 
 /// The options that belong to some commands only.
-const FLAGS: [&str; 7] =
-    ["global", "if-empty", "if-unused", "frames", "pre-hashed-password", "online", "local"];
+const FLAGS: [&str; 8] = [
+    "global",
+    "idempotent",
+    "if-empty",
+    "if-unused",
+    "frames",
+    "pre-hashed-password",
+    "online",
+    "local",
+];
 const VALUES: [&str; 8] =
     ["priority", "apply-to", "description", "tags", "default-queue-type", "user", "queue", "limit"];
 
@@ -169,7 +177,7 @@ fn find(name: &str) -> Outcome<&'static Command> {
     let mut commands = COMMANDS.iter().flat_map(|(_, commands)| *commands);
     commands.find(|command| command.usage.split(' ').next() == Some(name)).ok_or_else(|| {
         let hint = match name {
-            "stop" | "stop_app" | "shutdown" => "send the broker SIGTERM to stop it",
+            "stop_app" => "`stop` ends the whole process",
             _ => "see `leveret ctl help`",
         };
         Status::Usage.because(format!("there is no command '{name}': {hint}"))

@@ -73,6 +73,23 @@ pub fn await_startup(ctl: &Invocation) -> Outcome {
     }
 }
 
+/// Returns once the broker has closed its data directory, so that another can start there. That
+/// makes rabbitmqctl's `<pidfile>` unnecessary, and it is not read.
+pub fn stop(ctl: &Invocation) -> Outcome {
+    if ctl.has("idempotent") && !ctl.api.is_listening() {
+        return Ok(());
+    }
+    ctl.call("POST", "nodes/<node>/stop", &Value::Null)?;
+    let start = Instant::now();
+    while ctl.api.is_listening() {
+        if start.elapsed() > ctl.api.timeout {
+            return Err(Status::TimedOut.because("the broker is still stopping"));
+        }
+        sleep(RETRY_INTERVAL);
+    }
+    Ok(())
+}
+
 /// Scripts ask this to learn which commands they may use.
 pub fn version(_: &Invocation) -> Outcome {
     output::line(RABBITMQ_VERSION)

@@ -1,0 +1,124 @@
+//! The metrics of the broker as a whole. Those that RabbitMQ lacks start with `leveret_`.
+
+use super::text::Writer;
+use crate::admin::Node;
+use crate::admin::api::node;
+use crate::broker::Broker;
+use crate::shovel::Status;
+use crate::store::Shortage;
+
+/// A metric's name, its help text and its value.
+type Metric = (&'static str, &'static str, u64);
+
+/// RabbitMQ's dashboards join every other series with these two.
+pub fn write_identity(broker: &Broker, endpoint: &str, writer: &mut Writer) {
+    let build = [
+        ("rabbitmq_version", node::RABBITMQ_VERSION),
+        ("product_name", "Leveret"),
+        ("product_version", env!("CARGO_PKG_VERSION")),
+    ];
+    writer.header("rabbitmq_build_info", "Versions of Leveret and of the API that it follows");
+    writer.sample("rabbitmq_build_info", &build, 1);
+    let cluster = node::cluster_name(broker);
+    let identity = [
+        ("rabbitmq_node", node::NAME),
+        ("rabbitmq_cluster", &cluster),
+        ("rabbitmq_endpoint", endpoint),
+    ];
+    writer.header("rabbitmq_identity_info", "Names of the node and the cluster");
+    writer.sample("rabbitmq_identity_info", &identity, 1);
+}
+
+pub fn write_broker(broker: &Broker, node: &Node, writer: &mut Writer) {
+    for (name, help, value) in objects(broker).into_iter().chain(resources(broker, node)) {
+        writer.single(name, help, value);
+    }
+    for (name, help, value) in traffic(broker) {
+        writer.header(name, help);
+        writer.sample(name, &[("protocol", "amqp091")], value);
+    }
+    write_shovels(&node.shovels, writer);
+    let name = "leveret_certificate_expiry_timestamp_seconds";
+    writer.header(name, "When the first certificate in a TLS listener's chain expires");
+    for &(protocol, expires_at) in &node.certificates {
+        writer.sample(name, &[("protocol", protocol)], expires_at);
+    }
+}
+
+#[rustfmt::skip]
+fn objects(broker: &Broker) -> Vec<Metric> {
+    let Broker { clients, topology, context, .. } = broker;
+    let queues = topology.vhosts.iter().map(|(_, vhost)| vhost.queues.len() as u64).sum();
+    let connections = clients.usage_by_user.values().map(|usage| usage.connections).sum();
+    let delays = topology.exchanges.iter().filter_map(|(_, exchange)| exchange.delay.as_ref());
+    let delayed = delays.map(|delay| context.store.counts(delay.lane)).map(|it| it.ready + it.held);
+    let [opened, closed, channels_opened, channels_closed, created, declared, deleted] =
+        node::churn(broker).map(|(_, count)| count);
+    vec![
+        ("rabbitmq_queues", "Queues", queues),
+        ("rabbitmq_connections", "Open connections", connections),
+        ("rabbitmq_channels", "Open channels", clients.channels.len() as u64),
+        ("rabbitmq_consumers", "Consumers", clients.consumers.len() as u64),
+        ("rabbitmq_connections_opened_total", "Connections opened", opened),
+        ("rabbitmq_connections_closed_total", "Connections closed", closed),
+        ("rabbitmq_channels_opened_total", "Channels opened", channels_opened),
+        ("rabbitmq_channels_closed_total", "Channels closed", channels_closed),
+        ("rabbitmq_queues_declared_total", "Declarations of queues", declared),
+        ("rabbitmq_queues_created_total", "Queues created", created),
+        ("rabbitmq_queues_deleted_total", "Queues deleted", deleted),
+        ("leveret_delayed_messages", "Messages that wait in delayed exchanges", delayed.sum()),
+    ]
+}
+
+#[rustfmt::skip]
+fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
+    let store = &broker.context.store;
+    let (usage, lacks_disk) = (store.usage(), store.shortage() == Some(Shortage::Disk));
+    let uptime = broker.context.now.moment.0 / 1_000_000;
+    let (connections, max_connections) = (broker.clients.connections.len(), node.most_connections);
+    vec![
+        ("rabbitmq_erlang_uptime_seconds", "Time since the broker started", uptime),
+        ("rabbitmq_alarms_memory_used_watermark", "1 while memory blocks publishers", store.lacks_memory().into()),
+        ("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk blocks publishers", lacks_disk.into()),
+        ("rabbitmq_memory_used_bytes", "Memory that messages take", usage.memory_used),
+        ("rabbitmq_resident_memory_limit_bytes", "The memory budget", usage.memory_budget),
+        ("rabbitmq_process_resident_memory_bytes", "Resident memory of the process", node.process_memory().resident),
+        ("rabbitmq_process_open_fds", "Descriptors that clients' connections take", connections as u64),
+        ("rabbitmq_process_max_fds", "Descriptors that clients' connections may take", max_connections as u64),
+        ("rabbitmq_disk_space_available_bytes", "Free disk space", usage.disk_free),
+        ("rabbitmq_disk_space_available_limit_bytes", "Free disk space below which publishers are blocked", usage.disk_free_limit),
+        ("rabbitmq_io_write_bytes_total", "Bytes written to the data directory", usage.bytes_written),
+        ("rabbitmq_io_sync_ops_total", "Syncs of the data directory", usage.syncs),
+    ]
+}
+
+#[rustfmt::skip]
+fn traffic(broker: &Broker) -> Vec<Metric> {
+    let traffic = broker.context.traffic;
+    vec![
+        ("rabbitmq_global_consumers", "Consumers", broker.clients.consumers.len() as u64),
+        ("rabbitmq_global_messages_received_total", "Messages published", traffic.published),
+        ("rabbitmq_global_messages_unroutable_dropped_total", "Messages dropped for lack of a route", traffic.unroutable),
+        ("rabbitmq_global_messages_delivered_total", "Messages delivered or fetched", traffic.delivered),
+        ("rabbitmq_global_messages_redelivered_total", "Messages delivered again", traffic.redelivered),
+        ("rabbitmq_global_messages_acknowledged_total", "Messages acked", traffic.acked),
+    ]
+}
+
+fn write_shovels(shovels: &[Status], writer: &mut Writer) {
+    writer.header("rabbitmq_shovel_dynamic", "Shovels in each state");
+    for state in ["starting", "running", "blocked", "terminated"] {
+        let count = shovels.iter().filter(|shovel| shovel.state == state).count();
+        writer.sample("rabbitmq_shovel_dynamic", &[("status", state)], count as u64);
+    }
+    let mut write_each = |name, help, read: fn(&Status) -> u64| {
+        writer.header(name, help);
+        for shovel in shovels {
+            let vhost = shovel.name.vhost.as_deref().unwrap_or_default();
+            writer.sample(name, &[("vhost", vhost), ("shovel", &shovel.name.name)], read(shovel));
+        }
+    };
+    write_each("leveret_shovel_up", "1 while a shovel can forward", |it| it.is_up().into());
+    write_each("leveret_shovel_forwarded_total", "Messages forwarded", |it| it.forwarded);
+    write_each("leveret_shovel_pending_messages", "Messages not yet confirmed", |it| it.pending);
+}
