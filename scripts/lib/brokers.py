@@ -208,13 +208,15 @@ class Leveret(Broker):
         config: Mapping[str, object] | None = None,
         flags: Sequence[str] = (),
         launcher: Sequence[str] = (),
+        binary: Path | None = None,
     ) -> None:
         super().__init__(directory, config, launcher)
+        self.binary = binary or leveret_binary()
         self.flags = list(flags)
         self.data_directory = self.directory / "data"
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
-        command = [str(leveret_binary()), "--port", str(self.port), "--http-port", str(self.http_port), *self.flags]
+        command = [str(self.binary), "--port", str(self.port), "--http-port", str(self.http_port), *self.flags]
         if "--in-memory" not in self.flags:
             command += ["--data-dir", str(self.data_directory)]
         if self.config:
@@ -222,7 +224,7 @@ class Leveret(Broker):
         return command, {"RUST_LOG": "info"}  # A quieter level would hide the ready line.
 
     def ctl(self, *words: str) -> subprocess.CompletedProcess[str]:
-        command = [str(leveret_binary()), "ctl", "--data-dir", str(self.data_directory), *words]
+        command = [str(self.binary), "ctl", "--data-dir", str(self.data_directory), *words]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

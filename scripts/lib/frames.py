@@ -5,100 +5,107 @@ Frames are encoded once and repeated, so that a driver in Python can outrun the 
 """
 
 import socket
-import struct
 from collections.abc import Mapping
-from typing import Self
+from datetime import datetime
+from io import BytesIO
+from typing import Self, TypeAlias
 
-Table = Mapping[str, str | int]
-MethodId = tuple[int, int]
+from . import amqp
+from .amqp import BODY, HEADER, METHOD, Atom, Fields, Value, frame, leaf
 
-CONNECTION_OPEN_OK, CONNECTION_CLOSE, CONNECTION_CLOSE_OK = (10, 41), (10, 50), (10, 51)
-CHANNEL_OPEN_OK, CHANNEL_CLOSE, CHANNEL_CLOSE_OK = (20, 11), (20, 40), (20, 41)
-FLOW_OK, DECLARE_OK, DELIVER, COMMIT_OK = (20, 21), (50, 11), (60, 60), (90, 21)
+Table: TypeAlias = Mapping[str, str | int | datetime]
+Plain: TypeAlias = str | int | datetime | Table | None
+
+CONNECTION_CLOSE, CONNECTION_CLOSE_OK = "connection.close", "connection.close-ok"
+CHANNEL_OPEN_OK, CHANNEL_CLOSE, CHANNEL_CLOSE_OK = "channel.open-ok", "channel.close", "channel.close-ok"
+DELIVER, COMMIT_OK = "basic.deliver", "tx.commit-ok"
 FRAME_MAX = 128 << 10
 
 
-def short(text: str) -> bytes:
-    return bytes([len(text)]) + text.encode()
+def _value(plain: Plain) -> Value:
+    match plain:
+        case bool():
+            return amqp.TRUE if plain else amqp.FALSE
+        case int():
+            return Atom("l", b"%d" % plain)
+        case str():
+            return Atom("S", plain.encode())
+        case datetime():
+            return Atom("T", b"%d" % plain.timestamp())
+        case _:
+            return {key: _value(item) for key, item in (plain or {}).items()}
 
 
-def long(data: bytes) -> bytes:
-    return struct.pack(">I", len(data)) + data
+def _fields(**given: Plain) -> Fields:
+    return {name.replace("_", "-"): _value(plain) for name, plain in given.items()}
 
 
-def table(entries: Table | None) -> bytes:
-    def item(value: str | int) -> bytes:
-        return b"S" + long(value.encode()) if isinstance(value, str) else b"l" + struct.pack(">q", value)
-
-    return long(b"".join(short(key) + item(value) for key, value in (entries or {}).items()))
-
-
-def bits(*flags: bool) -> bytes:
-    return bytes([sum(flag << place for place, flag in enumerate(flags))])
-
-
-def frame(kind: int, channel: int, payload: bytes) -> bytes:
-    return struct.pack(">BH", kind, channel) + long(payload) + b"\xce"
-
-
-def method(name: MethodId, *fields: bytes, channel: int = 1) -> bytes:
-    return frame(1, channel, struct.pack(">HH", *name) + b"".join(fields))
+def method(name: str, *, channel: int = 1, **given: Plain) -> bytes:
+    """`method("queue.purge", queue="jobs", no_wait=True)`. The methods of a connection go on channel 0."""
+    payload = amqp.encode_method(name, _fields(**given))
+    return frame(METHOD, 0 if name.startswith("connection.") else channel, payload)
 
 
 def open_channel(channel: int) -> bytes:
-    return method((20, 10), short(""), channel=channel)
+    return method("channel.open", channel=channel)
 
 
 def declare_queue(
     name: str, arguments: Table | None = None, *, exclusive: bool = False, auto_delete: bool = False
 ) -> bytes:
     """The queue is durable unless it is to go by itself."""
-    flags = bits(False, not (exclusive or auto_delete), exclusive, auto_delete, True)
-    return method((50, 10), bytes(2), short(name), flags, table(arguments))
+    durable = not (exclusive or auto_delete)
+    return method(
+        "queue.declare",
+        queue=name,
+        durable=durable,
+        exclusive=exclusive,
+        auto_delete=auto_delete,
+        no_wait=True,
+        arguments=arguments,
+    )
 
 
 def declare_exchange(name: str, kind: str) -> bytes:
-    return method((40, 10), bytes(2), short(name), short(kind), bits(False, True, False, False, True), table(None))
+    return method("exchange.declare", exchange=name, type=kind, durable=True, no_wait=True)
 
 
 def bind(queue: str, exchange: str, key: str = "", arguments: Table | None = None) -> bytes:
-    return method((50, 20), bytes(2), short(queue), short(exchange), short(key), bits(True), table(arguments))
+    return method("queue.bind", queue=queue, exchange=exchange, routing_key=key, no_wait=True, arguments=arguments)
 
 
 def purge(queue: str) -> bytes:
-    return method((50, 30), bytes(2), short(queue), bits(True))
+    return method("queue.purge", queue=queue, no_wait=True)
 
 
 def delete_queue(queue: str) -> bytes:
-    return method((50, 40), bytes(2), short(queue), bits(False, False, True))
+    return method("queue.delete", queue=queue, no_wait=True)
 
 
 def delete_exchange(exchange: str) -> bytes:
-    return method((40, 20), bytes(2), short(exchange), bits(False, True))
+    return method("exchange.delete", exchange=exchange, no_wait=True)
 
 
-def consume(queue: str, *, no_ack: bool = False, channel: int = 1) -> bytes:
-    flags = bits(False, no_ack, False, True)
-    return method((60, 20), bytes(2), short(queue), short(""), flags, table(None), channel=channel)
+def consume(queue: str, *, no_ack: bool = False, channel: int = 1, arguments: Table | None = None) -> bytes:
+    return method("basic.consume", channel=channel, queue=queue, no_ack=no_ack, no_wait=True, arguments=arguments)
 
 
 def prefetch(count: int) -> bytes:
-    return method((60, 10), bytes(4), struct.pack(">H", count), bits())
+    return method("basic.qos", prefetch_count=count)
 
 
 def get(queue: str) -> bytes:
-    return method((60, 70), bytes(2), short(queue), bits())
+    return method("basic.get", queue=queue)
 
 
 def publish(
     key: str, size: int = 100, *, exchange: str = "", persistent: bool = True, headers: Table | None = None
 ) -> bytes:
-    properties = (b"\x30\x00" + table(headers) if headers else b"\x10\x00") + bytes([1 + persistent])
-    pieces = [min(size - start, FRAME_MAX - 8) for start in range(0, size, FRAME_MAX - 8)]
+    properties = _fields(delivery_mode=1 + persistent) | (_fields(headers=headers) if headers else {})
     return (
-        method((60, 40), bytes(2), short(exchange), short(key), bits())
-        + frame(2, 1, struct.pack(">HHQ", 60, 0, size) + properties)
-        + b"".join(frame(3, 1, bytes(piece)) for piece in pieces)
+        method("basic.publish", exchange=exchange, routing_key=key)
+        + frame(HEADER, 1, amqp.encode_header(size, properties))
+        + b"".join(frame(BODY, 1, piece) for piece in amqp.split_body(bytes(size), FRAME_MAX))
     )
 
 
@@ -106,17 +113,18 @@ def handshake(vhost: str) -> bytes:
     """All that a client says up to opening channel 1. The broker takes it without the pauses for its answers."""
     return (
         b"AMQP\x00\x00\x09\x01"
-        + method((10, 11), table(None), short("PLAIN"), long(b"\0guest\0guest"), short("en_US"), channel=0)
-        + method((10, 31), struct.pack(">HIH", 2047, FRAME_MAX, 0), channel=0)
-        + method((10, 40), short(vhost), short(""), bits(), channel=0)
+        + method("connection.start-ok", mechanism="PLAIN", response="\0guest\0guest", locale="en_US")
+        + method("connection.tune-ok", channel_max=2047, frame_max=FRAME_MAX)
+        + method("connection.open", virtual_host=vhost)
         + open_channel(1)
     )
 
 
-ACK_ALL = method((60, 80), bytes(8), bits(True))
-REJECT_ALL = method((60, 120), bytes(8), bits(True, False))
-SELECT, COMMIT = method((90, 10)), method((90, 20))
-CLOSE = method(CONNECTION_CLOSE, bytes(2), short(""), bytes(4), channel=0)
+ACK_ALL = method("basic.ack", multiple=True)
+REJECT_ALL = method("basic.nack", multiple=True)
+SELECT, COMMIT = method("tx.select"), method("tx.commit")
+CLOSE = method(CONNECTION_CLOSE)
+_FLOW = method("channel.flow", active=True)
 
 
 class ClosedError(Exception):
@@ -139,31 +147,34 @@ class Client:
             self.socket.sendall(many)
         self.socket.sendall(frames * (times % batch))
 
-    def expect(self, wanted: MethodId, times: int = 1) -> bytes:
-        """Reads until `wanted` has come so many times. Returns the fields of the last."""
-        prefix, payload = struct.pack(">HH", *wanted), b""
+    def expect(self, wanted: str, times: int = 1) -> Fields:
+        """Reads until the method `wanted` has come so many times. Returns the fields of the last."""
+        prefix = amqp.IDS[wanted]
         while times:
             if len(head := self.input.read(7)) < 7:
                 raise ClosedError("the socket was closed")
             payload = self.input.read(int.from_bytes(head[3:]) + 1)
-            if head[0] == 1 and payload.startswith(prefix):
-                times -= 1
-            elif head[0] == 1 and struct.unpack_from(">HH", payload) in (CONNECTION_CLOSE, CHANNEL_CLOSE):
-                raise ClosedError(payload[7:-5].decode())
-        return payload[4:-1]
+            if head[0] != METHOD:
+                continue
+            if payload.startswith(prefix):
+                if not (times := times - 1):
+                    return amqp.decode_method(BytesIO(payload))[1]
+            elif amqp.NAMES[payload[:4]] in (CONNECTION_CLOSE, CHANNEL_CLOSE):
+                raise ClosedError(leaf(amqp.decode_method(BytesIO(payload))[1]["reply-text"]).decode())
+        return {}
 
     def sync(self, frames: bytes = b"") -> None:
         """Sends `frames`, and returns once the broker has handled all that was sent."""
-        self.send(frames + method((20, 20), bits(True)))
-        self.expect(FLOW_OK)
+        self.send(frames + _FLOW)
+        self.expect("channel.flow-ok")
 
     def ready(self, queue: str) -> int:
         """Returns how many messages are ready in a queue."""
-        self.send(method((50, 10), bytes(2), short(queue), bits(True), table(None)))
-        return int.from_bytes(self.expect(DECLARE_OK)[-8:-4])
+        self.send(method("queue.declare", queue=queue, passive=True))
+        return int(leaf(self.expect("queue.declare-ok")["message-count"]))
 
     def close(self) -> None:
-        """Closes the socket with no farewell, as a program that dies does."""
+        """Closes the socket with no closing handshake, as a program that dies does."""
         self.input.close()
         self.socket.close()
 

@@ -65,3 +65,14 @@ def debian_packages(provides: Mapping[str, str]) -> None:
         sys.exit(f"first install these Debian packages, or their equivalents: {' '.join(missing)}")
     _run("apt-get", "update", "-qq")
     _run("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qqy", "--no-install-recommends", *missing)
+
+
+def conda_packages(*packages: str) -> Path:
+    """Returns a prefix that holds these packages of conda-forge, without their dependencies."""
+
+    def install(directory: Path) -> None:
+        if not shutil.which("micromamba"):
+            sys.exit(f"{packages[0]} is installed from conda-forge: put micromamba on the PATH")
+        _run("micromamba", "create", "-qy", "--no-deps", "-p", directory / "env", "-c", "conda-forge", *packages)
+
+    return _cached("conda", " ".join(packages).encode(), install) / "env"

@@ -29,7 +29,8 @@ pub fn run(arguments: &[String]) -> Outcome {
     if matches.opt_present("check-config") {
         return check(settings);
     }
-    let Settings { config, traces, traces_frames, .. } = settings;
+    let Settings { mut config, traces, traces_frames, .. } = settings;
+    let picks_a_port = config.services_mut().any(|service| service.picks_a_port());
     match &config.data_dir {
         Some(directory) => log::info!("the data directory is {}", directory.display()),
         None => log::warn!("in memory: nothing is kept across a restart, confirmed or not"),
@@ -47,6 +48,9 @@ pub fn run(arguments: &[String]) -> Outcome {
         .then(|| Tracer::start(&mut server.event_loop.broker.context.trace, traces_frames))
         .transpose()?;
     log::info!("Leveret {VERSION} ready: {}", server.urls().join(" "));
+    if picks_a_port {
+        super::print(&server.urls().join(" "))?; // For the program that started us.
+    }
     notify("READY=1");
 
     let mut timeout = None;

@@ -22,6 +22,13 @@ pub struct Service {
     pub has_no_keepalive: bool,
 }
 
+impl Service {
+    /// Whether it leaves the choice of a port to the system.
+    pub fn picks_a_port(&self) -> bool {
+        self.plain.iter().chain(&self.secure).any(|endpoint| endpoint.port == 0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     /// `None` stands for each address that the server binds.

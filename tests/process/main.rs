@@ -4,6 +4,7 @@
 
 #[cfg(feature = "admin")]
 mod ctl;
+mod idle_sockets;
 mod kill;
 mod lifecycle;
 mod rig;

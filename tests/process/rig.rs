@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -49,6 +49,7 @@ impl Process {
             .args(["--port", "0", "--http-port", "0"])
             .args(flags)
             .env("RUST_LOG", "info")
+            .stdout(Stdio::null())
             .stderr(File::create(log.path()).unwrap())
             .spawn()
             .unwrap();

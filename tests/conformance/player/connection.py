@@ -4,23 +4,27 @@ import socket
 import struct
 from contextlib import suppress
 from io import BytesIO
-from itertools import groupby
 
-from .protocol import (
-    CONFIRMS,
+from lib.amqp import (
+    BODY,
     FALSE,
-    IDS,
-    METHODS,
-    NAMES,
+    HEADER,
+    HEARTBEAT,
+    METHOD,
     PROPS,
     TRUE,
     WITH_CONTENT,
     Atom,
     MismatchError,
+    decode,
+    decode_method,
+    encode_method,
+    frame,
     leaf,
+    take,
 )
-from .transcript import Line
-from .wire import decode, take
+
+from .transcript import CONFIRMS, Line
 
 
 class Connection:
@@ -68,17 +72,14 @@ class Connection:
 
     def on_frame(self, kind: int, channel: int, data: BytesIO) -> None:
         line, size = self.content.pop(channel, (None, None))
-        if kind in (1, 8) and line is None:
-            line = Line("<", self.name, channel, NAMES[data.read(4)] if kind == 1 else "heartbeat", {})
-            for bits, run in groupby(METHODS.get(line.name, {}).items(), lambda item: item[1] == "b"):
-                flags = take(data, "B") if bits else 0
-                for bit, (key, letter) in enumerate(run):
-                    line.fields[key] = (FALSE, TRUE)[flags >> bit & 1] if bits else decode(letter, data)
-        elif kind == 2 and line and size is None and data.read(4) == b"\0\x3c\0\0":
+        if kind in (METHOD, HEARTBEAT) and line is None:
+            name, fields = decode_method(data) if kind == METHOD else ("heartbeat", {})
+            line = Line("<", self.name, channel, name, fields)
+        elif kind == HEADER and line and size is None and data.read(4) == b"\0\x3c\0\0":
             size, flags = take(data, "Q"), take(data, "H")
             line.fields |= {k: decode(PROPS[k], data) for bit, k in enumerate(PROPS) if flags & 0x8000 >> bit}
             line.fields["body"] = line.fields.pop("body")
-        elif kind == 3 and line and size and len(leaf(line.fields["body"])) + len(data.getvalue()) <= size:
+        elif kind == BODY and line and size and len(leaf(line.fields["body"])) + len(data.getvalue()) <= size:
             line.fields["body"] = Atom("S", leaf(line.fields["body"]) + data.read())
         else:
             raise MismatchError(f"the broker sent a frame of type {kind} out of place on channel {channel}")
@@ -104,6 +105,6 @@ class Connection:
         elif line.name in ("channel.close", "connection.close"):
             self.open = self.open - {line.channel} if line.channel else set()
             if not self.manual:
-                self.write(struct.pack(">BHI4sB", 1, line.channel, 4, IDS[line.name + "-ok"], 0xCE))
+                self.write(frame(METHOD, line.channel, encode_method(line.name + "-ok", {})))
         if line.name == "connection.close-ok" or (line.name == "connection.close" and not self.manual):
             self.close()

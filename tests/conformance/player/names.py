@@ -4,18 +4,11 @@ import re
 import secrets
 import time
 
-from .protocol import (
-    ANY,
-    EMPTY,
-    FALSE,
-    PROPS,
-    TRUE,
-    Atom,
-    Value,
-    leaf,
-)
+from lib.amqp import EMPTY, FALSE, PROPS, TRUE, Atom, Value, leaf
+
 from .transcript import TOKEN, Line, parse_value, usual_channel
 
+ANY = Atom("S", b"$*")
 SERVER_MADE = {"q": rb"amq\.gen-", "c": rb"amq\.ctag-", "r": rb"amq\.rabbitmq\.reply-to\."}
 FILL = b"".join(b"%03d_" % n for n in range(997))
 SPECIAL = re.compile(rb"(@|\\x[0-9a-f]{2}|\$hex\(.*?\)|\$fill\(\d+\)|\$\*|\$[a-z]\w*)")

@@ -6,14 +6,10 @@ import struct
 import time
 from contextlib import suppress
 
+from lib.amqp import EMPTY, METHODS, MismatchError, leaf
+
 from .connection import Connection
 from .names import Names
-from .protocol import (
-    EMPTY,
-    METHODS,
-    MismatchError,
-    leaf,
-)
 from .transcript import Case, Line, Step, parse_line
 from .wire import frames
 

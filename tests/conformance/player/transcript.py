@@ -5,21 +5,10 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .protocol import (
-    BY_HAND,
-    CONFIRMS,
-    EMPTY,
-    METHODS,
-    PROPS,
-    TRUE,
-    WITH_CONTENT,
-    ZERO,
-    Atom,
-    Fields,
-    Value,
-    leaf,
-)
+from lib.amqp import EMPTY, METHODS, PROPS, TRUE, WITH_CONTENT, ZERO, Atom, Fields, Value, leaf
 
+BY_HAND = ("header", "body", "frame", "raw", "heartbeat", "eof")
+CONFIRMS = ("basic.ack", "basic.nack")
 TOKEN = re.compile(r'[{}\[\]=]|(?:\w:)?"[^"]*"|[^\s{}\[\]="]+')
 
 
