@@ -1,7 +1,8 @@
-//! What the next commit must say.
+//! The changes that the next commit will record.
 //!
-//! The log holds states, not steps: however often a page changed since the last commit, it is
-//! stated once, as it then is. An entry that came and went in between is never mentioned.
+//! The log records states, not operations. However often a page has changed since the last commit,
+//! only its current state is written, so an entry that was added and settled in between costs
+//! nothing.
 
 use super::format::{PageState, Statement};
 use super::lane::Lane;
@@ -9,7 +10,7 @@ use super::page::{Layout, Page};
 use super::{LaneKey, Owner, cache::Cache};
 use crate::arena::Arena;
 
-/// About how many bytes it takes to state a page.
+/// About how many bytes a page's statement takes.
 const PAGE_STATEMENT: usize = 32;
 
 #[derive(Default)]
@@ -19,54 +20,53 @@ pub struct Changes {
     pages: Vec<(LaneKey, u64)>,
     /// Whether to write the commit soon, so that it survives if the process is killed.
     pub is_urgent: bool,
-    /// Whether losing the commit would cost more than a few entries, as it would for a record.
-    pub is_precious: bool,
+    /// Whether the commit changes a record or is part of a checkpoint, so that losing it would cost
+    /// more than a few entries.
+    pub is_critical: bool,
     /// Whether the commit takes away someone's access.
     pub is_revocation: bool,
 }
 
 impl Changes {
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.statements.is_empty() && self.pages.is_empty()
     }
 
     /// About how long the commit would be.
-    #[inline]
     pub fn size(&self) -> usize {
         self.statements.len() + self.pages.len() * PAGE_STATEMENT
     }
 
-    pub fn state(&mut self, statement: &Statement) {
-        self.is_precious |= matches!(statement, Statement::Record(..) | Statement::RecordGone(_));
+    pub fn push(&mut self, statement: &Statement) {
+        self.is_critical |=
+            matches!(statement, Statement::Record(..) | Statement::RecordRemoved(_));
         statement.write(&mut self.statements);
     }
 
-    #[inline]
-    pub fn touch(&mut self, lane: LaneKey, page: &mut Page) {
+    pub fn note_changed(&mut self, lane: LaneKey, page: &mut Page) {
         if !std::mem::replace(&mut page.changed, true) {
             self.pages.push((lane, page.first));
         }
     }
 
     /// Notes that a page has no persistent entries left.
-    pub fn forget(&mut self, owner: Option<Owner>, page: &Page) {
+    pub fn note_removed(&mut self, owner: Option<Owner>, page: &Page) {
         if let (Some(owner), true) = (owner, page.logged) {
-            self.state(&Statement::PageGone(owner, page.first));
+            self.push(&Statement::PageRemoved(owner, page.first));
         }
     }
 
-    /// States the changed pages, whose persistent entries must all be written, and returns the
-    /// commit. It stays here until `clear`, since the disk may have no room for it.
-    pub fn gather(&mut self, lanes: &mut Arena<Lane>, cache: &Cache) -> &[u8] {
+    /// Adds a statement for each changed page, and returns the body of the commit. The pages' data
+    /// must be in the log already. The body is kept until `clear`, in case the disk is full.
+    pub fn encode(&mut self, lanes: &mut Arena<Lane>, cache: &Cache) -> &[u8] {
         while let Some((key, first)) = self.pages.pop() {
             let Some(lane) = lanes.get_mut(key) else { continue };
             let (Some(owner), Some(index)) = (lane.owner, lane.page_at(first)) else { continue };
             let page = &mut lane.pages[index];
             if page.persistent.is_empty() {
-                self.forget(Some(owner), page);
+                self.note_removed(Some(owner), page);
             } else {
-                self.state(&Statement::Page(owner, first, describe(page, cache)));
+                self.push(&Statement::Page(owner, first, page_state(page, cache)));
             }
             (page.changed, page.logged) = (false, !page.persistent.is_empty());
         }
@@ -74,14 +74,14 @@ impl Changes {
     }
 
     pub fn clear(&mut self) {
-        (self.is_urgent, self.is_precious, self.is_revocation) = (false, false, false);
+        (self.is_urgent, self.is_critical, self.is_revocation) = (false, false, false);
         self.statements.clear();
         self.statements.shrink_to(16 << 10);
         self.pages.shrink_to(1 << 10);
     }
 }
 
-fn describe(page: &Page, cache: &Cache) -> PageState {
+fn page_state(page: &Page, cache: &Cache) -> PageState {
     let chunk = &cache.chunks[page.chunk];
     PageState {
         chunk: chunk.id,

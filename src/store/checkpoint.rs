@@ -1,7 +1,7 @@
-//! Checkpoints: saying everything again, so that the log before them need not be replayed.
+//! A checkpoint writes the whole state of the store, so that earlier commits need not be replayed.
 //!
-//! A checkpoint is written a slice at a time, between ordinary commits. The segments that held no
-//! live extent when it began are freed only once it is synced and its marker is too.
+//! A checkpoint is written a slice at a time, between ordinary commits. Segments that were dead
+//! when it began are freed only after both the checkpoint and the renamed marker file are synced.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,11 +12,11 @@ use super::format::{Latest, Marker, Name, Statement};
 use super::journal::Journal;
 use super::lanes::Lanes;
 use super::log::Log;
-use super::walk::Walk;
+use super::page_cursor::PageCursor;
 use super::{Error, RecordId, SyncPoint};
 use crate::time::Moment;
 
-/// In segments: how much the log may grow, or how much of it may die, between checkpoints.
+/// A checkpoint is due once this many segments of data have been written, or have died.
 const INTERVAL: u64 = 8;
 const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 const VISITS_PER_TURN: usize = 2048;
@@ -26,7 +26,7 @@ enum Phase {
     #[default]
     Idle,
     Cleaning(Cleaner),
-    Restating(Plan, Restater),
+    Writing(Plan, StateWriter),
     Syncing(Plan, SyncPoint),
     /// Waits until this many changes to the directory are synced.
     Marking(Plan, u64),
@@ -44,11 +44,11 @@ pub struct Checkpointer {
     /// Where the last checkpoint began, and how many bytes it took.
     start: u64,
     size: u64,
-    /// How many lanes and chunks it stated.
-    stated: usize,
+    /// How many lanes and chunks it covered.
+    objects: usize,
     /// How many bytes of extents have died since.
     released: u64,
-    /// When to see whether the log has gone quiet and is worth tidying.
+    /// When to check whether the log is idle and a checkpoint would free space.
     review_at: Option<Moment>,
     /// `log.end + released` at the last review; it rises with any activity.
     reviewed: u64,
@@ -58,7 +58,16 @@ impl Checkpointer {
     pub fn new(marker: Marker, log: &Log) -> Self {
         let review_at = (!log.segments.is_empty()).then(Moment::default);
         let (phase, start) = (Phase::Idle, marker.start);
-        Self { phase, marker, start, size: 0, stated: 0, released: 0, review_at, reviewed: log.end }
+        Self {
+            phase,
+            marker,
+            start,
+            size: 0,
+            objects: 0,
+            released: 0,
+            review_at,
+            reviewed: log.end,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -88,7 +97,7 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// The marker as it would be if it told all that is synced by now.
+    /// The current marker, brought up to date with what has been synced.
     pub fn marker_now(&self, log: &Log, journal: &Journal) -> Marker {
         let latest = self.marker.latest.map(|_| latest(log, journal));
         Marker { synced: log.synced.position, latest, ..self.marker }
@@ -107,7 +116,7 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Returns `false` if the disk has no room even for that.
+    /// Returns `false` if the disk is too full even for a rename.
     fn rename_marker(&mut self, marker: Marker, log: &mut Log) -> Result<bool, Error> {
         let is_renamed =
             log.files.rename(Name::Checkpoint(self.marker), Name::Checkpoint(marker))?;
@@ -127,37 +136,38 @@ impl Checkpointer {
     fn is_due(&mut self, lanes: &Lanes, log: &mut Log, now: Moment) -> bool {
         let interval = INTERVAL * log.sizes().segment.max(self.size);
         if (log.end - self.start).max(self.released) >= interval + self.size {
-            log.room.is_busy = true;
+            log.space.is_busy = true;
             return true;
         }
         let activity = log.end + self.released + lanes.thinned.on_disk;
         let is_quiet = activity == self.reviewed;
         let is_review = self.review_at.take_if(|at| *at <= now).is_some();
-        if !is_quiet && self.review_at.is_none() && (log.segments.len() > 1 || log.room.is_busy) {
+        if !is_quiet && self.review_at.is_none() && (log.segments.len() > 1 || log.space.is_busy) {
             (self.review_at, self.reviewed) = (Some(now + REVIEW_INTERVAL), activity);
         }
-        log.room.is_busy &= !(is_review && is_quiet);
-        is_review && (is_quiet || log.room.is_short()) && self.would_pay(lanes, log)
+        log.space.is_busy &= !(is_review && is_quiet);
+        is_review && (is_quiet || log.space.is_short()) && self.is_worthwhile(lanes, log)
     }
 
-    /// Whether a checkpoint would free clearly more than it takes. Even a tiny segment counts for
-    /// something, or each restart would leave a file behind.
-    fn would_pay(&self, lanes: &Lanes, log: &Log) -> bool {
-        let (segment, can_clean) = (log.sizes().segment, !log.room.is_full());
-        let freed = cleaner::wasteful(log).filter(|&(_, live, _)| can_clean || live == 0);
+    /// Whether a checkpoint would free clearly more than it takes. A tiny segment counts as an
+    /// eighth of a full one, or each restart would leave a file behind.
+    fn is_worthwhile(&self, lanes: &Lanes, log: &Log) -> bool {
+        let (segment, can_clean) = (log.sizes().segment, !log.space.is_full());
+        let freed =
+            cleaner::mostly_dead_segments(log).filter(|&(_, live, _)| can_clean || live == 0);
         let gain: u64 =
             freed.map(|(_, live, length)| length.saturating_sub(live).max(segment / 8)).sum();
         let thinned = if can_clean { lanes.thinned.on_disk } else { 0 };
-        // The last one's size says nothing of the next once most of what it stated is gone.
-        let cost = if 2 * to_state(lanes) < self.stated { 0 } else { 2 * self.size };
+        // The last checkpoint's size predicts the next one's, unless most of its objects are gone.
+        let cost = if 2 * count_objects(lanes) < self.objects { 0 } else { 2 * self.size };
         gain + thinned >= segment / 2 + cost
     }
 
     fn may_advance(&self, lanes: &Lanes, log: &Log, journal: &Journal) -> bool {
         match self.phase {
             Phase::Idle => false,
-            Phase::Cleaning(_) => log.room.is_full() || !journal.is_behind(log),
-            Phase::Restating(..) => lanes.changes.size() < log.sizes().commit,
+            Phase::Cleaning(_) => log.space.is_full() || !journal.is_behind(log),
+            Phase::Writing(..) => lanes.changes.size() < log.sizes().commit,
             Phase::Syncing(_, point) => journal.synced >= point,
             Phase::Marking(_, changes) => log.synced.directory_changes >= changes,
         }
@@ -172,21 +182,22 @@ impl Checkpointer {
                 log.flush()?;
                 if is_done { self.plan(lanes, log, *next_record) } else { Phase::Cleaning(cleaner) }
             }
-            Phase::Restating(mut plan, mut restater) => {
+            Phase::Writing(mut plan, mut writer) => {
                 let before = lanes.changes.size();
-                let is_done = restater.restate(lanes, records, log.sizes().commit);
-                lanes.changes.is_precious = true;
-                plan.size += 2 * (lanes.changes.size() - before) as u64; // Commits are doubled.
+                let is_done = writer.write_slice(lanes, records, log.sizes().commit);
+                lanes.changes.is_critical = true;
+                // Commits are written twice.
+                plan.size += 2 * (lanes.changes.size() - before) as u64;
                 if is_done {
                     Phase::Syncing(plan, journal.barrier(&lanes.changes))
                 } else {
-                    Phase::Restating(plan, restater)
+                    Phase::Writing(plan, writer)
                 }
             }
             Phase::Syncing(plan, _) => self.mark(plan, log, journal)?,
             Phase::Marking(plan, _) => {
                 plan.dead_segments.into_iter().for_each(|start| log.retire(start));
-                log.room.reserve_for(plan.size / log.sizes().segment);
+                log.space.reserve_for(plan.size / log.sizes().segment);
                 Phase::Idle
             }
         })
@@ -194,17 +205,17 @@ impl Checkpointer {
 
     fn plan(&mut self, lanes: &mut Lanes, log: &mut Log, next_record: RecordId) -> Phase {
         self.release_extents(lanes, log);
-        (self.released, self.reviewed, self.stated) = (0, 0, to_state(lanes));
-        let dead = cleaner::wasteful(log).filter(|&(_, live, _)| live == 0);
+        (self.released, self.reviewed, self.objects) = (0, 0, count_objects(lanes));
+        let dead = cleaner::mostly_dead_segments(log).filter(|&(_, live, _)| live == 0);
         let plan = Plan { start: log.end, dead_segments: dead.map(|it| it.0).collect(), size: 0 };
-        lanes.changes.is_precious = true;
-        lanes.changes.state(&Statement::Next { record: next_record, chunk: lanes.cache.next_id });
-        log.segments.keys().for_each(|&start| lanes.changes.state(&Statement::Segment(start)));
+        lanes.changes.is_critical = true;
+        lanes.changes.push(&Statement::NextIds { record: next_record, chunk: lanes.cache.next_id });
+        log.segments.keys().for_each(|&start| lanes.changes.push(&Statement::Segment(start)));
         if log.alarm.is_raised() {
-            lanes.changes.state(&Statement::Damage(log.alarm.damage.clone()));
+            lanes.changes.push(&Statement::Damage(log.alarm.damage.clone()));
         }
-        let (walk, chunks) = (Walk::new(lanes), lanes.cache.chunks.keys());
-        Phase::Restating(plan, Restater { records: RecordId(0)..next_record, chunks, walk })
+        let (cursor, chunks) = (PageCursor::new(lanes), lanes.cache.chunks.keys());
+        Phase::Writing(plan, StateWriter { records: RecordId(0)..next_record, chunks, cursor })
     }
 
     fn mark(&mut self, plan: Plan, log: &mut Log, journal: &Journal) -> Result<Phase, Error> {
@@ -212,9 +223,9 @@ impl Checkpointer {
         let marker = Marker { start: plan.start, synced: log.synced.position, latest };
         (self.start, self.size) = (plan.start, plan.size);
         if !self.rename_marker(marker, log)? {
-            return Ok(Phase::Idle); // The old marker stands, and the next checkpoint tries again.
+            return Ok(Phase::Idle); // The old marker is still valid.
         }
-        Ok(Phase::Marking(plan, log.await_directory()))
+        Ok(Phase::Marking(plan, log.request_directory_sync()))
     }
 
     pub fn next_deadline(&self, lanes: &Lanes, log: &Log, journal: &Journal) -> Option<Moment> {
@@ -222,7 +233,7 @@ impl Checkpointer {
             _ if !lanes.cache.released.is_empty() => Some(Moment::default()),
             Phase::Idle => self.review_at,
             _ if !self.may_advance(lanes, log, journal) => None,
-            Phase::Cleaning(cleaner) if !log.room.is_full() => Some(cleaner.next_deadline()),
+            Phase::Cleaning(cleaner) if !log.space.is_full() => Some(cleaner.next_deadline()),
             _ => Some(Moment::default()),
         }
     }
@@ -233,11 +244,11 @@ fn latest(log: &Log, journal: &Journal) -> Latest {
     Latest { segment, revocation: journal.synced_revocation }
 }
 
-fn to_state(lanes: &Lanes) -> usize {
+fn count_objects(lanes: &Lanes) -> usize {
     lanes.arena.len() + lanes.cache.chunks.len()
 }
 
-/// All that a checkpoint may touch.
+/// The parts of the store that a checkpoint works on.
 pub struct Parts<'a> {
     pub lanes: &'a mut Lanes,
     pub log: &'a mut Log,
@@ -246,16 +257,17 @@ pub struct Parts<'a> {
     pub next_record: RecordId,
 }
 
-/// What is still to be said again. Whatever is newer than the checkpoint is in the log after it.
-struct Restater {
+/// What the checkpoint has yet to write. Objects created since it began are in later commits.
+struct StateWriter {
     records: std::ops::Range<RecordId>,
     chunks: Vec<ChunkKey>,
-    walk: Walk,
+    cursor: PageCursor,
 }
 
-impl Restater {
-    /// Goes on until the commit has `size` bytes. Says whether everything has been said.
-    fn restate(
+impl StateWriter {
+    /// Adds statements until the commit has `size` bytes. Returns whether the checkpoint is
+    /// complete.
+    fn write_slice(
         &mut self,
         lanes: &mut Lanes,
         records: &BTreeMap<RecordId, Vec<u8>>,
@@ -265,18 +277,18 @@ impl Restater {
             if lanes.changes.size() >= size {
                 break;
             } else if let Some((&id, bytes)) = records.range(self.records.clone()).next() {
-                lanes.changes.state(&Statement::Record(id, bytes));
+                lanes.changes.push(&Statement::Record(id, bytes));
                 self.records.start = RecordId(id.0 + 1);
             } else if let Some(key) = self.chunks.pop() {
-                restate_chunk(lanes, key);
-            } else if let Some((key, index)) = self.walk.peek(lanes) {
+                write_extents(lanes, key);
+            } else if let Some((key, index)) = self.cursor.peek(lanes) {
                 let lane = &mut lanes.arena[key];
                 match (lane.owner, index.map(|index| &mut lane.pages[index])) {
-                    (Some(owner), None) => lanes.changes.state(&Statement::Lane(owner)),
-                    (_, Some(page)) if page.logged => lanes.changes.touch(key, page),
+                    (Some(owner), None) => lanes.changes.push(&Statement::Lane(owner)),
+                    (_, Some(page)) if page.logged => lanes.changes.note_changed(key, page),
                     _ => {}
                 }
-                self.walk.advance(lanes, index);
+                self.cursor.advance(lanes, index);
             } else {
                 return true;
             }
@@ -285,12 +297,12 @@ impl Restater {
     }
 }
 
-/// Transient chunks too, since a persistent entry may yet join one.
-fn restate_chunk(lanes: &mut Lanes, key: ChunkKey) {
+/// Transient chunks are included, since a persistent entry may later be added to one.
+fn write_extents(lanes: &mut Lanes, key: ChunkKey) {
     let Some(chunk) = lanes.cache.chunks.get(key) else { return };
     let mut offset = 0;
     for &extent in &chunk.extents {
-        lanes.changes.state(&Statement::Extent { chunk: chunk.id, offset, extent });
+        lanes.changes.push(&Statement::Extent { chunk: chunk.id, offset, extent });
         offset += extent.length;
     }
 }

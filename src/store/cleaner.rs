@@ -9,28 +9,29 @@ use super::cache::{Chunk, ChunkKey};
 use super::lanes::Lanes;
 use super::log::Log;
 use super::page::{Layout, Page};
+use super::page_cursor::PageCursor;
 use super::reader::Reader;
 use super::salvage::{Outcome, after_failed_read};
-use super::walk::Walk;
 use super::{Error, LaneKey};
 use crate::time::Moment;
 
 const VISITS_PER_TURN: usize = 2048;
-/// In segments: how much live data to move out of segments, and how much to read, in one round.
+/// The most live data that one round moves, and the most that it reads, both in segments.
 const MOST_MOVED: u64 = 4;
 const MOST_READ: u64 = 16;
 
 pub struct Cleaner {
+    /// The starts of the segments to empty.
     victims: BTreeSet<u64>,
-    walk: Walk,
+    cursor: PageCursor,
     /// The chunk that is being read.
     reading: Option<(ChunkKey, Reader)>,
-    /// When this runs out the checkpoint goes ahead, and the rest is left for the next round.
-    allowance: u64,
+    /// The bytes that it may still read. At zero the checkpoint goes ahead without the rest.
+    round_budget: u64,
 }
 
 /// The start, live bytes and length of each finished segment that is less than half live.
-pub fn wasteful(log: &Log) -> impl Iterator<Item = (u64, u64, u64)> {
+pub fn mostly_dead_segments(log: &Log) -> impl Iterator<Item = (u64, u64, u64)> {
     let segments = log.segments.iter().map(|(&start, it)| (start, it.live, it.length));
     segments.filter(|&(start, live, _)| {
         Some(start) != log.current && live < log.sizes().segment / 2 && !log.is_unreadable(start)
@@ -39,27 +40,33 @@ pub fn wasteful(log: &Log) -> impl Iterator<Item = (u64, u64, u64)> {
 
 impl Cleaner {
     pub fn new(lanes: &Lanes, log: &Log) -> Self {
-        let mut candidates: Vec<_> = wasteful(log).map(|(start, live, _)| (live, start)).collect();
+        let mut candidates: Vec<_> =
+            mostly_dead_segments(log).map(|(start, live, _)| (live, start)).collect();
         candidates.sort_unstable();
         let mut moved = 0;
         let victims = candidates.into_iter().map_while(|(live, start)| {
             moved += live;
             (moved <= MOST_MOVED * log.sizes().segment).then_some(start)
         });
-        let allowance = MOST_READ * log.sizes().segment;
-        Self { victims: victims.collect(), walk: Walk::new(lanes), reading: None, allowance }
+        let round_budget = MOST_READ * log.sizes().segment;
+        Self {
+            victims: victims.collect(),
+            cursor: PageCursor::new(lanes),
+            reading: None,
+            round_budget,
+        }
     }
 
-    /// Does a slice of the round. Says whether the round is over.
+    /// Does a slice of the round. Returns whether the round is over.
     pub fn clean(&mut self, lanes: &mut Lanes, log: &mut Log, now: Moment) -> Result<bool, Error> {
         // Half a slice, so that the next commit can write all of it.
         let mut budget = log.sizes().slice / 2;
         for _ in 0..VISITS_PER_TURN {
-            if self.allowance == 0 || log.room.is_full() {
+            if self.round_budget == 0 || log.space.is_full() {
                 lanes.thinned.on_disk += log.sizes().segment; // Asks for another round.
                 return Ok(true);
             }
-            let Some((key, index)) = self.walk.peek(lanes) else { return Ok(true) };
+            let Some((key, index)) = self.cursor.peek(lanes) else { return Ok(true) };
             let before = budget;
             let is_clean = match index {
                 Some(index) => {
@@ -74,9 +81,9 @@ impl Cleaner {
                 }
                 None => true,
             };
-            self.allowance = self.allowance.saturating_sub((before - budget) as u64);
+            self.round_budget = self.round_budget.saturating_sub((before - budget) as u64);
             if is_clean {
-                self.walk.advance(lanes, index);
+                self.cursor.advance(lanes, index);
                 self.reading = None;
             }
             if !is_clean || budget == 0 {
@@ -86,7 +93,7 @@ impl Cleaner {
         Ok(false)
     }
 
-    /// Says whether the page needs no more work.
+    /// Returns whether the page needs no more work.
     fn clean_page(
         &mut self,
         (lanes, key, index): (&mut Lanes, LaneKey, usize),
@@ -100,7 +107,9 @@ impl Cleaner {
             return self.move_extents(chunk_key, chunk, log, budget, now);
         }
         let is_victim = |position| self.victims.contains(&log.segment_of(position));
-        if !is_ragged(page, chunk, log) && !chunk.extents.iter().any(|it| is_victim(it.position)) {
+        if !needs_rewrite(page, chunk, log)
+            && !chunk.extents.iter().any(|it| is_victim(it.position))
+        {
             return Ok(true);
         }
         self.reader(chunk_key).compact(log, (lanes, key, index), budget, now)
@@ -146,10 +155,10 @@ impl Cleaner {
 
 /// Whether a packed page is on disk and mostly settled, or was written in many small pieces. A
 /// page that is still growing is rewritten only when it has doubled.
-fn is_ragged(page: &Page, chunk: &Chunk, log: &Log) -> bool {
+fn needs_rewrite(page: &Page, chunk: &Chunk, log: &Log) -> bool {
     let Some(first) = chunk.extents.first() else { return false };
     let pieces = chunk.extents.len();
     let is_full = chunk.length as usize > log.sizes().page * 3 / 4 || page.has_no_slot();
-    let is_crumbled = pieces > 8 && chunk.written as usize / pieces < log.sizes().page / 32;
-    page.is_sparse() || is_crumbled && (is_full || first.length <= chunk.length / 2)
+    let is_fragmented = pieces > 8 && chunk.written as usize / pieces < log.sizes().page / 32;
+    page.is_sparse() || is_fragmented && (is_full || first.length <= chunk.length / 2)
 }

@@ -38,7 +38,7 @@ impl Alarm {
     }
 
     /// Whether a further stretch of damaged bytes would be listed.
-    pub fn has_room_for_place(&self) -> bool {
+    pub fn would_list_place(&self) -> bool {
         self.damage.findings.len() < MOST_PLACES
     }
 
@@ -70,7 +70,7 @@ impl Alarm {
     /// Puts the alarm in the next commit, if it has changed.
     pub fn save(&mut self, changes: &mut Changes) {
         if std::mem::take(&mut self.is_unsaved) {
-            changes.state(&Statement::Damage(self.damage.clone()));
+            changes.push(&Statement::Damage(self.damage.clone()));
         }
     }
 }

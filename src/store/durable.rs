@@ -12,7 +12,7 @@ use super::{Error, RecordId, Wait};
 use crate::time::Moment;
 
 pub struct Durable {
-    /// Kept so that a checkpoint can state them again.
+    /// Kept so that a checkpoint can write them again.
     pub records: BTreeMap<RecordId, Vec<u8>>,
     pub log: Log,
     pub journal: Journal,
@@ -54,7 +54,7 @@ impl Durable {
     /// Whether a full disk holds up an atomic section. Only a commit can free room, so the
     /// section must be allowed to finish in memory.
     pub fn section_must_finish(&self) -> bool {
-        self.journal.open_sections > 0 && self.log.room.is_full()
+        self.journal.open_sections > 0 && self.log.space.is_full()
     }
 
     /// Waits until all that was recorded is synced.
@@ -80,14 +80,14 @@ impl Durable {
         // The marker must not cover the frame below, which the next start cuts off.
         let last_synced = self.log.synced.position.saturating_sub(1);
         self.checkpointer.record_sync_past(last_synced, &mut self.log, &self.journal)?;
-        self.log.await_directory();
+        self.log.request_directory_sync();
         let mut statements = Vec::new();
         for (_, lane) in lanes.arena.iter().filter(|(_, lane)| !lane.pages.is_empty()) {
             if let Some(owner) = lane.owner {
                 Statement::Delivered(owner, lane.delivered).write(&mut statements);
             }
         }
-        // Without room for it, the next start takes this stop for a crash, which loses nothing.
+        // If the disk is too full for this frame, the next start sees a crash, which loses nothing.
         self.log.append(Frame::Closed(&statements))?;
         self.log.sync_now()?;
         self.log.trim()

@@ -1,5 +1,5 @@
-//! The disk in the store's terms: typed names, errors that name their file, and a full disk as an
-//! answer rather than an error.
+//! A wrapper around [`Disk`] with typed file names and errors that name their file. A full disk is
+//! an expected result here, not an error.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use super::format::Name;
 use super::{Disk, Error, LARGEST_PAGE, Space, Wait};
 
-/// The store's sizes, all in proportion, so that a small simulated disk meets every case soon.
+/// All sizes are fractions of a segment, so that tests on a small disk reach every case quickly.
 #[derive(Clone, Copy)]
 pub struct Sizes {
     pub segment: u64,
@@ -17,9 +17,9 @@ pub struct Sizes {
     pub piece: usize,
     /// How many bytes one job may write or read in a turn.
     pub slice: usize,
-    /// A commit of this size is written though nobody waits for it.
+    /// A commit of this size is written even if nobody waits for it.
     pub commit: usize,
-    /// What a device loses at once when it loses anything.
+    /// The unit in which a device typically loses data.
     pub sector: usize,
 }
 
@@ -69,7 +69,7 @@ impl Files {
         Error::Io { action, path, cause }
     }
 
-    fn found_room(&self, result: io::Result<()>, name: Name) -> Result<bool, Error> {
+    fn fitted(&self, result: io::Result<()>, name: Name) -> Result<bool, Error> {
         match result {
             Ok(()) => Ok(true),
             Err(cause) => match cause.kind() {
@@ -111,30 +111,30 @@ impl Files {
         result.map_err(|cause| self.failed("create", Some(name), cause))
     }
 
-    /// Creates a file the size of a segment. Says whether there was room.
+    /// Creates a file the size of a segment. Returns `false` if the disk is full.
     pub fn allocate(&mut self, name: Name) -> Result<bool, Error> {
         let result = self.disk.allocate(&name.text(), self.sizes.segment);
-        let found = self.found_room(result, name)?;
+        let found = self.fitted(result, name)?;
         if !found {
             self.remove(name)?;
         }
         Ok(found)
     }
 
-    /// Says whether there was room.
+    /// Returns `false` if the disk is full.
     pub fn write(&mut self, name: Name, offset: u64, bytes: &[u8]) -> Result<bool, Error> {
         let result = self.disk.write(&name.text(), offset, bytes);
         self.bytes_written += result.as_ref().map_or(0, |()| bytes.len() as u64);
-        self.found_room(result, name)
+        self.fitted(result, name)
     }
 
-    /// Says whether there was room.
+    /// Returns `false` if the disk is full.
     pub fn rename(&mut self, from: Name, to: Name) -> Result<bool, Error> {
         let result = self.disk.rename(&from.text(), &to.text());
-        self.found_room(result, to)
+        self.fitted(result, to)
     }
 
-    /// Says whether the bytes were at hand, as they always are for one who waits.
+    /// Returns `false` if the bytes are not cached and `wait` does not allow waiting for them.
     pub fn read(&mut self, name: Name, at: u64, out: &mut [u8], wait: Wait) -> Result<bool, Error> {
         match self.disk.read(&name.text(), at, out, wait) {
             Ok(()) => Ok(true),
@@ -160,7 +160,7 @@ impl Files {
         }
     }
 
-    /// Says whether it is done already.
+    /// Returns whether the sync has finished already.
     pub fn start_sync(&mut self, names: &[Name], directory: bool) -> Result<bool, Error> {
         // A sync of a deleted file succeeds, and would confirm what no start can find.
         names.iter().try_for_each(|&name| self.check_exists(name))?;
@@ -177,7 +177,8 @@ impl Files {
         Ok(())
     }
 
-    /// Copies some bytes of one file to the offset `at` of another. Returns whether there was room.
+    /// Copies some bytes of one file to the offset `at` of another. Returns `false` if the disk is
+    /// full.
     pub fn copy(
         &mut self,
         from: Name,

@@ -1,8 +1,8 @@
 //! When to commit, and when to sync.
 //!
 //! A commit is one frame, written after all the data that it names, so it is whole or absent.
-//! Changes gather in memory until a sync can start; thus one sync serves everybody who came while
-//! the last was under way.
+//! Changes collect in memory until a sync can start. This is group commit: one sync covers every
+//! change that was made while the previous sync was running.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -21,7 +21,7 @@ const LONGEST_DELAY: Duration = Duration::from_millis(200);
 const URGENT_DELAY: Duration = Duration::from_millis(20);
 /// How long after a sync to wait for a frame that records it, before writing one for that alone.
 const RECORD_DELAY: Duration = Duration::from_millis(20);
-/// A sync starts unasked once this many segments are not synced.
+/// A sync starts, even if nobody waits, once this many segments are not synced.
 const SYNC_LAG: u64 = 2;
 /// Writers pause once this many segments are not synced.
 const LONGEST_LAG: u64 = 8;
@@ -33,7 +33,7 @@ struct Unsynced {
     point: SyncPoint,
     /// The last revocation, up to and including this commit.
     revocation: u64,
-    is_precious: bool,
+    is_critical: bool,
 }
 
 #[derive(Default)]
@@ -129,13 +129,13 @@ impl Journal {
     fn next_sync(&self, changes: &Changes, log: &Log) -> Option<Moment> {
         let reachable = SyncPoint(self.committed.0 + u64::from(self.can_commit(changes)));
         // A client declares one thing at a time, and would wait a whole interval for each.
-        let is_precious = changes.is_precious || self.unsynced.iter().any(|it| it.is_precious);
-        let earliest = if is_precious { Moment::default() } else { self.earliest_sync };
+        let is_critical = changes.is_critical || self.unsynced.iter().any(|it| it.is_critical);
+        let earliest = if is_critical { Moment::default() } else { self.earliest_sync };
         if log.is_syncing() {
             None
         } else if log.lags_by(SYNC_LAG) {
             Some(Moment::default())
-        } else if self.synced < self.wanted.min(reachable) || log.directory_is_awaited() {
+        } else if self.synced < self.wanted.min(reachable) || log.wants_directory_sync() {
             Some(earliest)
         } else {
             let due = self.sync_due.unwrap_or_default().max(earliest);
@@ -159,19 +159,19 @@ impl Journal {
 
     /// Returns `false` if the disk has no room for the commit.
     fn write_commit(&mut self, lanes: &mut Lanes, log: &mut Log) -> Result<bool, Error> {
-        let Changes { is_precious, is_revocation, .. } = lanes.changes;
-        let mut statements = Cow::Borrowed(lanes.changes.gather(&mut lanes.arena, &lanes.cache));
+        let Changes { is_critical, is_revocation, .. } = lanes.changes;
+        let mut statements = Cow::Borrowed(lanes.changes.encode(&mut lanes.arena, &lanes.cache));
         let revocation = if is_revocation { log.end } else { self.last_revocation };
         if is_revocation {
             Statement::Revocation { position: revocation, previous: self.last_revocation }
                 .write(statements.to_mut());
         }
         let end = if statements.is_empty() {
-            0 // All that came has gone again, so only earlier commits are left to wait for.
+            0 // Every new entry has been settled already, so only earlier commits need a sync.
         } else if log.append(Frame::Commit(&statements))?.is_some() {
             // One bad byte here could cost a whole lane, so each commit is written twice. The
-            // copies of a precious one lie far enough apart that no bad sector has both.
-            if is_precious {
+            // copies of a critical one lie far enough apart that no bad sector has both.
+            if is_critical {
                 log.append(Frame::Padding(&vec![0; log.sizes().sector]))?;
             }
             log.append(Frame::Commit(&statements))?;
@@ -182,7 +182,7 @@ impl Journal {
         lanes.changes.clear();
         (self.commit_due, self.is_held_back, self.last_revocation) = (None, false, revocation);
         self.committed.0 += 1;
-        self.unsynced.push_back(Unsynced { end, point: self.committed, revocation, is_precious });
+        self.unsynced.push_back(Unsynced { end, point: self.committed, revocation, is_critical });
         Ok(true)
     }
 
@@ -208,9 +208,9 @@ impl Journal {
         Ok(())
     }
 
-    /// Whether there is work that need not wait for the disk to have room.
+    /// Whether a commit is unfinished and the disk has space to go on with it.
     pub fn is_writing(&self, log: &Log) -> bool {
-        self.is_unfinished && !log.is_refusing
+        self.is_unfinished && !log.is_out_of_space
     }
 
     pub fn next_deadline(&self, lanes: &Lanes, log: &Log) -> Option<Moment> {

@@ -58,7 +58,7 @@ impl Lanes {
 
     pub fn create(&mut self, owner: Option<Owner>) -> LaneKey {
         if let Some(owner) = owner {
-            self.changes.state(&Statement::Lane(owner));
+            self.changes.push(&Statement::Lane(owner));
         }
         self.arena.insert(Lane { owner, ..Lane::default() })
     }
@@ -66,7 +66,7 @@ impl Lanes {
     pub fn delete(&mut self, key: LaneKey) {
         let Some(lane) = self.arena.remove(key) else { return };
         if let Some(owner) = lane.owner {
-            self.changes.state(&Statement::LaneGone(owner));
+            self.changes.push(&Statement::LaneRemoved(owner));
         }
         self.discard(lane.pages);
     }
@@ -93,7 +93,7 @@ impl Lanes {
             page.push(weight, persistent);
             if persistent {
                 self.cache.must_write(page.chunk);
-                self.changes.touch(target.lane, page);
+                self.changes.note_changed(target.lane, page);
             }
             lane.next_sequence += 1;
             lane.counts.ready += 1;
@@ -162,7 +162,7 @@ impl Lanes {
         if page.persistent.remove(slot) {
             page.persistent_weight -= u64::from(ticket.weight);
             page.clear_held_history(slot);
-            self.changes.touch(key, page);
+            self.changes.note_changed(key, page);
         }
         if page.live() > 0 {
             if page.live() == page.stored / 4 {
@@ -194,7 +194,7 @@ impl Lanes {
             page.history.get_or_insert_default().count_return(slot);
         }
         if page.clear_held_history(slot) || counted && page.persistent.contains(slot) {
-            self.changes.touch(key, page);
+            self.changes.note_changed(key, page);
         }
     }
 
@@ -207,7 +207,7 @@ impl Lanes {
         if !(page.held.contains(slot) && page.persistent.contains(slot)) {
             return None;
         }
-        self.changes.touch(key, page);
+        self.changes.note_changed(key, page);
         self.changes.is_urgent = true;
         Some((page.history.get_or_insert_default(), slot))
     }
@@ -218,7 +218,7 @@ impl Lanes {
         lane.first_ready_page = 0;
         for page in &mut emptied {
             if page.held.is_empty() {
-                self.changes.forget(lane.owner, page);
+                self.changes.note_removed(lane.owner, page);
                 continue;
             }
             // The stand-in is discarded with the rest, so the chunk needs one more reference.
@@ -228,7 +228,7 @@ impl Lanes {
                 spared.purge();
                 self.thinned.note(&spared, &self.cache);
                 if spared.logged {
-                    self.changes.touch(key, &mut spared);
+                    self.changes.note_changed(key, &mut spared);
                 }
             }
             lane.push_page(spared);
@@ -242,7 +242,7 @@ impl Lanes {
     pub fn remove_page(&mut self, key: LaneKey, index: usize) {
         let lane = &mut self.arena[key];
         let page = lane.remove_page(index);
-        self.changes.forget(lane.owner, &page);
+        self.changes.note_removed(lane.owner, &page);
         self.cache.release(page.chunk);
     }
 
@@ -273,7 +273,7 @@ impl Lanes {
         self.cache.retain(page.chunk);
         if !page.persistent.is_empty() {
             self.cache.must_write(page.chunk);
-            self.changes.touch(key, page);
+            self.changes.note_changed(key, page);
         }
     }
 

@@ -28,20 +28,20 @@ mod in_transit;
 mod journal;
 mod lane;
 mod lanes;
+mod listing;
 mod loader;
 mod log;
 mod losses;
 mod page;
+mod page_cursor;
 mod reader;
 mod recovery;
 mod repair;
 mod replay;
-mod room;
 mod salvage;
 mod slots;
+mod space;
 mod stream;
-mod survey;
-mod walk;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -128,7 +128,6 @@ pub struct Counts {
 }
 
 impl std::iter::Sum for Counts {
-    #[inline]
     fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
         counts.fold(Self::default(), |sum, one| Self {
             ready: sum.ready + one.ready,
@@ -212,14 +211,14 @@ impl Store {
 
     pub fn replace_record(&mut self, id: RecordId, bytes: Vec<u8>) {
         if let Some(durable) = &mut self.durable {
-            self.lanes.changes.state(&format::Statement::Record(id, &bytes));
+            self.lanes.changes.push(&format::Statement::Record(id, &bytes));
             durable.records.insert(id, bytes);
         }
     }
 
     pub fn remove_record(&mut self, id: RecordId) {
         if self.durable.as_mut().is_some_and(|durable| durable.records.remove(&id).is_some()) {
-            self.lanes.changes.state(&format::Statement::RecordGone(id));
+            self.lanes.changes.push(&format::Statement::RecordRemoved(id));
         }
     }
 
@@ -240,13 +239,11 @@ impl Store {
     }
 
     /// Adds a ready entry to each target. A small draft is copied, and a large one taken.
-    #[inline(always)]
     pub fn append(&mut self, targets: &[Target], draft: &mut Vec<u8>, weight: u32) {
         self.lanes.append(targets, draft, weight);
     }
 
     /// The ready entry with the lowest sequence.
-    #[inline(always)]
     pub fn front(&mut self, lane: LaneKey) -> Fetch<Entry<'_>> {
         self.lanes.fetch(lane, Access::Sequential, Lane::first_ready)
     }
@@ -268,13 +265,11 @@ impl Store {
     }
 
     /// A ready entry becomes held.
-    #[inline(always)]
     pub fn take(&mut self, lane: LaneKey, ticket: Ticket) {
         self.lanes.take(lane, ticket);
     }
 
     /// A held entry is gone.
-    #[inline]
     pub fn settle(&mut self, lane: LaneKey, ticket: Ticket) {
         self.lanes.settle(lane, ticket);
     }
@@ -317,13 +312,11 @@ impl Store {
         self.lanes.purge(lane)
     }
 
-    #[inline]
     pub fn counts(&self, lane: LaneKey) -> Counts {
         self.lanes.arena.get(lane).map(|lane| lane.counts).unwrap_or_default()
     }
 
     /// A lane that said [`Fetch::Loading`] and is worth asking again.
-    #[inline]
     pub fn poll_loaded(&mut self) -> Option<LaneKey> {
         self.durable.as_mut()?.loader.loaded.pop_front()
     }
@@ -359,13 +352,11 @@ impl Store {
     }
 
     /// Covers all that was recorded so far, and has it synced as soon as possible.
-    #[inline]
     pub fn barrier(&mut self) -> SyncPoint {
         let changes = &self.lanes.changes;
         self.durable.as_mut().map(|durable| durable.journal.barrier(changes)).unwrap_or_default()
     }
 
-    #[inline]
     pub fn synced(&self) -> SyncPoint {
         self.durable.as_ref().map(|durable| durable.journal.synced).unwrap_or_default()
     }
@@ -381,7 +372,6 @@ impl Store {
     }
 
     /// For every turn, at a point where what was recorded is consistent.
-    #[inline]
     pub fn commit(&mut self, now: Moment) -> Result<(), Error> {
         let before = self.outlook();
         if let Some(durable) = &mut self.durable {
@@ -425,7 +415,6 @@ impl Store {
     }
 
     /// Whether those who add persistent entries should pause until the disk has caught up.
-    #[inline]
     pub fn journal_is_behind(&self) -> bool {
         self.durable
             .as_ref()
@@ -433,7 +422,6 @@ impl Store {
     }
 
     /// Whether all who add entries should pause until paging has caught up.
-    #[inline]
     pub fn cache_is_behind(&self) -> bool {
         self.durable.as_ref().is_some_and(|durable| {
             let slack = self.memory_budget / 8 + durable.loader.pinned_bytes;
@@ -443,16 +431,14 @@ impl Store {
     }
 
     /// Why no entries should be added for now. It ends by itself.
-    #[inline]
     pub fn shortage(&self) -> Option<Shortage> {
-        if self.durable.as_ref().is_some_and(|durable| durable.log.room.is_short()) {
+        if self.durable.as_ref().is_some_and(|durable| durable.log.space.is_short()) {
             return Some(Shortage::Disk);
         }
         self.lacks_memory().then_some(Shortage::Memory)
     }
 
     /// Whatever the state of the disk, which `shortage` names first.
-    #[inline]
     pub fn lacks_memory(&self) -> bool {
         self.memory_is_short || self.memory_held() > self.memory_limit() || self.memory_budget == 0
     }
@@ -465,7 +451,7 @@ impl Store {
 
     pub fn set_disk_free_limit(&mut self, bytes: u64) {
         if let Some(durable) = &mut self.durable {
-            durable.log.room.set_free_limit(bytes);
+            durable.log.space.set_free_limit(bytes);
         }
     }
 
@@ -514,7 +500,6 @@ impl Store {
     }
 
     /// All that the caller may be waiting for.
-    #[inline]
     fn outlook(&self) -> (SyncPoint, Option<Shortage>, [bool; 3]) {
         let pauses = [self.journal_is_behind(), self.cache_is_behind(), self.may_begin_atomic()];
         (self.synced(), self.shortage(), pauses)
@@ -522,7 +507,6 @@ impl Store {
 
     /// How many bytes of chunks may be in memory before eviction starts. It starts an eighth short
     /// of the budget, which is where writers pause.
-    #[inline]
     fn allowance(&self) -> usize {
         let budget = self.memory_budget;
         let least = if self.durable.is_some() { budget / 4 } else { 0 };
@@ -530,7 +514,6 @@ impl Store {
     }
 
     /// The memory that only settling can free.
-    #[inline]
     fn memory_held(&self) -> usize {
         let cache = &self.lanes.cache;
         let entries = cache.resident_bytes + cache.in_transit.bytes;
@@ -544,7 +527,6 @@ impl Store {
     }
 
     /// With a disk, only the index of a vast backlog can reach this.
-    #[inline]
     fn memory_limit(&self) -> usize {
         if self.durable.is_some() { self.memory_budget.max(256 << 20) } else { self.memory_budget }
     }

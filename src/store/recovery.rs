@@ -16,13 +16,13 @@ use super::format::{Latest, Marker, Name, PageState, Place, VERSION};
 use super::journal::Journal;
 use super::lane::Lane;
 use super::lanes::Lanes;
+use super::listing::Listing;
 use super::loader::Loader;
 use super::log::{Log, parts};
 use super::page::{Layout, Page};
 use super::replay::{Extents, Replay};
-use super::room::Room;
 use super::salvage::salvage;
-use super::survey::Survey;
+use super::space::SpaceManager;
 use super::{Error, LaneKey, Losses, Owner, RecordId, Recovered, Store};
 
 const COMMITS_LOST: &str = "the damaged bytes may have held whole commits: what those published \
@@ -42,25 +42,26 @@ pub fn open(
     memory_budget: usize,
     purpose: Purpose,
 ) -> Result<(Store, Recovered), Error> {
-    let mut survey = Survey::take(&mut files)?;
-    if survey.marker.is_none() && !survey.segments.is_empty() && purpose == Purpose::Start {
+    let mut listing = Listing::read(&mut files)?;
+    if listing.marker.is_none() && !listing.segments.is_empty() && purpose == Purpose::Start {
         return Err(Error::Missing { path: files.directory().join("checkpoint-*") });
     }
-    let mut replay = Replay::run(&mut files, &survey)?;
-    if let Some(name) = first_missing_file(&survey, &replay).filter(|_| purpose == Purpose::Start) {
+    let mut replay = Replay::run(&mut files, &listing)?;
+    if let Some(name) = first_missing_file(&listing, &replay).filter(|_| purpose == Purpose::Start)
+    {
         return Err(Error::Missing { path: files.path(name) });
     }
     let mut may_lack_commits = false;
     for gap in &replay.gaps {
-        may_lack_commits |= !survey.is_one_frame(&mut files, gap)?; // Each commit is two frames.
+        may_lack_commits |= !listing.is_one_frame(&mut files, gap)?; // Each commit is two frames.
     }
-    let may_lack_revocation = replay.has_lost_revocation(survey.marker.unwrap_or_default().start)
-        || may_lack_commits && survey.is_of_format_1();
+    let may_lack_revocation = replay.has_lost_revocation(listing.marker.unwrap_or_default().start)
+        || may_lack_commits && listing.is_of_format_1();
     if may_lack_revocation && purpose == Purpose::Start {
         return Err(Error::RevocationLost { directory: files.directory() });
     }
 
-    if replay.closed_at.is_none() && !survey.segments.is_empty() {
+    if replay.closed_at.is_none() && !listing.segments.is_empty() {
         ::log::warn!(
             "the last stop was not clean: cut the log at position {}, discarding an unconfirmed \
              tail with {} bytes of whole frames",
@@ -70,14 +71,14 @@ pub fn open(
     }
     // The frame of a clean stop goes too, or a later crash would look like that same stop.
     let end = replay.closed_at.unwrap_or(replay.end);
-    let marker = cut(&mut files, &mut survey, replay.synced..end)?;
+    let marker = cut(&mut files, &mut listing, replay.synced..end)?;
     let losses = find_losses(&mut replay);
     let mut lanes = Lanes::new(files.sizes.page);
-    let (lane_keys, incomplete) = restore_lanes(&mut lanes, &mut replay, &survey, end);
+    let (lane_keys, incomplete) = restore_lanes(&mut lanes, &mut replay, &listing, end);
 
-    let room = Room::new(&files, &survey.found)?;
+    let space = SpaceManager::new(&files, &listing.files_found)?;
     let mut log =
-        Log::new(files, room, survey.segments, Place { position: end, salt: survey.salt });
+        Log::new(files, space, listing.segments, Place { position: end, salt: listing.salt });
     lanes.cache.chunks.iter().flat_map(|(_, chunk)| &chunk.extents).for_each(|&it| log.retain(it));
     log.alarm = Alarm::new(mem::take(&mut replay.damage));
     let is_damaged = !replay.gaps.is_empty() || !incomplete.is_empty();
@@ -116,12 +117,12 @@ pub fn open(
 }
 
 /// A file that is gone although it held replayed frames or live entries.
-fn first_missing_file(survey: &Survey, replay: &Replay) -> Option<Name> {
+fn first_missing_file(listing: &Listing, replay: &Replay) -> Option<Name> {
     let named = replay.segments.iter().copied();
-    let absent: BTreeSet<_> = named.filter(|start| !survey.segments.contains_key(start)).collect();
+    let absent: BTreeSet<_> = named.filter(|start| !listing.segments.contains_key(start)).collect();
     let pages = replay.lanes.values().flat_map(|lane| lane.pages.values());
     let extents = pages.flat_map(|page| extents_of(page, &replay.extents)).map(Extent::positions);
-    replay.gaps.iter().cloned().chain(extents).find_map(|it| survey.missing_file(it, &absent))
+    replay.gaps.iter().cloned().chain(extents).find_map(|it| listing.missing_file(it, &absent))
 }
 
 /// The known extents of a page's chunk, in order. After damage some may be lacking.
@@ -135,29 +136,30 @@ fn extents_of(page: &PageState, known: &Extents) -> impl Iterator<Item = Extent>
 }
 
 /// Drops all after `unsynced`, and syncs that part: after a kill it may be only in the kernel.
-fn cut(files: &mut Files, survey: &mut Survey, unsynced: Range<u64>) -> Result<Marker, Error> {
-    for start in survey.segments.split_off(&unsynced.end).into_keys().rev() {
-        files.remove(survey.name(start))?;
+fn cut(files: &mut Files, listing: &mut Listing, unsynced: Range<u64>) -> Result<Marker, Error> {
+    for start in listing.segments.split_off(&unsynced.end).into_keys().rev() {
+        files.remove(listing.name(start))?;
     }
-    if let Some((&start, segment)) = survey.segments.iter_mut().next_back() {
+    if let Some((&start, segment)) = listing.segments.iter_mut().next_back() {
         segment.length = segment.length.min(unsynced.end - start);
         segment.size = segment.length;
-        files.truncate(Name::Segment { start, salt: survey.salt }, segment.length)?;
+        files.truncate(Name::Segment { start, salt: listing.salt }, segment.length)?;
     }
     let marker =
-        survey.marker.unwrap_or(Marker { latest: Some(Latest::default()), ..Marker::default() });
+        listing.marker.unwrap_or(Marker { latest: Some(Latest::default()), ..Marker::default() });
     files.create_empty(Name::Checkpoint(marker))?;
     files.create_empty(Name::Format(VERSION))?;
-    if survey.found.iter().any(|&(name, _)| name == Name::Format(1)) {
+    if listing.files_found.iter().any(|&(name, _)| name == Name::Format(1)) {
         files.remove(Name::Format(1))?;
     }
     // After a failed sync, Linux keeps the unwritten pages in its cache but no longer counts them
     // as dirty. Replay has believed them, so they must be written again.
-    for (start, offsets) in parts(&survey.segments, unsynced.clone()) {
-        files.copy(survey.name(start), offsets.clone(), survey.name(start), offsets.start)?;
+    for (start, offsets) in parts(&listing.segments, unsynced.clone()) {
+        files.copy(listing.name(start), offsets.clone(), listing.name(start), offsets.start)?;
     }
-    let changed = survey.segments.iter().filter(|(start, it)| *start + it.length >= unsynced.start);
-    files.sync_now(&changed.map(|(&start, _)| survey.name(start)).collect::<Vec<_>>())?;
+    let changed =
+        listing.segments.iter().filter(|(start, it)| *start + it.length >= unsynced.start);
+    files.sync_now(&changed.map(|(&start, _)| listing.name(start)).collect::<Vec<_>>())?;
     Ok(marker)
 }
 
@@ -179,11 +181,11 @@ type Incomplete = BTreeMap<ChunkKey, Option<Extent>>;
 fn restore_lanes(
     lanes: &mut Lanes,
     replay: &mut Replay,
-    survey: &Survey,
+    listing: &Listing,
     end: u64,
 ) -> (Vec<(Owner, LaneKey)>, Incomplete) {
     lanes.cache.next_id = replay.next_chunk;
-    let is_present = |it: &Extent| it.positions().end <= end && survey.covers(it.positions());
+    let is_present = |it: &Extent| it.positions().end <= end && listing.covers(it.positions());
     let (mut keys, mut incomplete) = (Vec::new(), Incomplete::new());
     let mut shared = BTreeMap::<u64, ChunkKey>::new();
     for (owner, state) in mem::take(&mut replay.lanes) {

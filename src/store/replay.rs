@@ -1,7 +1,8 @@
-//! Reading the log from the last checkpoint, to learn the last word on each record, lane and page.
+//! Reading the log from the last checkpoint, to find the latest state of each record, lane and
+//! page.
 //!
-//! Bytes that are no whole frame are a torn tail, and end the replay, unless something says that
-//! they had been synced. Then they are damage, and the replay steps over them.
+//! Bytes that do not form a valid frame are a torn tail, and end the replay. But if the marker or a
+//! later frame shows that they had been synced, they are damage, and the replay skips them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -9,7 +10,7 @@ use std::ops::Range;
 use super::cache::Extent;
 use super::files::Files;
 use super::format::{Frame, Marker, PageState, Statement};
-use super::survey::Survey;
+use super::listing::Listing;
 use super::{Damage, Error, Owner, RecordId};
 
 #[derive(Default)]
@@ -49,11 +50,11 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn run(files: &mut Files, survey: &Survey) -> Result<Self, Error> {
-        let mut replay = Self::run_past(0, files, survey)?;
+    pub fn run(files: &mut Files, listing: &Listing) -> Result<Self, Error> {
+        let mut replay = Self::run_past(0, files, listing)?;
         if replay.end < replay.synced {
             // Only now is it known which gaps are damage.
-            replay = Self::run_past(replay.synced, files, survey)?;
+            replay = Self::run_past(replay.synced, files, listing)?;
         }
         if replay.end < replay.synced {
             replay.gaps.push(replay.end..replay.synced);
@@ -75,12 +76,12 @@ impl Replay {
     }
 
     /// Steps over gaps that start before `tolerance`, and stops at any other.
-    fn run_past(tolerance: u64, files: &mut Files, survey: &Survey) -> Result<Self, Error> {
-        let Marker { start, synced, latest } = survey.marker.unwrap_or_default();
+    fn run_past(tolerance: u64, files: &mut Files, listing: &Listing) -> Result<Self, Error> {
+        let Marker { start, synced, latest } = listing.marker.unwrap_or_default();
         let mut replay = Self { end: start, synced, next_record: RecordId(1), ..Self::default() };
         replay.segments.extend(latest.map(|latest| latest.segment));
         replay.revocations.extend(latest.map(|latest| (latest.revocation, false)));
-        survey.scan(files, start, |position, frame, synced| {
+        listing.scan(files, start, |position, frame, synced| {
             replay.synced = replay.synced.max(synced);
             if position > replay.end && replay.end < tolerance {
                 replay.gaps.push(replay.end..position);
@@ -124,21 +125,21 @@ impl Replay {
                 self.next_record = self.next_record.max(RecordId(id.0 + 1));
                 self.records.insert(id, bytes.to_vec());
             }
-            Statement::RecordGone(id) => {
+            Statement::RecordRemoved(id) => {
                 self.records.remove(&id);
                 self.removed.insert(id);
             }
-            Statement::Next { record, chunk } => {
+            Statement::NextIds { record, chunk } => {
                 self.next_record = self.next_record.max(record);
                 self.next_chunk = self.next_chunk.max(chunk);
             }
             Statement::Lane(owner) => drop(self.lane(owner)),
-            Statement::LaneGone(owner) => drop(self.lanes.remove(&owner)),
+            Statement::LaneRemoved(owner) => drop(self.lanes.remove(&owner)),
             Statement::Page(owner, first, state) => {
                 self.next_chunk = self.next_chunk.max(state.chunk + 1);
                 self.lane(owner).pages.insert(first, state);
             }
-            Statement::PageGone(owner, first) => drop(self.lane(owner).pages.remove(&first)),
+            Statement::PageRemoved(owner, first) => drop(self.lane(owner).pages.remove(&first)),
             Statement::Extent { chunk, offset, extent } => self.note_extent(chunk, offset, extent),
             Statement::Delivered(owner, sequence) => self.lane(owner).delivered = Some(sequence),
             Statement::Segment(start) => drop(self.segments.insert(start)),
@@ -150,7 +151,7 @@ impl Replay {
         }
     }
 
-    /// A lane may be mentioned before the checkpoint gets round to stating it.
+    /// A lane's pages may appear in the log before the checkpoint's statement of the lane itself.
     fn lane(&mut self, owner: Owner) -> &mut LaneState {
         self.lanes.entry(owner).or_default()
     }

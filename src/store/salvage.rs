@@ -95,7 +95,7 @@ fn keep_only(lanes: &mut Lanes, log: &mut Log, (key, index): (LaneKey, usize), s
     lane.counts.ready_weight = lane.counts.ready_weight - before.ready_weight + after.ready_weight;
     lane.counts.held_weight = lane.counts.held_weight - before.held_weight + after.held_weight;
     if page.logged {
-        lanes.changes.touch(key, page);
+        lanes.changes.note_changed(key, page);
     }
     let live = page.compact(sound);
     lanes.replace_chunk(key, index, live);

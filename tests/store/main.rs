@@ -12,5 +12,5 @@ mod power;
 mod reading;
 mod repair;
 mod rig;
-mod room;
+mod space;
 mod waiting;

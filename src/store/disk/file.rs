@@ -28,7 +28,7 @@ pub struct FileDisk {
     /// The most recently used first. One without a name only keeps a descriptor in reserve.
     files: VecDeque<(String, File)>,
     syncer: Syncer,
-    /// Apart from `syncer`, since nobody waits for it.
+    /// Frees removed files. It is separate from `syncer`, since nobody waits for it.
     remover: Syncer,
     segment_size: u64,
 }
@@ -70,7 +70,7 @@ impl FileDisk {
         self.syncer.descriptor()
     }
 
-    /// Another thread of a program that embeds the broker may win one; it is sought again later.
+    /// If another thread of a host program has taken a freed descriptor, a later call tries again.
     fn reserve_descriptors(&mut self) {
         while self.files.len() < DESCRIPTORS
             && let Ok(duplicate) = self.directory.try_clone()
@@ -113,7 +113,7 @@ fn identity(metadata: &fs::Metadata) -> (u64, u64) {
     (metadata.dev(), metadata.ino())
 }
 
-/// Each new directory is synced into its parent, or a power cut could take it and all that it has.
+/// Each new directory is synced into its parent, or a power cut could lose it with all its files.
 fn create_directory(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());

@@ -46,9 +46,9 @@ struct Completion {
 }
 
 pub struct Syncer {
-    /// Never read: each completion adds to its count, and that is a new edge.
+    /// Never read, since each completion triggers a new edge for the poll loop anyway.
     event: OwnedFd,
-    /// Zero until the first sync, and for good if the kernel refuses.
+    /// Zero until the first sync, and for ever if the kernel has no asynchronous I/O.
     context: libc::c_ulong,
     in_flight: usize,
 }
@@ -76,14 +76,14 @@ impl Syncer {
         }
     }
 
-    /// Whoever is last to close a removed file waits while its blocks are freed. A sync that is
-    /// under way holds the file too, and so leaves that wait to the kernel's own worker.
+    /// The last close of a removed file blocks while its blocks are freed. A running sync holds a
+    /// reference to the file, so starting one moves that wait to a kernel thread.
     pub fn hold(&mut self, removed: &File) {
         _ = self.collect(Wait::No); // How such a sync ends is of no interest.
         self.submit(removed, false);
     }
 
-    /// Says whether the kernel took the request.
+    /// Returns whether the kernel took the request.
     fn submit(&mut self, file: &File, with_metadata: bool) -> bool {
         if self.context == 0 {
             // SAFETY: the kernel writes one word, to a place that outlives the call.

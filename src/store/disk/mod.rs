@@ -53,8 +53,8 @@ pub trait Disk {
     fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Fills `buffer`. Unless it may wait, it can start fetching and fail with `WouldBlock`.
     fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8], wait: Wait) -> io::Result<()>;
-    /// Starts to sync these files, and the directory if asked. Says whether it is done already.
+    /// Starts to sync these files, and the directory if asked. Returns whether it is done already.
     fn start_sync(&mut self, names: &[String], directory: bool) -> io::Result<bool>;
-    /// Says whether the sync that was started is done.
+    /// Returns whether the sync that was started is done.
     fn finish_sync(&mut self, wait: Wait) -> io::Result<bool>;
 }

@@ -1,4 +1,4 @@
-//! A disk in memory that does all the harm that a real one may, as a seed decides.
+//! A disk in memory that fails in the ways that a real one can. A seed decides how.
 //!
 //! It keeps what is certainly on the device, and a list of the changes made since. At a power cut
 //! each of those is kept, forgotten or torn, whatever became of the ones before it.
@@ -20,9 +20,9 @@ pub struct SimulatedDisk(Arc<Mutex<State>>);
 type Inode = u64;
 
 /// A linear congruential generator, which is random enough for choosing faults.
-struct Dice(u64);
+struct Generator(u64);
 
-impl Dice {
+impl Generator {
     fn below(&mut self, limit: u64) -> u64 {
         self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         ((self.0 >> 32) * limit) >> 32
@@ -61,9 +61,9 @@ struct Sync {
 }
 
 struct State {
-    random: Dice,
+    random: Generator,
     /// Apart from `random`, so that which reads miss does not depend on what was written.
-    read_misses: Dice,
+    read_misses: Generator,
     visible: Image,
     durable: Image,
     unsynced: Vec<Change>,
@@ -83,11 +83,11 @@ struct State {
 }
 
 impl SimulatedDisk {
-    /// A disk of 1 GiB, with segments of 64 KiB so that little data meets every case.
+    /// A disk of 1 GiB, with segments of 64 KiB so that a little data reaches every case.
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
-            random: Dice(!seed),
-            read_misses: Dice(seed ^ 0x5555),
+            random: Generator(!seed),
+            read_misses: Generator(seed ^ 0x5555),
             visible: Image::default(),
             durable: Image::default(),
             unsynced: Vec::new(),
@@ -179,11 +179,13 @@ impl SimulatedDisk {
         self.kill();
         let State { random, visible, durable, unsynced, .. } = &mut *self.state();
         // In eighths, so that some cuts keep nothing and some keep all.
-        let luck = random.below(9);
+        let share_kept = random.below(9);
         for change in unsynced.drain(..) {
             match change {
-                _ if random.below(8) >= luck => {}
-                Change::Write { inode, offset, bytes } if luck < 8 && random.below(4) == 0 => {
+                _ if random.below(8) >= share_kept => {}
+                Change::Write { inode, offset, bytes }
+                    if share_kept < 8 && random.below(4) == 0 =>
+                {
                     let mut offset = offset;
                     let (head, rest) = bytes.split_at(bytes.len().min(SECTOR - offset % SECTOR));
                     for sector in std::iter::once(head).chain(rest.chunks(SECTOR)) {

@@ -1,21 +1,22 @@
-//! A walk over every page that takes several turns, while lanes and pages come and go.
+//! A cursor over all pages that stays valid across turns, while lanes and pages are added and
+//! removed.
 
 use super::LaneKey;
 use super::lanes::Lanes;
 
-pub struct Walk {
+pub struct PageCursor {
     /// The lanes still to visit, the current one last.
     lanes: Vec<LaneKey>,
     /// The pages of the current lane that end at or before this have been visited.
     sequence: u64,
 }
 
-impl Walk {
+impl PageCursor {
     pub fn new(lanes: &Lanes) -> Self {
         Self { lanes: lanes.arena.keys(), sequence: 0 }
     }
 
-    /// The current lane and the index of its current page. Each lane ends with a `None`.
+    /// The current lane and the index of its current page. The index is `None` after its last page.
     pub fn peek(&mut self, lanes: &Lanes) -> Option<(LaneKey, Option<usize>)> {
         loop {
             let key = *self.lanes.last()?;

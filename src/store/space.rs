@@ -1,4 +1,4 @@
-//! Room on the disk: spare files for the log to grow into, and whether there is a shortage.
+//! Disk space: spare files for the log to grow into, and whether free space is short.
 //!
 //! A few spares are always allocated ahead. So when another program takes the last byte, there is
 //! still room to record acks and to write the checkpoint that frees what they emptied.
@@ -23,7 +23,7 @@ const LEAST_RESERVE: usize = 2;
 const RECYCLED: usize = 10;
 
 #[derive(Default)]
-pub struct Room {
+pub struct SpaceManager {
     /// The last is used first.
     spares: Vec<u64>,
     next_spare: u64,
@@ -31,34 +31,35 @@ pub struct Room {
     retired: Vec<(Name, u64)>,
     /// How many spares to hold: none until the log has a segment.
     reserve: usize,
+    /// Whether the log is under load, so that old segments are kept for reuse.
     pub is_busy: bool,
     pub free_limit: u64,
+    /// Free space is under the limit.
     is_low: bool,
-    /// The disk refused, and is not asked again before the next check.
+    /// A write or an allocation failed for lack of space. None is tried until the next check.
     is_full: bool,
     next_check: Moment,
     /// When to check even if nothing else calls for a turn.
     idle_check: Option<Moment>,
 }
 
-impl Room {
+impl SpaceManager {
     pub fn new(files: &Files, found: &[(Name, u64)]) -> Result<Self, Error> {
         let space = files.space()?;
         let free_limit = DEFAULT_FREE_LIMIT.min(space.total / 4);
-        let mut room = Self { free_limit, is_low: space.free < free_limit, ..Self::default() };
+        let mut manager = Self { free_limit, is_low: space.free < free_limit, ..Self::default() };
         for &(name, size) in found {
             let Name::Spare(number) = name else { continue };
-            room.next_spare = room.next_spare.max(number + 1);
+            manager.next_spare = manager.next_spare.max(number + 1);
             if size >= files.sizes.segment {
-                room.spares.push(number);
+                manager.spares.push(number);
             } else {
-                room.retire(name, size);
+                manager.retire(name, size);
             }
         }
-        Ok(room)
+        Ok(manager)
     }
 
-    #[inline]
     pub fn is_short(&self) -> bool {
         self.is_low || self.is_full
     }
@@ -76,7 +77,7 @@ impl Room {
         self.next_check = Moment::default();
     }
 
-    /// Holds room for a checkpoint of this many segments, and for what comes before it.
+    /// Keeps enough spares for a checkpoint of this many segments, besides the usual reserve.
     pub fn reserve_for(&mut self, segments: u64) {
         self.reserve = LEAST_RESERVE + segments as usize;
     }
@@ -90,20 +91,25 @@ impl Room {
         self.retired.push((name, size));
     }
 
-    /// Turns a spare into the segment `name`, if more than `leave` can be had.
-    pub fn claim(&mut self, files: &mut Files, name: Name, leave: usize) -> Result<bool, Error> {
+    /// Renames a spare to the segment `name`. Returns `false` if that would leave too few spares.
+    pub fn take_spare(
+        &mut self,
+        files: &mut Files,
+        name: Name,
+        spares_to_leave: usize,
+    ) -> Result<bool, Error> {
         self.reserve = self.reserve.max(LEAST_RESERVE);
-        while self.spares.len() <= leave {
+        while self.spares.len() <= spares_to_leave {
             if self.is_full || !self.allocate(files)? {
                 return Ok(false);
             }
         }
         let last = self.spares.len() - 1;
-        let claimed = files.rename(Name::Spare(self.spares[last]), name)?;
-        self.spares.truncate(last + usize::from(!claimed));
-        self.is_full |= !claimed;
+        let is_taken = files.rename(Name::Spare(self.spares[last]), name)?;
+        self.spares.truncate(last + usize::from(!is_taken));
+        self.is_full |= !is_taken;
         self.next_check = Moment::default();
-        Ok(claimed)
+        Ok(is_taken)
     }
 
     fn allocate(&mut self, files: &mut Files) -> Result<bool, Error> {
@@ -121,8 +127,8 @@ impl Room {
         self.reserve.max(LEAST_RESERVE) + recycled
     }
 
-    /// Recycles, removes or allocates one file. Says whether there was anything to do.
-    pub fn tidy(&mut self, files: &mut Files) -> Result<bool, Error> {
+    /// Recycles, removes or allocates one file. Returns whether there was anything to do.
+    pub fn maintain_one_file(&mut self, files: &mut Files) -> Result<bool, Error> {
         if let Some((name, size)) = self.retired.pop() {
             let suits = size == files.sizes.segment && self.spares.len() < self.most_spares();
             if suits && files.rename(name, Name::Spare(self.next_spare))? {
@@ -141,7 +147,7 @@ impl Room {
         Ok(true)
     }
 
-    /// Measures the free space, if that is due, and gives a full disk another try.
+    /// Checks the directory and its free space, if that is due. Returns whether it was.
     pub fn check(&mut self, files: &mut Files, now: Moment) -> Result<bool, Error> {
         if now < self.next_check {
             return Ok(false);
@@ -162,10 +168,10 @@ impl Room {
     }
 
     pub fn next_deadline(&self) -> Option<Moment> {
-        let is_untidy = !self.retired.is_empty()
+        let needs_maintenance = !self.retired.is_empty()
             || self.spares.len() > self.most_spares()
             || self.spares.len() < self.reserve && !self.is_full;
-        if is_untidy || self.next_check == Moment::default() {
+        if needs_maintenance || self.next_check == Moment::default() {
             return Some(Moment::default());
         }
         if self.is_short() { Some(self.next_check) } else { self.idle_check }

@@ -8,18 +8,18 @@ use super::format::{FRAME_HEADER, Frame, Marker, Name, Place, VERSION};
 use super::log::{Segment, parts};
 use super::{Error, Wait};
 
-pub struct Survey {
-    pub found: Vec<(Name, u64)>,
+pub struct Listing {
+    pub files_found: Vec<(Name, u64)>,
     pub segments: BTreeMap<u64, Segment>,
     pub salt: u32,
     pub marker: Option<Marker>,
 }
 
-impl Survey {
-    pub fn take(files: &mut Files) -> Result<Self, Error> {
-        let found = files.list()?;
+impl Listing {
+    pub fn read(files: &mut Files) -> Result<Self, Error> {
+        let files_found = files.list()?;
         let (mut segments, mut salt, mut marker) = (BTreeMap::<u64, Segment>::new(), None, None);
-        for &(name, size) in &found {
+        for &(name, size) in &files_found {
             match name {
                 Name::Format(1..=VERSION) | Name::Spare(_) | Name::Damaged(_) => {}
                 Name::Format(version) => {
@@ -42,7 +42,7 @@ impl Survey {
             }
         }
         let salt = salt.map_or_else(|| files.salt(), Ok)?;
-        Ok(Self { found, segments, salt, marker })
+        Ok(Self { files_found, segments, salt, marker })
     }
 
     pub fn name(&self, start: u64) -> Name {
@@ -87,7 +87,8 @@ impl Survey {
         Ok(false)
     }
 
-    /// Visits each whole frame from `from` on, with its position and the position it knew as synced.
+    /// Visits each whole frame from `from` on, with its position and the position it knew as
+    /// synced.
     pub fn scan(
         &self,
         files: &mut Files,

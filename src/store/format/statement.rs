@@ -1,0 +1,230 @@
+//! Statements: the facts about records, lanes and pages that a commit holds.
+
+use super::take_array;
+use crate::store::cache::Extent;
+use crate::store::history::{History, Mark};
+use crate::store::slots::{SLOTS_PER_PAGE, Slots};
+use crate::store::{Damage, Owner, RecordId};
+
+/// What a restart knows of a page: only its persistent entries.
+pub struct PageState {
+    pub chunk: u64,
+    /// How much of the chunk belongs to this state.
+    pub length: u32,
+    pub is_single: bool,
+    pub stored: u16,
+    pub weight: u64,
+    pub slots: Slots,
+    pub history: Option<Box<History>>,
+}
+
+/// A fact that replaces any earlier statement about the same thing. A checkpoint is therefore just
+/// a statement for everything that exists.
+pub enum Statement<'a> {
+    Record(RecordId, &'a [u8]),
+    RecordRemoved(RecordId),
+    /// No record or chunk has had these ids, or higher ones.
+    NextIds {
+        record: RecordId,
+        chunk: u64,
+    },
+    Lane(Owner),
+    LaneRemoved(Owner),
+    /// The page of a lane that starts at this sequence.
+    Page(Owner, u64, PageState),
+    PageRemoved(Owner, u64),
+    /// Where an earlier data frame lies.
+    Extent {
+        chunk: u64,
+        offset: u32,
+        extent: Extent,
+    },
+    /// A lane has delivered nothing from this sequence on.
+    Delivered(Owner, u64),
+    /// A segment started here. It tells a missing file from one that was cut short.
+    Segment(u64),
+    /// This commit, which is known by `position`, is a revocation, and `previous` was the last one
+    /// before it. So a start can tell whether damage has destroyed any.
+    Revocation {
+        position: u64,
+        previous: u64,
+    },
+    Damage(Damage),
+}
+
+impl<'a> Statement<'a> {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let about = |kind, owner: &Owner| [kind, owner.record.0, owner.index.into()];
+        match self {
+            Self::Record(id, bytes) => put_bytes(put(out, [1, id.0]), bytes),
+            Self::RecordRemoved(id) => put(out, [2, id.0]),
+            Self::NextIds { record, chunk } => put(out, [3, record.0, *chunk]),
+            Self::Lane(owner) => put(out, about(4, owner)),
+            Self::LaneRemoved(owner) => put(out, about(5, owner)),
+            Self::Page(owner, first, state) => {
+                let kind = if state.history.is_some() { 10 } else { 6 };
+                state.write(put(put(out, about(kind, owner)), [*first]))
+            }
+            Self::PageRemoved(owner, first) => put(put(out, about(7, owner)), [*first]),
+            Self::Extent { chunk, offset, extent } => {
+                put(out, [8, *chunk, (*offset).into(), extent.position, extent.length.into()])
+            }
+            Self::Delivered(owner, sequence) => put(put(out, about(9, owner)), [*sequence]),
+            Self::Segment(start) => put(out, [11, *start]),
+            Self::Revocation { position, previous } => put(out, [12, *position, *previous]),
+            Self::Damage(Damage { entries_lost, findings }) => {
+                put(out, [13, *entries_lost, findings.len() as u64]);
+                findings.iter().fold(out, |out, finding| put_bytes(out, finding.as_bytes()))
+            }
+        };
+    }
+
+    /// Takes one statement off the front of `bytes`.
+    pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
+        let mut reader = Reader(bytes);
+        let statement = match reader.number::<u8>()? {
+            1 => Self::Record(RecordId(reader.number()?), reader.bytes()?),
+            2 => Self::RecordRemoved(RecordId(reader.number()?)),
+            3 => Self::NextIds { record: RecordId(reader.number()?), chunk: reader.number()? },
+            4 => Self::Lane(reader.owner()?),
+            5 => Self::LaneRemoved(reader.owner()?),
+            kind @ (6 | 10) => {
+                let (owner, first) = (reader.owner()?, reader.number()?);
+                Self::Page(owner, first, PageState::read(&mut reader, kind == 10)?)
+            }
+            7 => Self::PageRemoved(reader.owner()?, reader.number()?),
+            8 => Self::Extent {
+                chunk: reader.number()?,
+                offset: reader.number()?,
+                extent: Extent { position: reader.number()?, length: reader.number()? },
+            },
+            9 => Self::Delivered(reader.owner()?, reader.number()?),
+            11 => Self::Segment(reader.number()?),
+            12 => Self::Revocation { position: reader.number()?, previous: reader.number()? },
+            13 => Self::Damage(Damage {
+                entries_lost: reader.number()?,
+                findings: (0..reader.number::<u16>()?)
+                    .map(|_| Some(String::from_utf8_lossy(reader.bytes()?).into_owned()))
+                    .collect::<Option<_>>()?,
+            }),
+            _ => return None,
+        };
+        *bytes = reader.0;
+        Some(statement)
+    }
+}
+
+impl PageState {
+    fn write<'o>(&self, out: &'o mut Vec<u8>) -> &'o mut Vec<u8> {
+        let Self { chunk, length, is_single, stored, weight, .. } = *self;
+        put(out, [chunk, length.into(), is_single.into(), stored.into(), weight]);
+        put_slots(out, &self.slots);
+        let Some(history) = &self.history else { return put(out, [0]) };
+        let returned = || (0..).zip(&history.returns).filter(|&(_, &count)| count > 0);
+        put(out, [returned().count() as u64]);
+        for (slot, &count) in returned() {
+            put(out, [slot, count.into()]);
+        }
+        put_slots(out, &history.delivered);
+        put(out, [history.marks.len() as u64]);
+        for (&slot, mark) in &history.marks {
+            put(out, [slot.into(), mark.value.into(), mark.weight.into()]);
+        }
+        out
+    }
+
+    /// The short form of the statement ends after the returns.
+    fn read(reader: &mut Reader, is_long: bool) -> Option<Self> {
+        let mut state = Self {
+            chunk: reader.number()?,
+            length: reader.number()?,
+            is_single: reader.number::<u8>()? == 1,
+            stored: reader.number()?,
+            weight: reader.number()?,
+            slots: reader.slots()?,
+            history: None,
+        };
+        let is_live = |slot: &u16| *slot < SLOTS_PER_PAGE && state.slots.contains(*slot);
+        let mut history = History::default();
+        for _ in 0..reader.number::<u16>()? {
+            history.set_returns(reader.number().filter(is_live)?, reader.number()?);
+        }
+        if is_long {
+            history.delivered = reader.slots().filter(|all| all.iter().all(|it| is_live(&it)))?;
+            for _ in 0..reader.number::<u16>()? {
+                let slot = reader.number().filter(is_live)?;
+                let mark = Mark { value: reader.number()?, weight: reader.number()? };
+                history.marks.insert(slot, mark);
+            }
+        }
+        let marked_weight: u64 = history.marks.values().map(|mark| u64::from(mark.weight)).sum();
+        let heaviest = u64::from(state.slots.len()) * u64::from(u32::MAX);
+        let end = state.slots.end();
+        let has_entries = end > 0 && state.length > 0 && (end == 1 || !state.is_single);
+        state.history = (is_long || !history.returns.is_empty()).then(|| Box::new(history));
+        (has_entries && (marked_weight..=heaviest).contains(&state.weight)).then_some(state)
+    }
+}
+
+fn put_bytes<'o>(out: &'o mut Vec<u8>, bytes: &[u8]) -> &'o mut Vec<u8> {
+    put(out, [bytes.len() as u64]).extend_from_slice(bytes);
+    out
+}
+
+/// Writes each run of slots as its length and its start, and then a zero.
+fn put_slots(out: &mut Vec<u8>, slots: &Slots) {
+    let mut next = slots.first_from(0);
+    while let Some(start) = next {
+        let end = slots.end_of_run(start);
+        put(out, [(end - start).into(), start.into()]);
+        next = slots.first_from(end);
+    }
+    put(out, [0]);
+}
+
+/// Writes numbers seven bits to a byte, low bits first; the top bit says that more follow.
+fn put<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) -> &mut Vec<u8> {
+    for mut number in numbers {
+        while number >= 0x80 {
+            out.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        out.push(number as u8);
+    }
+    out
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let mut number = 0;
+        for shift in (0..63).step_by(7) {
+            let [byte] = take_array(&mut self.0)?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return number.try_into().ok();
+            }
+        }
+        None
+    }
+
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length = self.number()?;
+        self.0.split_off(..length)
+    }
+
+    fn slots(&mut self) -> Option<Slots> {
+        let (mut slots, mut end) = (Slots::default(), 0);
+        while let length @ 1.. = self.number::<u16>()? {
+            let start = self.number::<u16>().filter(|&start| start >= end)?;
+            end = start.checked_add(length).filter(|&end| end <= SLOTS_PER_PAGE)?;
+            (start..end).for_each(|slot| slots.insert(slot));
+        }
+        Some(slots)
+    }
+
+    fn owner(&mut self) -> Option<Owner> {
+        Some(Owner { record: RecordId(self.number()?), index: self.number()? })
+    }
+}
