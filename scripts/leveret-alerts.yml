@@ -24,6 +24,19 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} blocks publishers because its disk is nearly full"
 
+      - alert: LeveretDataDamaged
+        expr: leveret_alarms_damage{job="leveret"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} found damage on its disk; `leveret ctl status` says what was lost"
+
+      - alert: LeveretDataUnreadable
+        expr: leveret_unreadable_extents{job="leveret"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages wait on {{ $labels.instance }} because a file cannot be read"
+
       - alert: LeveretDiskFillingUp
         expr: >
           predict_linear(rabbitmq_disk_space_available_bytes{job="leveret"}[6h], 24 * 3600)

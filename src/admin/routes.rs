@@ -6,7 +6,8 @@
 
 use super::api::{
     bindings, clients, events, exchanges, export, features, health, import, messages, metrics,
-    node, parameters, permissions, policies, process, publish, queues, shovels, users, vhosts,
+    node, parameters, permissions, policies, process, publish, queues, shovels, storage, users,
+    vhosts,
 };
 use super::auth::Role;
 use super::call::Handler;
@@ -69,6 +70,10 @@ routes! {
     GET    "/api/nodes/{name}/memory/relative"         Monitoring    process::memory_in_percent;
     PUT    "/api/nodes/{name}/log-level"               Administrator process::set_log_level;
     QUERY  "/api/nodes/{name}/stop"                    ControlSocket process::stop;
+    DELETE "/api/nodes/{name}/damage"                  Administrator storage::clear_damage;
+    QUERY  "/api/nodes/{name}/snapshots"               ControlSocket storage::take_snapshot;
+    QUERY  "/api/nodes/{name}/snapshots/{id}/renew"    ControlSocket storage::renew_snapshot;
+    QUERY  "/api/nodes/{name}/snapshots/{id}/end"      ControlSocket storage::end_snapshot;
     POST   "/api/rebalance/queues"                     Administrator node::nothing_to_do;
     GET    "/api/feature-flags"                        Administrator features::list_flags;
     PUT    "/api/feature-flags/{name}/enable"          Administrator features::enable_flag;

@@ -30,7 +30,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("bench [OPTIONS]", "measure any AMQP 0-9-1 broker"),
     #[cfg(feature = "admin")]
     ("demo NAME", "watch the broker work, in a narrated scene"),
-    ("repair [--data-dir DIR]", "make a damaged data directory usable again"),
+    ("repair [--data-dir DIR]", "check a data directory, and give up what is missing"),
 ];
 
 pub fn main() -> ExitCode {

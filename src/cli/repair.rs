@@ -8,7 +8,8 @@ use crate::store::{self, FileDisk};
 const USAGE: &str = "\
 Usage: leveret repair [--data-dir DIR]
 
-Makes a damaged data directory usable again, and says what was lost. Stop the broker first.";
+Checks every message, gives up what is damaged or missing, and says what was lost. It is needed only
+if the broker refuses to start. Stop the broker, and copy the directory first.";
 
 pub fn run(arguments: &[String]) -> Outcome {
     let mut options = Options::new();

@@ -14,7 +14,7 @@ const TAGS: [&str; 5] = ["untagged", "management", "policymaker", "monitoring", 
 fn admitted(method: &str, path: &str) -> &'static [&'static str] {
     let parts: Vec<_> = path.trim_start_matches("/api").split('/').skip(1).collect();
     match (method, &parts[..]) {
-        (_, ["nodes", _, "stop"]) => &[],
+        (_, ["nodes", _, "stop" | "snapshots", ..]) => &[],
         (_, ["shovels", "vhost", ..]) => &TAGS[4..],
         ("GET", ["metrics" | "nodes" | "shovels", ..]) => &TAGS[3..],
         (_, ["policies", ..]) if method != "GET" => &["policymaker", "administrator"],

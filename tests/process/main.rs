@@ -10,4 +10,6 @@ mod lifecycle;
 mod rig;
 mod sockets;
 #[cfg(feature = "admin")]
+mod storage;
+#[cfg(feature = "admin")]
 mod upgrade;

@@ -32,7 +32,11 @@ pub fn check(call: &mut Call) -> Outcome {
 }
 
 fn alarms(call: &Call) -> Outcome {
-    let (resource, reason) = match call.broker().context.store.shortage() {
+    let store = &call.broker().context.store;
+    let (resource, reason) = match store.shortage() {
+        None if store.damage().is_some() => {
+            ("damage", "damage was found in the data directory: see `leveret ctl status`")
+        }
         None => return passed(),
         Some(Shortage::Memory) => {
             ("memory", "publishers are blocked: the memory budget is used up")

@@ -22,5 +22,6 @@ pub mod process;
 pub mod publish;
 pub mod queues;
 pub mod shovels;
+pub mod storage;
 pub mod users;
 pub mod vhosts;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{clients, features, queues};
+use super::{clients, features, queues, storage};
 use crate::admin::call::Call;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
@@ -60,6 +60,7 @@ pub fn overview(call: &mut Call) -> Outcome {
             .field("erlang_full_version", "")
             .field("cluster_name", cluster_name(broker))
             .field("node", NAME)
+            .field("damage_alarm", broker.context.store.damage().is_some())
             .field("rates_mode", "basic")
             .field("statistics_db_event_queue", 0u8)
             .field("object_totals", totals)
@@ -128,6 +129,9 @@ fn describe(backend: &mut Backend, (): &(), object: &mut Object) -> Option<()> {
         .field("disk_free", usage.disk_free)
         .field("disk_free_limit", usage.disk_free_limit)
         .field("disk_free_alarm", shortage == Some(Shortage::Disk))
+        .field("damage_alarm", context.store.damage().is_some())
+        .field("damage", storage::describe_damage(&context.store))
+        .field("unreadable_extents", usage.unreadable_extents)
         .field("io_write_bytes", usage.bytes_written)
         .field("io_sync_count", usage.syncs)
         .field("fd_used", clients.connections.len())

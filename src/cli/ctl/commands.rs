@@ -4,7 +4,7 @@ use super::Status::{self, BadData, NoUser, Success, Unavailable, Usage};
 use super::action::Action::{self, Delete, Get, Put, Run, Set};
 use super::action::{Command, Prerequisite};
 use super::listing::Listing;
-use super::{access, connections, messages, node};
+use super::{access, backup, connections, messages, node};
 
 const NO_USER: &str = "user \"<user>\" does not exist";
 const NO_VHOST: &str = "virtual host '<vhost>' does not exist";
@@ -263,6 +263,11 @@ const NODE: &[Command] = &[
     row("export_definitions <file>", "", Run(node::export_definitions)),
     row("import_definitions [<file>]", "", Run(node::import_definitions))
         .on_success("Successfully imported the definitions."),
+    row("backup <directory>", "Backing up node <node> into <directory> ...", Run(backup::run))
+        .if_absent(Unavailable, "the broker was restarted, or the copying paused for too long")
+        .on_success("The backup is complete."),
+    row("clear_damage_alarm", "Clearing the damage alarm of node <node> ...",
+        Delete("nodes/<node>/damage")),
     row("set_cluster_name <name>", "Setting cluster name to <name> ...",
         Put("cluster-name", &["name"])),
     row("set_vm_memory_high_watermark <fraction|absolute> [<size>]", "",

@@ -6,6 +6,7 @@
 mod access;
 mod action;
 mod api;
+mod backup;
 mod commands;
 mod connections;
 mod invocation;

@@ -23,7 +23,9 @@ const STATUS: &[(&str, &[(&str, &str)])] = &[
         ("Uptime (seconds)", "/uptime"), ("Node name", "/name"),
         ("Leveret version", "/product_version"), ("RabbitMQ version", "/rabbitmq_version"),
     ]),
-    ("Alarms", &[("Memory", "/mem_alarm"), ("Free disk space", "/disk_free_alarm")]),
+    ("Alarms", &[
+        ("Memory", "/mem_alarm"), ("Free disk space", "/disk_free_alarm"), ("Damage", "/damage_alarm"),
+    ]),
     ("Memory", &[("Used (bytes)", "/mem_used"), ("Budget (bytes)", "/mem_limit")]),
     ("Free Disk Space", &[("Free (bytes)", "/disk_free"), ("Limit (bytes)", "/disk_free_limit")]),
     ("Totals", &[
@@ -51,6 +53,11 @@ pub fn status(ctl: &Invocation) -> Outcome {
         {
             output::line(format!("{label}: {}", text(value)))?;
         }
+    }
+    if let Some(findings) = facts["damage"]["findings"].as_array() {
+        output::write("\nDamage\n\n".into())?;
+        output::line(format!("Messages lost: {}", facts["damage"]["messages_lost"]))?;
+        findings.iter().try_for_each(|finding| output::line(text(finding)))?;
     }
     output::write("\nListeners\n\n".into())?;
     facts["listeners"].as_array().into_iter().flatten().try_for_each(|listener| {

@@ -80,6 +80,8 @@ fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
         ("rabbitmq_erlang_uptime_seconds", "Time since the broker started", uptime),
         ("rabbitmq_alarms_memory_used_watermark", "1 while memory blocks publishers", store.lacks_memory().into()),
         ("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk blocks publishers", lacks_disk.into()),
+        ("leveret_alarms_damage", "1 from when damage is found on disk until the alarm is cleared", store.damage().is_some().into()),
+        ("leveret_unreadable_extents", "Pieces of the log whose last read failed", usage.unreadable_extents),
         ("rabbitmq_memory_used_bytes", "Memory that messages take", usage.memory_used),
         ("rabbitmq_resident_memory_limit_bytes", "The memory budget", usage.memory_budget),
         ("rabbitmq_process_resident_memory_bytes", "Resident memory of the process", node.process_memory().resident),

@@ -1,0 +1,49 @@
+//! The data directory: its damage alarm, and the snapshots that `leveret ctl backup` copies.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::admin::call::Call;
+use crate::admin::http::Failure;
+use crate::admin::job::{self, Outcome};
+use crate::store::Store;
+
+/// A snapshot that is not renewed for this long ends, so that a dead client holds no disk space.
+const LEASE: Duration = Duration::from_secs(120);
+
+pub fn describe_damage(store: &Store) -> Value {
+    let damage = store.damage();
+    damage.map(|it| json!({ "messages_lost": it.entries_lost, "findings": it.findings })).into()
+}
+
+pub fn clear_damage(call: &mut Call) -> Outcome {
+    let store = &mut call.scene.broker.context.store;
+    if store.damage().is_some() {
+        log::info!("the damage alarm was cleared by '{}'", call.caller.0.name());
+    }
+    store.clear_damage();
+    job::no_content()
+}
+
+pub fn take_snapshot(call: &mut Call) -> Outcome {
+    let context = &mut call.scene.broker.context;
+    let id = context.random.token();
+    let files = context.store.take_snapshot(&id, context.now.moment + LEASE);
+    let files = files.ok_or_else(|| Failure::bad("this broker keeps nothing on disk"))?;
+    job::value(json!({ "id": id, "files": files }))
+}
+
+pub fn renew_snapshot(call: &mut Call) -> Outcome {
+    keep_snapshot(call, LEASE)
+}
+
+pub fn end_snapshot(call: &mut Call) -> Outcome {
+    keep_snapshot(call, Duration::ZERO)
+}
+
+fn keep_snapshot(call: &mut Call, time: Duration) -> Outcome {
+    let (id, context) = (call.fields.text("id")?, &mut call.scene.broker.context);
+    let exists = context.store.keep_snapshot(id, context.now.moment + time);
+    if exists { job::no_content() } else { Err(Failure::not_found()) }
+}
