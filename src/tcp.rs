@@ -11,7 +11,7 @@ pub fn tune(socket: impl AsFd) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     if is_on_loopback(&socket) {
         // There is no link to congest. If the system's congestion control is one that paces, as
-        // BBR does, its timers would take a quarter of the time of large writes.
+        // BBR does, its timers add over half to the CPU time for 64 KiB messages.
         _ = sockopt::set_tcp_congestion(&socket, "reno"); // Only ever a hint.
     }
     Ok(())

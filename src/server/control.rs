@@ -1,6 +1,6 @@
 //! The Unix socket over which `leveret ctl` speaks HTTP.
 //!
-//! It asks for no login, so only its owner may connect, from its first moment on.
+//! It asks for no login, so it is made private to its owner before it starts to listen.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
@@ -28,8 +28,8 @@ pub struct ControlSocket {
 }
 
 impl ControlSocket {
-    /// Replaces a socket that a broker has left behind. One that is in use is an in-memory
-    /// broker's, and yields only to the broker that has its data in the directory.
+    /// Replaces a socket file that a stopped broker has left behind. If an in-memory broker is using
+    /// it, it is replaced only by a broker that `has_data_there`.
     pub fn open<S>(
         directory: &Path,
         has_data_there: bool,

@@ -211,7 +211,8 @@ impl EventLoop {
     fn wait_for_events(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         self.poll_for(self.next_timeout().into_iter().chain(timeout).min())?;
         if self.busy_poll && self.events.is_empty() && self.broker.context.store.is_syncing() {
-            // The kernel runs a sync on this same core, and would otherwise wait for a time slice.
+            // The kernel runs a sync on this same core, and would otherwise wait for our time
+            // slice to end. That made a lone publisher's confirms four times slower.
             std::thread::yield_now();
         }
         Ok(())

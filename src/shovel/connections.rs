@@ -72,7 +72,7 @@ impl Connections {
     }
 }
 
-/// For whoever makes the sockets.
+/// For the poll loop, which makes the sockets.
 impl Connections {
     /// A connection that needs a socket. The answer is `handle_connected` or `handle_failure`.
     pub fn poll_dial(&mut self) -> Option<Key<Connection>> {

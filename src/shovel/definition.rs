@@ -52,7 +52,7 @@ pub struct Definition {
 /// Where messages come from, or go to.
 #[derive(Clone, PartialEq)]
 pub struct Place {
-    /// One or more. With no host, it is this broker.
+    /// At least one. A URL with no host stands for this broker.
     pub urls: Vec<Url>,
     /// A source always has one. If it has an exchange too, the queue is bound to that.
     pub queue: Option<Name>,
@@ -67,13 +67,13 @@ pub struct Place {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Quota {
     Unlimited,
-    /// As many as the source holds when it is reached.
+    /// As many as the source queue holds when the shovel connects to it.
     QueueLength,
     Count(u64),
 }
 
 impl Definition {
-    /// The error is for whoever wrote the JSON.
+    /// An error says what is wrong with the JSON, in words for its author.
     pub fn parse(name: &str, json: &str) -> Result<Self, String> {
         let mut definition = Self::read(json).map_err(|error| error.reason().to_owned())?;
         let Self { source, destination, .. } = &mut definition;
@@ -130,7 +130,7 @@ impl Definition {
 }
 
 impl Place {
-    /// `side` is how its keys begin.
+    /// `side` is `src` or `dest`, the prefix of the keys to read.
     fn read(fields: &Fields, side: &str) -> Result<Self, Error> {
         let key = |rest| format!("{side}-{rest}");
         check_one_of(fields, &key("protocol"), &["amqp091", "local"])?;
@@ -215,7 +215,7 @@ fn read_url(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
-/// Without its password. One for this broker has just the virtual host.
+/// The URL without its password. For this broker it shows just the virtual host.
 pub fn show(url: &Url) -> String {
     let text = url.to_string();
     match text.rsplit_once('/') {
@@ -233,7 +233,7 @@ pub fn without_passwords(json: &str) -> Json {
     definition
 }
 
-/// A URI that comes back just as it was shown stands for the `stored` one.
+/// Where a URI is set again just as it was shown, puts back the `stored` one with its password.
 pub fn restore_passwords(definition: &mut Json, stored: &str) {
     let mut stored: Json = serde_json::from_str(stored).unwrap_or_default();
     for key in URI_KEYS {

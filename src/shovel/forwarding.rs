@@ -140,7 +140,8 @@ impl Shovel {
         [own, source, destination.end.next_deadline(connections, true)].into_iter().flatten().min()
     }
 
-    /// Its parameter is gone, or now defines a `successor`.
+    /// Begins to stop, because its parameter is gone or now defines a `successor`. Its queue is
+    /// unbound from the source exchange, unless the successor needs the same binding.
     pub fn stop(&mut self, successor: Option<&Definition>, now: Moment) {
         let own = &self.source.end.place;
         let unbinds = successor.map(|it| &it.source).is_none_or(|next| {
@@ -173,10 +174,10 @@ impl Shovel {
             None => "running",
         };
         let problem = self.in_flight.problem();
-        let complaint = (destination.error.as_deref())
+        let destination_error = (destination.error.as_deref())
             .or(self.destination.blocked.as_deref())
             .or(problem.as_deref());
-        let errors = [("source", source.error.as_deref()), ("destination", complaint)];
+        let errors = [("source", source.error.as_deref()), ("destination", destination_error)];
         let errors = errors.into_iter().filter_map(|(end, it)| Some(format!("{end}: {}", it?)));
         Status {
             name: self.name.clone(),
