@@ -83,6 +83,11 @@ def rabbitmq_programs() -> Path:
     return prefix / "bin"
 
 
+def port_mapper(port: int) -> subprocess.Popen[bytes]:
+    """Starts Erlang's port mapper. Left to itself, Erlang starts it as a daemon that outlives the broker."""
+    return subprocess.Popen([rabbitmq_programs() / "epmd", "-address", "127.0.0.1", "-port", str(port)])
+
+
 class Broker(ABC):
     """One broker. `config` holds rabbitmq.conf keys, and `launcher` is a command prefix such as `taskset -c 0`."""
 
@@ -242,6 +247,7 @@ class RabbitMQ(Broker):
     ) -> None:
         super().__init__(directory, config, launcher)
         self.plugins = list(plugins)
+        self.node_name = "rabbit@localhost"
         self.metrics_port = free_port()
         self.distribution_port = free_port()
         self.port_mapper_port = free_port()
@@ -274,13 +280,15 @@ class RabbitMQ(Broker):
             "RABBITMQ_LOG_BASE": str(self.directory),
             "RABBITMQ_LOGS": "-",
             "RABBITMQ_MNESIA_BASE": str(self.directory / "data"),
-            "RABBITMQ_NODENAME": "rabbit@localhost",
+            "RABBITMQ_NODENAME": self.node_name,
             "RUNNING_UNDER_SYSTEMD": "true",  # The start script then execs, so `pid` is the Erlang machine's.
         }
         self.environment_file.write_text(json.dumps(environment), "utf-8")
-        # Left to itself, Erlang starts its port mapper as a daemon that outlives the broker.
-        self.port_mapper = subprocess.Popen([programs / "epmd"], env=environment)
+        self.start_port_mapper()
         return [str(programs / "rabbitmq-server")], environment
+
+    def start_port_mapper(self) -> None:
+        self.port_mapper = port_mapper(self.port_mapper_port)
 
     def kill(self) -> None:
         super().kill()

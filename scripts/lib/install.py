@@ -76,3 +76,39 @@ def conda_packages(*packages: str) -> Path:
         _run("micromamba", "create", "-qy", "--no-deps", "-p", directory / "env", "-c", "conda-forge", *packages)
 
     return _cached("conda", " ".join(packages).encode(), install) / "env"
+
+
+def debian_programs(package: str) -> Path:
+    """Returns the `bin` directory of a Debian package that is only unpacked, since installing it starts a service."""
+
+    def install(directory: Path) -> None:
+        if not shutil.which("apt-get"):
+            sys.exit(f"{package} is taken from Debian's packages, and there is no apt-get")
+        if os.geteuid() == 0:
+            _run("apt-get", "update", "-qq")
+        _run("apt-get", "download", "-qq", package, directory=directory)
+        _run("dpkg-deb", "--extract", *directory.glob("*.deb"), directory)
+
+    return _cached("debian", package.encode(), install) / "usr/bin"
+
+
+def _cargo_install(directory: Path, *source: str | Path) -> None:
+    """Without optimisation, so that it builds quickly."""
+    options = ["--quiet", "--locked", "--debug", "--config", "profile.dev.debug=false", "--root", str(directory)]
+    _run("cargo", "install", *options, *source, directory=directory)
+
+
+def crate_programs(crate: str) -> Path:
+    """Returns a `bin` directory with the programs of a published crate, given as NAME@VERSION."""
+    return _cached("crate", crate.encode(), lambda directory: _cargo_install(directory, crate)) / "bin"
+
+
+def rust_programs(package: Path) -> Path:
+    """Returns a `bin` directory with the programs of the package in this directory."""
+
+    def install(directory: Path) -> None:
+        _cargo_install(directory, "--path", package, "--target-dir", directory / "target")
+        shutil.rmtree(directory / "target")
+
+    sources = b"".join(path.read_bytes() for path in sorted(package.iterdir()) if path.is_file())
+    return _cached("rust", sources, install) / "bin"

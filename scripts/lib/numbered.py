@@ -57,14 +57,14 @@ class Client:
     def delete(self, queue: str) -> None:
         self._call(50, 40, b"\0\0" + _short(queue) + b"\0")
 
-    def fill(self, queue: str, count: int, size: int) -> None:
-        """Returns once every message is confirmed. All are persistent. A client can do this once."""
+    def fill(self, queue: str, count: int, size: int, start: int = 0) -> None:
+        """Returns once every message is confirmed. All are persistent, numbered from `start`. A client can do this once."""
         self._call(85, 10, b"\0")
         head = _method(60, 40, b"\0\0\0" + _short(queue) + b"\0")
         head += _frame(2, 1, struct.pack(">HHQHB", 60, 0, size, 1 << 12, 2))
         for first in range(0, count, BATCH):
             numbers = range(first, min(first + BATCH, count))
-            bodies = ((b"<<%09d>>" % number).ljust(size) for number in numbers)
+            bodies = ((b"<<%09d>>" % (start + number)).ljust(size) for number in numbers)
             self.socket.sendall(b"".join(head + _frame(3, 1, body) for body in bodies))
             while int.from_bytes(self._expect(60, 80)[:8]) < numbers.stop:
                 pass

@@ -1,6 +1,7 @@
 """One broker serves the whole run; tests keep apart by using names of their own."""
 
 import secrets
+import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +9,8 @@ from tempfile import TemporaryDirectory
 import pika
 import pytest
 
-from lib.brokers import Leveret, RabbitMQ
+from lib.brokers import Leveret, RabbitMQ, free_port
+from lib.install import debian_packages
 
 pytest.register_assert_rewrite("support")
 
@@ -25,7 +27,7 @@ def run_broker(pytestconfig):
     def run(config):
         with TemporaryDirectory(prefix="leveret-") as scratch:
             if pytestconfig.getoption("rabbitmq"):
-                plugins = ["rabbitmq_management", "rabbitmq_prometheus"]
+                plugins = ["rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_shovel_management"]
                 broker = RabbitMQ(Path(scratch), config=config | {"collect_statistics_interval": 200}, plugins=plugins)
             else:
                 broker = Leveret(Path(scratch), config=config)
@@ -49,7 +51,7 @@ def name():
 
 @pytest.fixture
 def channel(broker):
-    """A pika channel with publisher confirms, for setting a scene and looking at it."""
+    """A pika channel with publisher confirms, for preparing a test and checking its result."""
     connection = pika.BlockingConnection(pika.URLParameters(f"{broker.url}?heartbeat=0"))
     opened = connection.channel()
     opened.confirm_delivery()
@@ -63,3 +65,37 @@ def queue(channel, name):
     """The name of an empty durable queue."""
     channel.queue_declare(name, durable=True)
     return name
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A directory with an authority, and the certificates server, client and stranger, which last two days."""
+    debian_packages({"openssl": "openssl"})
+    directory = tmp_path_factory.mktemp("certificates")
+
+    def issue(name, *options):
+        command = ["openssl", "req", "-x509", "-noenc", "-days", "2", "-subj", f"/CN={name}"]
+        command += ["-newkey", "rsa:2048", "-keyout", f"{name}.key", "-out", f"{name}.pem", *options]
+        subprocess.run(command, cwd=directory, check=True, capture_output=True)
+
+    leaf = ["-addext", "basicConstraints=CA:FALSE"]
+    signed = [*leaf, "-CA", "authority.pem", "-CAkey", "authority.key"]
+    issue("authority", "-addext", "keyUsage=keyCertSign")
+    issue("server", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
+    issue("client", *signed)
+    issue("stranger", *leaf)
+    return directory
+
+
+@pytest.fixture(scope="module")
+def tls_settings(certificates):
+    """The rabbitmq.conf keys of a TLS listener that asks for client certificates, and its port."""
+    port = free_port()
+    return port, {
+        "listeners.ssl.default": f"127.0.0.1:{port}",
+        "ssl_options.cacertfile": certificates / "authority.pem",
+        "ssl_options.certfile": certificates / "server.pem",
+        "ssl_options.keyfile": certificates / "server.key",
+        "ssl_options.verify": "verify_peer",
+        "ssl_options.fail_if_no_peer_cert": "false",
+    }
