@@ -45,14 +45,13 @@ pub fn restart(call: &mut Call) -> Outcome {
 }
 
 fn describe(_: &mut Backend, status: &Status, object: &mut Object) -> Option<()> {
-    // To RabbitMQ's clients a blocked shovel is running, and they refuse a state they do not know.
     let is_blocked = status.state == "blocked";
     object
         .field("node", node::NAME)
         .field("name", &status.name.name)
         .field("vhost", &status.name.vhost)
         .field("type", "dynamic")
-        .field("state", if is_blocked { "running" } else { status.state })
+        .field("state", status.state)
         .field("blocked_status", if is_blocked { "blocked" } else { "running" })
         .optional("reason", status.error.as_ref())
         .optional("error", status.error.as_ref())

@@ -233,7 +233,7 @@ const PARAMETERS: &[Command] = &[
         Delete("global-parameters/<name>"))
         .if_absent(Unavailable, "no global parameter '<name>'"),
     row("shovel_status [<columns>...]", "Shovel status on node <node>...",
-        list("shovels", "name vhost state source destination error", "type blocked_status forwarded pending")),
+        list("shovels", "name vhost state source destination error", "type forwarded pending")),
     row("check_shovels", "Checking the shovels on node <node> ...", Get("health/checks/shovels"))
         .on_success("Every shovel is forwarding"),
     row("restart_shovel <name>",

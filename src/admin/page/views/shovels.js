@@ -16,9 +16,6 @@ const BROKER = { placeholder: "amqp://user:password@host/vhost", hint: "Leave it
 /** @param {Item} shovel */
 const pathOf = ({ vhost, name }) => path("parameters", "shovel", vhost, name);
 
-/** @param {Item} shovel */
-const stateOf = (shovel) => (shovel.blocked_status === "blocked" ? "blocked" : shovel.state);
-
 /** @param {string} typed @param {string} vhost @param {import("../ui/form.js").Caution} caution */
 function uriOf(typed, vhost, caution) {
   const uri = typed.trim();
@@ -73,7 +70,7 @@ export const shovels = async () => [
     columns: [
       { title: "Name", field: "name" },
       ...vhostColumn(),
-      { title: "State", field: "state", cell: (shovel) => [state(stateOf(shovel)), html("div.dim", {}, shovel.error)] },
+      { title: "State", field: "state", cell: (shovel) => [state(shovel.state), html("div.dim", {}, shovel.error)] },
       { title: "From", cell: (shovel) => code(shovel.source) },
       { title: "To", cell: (shovel) => code(shovel.destination) },
       countColumn("Forwarded", "forwarded"),
