@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .brokers import HTTP_HEADERS, PATIENCE_SECONDS, ROOT, Broker
-from .frames import Client, bits, declare_queue, method, short, table
+from .frames import Client, declare_queue, method
 
 REQUESTS = ROOT / "tests/conformance/http-requests.txt"
 DOCUMENTED = ROOT / "docs/http-differences.md"
@@ -82,8 +82,11 @@ def routes_left_out(rabbitmq: Broker) -> list[str]:
 
 def answers(broker: Broker) -> Iterator[tuple[int, Any]]:
     """Yields the status and the body of the answer to each request."""
-    consume = method((60, 20), bytes(2), short("busy"), short("worker"), bits(False, False, False, True), table(None))
-    with Client(broker.port) as client, closing(HTTPConnection("127.0.0.1", broker.http_port, PATIENCE_SECONDS)) as http:
+    consume = method("basic.consume", queue="busy", consumer_tag="worker", no_wait=True)
+    with (
+        Client(broker.port) as client,
+        closing(HTTPConnection("127.0.0.1", broker.http_port, PATIENCE_SECONDS)) as http,
+    ):
         client.sync(declare_queue("busy") + consume)
         node = json.loads(broker.request("GET", "/api/overview"))["node"]
         connection = f"127.0.0.1:{client.socket.getsockname()[1]} -> 127.0.0.1:{broker.port}"
@@ -136,5 +139,7 @@ def report(rabbitmq: Broker, leveret: Broker) -> int:
     faults = [f"not listed: {it.request}: {it.field}: {it.detail}" for it in unlisted]
     faults += [f"listed, but not seen: {group[0].request}: {group[0].field}" for group in outdated]
     faults += [f"not requested: {route}" for route in routes_left_out(rabbitmq)]
-    print(*faults, f"{len(requests())} requests, {len(found)} differences, {len(unlisted)} of them not listed", sep="\n")
+    print(
+        *faults, f"{len(requests())} requests, {len(found)} differences, {len(unlisted)} of them not listed", sep="\n"
+    )
     return len(faults)

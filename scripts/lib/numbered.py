@@ -58,7 +58,7 @@ class Client:
         self._call(50, 40, b"\0\0" + _short(queue) + b"\0")
 
     def fill(self, queue: str, count: int, size: int, start: int = 0) -> None:
-        """Returns once every message is confirmed. All are persistent, numbered from `start`. A client can do this once."""
+        """Returns once all are confirmed. They are persistent, and numbered from `start`. A client can do this once."""
         self._call(85, 10, b"\0")
         head = _method(60, 40, b"\0\0\0" + _short(queue) + b"\0")
         head += _frame(2, 1, struct.pack(">HHQHB", 60, 0, size, 1 << 12, 2))

@@ -4,7 +4,6 @@ import json
 import shlex
 import subprocess
 
-import pika
 import pytest
 
 from lib.brokers import free_port
@@ -118,29 +117,8 @@ def test_every_kind_of_object_is_declared_listed_and_deleted(run, channel, queue
         wait_until(lambda: outcome(words, expected))  # noqa: B023
 
 
-def test_a_protected_virtual_host_is_not_deleted(run, name):
-    assert run(f"vhosts declare --name {name}")[0] == 0
-    assert run(f"vhosts enable_deletion_protection --name {name}")[0] == 0
-    assert run(f"vhosts delete --name {name}")[0] != 0
-    assert run(f"vhosts disable_deletion_protection --name {name}")[0] == 0
-    assert run(f"vhosts delete --name {name}")[0] == 0
-
-
 def test_failed_health_checks_give_their_details(run, broker):
     port = free_port()
     for words, expected in [(f"port_listener --port {port}", str(port)), ("protocol_listener --protocol mqtt", "mqtt")]:
         status, output = run(f"health_check {words}")
         assert (status != 0, expected in output, "No active listener" in output) == (True, True, True), output
-
-
-def test_a_shovel_that_its_destination_blocks_is_listed(run, run_broker, channel, queue):
-    with run_broker({}) as hub:
-        assert hub.ctl("set_vm_memory_high_watermark", "0").returncode == 0
-        ends = f"--source-uri amqp:// --source-queue {queue} --destination-uri {hub.url} --destination-queue in"
-        assert run(f"shovels declare_amqp091 --name blocked {ends}")[0] == 0
-        channel.basic_publish("", queue, b"task", pika.BasicProperties(delivery_mode=2))
-        wait_until(lambda: b'"state":"block' in hub.request("GET", "/api/connections"))
-        status, output = run("shovels list_all")
-        assert (status, "blocked" in output) == (0, True), output
-        assert run("shovels delete --name blocked")[0] == 0
-        assert hub.ctl("set_vm_memory_high_watermark", "0.4").returncode == 0

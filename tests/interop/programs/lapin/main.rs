@@ -48,7 +48,8 @@ async fn work(url: &str, queue: &str) -> Outcome {
 async fn close(url: &str, count: u32) -> Outcome {
     for _ in 0..count {
         let connection = Connection::connect(url, ConnectionProperties::default()).await?;
-        connection.create_channel().await?;
+        // Dropping the channel would start to close it, and lapin then refuses to close the connection.
+        let _channel = connection.create_channel().await?;
         connection.close(200, "done").await?;
     }
     Ok(())
