@@ -61,7 +61,7 @@ impl Caller {
         self.has(Role::Monitoring, broker) || broker.access.may_enter(&self.0, vhost)
     }
 
-    /// Queues, exchanges and messages need the AMQP permissions as well.
+    /// For queues, exchanges and messages, the handler also checks the AMQP permissions.
     fn may_change(&self, vhost: &str, broker: &Broker) -> bool {
         self.has(Role::Administrator, broker) || broker.access.may_enter(&self.0, vhost)
     }

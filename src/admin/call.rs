@@ -92,7 +92,7 @@ impl Call<'_> {
         Ok(&self.broker().topology.vhosts[self.vhost_key()?])
     }
 
-    /// The virtual host that is named, or else all that the caller may see.
+    /// The virtual host in the path or, if there is none, all that the caller may see.
     pub fn vhosts(&self) -> Result<Vec<&VirtualHost>, Failure> {
         if self.fields.has("vhost") {
             return Ok(vec![self.vhost()?]);
@@ -107,7 +107,8 @@ impl Call<'_> {
         Ok(self.vhost()?.queue(self.fields.text(field)?)?)
     }
 
-    /// The exchange that `field` names. A path has no empty segment, so it says `amq.default`.
+    /// The exchange that `field` names. A path cannot hold an empty name, so the default exchange
+    /// is called `amq.default`.
     pub fn exchange(&self, field: &str) -> Result<Key<Exchange>, Failure> {
         let name = self.fields.text(field)?;
         Ok(self.vhost()?.exchange(if name == "amq.default" { "" } else { name })?)

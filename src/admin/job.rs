@@ -12,7 +12,8 @@ pub enum Reply {
     Later(Box<dyn Job>),
 }
 
-/// The broker goes on between steps, so a job keeps keys and looks them up afresh.
+/// The broker serves others between a job's steps, so a job holds keys, not references, and must
+/// expect any of them to have become stale.
 pub trait Job: Send {
     /// Does one small piece, and charges it to the budget. `output` is kept from step to step.
     fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure>;
@@ -20,7 +21,7 @@ pub trait Job: Send {
 
 pub enum Step {
     Again,
-    /// The store is not ready.
+    /// The store is busy or loading, so the next step should wait a little.
     Wait,
     Done(Response),
 }

@@ -7,7 +7,7 @@ pub trait ToJson {
     fn write(&self, output: &mut Vec<u8>);
 }
 
-/// An object being written. Given columns, it leaves out every other field.
+/// An object being written. If `columns` is not empty, only those fields are written.
 pub struct Object<'a> {
     output: &'a mut Vec<u8>,
     columns: &'a [String],
@@ -25,7 +25,7 @@ impl Object<'_> {
         result
     }
 
-    /// Writes the first fields of an object whose other fields take longer.
+    /// Writes the first fields of an object and leaves it open, for a job to add the rest.
     pub fn open(output: &mut Vec<u8>, fill: impl FnOnce(&mut Object)) {
         Self::write(output, &[], fill);
         output.pop();
@@ -142,7 +142,7 @@ impl ToJson for Name {
     }
 }
 
-/// As text. What is not UTF-8 is replaced.
+/// As a string, with U+FFFD for bytes that are not UTF-8.
 impl ToJson for [u8] {
     fn write(&self, output: &mut Vec<u8>) {
         String::from_utf8_lossy(self).write(output);

@@ -1,7 +1,7 @@
-//! Lists of things, filtered, sorted, paged and written one row at a time.
+//! Responses that list objects: filtered, sorted, paged, and written one row at a time.
 //!
-//! Which rows there are is settled when the request comes. Each is described when its time comes,
-//! and left out if it has gone by then.
+//! The keys of the rows are collected when the request arrives. Writing them may take many turns,
+//! so a row whose object has been deleted by then is left out.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::mem;
@@ -19,7 +19,7 @@ use crate::broker::definitions::pattern::Pattern;
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 
-/// Fills in the fields of a thing, or returns `None` if it is gone.
+/// Writes the fields of one row, or returns `None` if its object has been deleted.
 pub type Describe<K> = fn(&mut Backend, &K, &mut Object) -> Option<()>;
 
 type DescribeRow = dyn Fn(&mut Backend, usize, &mut Object) -> Option<()> + Send;
@@ -66,7 +66,7 @@ impl Rows {
     /// Answers with the list that the query asks for.
     pub fn list(self, call: &Call) -> Outcome {
         let query = Query::parse(call.request)?;
-        let stage = Stage::Choosing { next: 0, chosen: BTreeSet::new() };
+        let stage = Stage::Selecting { next: 0, selected: BTreeSet::new() };
         job::later(Listing { rows: self, query, stage })
     }
 
@@ -100,8 +100,8 @@ struct Query {
     sort: Option<String>,
     is_reversed: bool,
     /// The columns that `filter` and `sort` look at.
-    deciding_columns: Vec<String>,
-    /// Its number, from 1, and its size.
+    selection_columns: Vec<String>,
+    /// The page's number, from 1, and its size.
     page: Option<(usize, usize)>,
 }
 
@@ -122,7 +122,7 @@ impl Query {
         let pointer = |path: &str| format!("/{}", path.replace('.', "/"));
         Ok(Self {
             columns: columns(request.option("columns")),
-            deciding_columns: columns(filter.iter().map(|_| searched.clone()).chain(sort.clone())),
+            selection_columns: columns(filter.iter().map(|_| searched.clone()).chain(sort.clone())),
             filter: filter.transpose()?,
             searched: searched.split(',').take(8).map(pointer).collect(),
             sort: sort.as_deref().map(pointer),
@@ -133,14 +133,14 @@ impl Query {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
+enum SortKey {
     Missing,
     /// In thousandths.
     Number(i64),
     Text(String),
 }
 
-impl Rank {
+impl SortKey {
     fn of(value: Option<&Value>) -> Self {
         match value {
             None | Some(Value::Null) => Self::Missing,
@@ -153,9 +153,9 @@ impl Rank {
 
 enum Stage {
     /// Finding the rows that pass the filter. The set sorts them as they come.
-    Choosing {
+    Selecting {
         next: usize,
-        chosen: BTreeSet<(Rank, usize)>,
+        selected: BTreeSet<(SortKey, usize)>,
     },
     Writing(VecDeque<usize>),
 }
@@ -170,16 +170,19 @@ impl Job for Listing {
     fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         let Self { rows, query, stage } = self;
         match stage {
-            Stage::Choosing { .. } if query.deciding_columns.is_empty() => {
-                *stage = Stage::Writing(open((0..rows.count).collect(), rows, query, output)?);
+            Stage::Selecting { .. } if query.selection_columns.is_empty() => {
+                *stage =
+                    Stage::Writing(begin_list((0..rows.count).collect(), rows, query, output)?);
             }
-            Stage::Choosing { next, chosen } if *next < rows.count => {
-                chosen.extend(rank(*next, rows, query, backend).map(|rank| (rank, *next)));
+            Stage::Selecting { next, selected } if *next < rows.count => {
+                selected.extend(
+                    sort_key(*next, rows, query, backend).map(|sort_key| (sort_key, *next)),
+                );
                 *next += 1;
             }
-            Stage::Choosing { chosen, .. } => {
-                let order = mem::take(chosen).into_iter().map(|(_, row)| row).collect();
-                *stage = Stage::Writing(open(order, rows, query, output)?);
+            Stage::Selecting { selected, .. } => {
+                let order = mem::take(selected).into_iter().map(|(_, row)| row).collect();
+                *stage = Stage::Writing(begin_list(order, rows, query, output)?);
             }
             Stage::Writing(order) => match order.pop_front() {
                 Some(row) => _ = rows.write(row, &query.columns, backend, output)?,
@@ -193,23 +196,23 @@ impl Job for Listing {
     }
 }
 
-/// Where a row belongs in the order, unless it is filtered out.
-fn rank(row: usize, rows: &Rows, query: &Query, backend: &mut Backend) -> Option<Rank> {
+/// Returns the value that a row is sorted by, or `None` if the filter excludes the row.
+fn sort_key(row: usize, rows: &Rows, query: &Query, backend: &mut Backend) -> Option<SortKey> {
     let mut text = Vec::new();
-    rows.write(row, &query.deciding_columns, backend, &mut text).ok()?;
+    rows.write(row, &query.selection_columns, backend, &mut text).ok()?;
     backend.broker.context.agenda.budget.spend(16 + text.len() / 2);
     let fields: Value = serde_json::from_slice(&text).ok()?;
     let mut texts = query.searched.iter().filter_map(|pointer| fields.pointer(pointer)?.as_str());
-    let rank = Rank::of(query.sort.as_ref().and_then(|pointer| fields.pointer(pointer)));
+    let sort_key = SortKey::of(query.sort.as_ref().and_then(|pointer| fields.pointer(pointer)));
     query
         .filter
         .as_ref()
         .is_none_or(|filter| texts.any(|text| filter.matches(text)))
-        .then_some(rank)
+        .then_some(sort_key)
 }
 
 /// Writes what comes before the first row, and returns the rows that are to follow.
-fn open(
+fn begin_list(
     mut order: Vec<usize>,
     rows: &Rows,
     query: &Query,

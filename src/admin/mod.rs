@@ -49,7 +49,7 @@ pub struct Node {
     /// Each with its protocol, as RabbitMQ names it.
     pub listeners: Vec<(&'static str, SocketAddr)>,
     /// How many AMQP connections there is room for.
-    pub most_connections: usize,
+    pub max_connections: usize,
     pub shovels: Vec<shovel::Status>,
     /// For each protocol with a TLS listener, when its certificate expires, in seconds since 1970.
     pub certificates: Vec<(&'static str, u64)>,

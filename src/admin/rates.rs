@@ -1,4 +1,4 @@
-//! Messages per second, worked out from counters at the times when somebody asks.
+//! Message rates, computed from counters whenever a request reads them.
 //!
 //! Nothing is sampled on a timer, so an idle broker stays asleep. A rate is the average between
 //! the last two requests that were far enough apart, and zero at the first.
@@ -18,7 +18,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(800);
 #[derive(Default)]
 pub struct Rates {
     pub overall: Meter,
-    /// For those who see only part of the traffic.
+    /// For users without the `monitoring` tag, whose overview covers only their virtual hosts.
     pub by_user: BTreeMap<Name, Meter>,
     pub churn: Meter,
     pub queues: Meters,
@@ -43,7 +43,7 @@ impl Meters {
 #[derive(Default)]
 pub struct Meter {
     sampled_at: Moment,
-    /// For each counter, what it said then, and its rate up to then.
+    /// Each counter's value at `sampled_at`, and its rate in the interval before that.
     samples: Vec<(u64, f64)>,
 }
 

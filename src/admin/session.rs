@@ -57,8 +57,8 @@ enum State {
     Closed,
 }
 
-/// What reading has come to: `None` until a request is complete, and then whether it may run. The
-/// outer error ends the connection.
+/// The result of reading input. It is `Ok(None)` until a request is complete, and then holds its
+/// authorization or refusal. The outer error is one after which the connection must close.
 type Received = Result<Option<Result<Authorized, Failure>>, Failure>;
 
 pub struct Session {

@@ -71,7 +71,7 @@ impl EventLoop {
         let registry = self.poll.registry();
         self.ports.push(Ports::open("http", service, bind, &mut self.http.sockets, registry)?);
         let node = &mut self.http.admin.node;
-        node.most_connections = self.max_connections;
+        node.max_connections = self.max_connections;
         for ports in &self.ports {
             let secure = secure_name(ports);
             node.listeners.extend(ports.plain.iter().map(|&address| (ports.scheme, address)));

@@ -150,7 +150,7 @@ fn a_body_that_only_dribbles_in_is_dropped() {
 }
 
 #[test]
-fn in_a_crowd_a_connection_gets_one_answer() {
+fn when_all_slots_are_in_use_a_connection_gets_one_answer() {
     let mut rig = Rig::new();
     (1..leveret::admin::MAX_SESSIONS).for_each(|_| _ = rig.begin(Peer::default(), ""));
     assert!(rig.ask("GET /healthz", json!({})).head.contains("Connection: close"));
@@ -190,7 +190,7 @@ fn ctl_and_small_requests_are_served_whatever_all_users_together_hold() {
 }
 
 #[test]
-fn ctl_is_not_hurried_by_a_crowd() {
+fn ctl_keeps_its_time_out_when_all_slots_are_in_use() {
     let mut rig = Rig::new();
     let session = rig.begin(Peer::default(), "GET /api/over");
     (0..leveret::admin::MAX_SESSIONS).for_each(|_| _ = rig.begin(peer_at("192.0.2.1"), ""));

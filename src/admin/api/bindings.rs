@@ -17,7 +17,7 @@ use crate::broker::topology::{BindingId, Topology, check_not_default};
 use crate::message::TableBuf;
 use crate::text::percent_encode;
 
-/// What tells a binding from others with the same ends, in a path.
+/// Identifies a binding, in a path, among those with the same source and destination.
 fn properties_key(binding: &BindingId) -> String {
     let key = percent_encode(&binding.key).replace("%20", "+");
     match binding.arguments.as_table().as_bytes() {
@@ -107,7 +107,7 @@ fn ends(call: &Call) -> Result<(Key<Exchange>, Destination), Failure> {
     Ok((call.exchange("source")?, destination))
 }
 
-/// Those between the ends in the path, and with its `properties_key` if it has one.
+/// The bindings with the path's source and destination, and its `properties_key` if it has one.
 fn between(call: &Call) -> Result<Vec<BindingId>, Failure> {
     let ((source, destination), key) = (ends(call)?, call.fields.text("key").ok());
     // Some clients do not encode the key again, so that it arrives as the routing key itself.

@@ -16,7 +16,7 @@ pub fn keys(vhosts: &[&VirtualHost]) -> Vec<Key<Exchange>> {
     vhosts.iter().flat_map(|vhost| vhost.exchanges.values().copied()).collect()
 }
 
-/// Whether every virtual host has one of this name, or may have.
+/// Whether the name is reserved for the exchanges that the broker creates itself.
 pub fn is_standard(name: &str) -> bool {
     name.is_empty() || name.starts_with("amq.")
 }

@@ -47,7 +47,7 @@ fn alarms(call: &Call) -> Outcome {
 }
 
 fn connection_limit(call: &Call) -> Outcome {
-    if call.broker().clients.connections.len() < call.scene.node.most_connections {
+    if call.broker().clients.connections.len() < call.scene.node.max_connections {
         return passed();
     }
     failed("the limit on connections is reached", json!({}))

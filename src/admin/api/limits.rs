@@ -21,7 +21,7 @@ impl NewLimits {
         }
     }
 
-    /// The one in a request's path. A DELETE lifts it.
+    /// Reads the one limit that a request's path names. A DELETE removes that limit.
     pub fn in_path(call: &Call, names: [&str; 2]) -> Result<Self, Failure> {
         let (name, mut fields) = (call.fields.text("limit")?, Fields::default());
         match call.request.method.as_str() {

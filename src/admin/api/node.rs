@@ -135,7 +135,7 @@ fn describe(backend: &mut Backend, (): &(), object: &mut Object) -> Option<()> {
         .field("io_write_bytes", usage.bytes_written)
         .field("io_sync_count", usage.syncs)
         .field("fd_used", clients.connections.len())
-        .field("fd_total", backend.node.most_connections);
+        .field("fd_total", backend.node.max_connections);
     Some(())
 }
 
@@ -154,7 +154,7 @@ pub fn nothing_to_do(call: &mut Call) -> Outcome {
     call.vhosts().and(job::no_content())
 }
 
-/// These last until the broker stops.
+/// The new limits are not saved, so they last until the broker stops.
 pub fn put_limits(call: &mut Call) -> Outcome {
     let memory = call.fields.integer("memory_budget")?;
     let disk = call.fields.integer("disk_free_limit")?;

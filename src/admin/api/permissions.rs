@@ -10,15 +10,15 @@ use crate::admin::listing::Rows;
 use crate::broker::definitions::access::{Permission, Right, TopicPermission};
 use crate::broker::name::Name;
 
-/// Whether a virtual host is the one that is named, if any is.
+/// Returns a filter that passes the virtual host in the path, or all if the path names none.
 fn in_scope(call: &Call) -> Result<impl Fn(&Name) -> bool + use<>, Failure> {
     let named = call.fields.has("vhost").then(|| call.vhost()).transpose()?;
     let named = named.map(|vhost| vhost.name.clone());
     Ok(move |vhost: &Name| named.as_ref().is_none_or(|named| named == vhost))
 }
 
-/// The user and the virtual host that a permission is to join. Both must exist.
-fn parties(call: &Call) -> Result<(Name, Name), Failure> {
+/// The user and the virtual host of a permission that is being set. Both must exist.
+fn user_and_vhost(call: &Call) -> Result<(Name, Name), Failure> {
     let (user, vhost) = (call.fields.user_name("user")?, call.fields.name("vhost")?);
     match (call.broker().access.user(&user), call.broker().topology.vhost(&vhost)) {
         (None, _) => Err(Failure::bad(format!("no_such_user: '{user}'"))),
@@ -52,7 +52,7 @@ pub fn get(call: &mut Call) -> Outcome {
 }
 
 pub fn put(call: &mut Call) -> Outcome {
-    let ((user, vhost), text) = (parties(call)?, |name| call.fields.text(name));
+    let ((user, vhost), text) = (user_and_vhost(call)?, |name| call.fields.text(name));
     let permission = Permission::new(text("configure")?, text("write")?, text("read")?)?;
     job::stored(users::edit(call.scene.broker, &user, |user| {
         user.permissions.insert(vhost, permission).is_none()
@@ -109,7 +109,7 @@ pub fn get_topics(call: &mut Call) -> Outcome {
 }
 
 pub fn put_topic(call: &mut Call) -> Outcome {
-    let ((user, vhost), text) = (parties(call)?, |name| call.fields.text(name));
+    let ((user, vhost), text) = (user_and_vhost(call)?, |name| call.fields.text(name));
     let exchange = Name::checked("'exchange'", text("exchange")?)?;
     let permission = TopicPermission::new(&user, &vhost, text("write")?, text("read")?)?;
     job::stored(users::edit(call.scene.broker, &user, |user| {
@@ -117,7 +117,7 @@ pub fn put_topic(call: &mut Call) -> Outcome {
     }))
 }
 
-/// Those on the exchange that is named, or else on all.
+/// Deletes the topic permissions for the exchange in the path, or for all if it names none.
 pub fn delete_topics(call: &mut Call) -> Outcome {
     let (user, vhost) = (users::find(call)?.name.clone(), call.vhost()?.name.clone());
     let named = call.fields.text("exchange").ok();

@@ -10,7 +10,7 @@ use crate::broker::limits::check_room;
 use crate::broker::topology::{Policy, Rank};
 use crate::fields::Fields;
 
-/// In one virtual host. Every declaration tries each of them.
+/// The limit for one virtual host, since every declaration is matched against each policy.
 const MAX_POLICIES: usize = 1024;
 
 pub fn describe(policy: &Policy, object: &mut Object) {
@@ -47,7 +47,7 @@ pub fn put(call: &mut Call, rank: Rank) -> Outcome {
     set(call, rank, call.fields)
 }
 
-/// `fields` hold all but its name and virtual host.
+/// The policy's name and virtual host come from `call`, and everything else from `fields`.
 pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
     let (vhost, name) = (call.vhost_key()?, call.fields.name("name")?);
     let policy = Policy::new(

@@ -96,7 +96,7 @@ pub fn put(call: &mut Call) -> Outcome {
     job::stored(is_new)
 }
 
-/// The queue in the path, if the caller has `right` to it and no connection has it to itself.
+/// The queue in the path, if the caller has `right` to it and it is not exclusive.
 pub fn usable(call: &Call, right: Right) -> Result<Key<Queue>, Failure> {
     let key = call.queue("name")?;
     call.check(right, Destination::Queue(key))?;

@@ -16,7 +16,7 @@ use crate::broker::teardown::Teardown;
 
 const LIMITS: [&str; 2] = ["max-connections", "max-channels"];
 
-/// The user that is named, or else all.
+/// The user in the path, or all users if it names none.
 pub fn chosen<'a>(call: &'a Call) -> Result<Vec<&'a User>, Failure> {
     Ok(if call.fields.has("user") {
         vec![find(call)?]
@@ -82,7 +82,7 @@ pub fn whoami(call: &mut Call) -> Outcome {
     job::value(json!({ "name": call.caller.0.name(), "tags": tags, "is_internal_user": true }))
 }
 
-/// What is left out stays as it is, but a new user must be given tags.
+/// Fields that are omitted keep their values. A new user must be given tags.
 pub fn put(call: &mut Call) -> Outcome {
     let (name, tags) = (call.fields.user_name("name")?, call.fields.words("tags")?);
     let is_new = call.broker().access.user(&name).is_none();

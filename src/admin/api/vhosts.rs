@@ -49,7 +49,7 @@ pub fn get(call: &mut Call) -> Outcome {
     rows(call)?.first(call)
 }
 
-/// What is left out stays as it is. Whoever adds a virtual host may do anything in it.
+/// Fields that are omitted keep their values. The user who adds a virtual host gets all rights in it.
 pub fn put(call: &mut Call) -> Outcome {
     let name = call.fields.name("name")?;
     let current = named(call.broker(), &name).map(|vhost| vhost.settings.clone());
@@ -82,7 +82,7 @@ pub fn delete(call: &mut Call) -> Outcome {
     job::later(Deletion { key: call.vhost_key()?, closing })
 }
 
-/// Closes the connections, and then removes the virtual host. Chores clear its contents away.
+/// Closes the connections, and then removes the virtual host. Its contents go in later turns.
 struct Deletion {
     key: Key<VirtualHost>,
     closing: Closing,

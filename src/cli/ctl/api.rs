@@ -25,7 +25,8 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// The body of a success. A 404 exits with `if_absent`, and another refusal as in rabbitmqctl.
+    /// Returns the body of a successful reply. A 404 fails with `if_absent`, and any other error
+    /// with the exit status that rabbitmqctl would use.
     pub fn into_body(self, if_absent: impl FnOnce() -> Failure) -> Outcome<Value> {
         match (self.status, text(&self.body["reason"])) {
             (200..300, _) => Ok(self.body),
@@ -39,7 +40,7 @@ impl Reply {
 }
 
 impl Api {
-    /// `path` is what follows `/api/`. Each of the further `headers` ends its own line.
+    /// `path` is what follows `/api/`. Each line of `headers` must end in CRLF.
     pub fn request(&self, method: &str, path: &str, headers: &str, body: &[u8]) -> Outcome<Reply> {
         let head = format!(
             "{method} /api/{path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{headers}\

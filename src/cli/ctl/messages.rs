@@ -1,4 +1,4 @@
-//! The commands that look at messages, move them, and say why they went where they did.
+//! The commands that look at messages, move them, and explain or trace their routing.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -81,7 +81,7 @@ pub fn trace(ctl: &Invocation) -> Outcome {
     let mut path = format!("events?vhost=<vhost>&frames={}", ctl.has("frames"));
     path.extend(ctl.argument("queue").map(|queue| format!("&queue={}", percent_encode(queue))));
     let (start, mut next) = (Instant::now(), ctl.get(&path)?["next"].take());
-    ctl.announce("Tracing vhost \"<vhost>\" ...")?; // Only now is nothing missed.
+    ctl.announce("Tracing vhost \"<vhost>\" ...")?; // Events are recorded from here on.
     if ctl.has("queue")
         && ctl.try_call("GET", "queues/<vhost>/<queue>", &Value::Null)?.status == 404
     {

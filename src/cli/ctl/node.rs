@@ -67,7 +67,7 @@ pub fn status(ctl: &Invocation) -> Outcome {
     })
 }
 
-/// A broker answers as soon as it listens, so there is only waiting to do if `--timeout` asks for it.
+/// A broker is ready as soon as it listens. So this tries once, or until `--timeout` if it is given.
 pub fn await_startup(ctl: &Invocation) -> Outcome {
     let start = Instant::now();
     loop {
@@ -102,7 +102,7 @@ pub fn version(_: &Invocation) -> Outcome {
     output::line(RABBITMQ_VERSION)
 }
 
-/// The file holds password hashes, so a new one is for its owner alone.
+/// The file holds password hashes, so a new one is readable only by its owner.
 pub fn export_definitions(ctl: &Invocation) -> Outcome {
     let Some(path) = ctl.argument("file").filter(|&path| path != "-") else {
         return output::line(ctl.get("definitions")?.to_string());

@@ -75,7 +75,7 @@ fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
     let store = &broker.context.store;
     let (usage, lacks_disk) = (store.usage(), store.shortage() == Some(Shortage::Disk));
     let uptime = broker.context.now.moment.0 / 1_000_000;
-    let (connections, max_connections) = (broker.clients.connections.len(), node.most_connections);
+    let (connections, max_connections) = (broker.clients.connections.len(), node.max_connections);
     vec![
         ("rabbitmq_erlang_uptime_seconds", "Time since the broker started", uptime),
         ("rabbitmq_alarms_memory_used_watermark", "1 while memory blocks publishers", store.lacks_memory().into()),
