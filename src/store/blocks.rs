@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::page::Packed;
+use super::packed::Packed;
 
 /// The smallest block. A block holds whole entries, so a larger entry is a block of its own.
 const SMALLEST_BLOCK: usize = 512;

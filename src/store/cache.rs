@@ -1,130 +1,24 @@
-//! Chunks: the bytes of pages, and where they are.
-//!
-//! A chunk only ever grows at its end. Its extents hold a prefix of it on disk, memory holds a
-//! suffix, and together they cover all of it. So a byte that was written once, to be confirmed,
-//! can leave memory without being written again.
+//! All chunks, with an account of the memory that they take, and the lists of those that are to be
+//! written, evicted and loaded.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::LaneKey;
 use super::blocks::{Access, BlockIndex, Span};
+use super::chunk::{Bytes, Chunk, ChunkKey, Extent};
 use super::heap::Heap;
 use super::in_transit::InTransit;
-use super::page::{Layout, Packed, Page};
-use crate::arena::{Arena, Key};
-
-pub type ChunkKey = Key<Chunk>;
+use super::packed::Packed;
+use super::page::Page;
+use crate::arena::Arena;
 
 /// Something to load: a span of a chunk, or all of it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Request {
     pub chunk: ChunkKey,
     pub span: Option<Span>,
-}
-
-/// A piece of a chunk in the log: where its frame starts, and how many of the chunk's bytes it has.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Extent {
-    pub position: u64,
-    pub length: u32,
-}
-
-enum Bytes {
-    Own(Vec<u8>),
-    Shared(Arc<Vec<u8>>),
-}
-
-pub struct Chunk {
-    /// Its name in the log.
-    pub id: u64,
-    pub length: u32,
-    /// How much of it the extents cover.
-    pub written: u32,
-    pub extents: Vec<Extent>,
-    /// The lane and first sequence of its page, if it is packed.
-    pub page: Option<(LaneKey, u64)>,
-    /// Loaded for a lane that has not looked at it yet, and so not to be evicted.
-    pub pinned: bool,
-    /// A reader has started on it and has not reached its last entry.
-    pub is_partly_read: bool,
-    pub block_index: Option<Box<BlockIndex>>,
-    bytes: Bytes,
-    references: u32,
-    in_residents: bool,
-    in_unwritten: bool,
-}
-
-impl Chunk {
-    /// The suffix that is in memory.
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        self.buffer()
-    }
-
-    #[inline]
-    pub fn shared(&self) -> Option<&Arc<Vec<u8>>> {
-        match &self.bytes {
-            Bytes::Own(_) => None,
-            Bytes::Shared(bytes) => Some(bytes),
-        }
-    }
-
-    /// The length of the prefix that is only on disk.
-    #[inline]
-    pub fn absent(&self) -> usize {
-        self.length as usize - self.bytes().len()
-    }
-
-    /// Whether the entry in `slot` can be had without reading the disk.
-    pub fn has_cached(&self, slot: u16) -> bool {
-        self.absent() == 0 || self.block_index.as_ref().is_some_and(|it| it.has_excerpt_for(slot))
-    }
-
-    /// The weight and bytes of the live entry in `slot`, which must be cached, and for a large
-    /// entry the buffer to share.
-    pub fn entry(&mut self, layout: &mut Layout, slot: u16) -> (u32, &[u8], Option<&Arc<Vec<u8>>>) {
-        let packed = match layout {
-            Layout::Single { weight } => return (*weight, self.bytes(), self.shared()),
-            Layout::Packed { cursor } if self.absent() == 0 => {
-                Packed::find(self.bytes(), cursor, slot)
-            }
-            Layout::Packed { .. } => {
-                self.block_index.as_mut().and_then(|it| it.find(slot)).expect("a cached entry")
-            }
-        };
-        (packed.weight, packed.bytes, None)
-    }
-
-    /// The extents that hold these `offsets` of the chunk, each with the range of its own bytes.
-    pub fn locate(&self, offsets: Range<usize>) -> impl Iterator<Item = (Extent, Range<usize>)> {
-        let mut end = 0;
-        self.extents.iter().filter_map(move |&extent| {
-            let start = end;
-            end += extent.length as usize;
-            let (from, to) = (offsets.start.max(start), offsets.end.min(end));
-            (from < to).then(|| (extent, from - start..to - start))
-        })
-    }
-
-    /// Whether its buffer is mostly unused.
-    pub fn is_oversized(&self) -> bool {
-        self.buffer().capacity() / 4 > self.bytes().len()
-    }
-
-    pub fn unwritten(&self) -> &[u8] {
-        &self.bytes()[self.written as usize - self.absent()..]
-    }
-
-    #[inline]
-    fn buffer(&self) -> &Vec<u8> {
-        match &self.bytes {
-            Bytes::Own(bytes) => bytes,
-            Bytes::Shared(bytes) => bytes,
-        }
-    }
 }
 
 #[derive(Default)]
@@ -134,10 +28,11 @@ pub struct Cache {
     /// Memory that eviction could free.
     pub resident_bytes: usize,
     /// Chunks with bytes in memory, oldest first. Keys may be stale.
-    residents: VecDeque<ChunkKey>,
-    /// What must be written before the next commit.
+    eviction_queue: VecDeque<ChunkKey>,
+    /// How many bytes must be written before the next commit.
     pub unwritten_bytes: usize,
-    unwritten: VecDeque<ChunkKey>,
+    /// The chunks that have those bytes. Keys may be stale.
+    write_queue: VecDeque<ChunkKey>,
     /// Loads that have yet to start, in order.
     pub requests: VecDeque<Request>,
     /// Every request that is not finished, and the lanes that wait for it.
@@ -145,7 +40,7 @@ pub struct Cache {
     pub in_transit: InTransit,
     heap: Heap,
     block_index_bytes: usize,
-    /// Extents that died since the log last asked.
+    /// The extents of removed chunks, until the log counts their space as free.
     pub released: Vec<Extent>,
     extent_count: usize,
     references: usize,
@@ -190,17 +85,18 @@ impl Cache {
             block_index: None,
             bytes: Bytes::Own(Vec::new()),
             references: 0,
-            in_residents: false,
-            in_unwritten: false,
+            in_eviction_queue: false,
+            in_write_queue: false,
         })
     }
 
-    pub fn retain(&mut self, key: ChunkKey) {
+    /// A chunk lasts as long as some page refers to it.
+    pub fn add_reference(&mut self, key: ChunkKey) {
         self.chunks[key].references += 1;
         self.references += 1;
     }
 
-    pub fn release(&mut self, key: ChunkKey) {
+    pub fn remove_reference(&mut self, key: ChunkKey) {
         self.references -= 1;
         let chunk = &mut self.chunks[key];
         chunk.references -= 1;
@@ -208,7 +104,7 @@ impl Cache {
             return;
         }
         self.in_transit.note_removed(chunk);
-        if chunk.in_unwritten {
+        if chunk.in_write_queue {
             self.unwritten_bytes -= chunk.unwritten().len();
         }
         self.extent_count -= chunk.extents.len();
@@ -219,7 +115,7 @@ impl Cache {
     }
 
     /// Adds an entry to a packed chunk, unless that would make it longer than `limit`.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, key: ChunkKey, entry: &Packed, limit: usize) -> bool {
         let chunk = &mut self.chunks[key];
         let Bytes::Own(bytes) = &mut chunk.bytes else { return false };
@@ -235,21 +131,21 @@ impl Cache {
         }
         entry.write(bytes);
         chunk.length += entry.size() as u32;
-        if chunk.in_unwritten {
+        if chunk.in_write_queue {
             self.unwritten_bytes += entry.size();
         }
-        if !chunk.in_residents {
-            self.enlist(key);
+        if !chunk.in_eviction_queue {
+            self.queue_for_eviction(key);
         }
         true
     }
 
-    /// Empties a packed chunk for a new page, keeping its buffer. Fails once the log knows it.
+    /// Empties a packed chunk for a new page, keeping its buffer. Returns `false` if any of it is on disk.
     #[inline]
     pub fn reuse(&mut self, key: ChunkKey, page: (LaneKey, u64)) -> bool {
         let chunk = &mut self.chunks[key];
         let (Bytes::Own(bytes), 0) = (&mut chunk.bytes, chunk.written) else { return false };
-        if chunk.in_unwritten {
+        if chunk.in_write_queue {
             self.unwritten_bytes -= bytes.len();
         }
         bytes.clear();
@@ -257,7 +153,7 @@ impl Cache {
         true
     }
 
-    /// Puts the absent prefix of a chunk back in memory.
+    /// Puts the evicted prefix of a chunk back in memory.
     pub fn fill(&mut self, key: ChunkKey, mut prefix: Vec<u8>) {
         let chunk = &mut self.chunks[key];
         prefix.extend_from_slice(chunk.bytes());
@@ -267,17 +163,17 @@ impl Cache {
         let chunk = &mut self.chunks[key];
         let is_packed = chunk.page.is_some();
         chunk.bytes = if is_packed { Bytes::Own(prefix) } else { Bytes::Shared(Arc::new(prefix)) };
-        self.enlist(key);
+        self.queue_for_eviction(key);
     }
 
     /// Caches a span that was read from disk, unless it is no longer of use.
     pub fn add_excerpt(&mut self, key: ChunkKey, span: Span, bytes: Vec<u8>) {
         let chunk = &mut self.chunks[key];
-        if let (1.., Some(index)) = (chunk.absent(), &mut chunk.block_index) {
+        if let (1.., Some(index)) = (chunk.evicted_length(), &mut chunk.block_index) {
             self.resident_bytes -= index.cached_size();
             index.add_excerpt(span, bytes);
             self.resident_bytes += index.cached_size();
-            self.enlist(key);
+            self.queue_for_eviction(key);
         }
     }
 
@@ -298,11 +194,11 @@ impl Cache {
     fn extend_block_index(&mut self, key: ChunkKey) {
         let chunk = &mut self.chunks[key];
         let covered = chunk.block_index.as_ref().map_or(0, |index| index.covered());
-        let Some(skipped) = covered.checked_sub(chunk.absent()) else { return };
+        let Some(skipped) = covered.checked_sub(chunk.evicted_length()) else { return };
         self.block_index_bytes -= chunk.block_index.as_ref().map_or(0, |index| index.size());
         let mut index = chunk.block_index.take().unwrap_or_else(|| Box::new(BlockIndex::new()));
         index.extend(&chunk.bytes()[skipped..], self.block_index_bytes);
-        if chunk.absent() == 0 && chunk.is_partly_read {
+        if chunk.evicted_length() == 0 && chunk.is_partly_read {
             index.last_read = 0..index.covered();
         }
         self.block_index_bytes += index.size();
@@ -337,25 +233,25 @@ impl Cache {
         self.chunks.get(key).is_some_and(|chunk| self.in_transit.withholds(chunk))
     }
 
-    /// Makes a chunk the last candidate for eviction, unless it is one already.
-    pub fn enlist(&mut self, key: ChunkKey) {
-        if !mem::replace(&mut self.chunks[key].in_residents, true) {
-            self.residents.push_back(key);
+    /// Puts a chunk at the back of the eviction queue, unless it is in that queue already.
+    pub fn queue_for_eviction(&mut self, key: ChunkKey) {
+        if !mem::replace(&mut self.chunks[key].in_eviction_queue, true) {
+            self.eviction_queue.push_back(key);
         }
-        if self.residents.len() > 2 * self.chunks.len() + 64 {
-            self.residents.retain(|&key| self.chunks.contains(key));
+        if self.eviction_queue.len() > 2 * self.chunks.len() + 64 {
+            self.eviction_queue.retain(|&key| self.chunks.contains(key));
         }
     }
 
-    pub fn candidates(&self) -> usize {
-        self.residents.len()
+    pub fn eviction_queue_length(&self) -> usize {
+        self.eviction_queue.len()
     }
 
-    pub fn pop_candidate(&mut self) -> Option<ChunkKey> {
+    pub fn next_to_evict(&mut self) -> Option<ChunkKey> {
         loop {
-            let key = self.residents.pop_front()?;
+            let key = self.eviction_queue.pop_front()?;
             if let Some(chunk) = self.chunks.get_mut(key) {
-                chunk.in_residents = false;
+                chunk.in_eviction_queue = false;
                 return Some(key);
             }
         }
@@ -363,23 +259,23 @@ impl Cache {
 
     /// The next commit must wait until all of this chunk is written.
     #[inline]
-    pub fn must_write(&mut self, key: ChunkKey) {
+    pub fn queue_for_writing(&mut self, key: ChunkKey) {
         let chunk = &mut self.chunks[key];
-        if !mem::replace(&mut chunk.in_unwritten, true) {
+        if !mem::replace(&mut chunk.in_write_queue, true) {
             self.unwritten_bytes += chunk.unwritten().len();
-            self.unwritten.push_back(key);
+            self.write_queue.push_back(key);
         }
     }
 
     pub fn first_unwritten(&mut self) -> Option<ChunkKey> {
         loop {
-            let key = *self.unwritten.front()?;
+            let key = *self.write_queue.front()?;
             match self.chunks.get_mut(key) {
                 Some(chunk) if chunk.written < chunk.length => return Some(key),
-                Some(chunk) => chunk.in_unwritten = false,
+                Some(chunk) => chunk.in_write_queue = false,
                 None => {}
             }
-            self.unwritten.pop_front();
+            self.write_queue.pop_front();
         }
     }
 
@@ -392,7 +288,7 @@ impl Cache {
         chunk.extents.push(extent);
         chunk.written += extent.length;
         self.extent_count += 1;
-        if chunk.in_unwritten {
+        if chunk.in_write_queue {
             self.unwritten_bytes -= extent.length as usize;
         }
     }

@@ -4,9 +4,10 @@
 //! only its current state is written, so an entry that was added and settled in between costs
 //! nothing.
 
+use super::chunk::Layout;
 use super::format::{PageState, Statement};
 use super::lane::Lane;
-use super::page::{Layout, Page};
+use super::page::Page;
 use super::{LaneKey, Owner, cache::Cache};
 use crate::arena::Arena;
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::cache::ChunkKey;
+use super::chunk::ChunkKey;
 use super::cleaner::{self, Cleaner};
 use super::format::{Latest, Marker, Name, Statement};
 use super::journal::Journal;
@@ -75,7 +75,7 @@ impl Checkpointer {
     }
 
     pub fn begin(&mut self, lanes: &mut Lanes, log: &Log) {
-        lanes.thinned.on_disk = 0;
+        lanes.compactable.on_disk = 0;
         self.phase = Phase::Cleaning(Cleaner::new(lanes, log));
     }
 
@@ -139,7 +139,7 @@ impl Checkpointer {
             log.space.is_busy = true;
             return true;
         }
-        let activity = log.end + self.released + lanes.thinned.on_disk;
+        let activity = log.end + self.released + lanes.compactable.on_disk;
         let is_quiet = activity == self.reviewed;
         let is_review = self.review_at.take_if(|at| *at <= now).is_some();
         if !is_quiet && self.review_at.is_none() && (log.segments.len() > 1 || log.space.is_busy) {
@@ -157,10 +157,10 @@ impl Checkpointer {
             cleaner::mostly_dead_segments(log).filter(|&(_, live, _)| can_clean || live == 0);
         let gain: u64 =
             freed.map(|(_, live, length)| length.saturating_sub(live).max(segment / 8)).sum();
-        let thinned = if can_clean { lanes.thinned.on_disk } else { 0 };
+        let compactable = if can_clean { lanes.compactable.on_disk } else { 0 };
         // The last checkpoint's size predicts the next one's, unless most of its objects are gone.
         let cost = if 2 * count_objects(lanes) < self.objects { 0 } else { 2 * self.size };
-        gain + thinned >= segment / 2 + cost
+        gain + compactable >= segment / 2 + cost
     }
 
     fn may_advance(&self, lanes: &Lanes, log: &Log, journal: &Journal) -> bool {

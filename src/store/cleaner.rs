@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::cache::{Chunk, ChunkKey};
+use super::chunk::{Chunk, ChunkKey, Layout};
 use super::lanes::Lanes;
 use super::log::Log;
-use super::page::{Layout, Page};
+use super::page::Page;
 use super::page_cursor::PageCursor;
 use super::reader::Reader;
 use super::salvage::{Outcome, after_failed_read};
@@ -63,7 +63,7 @@ impl Cleaner {
         let mut budget = log.sizes().slice / 2;
         for _ in 0..VISITS_PER_TURN {
             if self.round_budget == 0 || log.space.is_full() {
-                lanes.thinned.on_disk += log.sizes().segment; // Asks for another round.
+                lanes.compactable.on_disk += log.sizes().segment; // Asks for another round.
                 return Ok(true);
             }
             let Some((key, index)) = self.cursor.peek(lanes) else { return Ok(true) };
@@ -158,7 +158,7 @@ impl Cleaner {
 fn needs_rewrite(page: &Page, chunk: &Chunk, log: &Log) -> bool {
     let Some(first) = chunk.extents.first() else { return false };
     let pieces = chunk.extents.len();
-    let is_full = chunk.length as usize > log.sizes().page * 3 / 4 || page.has_no_slot();
+    let is_full = chunk.length as usize > log.sizes().page * 3 / 4 || page.is_out_of_slots();
     let is_fragmented = pieces > 8 && chunk.written as usize / pieces < log.sizes().page / 32;
     page.is_sparse() || is_fragmented && (is_full || first.length <= chunk.length / 2)
 }

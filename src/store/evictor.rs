@@ -1,24 +1,25 @@
 //! Moving chunks out of memory, oldest first, when the cache is over its allowance.
 
-use super::cache::ChunkKey;
+use super::chunk::ChunkKey;
 use super::lanes::Lanes;
 use super::log::Log;
 use super::{Error, LARGEST_PAGE};
 
-const VISITS_PER_TURN: usize = 512;
-/// Paging pauses while this many segments are not synced, which bounds the replay after a crash.
-const PAGING_LAG: u64 = 6;
+const CHUNKS_PER_TURN: usize = 512;
+/// Eviction writes nothing while this many segments are not synced, which bounds the replay after a crash.
+const MOST_UNSYNCED_SEGMENTS: u64 = 6;
 
 #[derive(Default)]
 pub struct Evictor {
     /// How many chunks in a row could not be freed.
-    futile_visits: usize,
+    failures_in_a_row: usize,
 }
 
 impl Evictor {
     pub fn has_work(&self, lanes: &Lanes, allowance: usize) -> bool {
-        let has_hope = lanes.thinned.in_memory || self.futile_visits < lanes.cache.candidates();
-        lanes.cache.resident_bytes > allowance && has_hope
+        let may_succeed = lanes.compactable.in_memory
+            || self.failures_in_a_row < lanes.cache.eviction_queue_length();
+        lanes.cache.resident_bytes > allowance && may_succeed
     }
 
     /// Frees the oldest chunks. Without a log it can only compact them.
@@ -28,23 +29,26 @@ impl Evictor {
         mut log: Option<&mut Log>,
         allowance: usize,
     ) -> Result<(), Error> {
-        if lanes.cache.resident_bytes <= allowance || std::mem::take(&mut lanes.thinned.in_memory) {
-            self.futile_visits = 0;
+        if lanes.cache.resident_bytes <= allowance
+            || std::mem::take(&mut lanes.compactable.in_memory)
+        {
+            self.failures_in_a_row = 0;
         }
         if lanes.cache.resident_bytes <= allowance {
             return Ok(());
         }
         let mut budget = log.as_ref().map_or(8 * LARGEST_PAGE, |log| log.sizes().slice);
-        for _ in 0..lanes.cache.candidates().min(VISITS_PER_TURN) {
+        for _ in 0..lanes.cache.eviction_queue_length().min(CHUNKS_PER_TURN) {
             if budget == 0 || lanes.cache.resident_bytes <= allowance {
                 break;
             }
-            let Some(key) = lanes.cache.pop_candidate() else { break };
+            let Some(key) = lanes.cache.next_to_evict() else { break };
             let is_freed = free(lanes, log.as_deref_mut(), key, &mut budget)?;
             if !is_freed {
-                lanes.cache.enlist(key);
+                lanes.cache.queue_for_eviction(key);
             }
-            self.futile_visits = if is_freed || budget == 0 { 0 } else { self.futile_visits + 1 };
+            self.failures_in_a_row =
+                if is_freed || budget == 0 { 0 } else { self.failures_in_a_row + 1 };
         }
         log.map_or(Ok(()), |log| log.flush().map(drop))
     }
@@ -67,7 +71,7 @@ fn free(
         return Ok(true);
     }
     let Some(log) = log else { return Ok(false) };
-    let must_wait = chunk.written < chunk.length && log.lags_by(PAGING_LAG);
+    let must_wait = chunk.written < chunk.length && log.lags_by(MOST_UNSYNCED_SEGMENTS);
     if chunk.pinned || must_wait || !log.write_chunk(&mut lanes.cache, key, budget)? {
         return Ok(false);
     }

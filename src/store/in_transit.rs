@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
-use super::cache::{Chunk, Request};
+use super::cache::Request;
+use super::chunk::Chunk;
 use super::heap::Heap;
 
 /// An entry up to this size is not counted here. The caller must bound how many it keeps.

@@ -1,4 +1,4 @@
-//! A lane: its pages in order, and how to find one.
+//! A lane: an ordered list of entries, such as the messages of one queue. It is kept as pages.
 //!
 //! Every page has a live entry, except that the last may be empty and waiting to be reused.
 
@@ -16,6 +16,8 @@ pub struct Lane {
     pub(super) next_sequence: u64,
     /// Entries below this sequence may have been delivered before.
     pub(super) delivered: u64,
+    /// Whether the weight of each new entry is its size, whatever the caller gives.
+    pub(super) weighs_whole_entries: bool,
     /// No page before this index has a ready entry.
     pub(super) first_ready_page: usize,
 }
@@ -28,7 +30,7 @@ impl Lane {
 
     /// The page index and slot of `sequence`. Most calls are about the oldest entries, or about
     /// the first that is ready.
-    #[inline(always)]
+    #[inline]
     pub(super) fn locate(&self, sequence: u64) -> Option<(usize, u16)> {
         if let Some(slot) = self.pages.get(self.first_ready_page)?.slot_of(sequence) {
             return Some((self.first_ready_page, slot));

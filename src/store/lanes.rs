@@ -7,12 +7,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use super::blocks::Access;
-use super::cache::{Cache, ChunkKey};
+use super::cache::Cache;
 use super::changes::Changes;
+use super::chunk::{ChunkKey, Layout};
 use super::format::Statement;
 use super::history::History;
 use super::lane::Lane;
-use super::page::{Layout, Packed, Page};
+use super::packed::Packed;
+use super::page::Page;
 use super::{Entry, Fetch, LaneKey, Owner, Target, Ticket};
 use crate::arena::Arena;
 
@@ -26,7 +28,7 @@ pub struct Lanes {
     pub arena: Arena<Lane>,
     pub cache: Cache,
     pub changes: Changes,
-    pub thinned: Thinned,
+    pub compactable: Compactable,
     /// How many entries each lane has lost to damage since the caller last asked.
     pub lost: BTreeMap<LaneKey, u64>,
     page_size: usize,
@@ -34,9 +36,9 @@ pub struct Lanes {
     discarded: Vec<VecDeque<Page>>,
 }
 
-/// Notes that pages have turned sparse. Whoever compacts them resets it.
+/// What compacting the pages that have become sparse could free. Whoever does so resets it.
 #[derive(Default)]
-pub struct Thinned {
+pub struct Compactable {
     /// Whether compacting could now free memory.
     pub in_memory: bool,
     /// About how many bytes it could free on disk.
@@ -49,7 +51,7 @@ impl Lanes {
             arena: Arena::default(),
             cache: Cache::default(),
             changes: Changes::default(),
-            thinned: Thinned::default(),
+            compactable: Compactable::default(),
             lost: BTreeMap::new(),
             page_size,
             discarded: Vec::new(),
@@ -76,9 +78,10 @@ impl Lanes {
         let copies = draft.len().saturating_mul(targets.len());
         let is_large = draft.len() > self.page_size / 4
             || draft.len() > ALWAYS_COPIED && copies > 8 * self.page_size;
-        let mut single = None;
+        let (mut single, size) = (None, draft.len() as u32);
         for target in targets {
             let Some(lane) = self.arena.get_mut(target.lane) else { continue };
+            let weight = if lane.weighs_whole_entries { size } else { weight };
             if is_large {
                 let chunk = *single.get_or_insert_with(|| {
                     draft.shrink_to_fit();
@@ -92,7 +95,7 @@ impl Lanes {
             let persistent = target.persistent && lane.owner.is_some();
             page.push(weight, persistent);
             if persistent {
-                self.cache.must_write(page.chunk);
+                self.cache.queue_for_writing(page.chunk);
                 self.changes.note_changed(target.lane, page);
             }
             lane.next_sequence += 1;
@@ -140,7 +143,7 @@ impl Lanes {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self, key: LaneKey, ticket: Ticket) {
         let Some(lane) = self.arena.get_mut(key) else { return };
         let Some((index, slot)) = lane.locate(ticket.sequence) else { return };
@@ -166,16 +169,16 @@ impl Lanes {
         }
         if page.live() > 0 {
             if page.live() == page.stored / 4 {
-                self.thinned.note(page, &self.cache);
+                self.compactable.note(page, &self.cache);
             }
         } else if is_last
             && page.open
             && !page.logged
             && self.cache.reuse(page.chunk, (key, lane.next_sequence))
         {
-            // A consumer that keeps up costs no allocation.
+            // Reusing the emptied page means that a consumer which keeps up causes no allocation.
             *page = Page::new(lane.next_sequence, page.chunk, Layout::Packed { cursor: 0 });
-            self.thinned.in_memory = true;
+            self.compactable.in_memory = true;
         } else {
             self.remove_page(key, index);
         }
@@ -221,17 +224,17 @@ impl Lanes {
                 self.changes.note_removed(lane.owner, page);
                 continue;
             }
-            // The stand-in is discarded with the rest, so the chunk needs one more reference.
-            self.cache.retain(page.chunk);
-            let mut spared = mem::replace(page, Page::new(page.first, page.chunk, page.layout));
-            if !spared.ready.is_empty() {
-                spared.purge();
-                self.thinned.note(&spared, &self.cache);
-                if spared.logged {
-                    self.changes.note_changed(key, &mut spared);
+            // An empty page is discarded in this one's place, so the chunk needs one more reference.
+            self.cache.add_reference(page.chunk);
+            let mut kept = mem::replace(page, Page::new(page.first, page.chunk, page.layout));
+            if !kept.ready.is_empty() {
+                kept.purge();
+                self.compactable.note(&kept, &self.cache);
+                if kept.logged {
+                    self.changes.note_changed(key, &mut kept);
                 }
             }
-            lane.push_page(spared);
+            lane.push_page(kept);
         }
         lane.counts.ready_weight = 0;
         let purged = mem::take(&mut lane.counts.ready);
@@ -243,7 +246,7 @@ impl Lanes {
         let lane = &mut self.arena[key];
         let page = lane.remove_page(index);
         self.changes.note_removed(lane.owner, &page);
-        self.cache.release(page.chunk);
+        self.cache.remove_reference(page.chunk);
     }
 
     /// The lane and index of the page that a packed chunk belongs to, unless it was discarded.
@@ -267,12 +270,12 @@ impl Lanes {
             return self.remove_page(key, index);
         }
         let is_partly_read = self.cache.chunks[page.chunk].is_partly_read;
-        self.cache.release(page.chunk);
+        self.cache.remove_reference(page.chunk);
         page.chunk = self.cache.insert(bytes, Some((key, page.first)));
         self.cache.chunks[page.chunk].is_partly_read = is_partly_read;
-        self.cache.retain(page.chunk);
+        self.cache.add_reference(page.chunk);
         if !page.persistent.is_empty() {
-            self.cache.must_write(page.chunk);
+            self.cache.queue_for_writing(page.chunk);
             self.changes.note_changed(key, page);
         }
     }
@@ -292,22 +295,22 @@ impl Lanes {
         for _ in 0..PAGES_FREED_PER_TURN {
             let Some(pages) = self.discarded.last_mut() else { return };
             match pages.pop_back() {
-                Some(page) => self.cache.release(page.chunk),
+                Some(page) => self.cache.remove_reference(page.chunk),
                 None => drop(self.discarded.pop()),
             }
         }
     }
 }
 
-impl Thinned {
+impl Compactable {
     fn note(&mut self, page: &Page, cache: &Cache) {
         self.in_memory = true;
         self.on_disk += u64::from(cache.chunks[page.chunk].written);
     }
 }
 
-/// Takes an entry out of the held ones, and says where it is.
-#[inline(always)]
+/// Removes an entry from the held ones, and returns its page index and slot.
+#[inline]
 fn release(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
     let (index, slot) = lane.locate(ticket.sequence)?;
     if !lane.pages[index].release(slot, ticket.weight) {
@@ -325,7 +328,7 @@ fn pack(lane: (LaneKey, &mut Lane), cache: &mut Cache, bytes: &[u8], weight: u32
     let mut capacity = 0;
     if let Some(page) = lane.pages.back().filter(|page| page.open) {
         let entry = Packed { slot: page.count, weight, bytes };
-        let has_slot = !page.has_no_slot() && page.end() == lane.next_sequence;
+        let has_slot = !page.is_out_of_slots() && page.end() == lane.next_sequence;
         if has_slot && cache.push(page.chunk, &entry, limit) {
             return;
         }
@@ -339,9 +342,9 @@ fn pack(lane: (LaneKey, &mut Lane), cache: &mut Cache, bytes: &[u8], weight: u32
 
 fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layout) {
     if lane.pages.back().is_some_and(|page| page.count == 0) {
-        cache.release(lane.remove_page(lane.pages.len() - 1).chunk);
+        cache.remove_reference(lane.remove_page(lane.pages.len() - 1).chunk);
     }
-    cache.retain(chunk);
+    cache.add_reference(chunk);
     lane.push_page(Page::new(lane.next_sequence, chunk, layout));
 }
 

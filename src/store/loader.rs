@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::cache::{Cache, ChunkKey, Request};
+use super::cache::{Cache, Request};
+use super::chunk::ChunkKey;
 use super::lanes::Lanes;
 use super::log::Log;
 use super::reader::Reader;

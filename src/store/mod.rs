@@ -4,7 +4,7 @@
 //! recovered in order. Whatever a [`SyncPoint`] covers survives a power cut once
 //! [`Store::synced`] has reached it. `docs/storage.md` gives the reasoning and the format.
 //!
-//! In memory: `lanes` > `lane` > `page` > `slots`, with the bytes in `cache`. The `evictor` moves
+//! In memory: `lanes` > `lane` > `page` > `slots`, with the bytes in a `chunk` of the `cache`. The `evictor` moves
 //! bytes out of the cache and the `loader` brings them back. On disk: `journal` commits `changes`
 //! to the `log`, `checkpoint` and `cleaner` win back room, and `replay`, `recovery` and `repair`
 //! read it all again.
@@ -14,6 +14,7 @@ mod blocks;
 mod cache;
 mod changes;
 mod checkpoint;
+mod chunk;
 mod cleaner;
 mod damage;
 mod disk;
@@ -32,6 +33,7 @@ mod listing;
 mod loader;
 mod log;
 mod losses;
+mod packed;
 mod page;
 mod page_cursor;
 mod reader;

@@ -1,23 +1,14 @@
 //! A page: the state of up to 1,024 consecutive entries of a lane.
 //!
 //! A page always stays in memory, while its bytes (a chunk) may be on disk. So taking, settling
-//! and putting back never read the disk. A slot is ready, or held, or in neither set and gone.
+//! and putting back never read the disk. Each entry has a slot, which is its
+//! number within the page. A slot is ready, or held, or else its entry has been settled.
 
 use super::Counts;
-use super::cache::ChunkKey;
+use super::chunk::{ChunkKey, Layout};
 use super::history::History;
+use super::packed::Packed;
 use super::slots::{SLOTS_PER_PAGE, Slots};
-
-/// In a packed chunk each entry starts with its slot (2 bytes), length (2) and weight (4).
-const ENTRY_HEADER: usize = 8;
-
-#[derive(Clone, Copy)]
-pub enum Layout {
-    /// Small entries, one after another. `cursor` is the offset of the one found last.
-    Packed { cursor: u32 },
-    /// One large entry, whose chunk other lanes may share.
-    Single { weight: u32 },
-}
 
 pub struct Page {
     /// The sequence of slot 0.
@@ -37,11 +28,11 @@ pub struct Page {
     pub persistent_weight: u64,
     held_persistent_weight: u64,
     pub history: Option<Box<History>>,
-    /// Whether further entries may join.
+    /// Whether further entries may be appended.
     pub open: bool,
-    /// Whether the next commit will state this page.
+    /// Whether it has changed since the last commit, so that the next must record it.
     pub changed: bool,
-    /// Whether the log believes that this page has entries.
+    /// Whether a restart would bring this page back, going by the commits so far.
     pub logged: bool,
 }
 
@@ -81,7 +72,7 @@ impl Page {
     }
 
     #[inline]
-    pub fn has_no_slot(&self) -> bool {
+    pub fn is_out_of_slots(&self) -> bool {
         self.count == SLOTS_PER_PAGE
     }
 
@@ -105,7 +96,7 @@ impl Page {
         }
     }
 
-    /// Whether so much of the chunk is settled that copying the rest pays.
+    /// Whether so much of the chunk is settled that it is worth compacting.
     pub fn is_sparse(&self) -> bool {
         self.live() <= self.stored / 4
     }
@@ -122,8 +113,8 @@ impl Page {
         self.stored += 1;
     }
 
-    /// Says whether the entry was ready.
-    #[inline(always)]
+    /// Returns whether the entry was ready.
+    #[inline]
     pub fn take(&mut self, slot: u16, weight: u32) -> bool {
         let was_ready = self.ready.remove(slot);
         if was_ready {
@@ -137,7 +128,7 @@ impl Page {
         was_ready
     }
 
-    /// Says whether the entry was held. The caller then settles it or makes it ready.
+    /// Returns whether the entry was held. The caller then settles it or makes it ready.
     #[inline]
     pub fn release(&mut self, slot: u16, weight: u32) -> bool {
         let was_held = self.held.remove(slot);
@@ -166,8 +157,8 @@ impl Page {
         self.persistent_weight = self.held_persistent_weight;
     }
 
-    /// Whether a packed chunk that came from disk has the entries that this page counts on.
-    pub fn agrees_with(&self, chunk: &[u8]) -> bool {
+    /// Whether a packed chunk that came from disk has all of this page's live entries.
+    pub fn matches_chunk(&self, chunk: &[u8]) -> bool {
         let (mut live, mut weight) = (0, 0);
         for entry in Packed::all(chunk) {
             live += usize::from(self.is_live(entry.slot));
@@ -185,67 +176,5 @@ impl Page {
         self.layout = Layout::Packed { cursor: 0 };
         self.stored = self.live();
         kept
-    }
-}
-
-/// One entry of a packed chunk.
-pub struct Packed<'a> {
-    pub slot: u16,
-    pub weight: u32,
-    pub bytes: &'a [u8],
-}
-
-impl<'a> Packed<'a> {
-    /// The entries of a chunk, or of one of its extents.
-    pub fn all(mut chunk: &'a [u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || {
-            let entry = Self::read(chunk)?;
-            chunk = &chunk[entry.size()..];
-            Some(entry)
-        })
-    }
-
-    /// The entry in `slot`, which `bytes` must have. The search starts at `cursor`, and leaves it
-    /// at the entry, so reading in order takes one step each time.
-    pub fn find(bytes: &'a [u8], cursor: &mut u32, slot: u16) -> Self {
-        loop {
-            let entry = Self::read(&bytes[*cursor as usize..]).expect("a live entry is stored");
-            if entry.slot == slot {
-                return entry;
-            }
-            assert!(entry.slot < slot || *cursor > 0, "a live entry is stored");
-            *cursor = if entry.slot < slot { *cursor + entry.size() as u32 } else { 0 };
-        }
-    }
-
-    /// The slot after the last, if `bytes` are whole entries in rising slots from `next` on.
-    pub fn check(bytes: &[u8], mut next: u16) -> Option<u16> {
-        let mut size = 0;
-        for entry in Packed::all(bytes) {
-            next = (entry.slot >= next).then_some(entry.slot + 1)?;
-            size += entry.size();
-        }
-        (size == bytes.len()).then_some(next)
-    }
-
-    #[inline(always)]
-    fn read(chunk: &'a [u8]) -> Option<Self> {
-        let (header, rest) = chunk.split_first_chunk()?;
-        let header = u64::from_le_bytes(*header);
-        let (slot, bytes) = (header as u16, rest.get(..usize::from((header >> 16) as u16))?);
-        (slot < SLOTS_PER_PAGE).then_some(Self { slot, weight: (header >> 32) as u32, bytes })
-    }
-
-    #[inline]
-    pub fn size(&self) -> usize {
-        ENTRY_HEADER + self.bytes.len()
-    }
-
-    #[inline]
-    pub fn write(&self, chunk: &mut Vec<u8>) {
-        let length = self.bytes.len() as u64;
-        let header = u64::from(self.slot) | length << 16 | u64::from(self.weight) << 32;
-        chunk.extend_from_slice(&header.to_le_bytes());
-        chunk.extend_from_slice(self.bytes);
     }
 }

@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use super::blocks::Span;
-use super::cache::{Cache, Chunk, ChunkKey, Extent};
+use super::cache::Cache;
+use super::chunk::{Chunk, ChunkKey, Extent};
 use super::lanes::Lanes;
 use super::log::Log;
 use super::{Error, LaneKey, Wait};
@@ -59,13 +60,13 @@ impl Reader {
         now: Moment,
     ) -> Result<bool, Error> {
         let chunk = &lanes.cache.chunks[key];
-        if chunk.absent() == 0 || !self.read_prefix(log, chunk, budget, now)? {
-            return Ok(chunk.absent() == 0);
+        if chunk.evicted_length() == 0 || !self.read_prefix(log, chunk, budget, now)? {
+            return Ok(chunk.evicted_length() == 0);
         }
         lanes.cache.fill(key, std::mem::take(self).bytes);
         let chunk = &lanes.cache.chunks[key];
         match lanes.page_of(key).map(|(lane, index)| &lanes.arena[lane].pages[index]) {
-            Some(page) if !page.agrees_with(chunk.bytes()) => Err(log.damaged(chunk.extents[0])),
+            Some(page) if !page.matches_chunk(chunk.bytes()) => Err(log.damaged(chunk.extents[0])),
             _ => Ok(true),
         }
     }
@@ -99,7 +100,7 @@ impl Reader {
         let page = &lanes.arena[lane].pages[index];
         let (key, chunk) = (page.chunk, &lanes.cache.chunks[page.chunk]);
         if let Some(blocks) = &chunk.block_index
-            && blocks.covered() == chunk.absent()
+            && blocks.covered() == chunk.evicted_length()
         {
             let live = blocks.blocks().filter(|block| block.slots().any(|slot| page.is_live(slot)));
             match self.read_spans(log, chunk, live, budget, now) {
@@ -121,7 +122,7 @@ impl Reader {
         Ok(is_loaded)
     }
 
-    /// Continues to read the absent prefix of a chunk. Returns whether `bytes` is now all of it.
+    /// Continues to read the evicted prefix of a chunk. Returns whether `bytes` is now all of it.
     fn read_prefix(
         &mut self,
         log: &mut Log,
@@ -130,7 +131,7 @@ impl Reader {
         now: Moment,
     ) -> Result<bool, Error> {
         self.bytes.reserve_exact(chunk.length as usize - self.bytes.len());
-        while self.bytes.len() < chunk.absent() {
+        while self.bytes.len() < chunk.evicted_length() {
             let extent = chunk.extents[self.extents];
             if *budget == 0 || !self.read(log, extent, now)? {
                 return Ok(false);

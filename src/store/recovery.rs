@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Range;
 
-use super::cache::{ChunkKey, Extent};
 use super::checkpoint::Checkpointer;
+use super::chunk::{ChunkKey, Extent, Layout};
 use super::damage::Alarm;
 use super::durable::Durable;
 use super::files::Files;
@@ -19,7 +19,7 @@ use super::lanes::Lanes;
 use super::listing::Listing;
 use super::loader::Loader;
 use super::log::{Log, parts};
-use super::page::{Layout, Page};
+use super::page::Page;
 use super::replay::{Extents, Replay};
 use super::salvage::salvage;
 use super::space::SpaceManager;
@@ -212,7 +212,7 @@ fn restore_lanes(
                 true => *shared.entry(page.chunk).or_insert_with(|| insert(None)),
                 false => insert(Some((key, first))),
             };
-            lanes.cache.retain(chunk);
+            lanes.cache.add_reference(chunk);
             restore_page(lane, first, chunk, page);
         }
         lane.delivered = state.delivered.unwrap_or(u64::MAX).min(lane.next_sequence);

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::cache::Extent;
+use super::chunk::Extent;
 use super::files::Files;
 use super::format::{Frame, Marker, PageState, Statement};
 use super::listing::Listing;

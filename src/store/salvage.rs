@@ -3,10 +3,11 @@
 //! A start, a running store and a repair all deal with damage here. A read error or a missing file
 //! is not damage, and nothing is dropped for it.
 
-use super::cache::ChunkKey;
+use super::chunk::ChunkKey;
 use super::lanes::Lanes;
 use super::log::Log;
-use super::page::{Packed, Page};
+use super::packed::Packed;
+use super::page::Page;
 use super::slots::Slots;
 use super::{Error, LaneKey, Wait};
 
@@ -67,7 +68,7 @@ fn sound_entries(lanes: &Lanes, log: &mut Log, key: ChunkKey) -> Result<Vec<u8>,
     let mut offset = 0_usize;
     for &extent in &chunk.extents {
         let length = extent.length as usize;
-        let kept = match offset.checked_sub(chunk.absent()) {
+        let kept = match offset.checked_sub(chunk.evicted_length()) {
             Some(cached) => keep_if_sound(&chunk.bytes()[cached..][..length]),
             None => match log.read(extent, Wait::Yes) {
                 Err(Error::Damaged { .. }) => None,

@@ -84,7 +84,7 @@ impl Slots {
         }
     }
 
-    /// Says whether `slot` was a member.
+    /// Returns whether `slot` was a member.
     #[inline]
     pub fn remove(&mut self, slot: u16) -> bool {
         if !self.contains(slot) {

@@ -26,6 +26,14 @@ impl Store {
         }
     }
 
+    /// Makes each entry that is appended from now on weigh its own size, so that the lane's
+    /// [`counts`](Self::counts) say how much space it takes.
+    pub fn weigh_whole_entries(&mut self, lane: LaneKey) {
+        if let Some(lane) = self.lanes.arena.get_mut(lane) {
+            lane.weighs_whole_entries = true;
+        }
+    }
+
     /// Drops the lane's first page without reading it, if `may_drop` agrees, and returns whether it
     /// did. `may_drop` gets the sequence after the page and the weight of its entries.
     pub fn drop_first_page(&mut self, key: LaneKey, may_drop: impl Fn(u64, u64) -> bool) -> bool {

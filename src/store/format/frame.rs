@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::take_array;
-use crate::store::cache::Extent;
+use crate::store::chunk::Extent;
 
 /// A checksum (4 bytes), the low half of the position (4), the body's length (4), the position
 /// known to be synced (8) and the kind (1).

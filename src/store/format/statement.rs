@@ -1,7 +1,7 @@
 //! Statements: the facts about records, lanes and pages that a commit holds.
 
 use super::take_array;
-use crate::store::cache::Extent;
+use crate::store::chunk::Extent;
 use crate::store::history::{History, Mark};
 use crate::store::slots::{SLOTS_PER_PAGE, Slots};
 use crate::store::{Damage, Owner, RecordId};

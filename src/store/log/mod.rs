@@ -9,7 +9,8 @@ mod read;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::cache::{Cache, ChunkKey, Extent};
+use super::cache::Cache;
+use super::chunk::{ChunkKey, Extent};
 use super::damage::Alarm;
 use super::files::{Files, Sizes};
 use super::format::{Frame, Name, Place, Statement};

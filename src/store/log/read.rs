@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::{Log, parts};
-use crate::store::cache::Extent;
+use crate::store::chunk::Extent;
 use crate::store::format::{DATA_OVERHEAD, Frame, Name, Place};
 use crate::store::{Error, Wait};
 
