@@ -1,7 +1,7 @@
 //! A slab whose keys are typed and notice when they are stale.
 //!
 //! A slab reuses a slot at once, while timers, deliveries and confirms outlive what they name. A
-//! key therefore never reaches its slot's next tenant.
+//! key therefore never finds a later value in the same slot.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -65,19 +65,22 @@ impl<T> fmt::Debug for Key<T> {
 }
 
 /// Owns values of one kind. Index it with a key known to be alive; otherwise use `get`.
-pub struct Arena<T> {
-    slots: Slab<(Key<T>, T)>,
+///
+/// `K` is the type in its keys. It can differ from `T`, so that code can hold a key without
+/// importing what the key names.
+pub struct Arena<T, K = T> {
+    slots: Slab<(Key<K>, T)>,
     insertions: u64,
 }
 
-impl<T> Default for Arena<T> {
+impl<T, K> Default for Arena<T, K> {
     fn default() -> Self {
         Self { slots: Slab::new(), insertions: 0 }
     }
 }
 
-impl<T> Arena<T> {
-    pub fn insert(&mut self, value: T) -> Key<T> {
+impl<T, K> Arena<T, K> {
+    pub fn insert(&mut self, value: T) -> Key<K> {
         let entry = self.slots.vacant_entry();
         assert!(entry.key() < 1 << SLOT_BITS, "the limits keep every arena smaller than this");
         self.insertions += 1;
@@ -87,25 +90,25 @@ impl<T> Arena<T> {
         key
     }
 
-    pub fn remove(&mut self, key: Key<T>) -> Option<T> {
+    pub fn remove(&mut self, key: Key<K>) -> Option<T> {
         self.contains(key).then(|| self.slots.remove(key.slot()).1)
     }
 
-    pub fn contains(&self, key: Key<T>) -> bool {
+    pub fn contains(&self, key: Key<K>) -> bool {
         self.get(key).is_some()
     }
 
-    /// Returns `None` once the value is gone, even if its slot has a new tenant.
-    #[inline(always)]
-    pub fn get(&self, key: Key<T>) -> Option<&T> {
-        let (tenant, value) = self.slots.get(key.slot())?;
-        (*tenant == key).then_some(value)
+    /// Returns `None` once the value is gone, even if its slot has been reused.
+    #[inline]
+    pub fn get(&self, key: Key<K>) -> Option<&T> {
+        let (current, value) = self.slots.get(key.slot())?;
+        (*current == key).then_some(value)
     }
 
-    #[inline(always)]
-    pub fn get_mut(&mut self, key: Key<T>) -> Option<&mut T> {
-        let (tenant, value) = self.slots.get_mut(key.slot())?;
-        (*tenant == key).then_some(value)
+    #[inline]
+    pub fn get_mut(&mut self, key: Key<K>) -> Option<&mut T> {
+        let (current, value) = self.slots.get_mut(key.slot())?;
+        (*current == key).then_some(value)
     }
 
     /// How many values there have ever been.
@@ -121,42 +124,82 @@ impl<T> Arena<T> {
         self.slots.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Key<T>, &T)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Key<K>, &T)> {
         self.slots.iter().map(|(_, (key, value))| (*key, value))
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Key<T>, &mut T)> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Key<K>, &mut T)> {
         self.slots.iter_mut().map(|(_, (key, value))| (*key, value))
     }
 
     /// A copy of the keys, for a walk that changes the arena or takes several turns.
-    pub fn keys(&self) -> Vec<Key<T>> {
+    pub fn keys(&self) -> Vec<Key<K>> {
         self.iter().map(|(key, _)| key).collect()
     }
 }
 
-impl<T> Index<Key<T>> for Arena<T> {
+impl<T, K> Index<Key<K>> for Arena<T, K> {
     type Output = T;
 
-    #[inline(always)]
+    #[inline]
     #[track_caller]
-    fn index(&self, key: Key<T>) -> &T {
+    fn index(&self, key: Key<K>) -> &T {
         self.get(key).expect("a live key")
     }
 }
 
-impl<T> IndexMut<Key<T>> for Arena<T> {
-    #[inline(always)]
+impl<T, K> IndexMut<Key<K>> for Arena<T, K> {
+    #[inline]
     #[track_caller]
-    fn index_mut(&mut self, key: Key<T>) -> &mut T {
+    fn index_mut(&mut self, key: Key<K>) -> &mut T {
         self.get_mut(key).expect("a live key")
     }
 }
 
-/// Keys that are due some attention, first come first served, each listed once.
+/// More values for the keys of an [`Arena`] that somebody else owns, found by slot.
+pub struct KeyMap<K, T> {
+    slots: Vec<Option<(Key<K>, T)>>,
+}
+
+impl<K, T> Default for KeyMap<K, T> {
+    fn default() -> Self {
+        Self { slots: Vec::new() }
+    }
+}
+
+impl<K, T> KeyMap<K, T> {
+    pub fn insert(&mut self, key: Key<K>, value: T) {
+        self.slots.resize_with(self.slots.len().max(key.slot() + 1), || None);
+        self.slots[key.slot()] = Some((key, value));
+    }
+
+    pub fn remove(&mut self, key: Key<K>) -> Option<T> {
+        let slot = self.slots.get_mut(key.slot())?;
+        slot.take_if(|(current, _)| *current == key).map(|(_, value)| value)
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key<K>) -> Option<&T> {
+        let (current, value) = self.slots.get(key.slot())?.as_ref()?;
+        (*current == key).then_some(value)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: Key<K>) -> Option<&mut T> {
+        let (current, value) = self.slots.get_mut(key.slot())?.as_mut()?;
+        (*current == key).then_some(value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key<K>, &T)> {
+        self.slots.iter().flatten().map(|(key, value)| (*key, value))
+    }
+}
+
+/// Keys that have work to do, first in first out. Pushing a key that is listed does nothing.
 ///
-/// Once some are left over from an earlier round, the oldest of those, the newest and the newcomers
-/// take turns. So nobody waits for the whole of a crowd that came just before, and nobody starves.
+/// When keys are left over from an earlier round, `pop` alternates between the oldest of those, the
+/// newest of those, and the keys pushed since. So a key that comes just after thousands of others
+/// does not wait for them all, and no key starves.
 pub struct RunQueue<T> {
     order: VecDeque<Key<T>>,
     left_over: VecDeque<Key<T>>,
@@ -173,14 +216,18 @@ impl<T> Default for RunQueue<T> {
 }
 
 impl<T> RunQueue<T> {
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, key: Key<T>) {
-        if self.listed.get(key.slot()) != Some(&Some(key)) {
+        if !self.contains(key) {
             self.add(key);
         }
     }
 
-    #[inline(never)]
+    #[inline]
+    pub fn contains(&self, key: Key<T>) -> bool {
+        self.listed.get(key.slot()) == Some(&Some(key))
+    }
+
     fn add(&mut self, key: Key<T>) {
         self.listed.resize(self.listed.len().max(key.slot() + 1), None);
         self.listed[key.slot()] = Some(key);

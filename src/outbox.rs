@@ -27,6 +27,8 @@ pub struct Outbox {
     /// The bytes of all `shared`.
     shared_size: usize,
     delayed_until: Option<Moment>,
+    /// The bytes that have been sent since `take_sent_count` was last called.
+    sent_count: usize,
 }
 
 impl Outbox {
@@ -97,6 +99,7 @@ impl Outbox {
 
     /// Forgets the first `count` bytes, which have been sent.
     pub fn advance(&mut self, mut count: usize) {
+        self.sent_count = self.sent_count.wrapping_add(count);
         while let Some(piece) = self.shared.front_mut() {
             let of_buffer = count.min(piece.at - self.sent);
             let of_piece = (count - of_buffer).min(piece.range.len());
@@ -118,12 +121,31 @@ impl Outbox {
         }
     }
 
+    /// How many bytes have been sent since this was last called.
+    pub fn take_sent_count(&mut self) -> usize {
+        mem::take(&mut self.sent_count)
+    }
+
     /// Everything still to be sent, as one piece, for a peer in the same process.
     pub fn take_bytes(&mut self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.len());
         self.slices().for_each(|slice| bytes.extend_from_slice(&slice));
         self.advance(bytes.len());
         bytes
+    }
+
+    /// The memory that it keeps alive: first its buffer and its share of smaller messages, and then
+    /// the whole of each shared message that is larger than `large`.
+    pub fn memory(&self, large: usize) -> (usize, usize) {
+        let (mut small, mut whole, mut last) = (self.buffer.capacity(), 0, None);
+        for SharedBytes { owner, range, .. } in &self.shared {
+            if owner.len() <= large {
+                small += range.len();
+            } else if last.replace(Arc::as_ptr(owner)) != Some(Arc::as_ptr(owner)) {
+                whole += owner.len();
+            }
+        }
+        (small, whole)
     }
 
     /// The memory that it keeps for bytes to come.

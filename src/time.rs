@@ -28,15 +28,8 @@ impl Add<Duration> for Moment {
 pub struct Time {
     /// For deadlines.
     pub moment: Moment,
-    /// Milliseconds since 1970, for what outlives a restart. It may jump.
+    /// The wall clock, in milliseconds since 1970. It may jump, so no deadline depends on it.
     pub wall: u64,
-}
-
-impl Time {
-    /// When the wall clock will show `wall`, unless it jumps.
-    pub fn moment_of(self, wall: u64) -> Moment {
-        self.moment + Duration::from_millis(wall.saturating_sub(self.wall))
-    }
 }
 
 /// Milliseconds since 1970, shown as in RFC 3339: `2026-03-14T09:26:53.589Z`.

@@ -119,6 +119,11 @@ pub trait SocketHandler {
     /// Whether this turn has room for more input, from anyone.
     fn has_budget(&self) -> bool;
 
+    /// Whether memory is so short that sockets should read only a little at a time.
+    fn is_memory_tight(&self) -> bool {
+        false
+    }
+
     /// A session that wants its input offered again.
     fn poll_resumed(&mut self) -> Option<Key<Self::Session>>;
 

@@ -54,16 +54,16 @@ impl Caller {
             Role::ControlSocket => &[],
         };
         let Identity::User(name) = &self.0 else { return true };
-        broker.access.user(name).is_some_and(|user| tags.iter().any(|tag| user.has_tag(tag)))
+        broker.access().user(name).is_some_and(|user| tags.iter().any(|tag| user.has_tag(tag)))
     }
 
     pub fn may_see(&self, vhost: &str, broker: &Broker) -> bool {
-        self.has(Role::Monitoring, broker) || broker.access.may_enter(&self.0, vhost)
+        self.has(Role::Monitoring, broker) || broker.access().may_enter(&self.0, vhost)
     }
 
     /// For queues, exchanges and messages, the handler also checks the AMQP permissions.
     fn may_change(&self, vhost: &str, broker: &Broker) -> bool {
-        self.has(Role::Administrator, broker) || broker.access.may_enter(&self.0, vhost)
+        self.has(Role::Administrator, broker) || broker.access().may_enter(&self.0, vhost)
     }
 }
 
@@ -115,7 +115,7 @@ fn log_in(
 ) -> Result<Caller, Failure> {
     let Some((remote, _)) = peer.addresses else { return Ok(Caller(Identity::Host)) };
     let (name, password) = credentials(request).ok_or_else(Failure::not_logged_in)?;
-    match broker.access.log_in(&name, Some(&password), is_local, &broker.context.limits) {
+    match broker.access().log_in(&name, Some(&password), is_local, &broker.limits()) {
         Ok(user) => Ok(Caller(Identity::User(user.name.clone()))),
         Err(refusal) => {
             let name = String::from_utf8_lossy(&name[..name.len().min(255)]);

@@ -8,12 +8,13 @@ use super::auth::{Authorized, Caller, Role};
 use super::http::{Failure, Request};
 use super::job::{Outcome, Reply};
 use super::{precondition, routes};
-use crate::arena::Key;
-use crate::broker::Broker;
+use crate::broker::definitions::VirtualHost;
 use crate::broker::definitions::access::Right;
-use crate::broker::exchange::{Destination, Exchange};
-use crate::broker::queue::Queue;
-use crate::broker::topology::VirtualHost;
+use crate::broker::keys::Destination;
+use crate::broker::keys::ExchangeKey;
+use crate::broker::keys::QueueKey;
+use crate::broker::keys::VhostKey;
+use crate::broker::{self, Broker};
 use crate::fields::Fields;
 
 pub type Handler = fn(&mut Call) -> Outcome;
@@ -76,12 +77,21 @@ impl Call<'_> {
     }
 
     pub fn check(&self, right: Right, target: Destination) -> Result<(), Failure> {
-        let Broker { access, topology, .. } = self.broker();
-        Ok(access.check(&self.caller.0, right, topology.resource(target))?)
+        let broker = self.broker();
+        Ok(broker.access().check(&self.caller.0, right, broker.topology().resource(target))?)
     }
 
-    pub fn vhost_key(&self) -> Result<Key<VirtualHost>, Failure> {
-        let vhost = self.broker().topology.vhost(self.fields.text("vhost")?);
+    /// The caller in the virtual host of the path, as the broker's verbs take it.
+    pub fn in_vhost(&self) -> Result<broker::Caller, Failure> {
+        Ok(broker::Caller {
+            identity: self.caller.0.clone(),
+            vhost: self.vhost_key()?,
+            client: None,
+        })
+    }
+
+    pub fn vhost_key(&self) -> Result<VhostKey, Failure> {
+        let vhost = self.broker().topology().vhost(self.fields.text("vhost")?);
         vhost.ok_or_else(|| match self.request.method.as_str() {
             "PUT" | "POST" => Failure::new(404, "not_found", "vhost_not_found"),
             _ => Failure::not_found(),
@@ -89,7 +99,7 @@ impl Call<'_> {
     }
 
     pub fn vhost(&self) -> Result<&VirtualHost, Failure> {
-        Ok(&self.broker().topology.vhosts[self.vhost_key()?])
+        Ok(&self.broker().topology().vhosts[self.vhost_key()?])
     }
 
     /// The virtual host in the path or, if there is none, all that the caller may see.
@@ -97,19 +107,19 @@ impl Call<'_> {
         if self.fields.has("vhost") {
             return Ok(vec![self.vhost()?]);
         }
-        let topology = &self.broker().topology;
+        let topology = &self.broker().topology();
         let all = topology.vhosts_by_name.values().map(|&key| &topology.vhosts[key]);
         Ok(all.filter(|vhost| self.caller.may_see(&vhost.name, self.broker())).collect())
     }
 
     /// The queue that `field` names.
-    pub fn queue(&self, field: &str) -> Result<Key<Queue>, Failure> {
+    pub fn queue(&self, field: &str) -> Result<QueueKey, Failure> {
         Ok(self.vhost()?.queue(self.fields.text(field)?)?)
     }
 
     /// The exchange that `field` names. A path cannot hold an empty name, so the default exchange
     /// is called `amq.default`.
-    pub fn exchange(&self, field: &str) -> Result<Key<Exchange>, Failure> {
+    pub fn exchange(&self, field: &str) -> Result<ExchangeKey, Failure> {
         let name = self.fields.text(field)?;
         Ok(self.vhost()?.exchange(if name == "amq.default" { "" } else { name })?)
     }

@@ -21,6 +21,8 @@ pub trait Job: Send {
 
 pub enum Step {
     Again,
+    /// The broker has something else to do first.
+    NextTurn,
     /// The store is busy or loading, so the next step should wait a little.
     Wait,
     Done(Response),

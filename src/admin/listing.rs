@@ -52,7 +52,7 @@ impl Rows {
         let start = output.len();
         json::separate(output);
         let found = Object::write(output, columns, |object| (self.describe)(backend, row, object));
-        backend.broker.context.agenda.budget.spend(16 + (output.len() - start) / 16);
+        backend.broker.budget().spend(16 + (output.len() - start) / 16);
         if found.is_none() {
             output.truncate(start);
         }
@@ -200,7 +200,7 @@ impl Job for Listing {
 fn sort_key(row: usize, rows: &Rows, query: &Query, backend: &mut Backend) -> Option<SortKey> {
     let mut text = Vec::new();
     rows.write(row, &query.selection_columns, backend, &mut text).ok()?;
-    backend.broker.context.agenda.budget.spend(16 + text.len() / 2);
+    backend.broker.budget().spend(16 + text.len() / 2);
     let fields: Value = serde_json::from_slice(&text).ok()?;
     let mut texts = query.searched.iter().filter_map(|pointer| fields.pointer(pointer)?.as_str());
     let sort_key = SortKey::of(query.sort.as_ref().and_then(|pointer| fields.pointer(pointer)));

@@ -23,7 +23,7 @@ mod session;
 
 use std::net::SocketAddr;
 
-use crate::fields::{self, Fields};
+use crate::fields::Fields;
 pub(crate) use api::node::RABBITMQ_VERSION;
 pub use auth::Role;
 use rates::Rates;
@@ -33,9 +33,10 @@ pub use session::Session;
 
 use crate::arena::{Arena, Key, RunQueue};
 use crate::broker::Broker;
-use crate::broker::agenda::PHASE;
-use crate::broker::topology::ParameterName;
+use crate::broker::budget::PHASE;
+use crate::broker::definitions::ParameterName;
 use crate::outbox::Outbox;
+use crate::protocols::{self, Protocols};
 use crate::shovel;
 use crate::time::Moment;
 use crate::transport::{Consumed, Peer, SocketHandler};
@@ -87,19 +88,22 @@ pub struct Admin {
     sessions: Arena<Session>,
     resumed: RunQueue<Session>,
     with_output: RunQueue<Session>,
+    /// The bytes that it was last charged in the memory account.
+    charged: usize,
 }
 
 impl Admin {
     /// Pairs it with the broker for one turn. Reading requests and running jobs each get a budget.
-    pub fn serving<'a>(&'a mut self, broker: &'a mut Broker) -> Service<'a> {
-        let reading_ends = broker.context.agenda.budget.spent() + PHASE;
-        Service { admin: self, broker, reading_ends }
+    pub fn serving<'a>(&'a mut self, node: &'a mut protocols::Node) -> Service<'a> {
+        let protocols::Node { broker, protocols, .. } = node;
+        let reading_ends = broker.steps() + PHASE;
+        Service { admin: self, broker, protocols, reading_ends }
     }
 
     /// When the next turn is due if no input comes and no sync completes.
     pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
         let has_work = !(self.resumed.is_empty() && self.with_output.is_empty());
-        if has_work || self.sample.needs_update(&broker.context.trace) {
+        if has_work || self.sample.needs_update(&broker.trace()) {
             return Some(Moment::default());
         }
         self.sessions.iter().filter_map(|(_, it)| it.deadline(broker, self.is_full())).min()
@@ -114,14 +118,13 @@ impl Admin {
 /// The state that handlers and jobs read and change.
 struct Backend<'a> {
     broker: &'a mut Broker,
+    protocols: &'a Protocols,
     node: &'a mut Node,
     rates: &'a mut Rates,
     sample: &'a Sample,
     /// How many bytes the request's body, or its response, may take.
     room: usize,
 }
-
-type Scene<'a> = Backend<'a>;
 
 impl Backend<'_> {
     fn reborrow(&mut self) -> Backend<'_> {
@@ -133,6 +136,7 @@ impl Backend<'_> {
 pub struct Service<'a> {
     admin: &'a mut Admin,
     broker: &'a mut Broker,
+    protocols: &'a Protocols,
     /// No more requests are read in this turn once the broker's budget has been spent up to here.
     reading_ends: u64,
 }
@@ -141,13 +145,13 @@ impl Service<'_> {
     /// Gives each job its share of the turn, releases the responses that waited for the disk, and
     /// ends the connections whose time is up. It belongs between reading and writing.
     pub fn advance(&mut self) {
-        let (now, is_full) = (self.broker.context.now.moment, self.admin.is_full());
-        self.admin.sample.update(&self.broker.context.trace, now);
+        let (now, is_full) = (self.broker.now().moment, self.admin.is_full());
+        self.admin.sample.update(&self.broker.trace(), now);
         let is_due = |it: &Session| it.deadline(self.broker, is_full).is_some_and(|at| at <= now);
         let due = self.admin.sessions.iter().filter(|(_, session)| is_due(session));
         let due: Vec<_> = due.map(|(key, _)| key).collect();
         for &key in &due {
-            self.broker.context.agenda.budget.allow(PHASE / due.len() as u64);
+            self.broker.budget().begin_slice(PHASE / due.len() as u64);
             let (session, mut backend) = self.with_backend(key);
             session.advance(&mut backend);
             self.admin.with_output.push(key);
@@ -177,9 +181,18 @@ impl Service<'_> {
     }
 
     fn with_backend(&mut self, key: Key<Session>) -> (&mut Session, Backend<'_>) {
-        let room = self.admin.room_for(key);
+        let room = self.admin.room_for(key, self.broker.memory());
         let Admin { node, rates, sample, sessions, .. } = self.admin;
-        (&mut sessions[key], Backend { broker: self.broker, node, rates, sample, room })
+        (
+            &mut sessions[key],
+            Backend { broker: self.broker, protocols: self.protocols, node, rates, sample, room },
+        )
+    }
+}
+
+impl Drop for Service<'_> {
+    fn drop(&mut self) {
+        self.admin.charge(self.broker);
     }
 }
 
@@ -187,12 +200,12 @@ impl SocketHandler for Service<'_> {
     type Session = Session;
 
     fn connect(&mut self, peer: Peer) -> Key<Session> {
-        self.admin.sessions.insert(Session::new(peer, self.broker.context.now.moment))
+        self.admin.sessions.insert(Session::new(peer, self.broker.now().moment))
     }
 
     fn handle_input(&mut self, key: Key<Session>, input: &[u8]) -> Consumed {
-        self.broker.context.agenda.budget.spend(1024 + input.len() / 32);
-        self.broker.context.agenda.budget.allow(PHASE);
+        self.broker.budget().spend(1024 + input.len() / 32);
+        self.broker.budget().begin_slice(PHASE);
         self.admin.with_output.push(key);
         let is_full = self.admin.is_full();
         let (session, mut backend) = self.with_backend(key);
@@ -200,7 +213,7 @@ impl SocketHandler for Service<'_> {
     }
 
     fn has_budget(&self) -> bool {
-        self.broker.context.agenda.budget.spent() < self.reading_ends
+        self.broker.steps() < self.reading_ends
     }
 
     fn poll_resumed(&mut self) -> Option<Key<Session>> {
@@ -216,7 +229,7 @@ impl SocketHandler for Service<'_> {
     }
 
     fn handle_written(&mut self, key: Key<Session>) {
-        if self.admin.sessions[key].handle_written(self.broker.context.now.moment) {
+        if self.admin.sessions[key].handle_written(self.broker.now().moment) {
             self.admin.resumed.push(key);
         } else {
             self.admin.with_output.push(key); // The outbox has been refilled.

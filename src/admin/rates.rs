@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::json::Object;
 use crate::arena::Key;
-use crate::broker::context::Traffic;
 use crate::broker::name::Name;
+use crate::broker::stats::Traffic;
 use crate::time::Moment;
 
 /// Just under a second, so that a client that asks each second gets a new rate each time.

@@ -13,7 +13,7 @@ use super::auth::Role;
 use super::call::Handler;
 use super::http::{Failure, Request};
 use super::page;
-use crate::broker::topology::Rank::{Operator, User};
+use crate::broker::definitions::Rank::{Operator, User};
 use crate::text::percent_decode;
 
 pub struct Route {

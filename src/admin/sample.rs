@@ -69,7 +69,7 @@ impl Sample {
 
     fn consider(&mut self, event: &Event) {
         let owner = match &event.transition {
-            Transition::Frame { .. } => return,
+            Transition::Protocol { kind: "frame", .. } => return,
             Transition::Published { .. } => {
                 self.route.clear();
                 return self.route.push(event.clone());

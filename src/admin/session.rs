@@ -120,7 +120,7 @@ impl Session {
         let Some((request, size)) = Request::parse(input)? else { return Ok(None) };
         (self.request, *input) = (request, &input[size..]);
         self.request.keeps_alive &= !is_full; // Others are waiting for its slot.
-        self.transfer_began = backend.broker.context.now.moment;
+        self.transfer_began = backend.broker.now().moment;
 
         let reader = BodyReader::new(&self.request)?;
         let authorized = self.authorize(backend);
@@ -147,7 +147,7 @@ impl Session {
             let size = self.request.body.len() + data.len();
             if size <= max.min(backend.room) {
                 self.request.body.extend_from_slice(data);
-                self.last_progress = backend.broker.context.now.moment;
+                self.last_progress = backend.broker.now().moment;
             } else {
                 let is_too_large = size > max;
                 let refusal = if is_too_large {
@@ -192,8 +192,7 @@ impl Session {
         match &self.state {
             State::Working { due, .. } => Some(*due),
             State::Saving { point, .. } => {
-                let context = &broker.context;
-                let is_saved = context.store.synced() >= *point && context.agenda.chores.is_empty();
+                let is_saved = broker.synced() >= *point && !broker.has_background_work();
                 is_saved.then(Moment::default)
             }
             State::AwaitingBody { .. } | State::Sending { .. } => {
@@ -206,19 +205,18 @@ impl Session {
     pub(super) fn advance(&mut self, backend: &mut Backend) {
         match mem::replace(&mut self.state, State::Closed) {
             State::Working { job, output, .. } => self.work(job, output, backend),
-            State::Saving { response, .. } => {
-                self.send(response, backend.broker.context.now.moment)
-            }
+            State::Saving { response, .. } => self.send(response, backend.broker.now().moment),
             _ => {} // The client's time is up.
         }
     }
 
     fn work(&mut self, mut job: Box<dyn Job>, mut output: Vec<u8>, backend: &mut Backend) {
-        let now = backend.broker.context.now.moment;
+        let now = backend.broker.now().moment;
         let due = loop {
             match job.step(backend, &mut output) {
-                Ok(Step::Again) if backend.broker.context.agenda.budget.is_spent() => break now,
+                Ok(Step::Again) if backend.broker.budget().is_spent() => break now,
                 Ok(Step::Again) => {}
+                Ok(Step::NextTurn) => break now,
                 Ok(Step::Wait) => break now + RETRY,
                 Ok(Step::Done(response)) => return self.respond(Ok(response), backend.broker),
                 Err(failure) => return self.respond(Err(failure), backend.broker),
@@ -231,10 +229,10 @@ impl Session {
         self.request.body = Vec::new();
         match outcome {
             Ok(response) if self.needs_sync => {
-                self.state = State::Saving { response, point: broker.context.store.barrier() };
+                self.state = State::Saving { response, point: broker.request_sync() };
             }
-            Ok(response) => self.send(response, broker.context.now.moment),
-            Err(failure) => self.send(failure.response(&self.request), broker.context.now.moment),
+            Ok(response) => self.send(response, broker.now().moment),
+            Err(failure) => self.send(failure.response(&self.request), broker.now().moment),
         }
     }
 

@@ -1,10 +1,16 @@
-//! What every part of the broker works with: the time, the store, the agenda and the trace.
+//! What every part of the broker needs: the time, the store, the budget and so on.
 
-use super::agenda::Agenda;
-use super::firehose::Firehose;
-use super::limits::{BULK, Limits, check_room};
+use super::broker_time::BrokerTime;
+use super::budget::Budget;
+use super::error::Error;
+use super::keys::VhostKey;
+use super::limits::{LONG_ARGUMENTS, Limits, check_count};
+use super::memory::MemoryAccount;
+use super::schedule::Schedule;
+use super::stats::{ByReason, Traffic};
 use super::trace::Trace;
-use crate::broker::Error;
+use super::work::{PendingWork, Wait};
+use crate::broker_error;
 use crate::message::TableBuf;
 use crate::random::Random;
 use crate::store::{RecordId, Store, SyncPoint};
@@ -13,79 +19,103 @@ use crate::time::Time;
 pub struct Context {
     /// Read once a turn.
     pub now: Time,
+    pub broker_time: BrokerTime,
     pub store: Store,
-    pub agenda: Agenda,
+    pub work: PendingWork,
+    pub schedule: Schedule,
+    pub budget: Budget,
+    pub memory: MemoryAccount,
     pub trace: Trace,
-    pub firehose: Firehose,
     pub random: Random,
     pub limits: Limits,
-    /// Over all queues, deleted ones included.
+    /// These three count over all queues, deleted ones included.
     pub traffic: Traffic,
+    pub drops: ByReason,
+    pub dead_letters: ByReason,
     /// Once this is synced, so is every declaration, deletion and setting so far.
-    pub records_saved: SyncPoint,
-    /// Of all that is declared, against [`BULK`].
-    pub bulk: usize,
+    pub definitions_saved: SyncPoint,
+    /// The bytes that count against [`LONG_ARGUMENTS`].
+    pub long_arguments: usize,
+    /// Whether this turn has stored a persistent message.
+    pub has_stored: bool,
 }
 
 impl Context {
-    /// Saves a durable definition, in place of what `record` held before.
+    pub fn new(store: Store, limits: Limits, seed: [u8; 32], now: Time) -> Self {
+        let mut context = Self {
+            now,
+            broker_time: BrokerTime::new(now),
+            store,
+            work: PendingWork::default(),
+            schedule: Schedule::default(),
+            budget: Budget::default(),
+            memory: MemoryAccount::default(),
+            trace: Trace::default(),
+            random: Random::new(seed),
+            limits,
+            traffic: Traffic::default(),
+            drops: ByReason::default(),
+            dead_letters: ByReason::default(),
+            definitions_saved: SyncPoint::default(),
+            long_arguments: 0,
+            has_stored: false,
+        };
+        context.update_memory_account();
+        context
+    }
+
+    /// Saves a durable definition, replacing what `record` held before.
     pub fn save(&mut self, record: &mut Option<RecordId>, fields: TableBuf) {
         match *record {
             Some(id) => self.store.replace_record(id, fields.into_bytes()),
             None => *record = Some(self.store.insert_record(fields.into_bytes())),
         }
-        self.records_saved = self.store.barrier();
+        self.definitions_saved = self.store.barrier();
     }
 
     pub fn erase(&mut self, record: Option<RecordId>) {
         if let Some(id) = record {
             self.store.remove_record(id);
-            self.records_saved = self.store.barrier();
+            self.definitions_saved = self.store.barrier();
         }
     }
 
-    /// What has ordinary arguments is never refused on this account.
-    pub fn check_bulk(&self, more: usize) -> Result<(), Error> {
-        let used = if more == 0 { 0 } else { self.bulk + more };
-        check_room("bytes in long arguments, priorities and deep topic bindings", used, BULK)
-    }
-
+    /// Whether the store must catch up on writing before it is given more messages.
     pub fn store_is_behind(&self) -> bool {
         self.store.journal_is_behind() || self.store.cache_is_behind()
     }
-}
 
-/// Counts of messages since the broker started.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Traffic {
-    pub published: u64,
-    /// To consumers and by `basic.get`, acked or not.
-    pub delivered: u64,
-    /// The part of `delivered` that went by `basic.get`.
-    pub fetched: u64,
-    pub redelivered: u64,
-    pub acked: u64,
-    pub unroutable: u64,
-}
-
-impl std::iter::Sum for Traffic {
-    fn sum<I: Iterator<Item = Self>>(traffic: I) -> Self {
-        traffic.fold(Self::default(), |sum, one| Self {
-            published: sum.published + one.published,
-            delivered: sum.delivered + one.delivered,
-            fetched: sum.fetched + one.fetched,
-            redelivered: sum.redelivered + one.redelivered,
-            acked: sum.acked + one.acked,
-            unroutable: sum.unroutable + one.unroutable,
-        })
+    /// For loops over messages: says to stop if the budget is spent or another queue is urgent.
+    #[inline]
+    pub fn check_budget(&self) -> Result<(), Wait> {
+        let must_stop = self.budget.is_spent() || !self.work.urgent_queues.is_empty();
+        if must_stop { Err(Wait::NextTurn) } else { Ok(()) }
     }
-}
 
-impl Traffic {
-    #[inline(always)]
-    pub fn count_delivery(&mut self, fetched: bool, redelivered: bool) {
-        self.delivered += 1;
-        self.fetched += u64::from(fetched);
-        self.redelivered += u64::from(redelivered);
+    pub fn update_memory_account(&mut self) {
+        let usage = self.store.usage();
+        // The store may grow to its budget at any time, so that much is never counted as free.
+        let reserved = (usage.memory_budget as usize).min(self.limits.memory / 2);
+        self.memory.update(self.limits.memory, reserved.max(usage.memory_used as usize));
+    }
+
+    /// Checks that there is memory for one more definition of `size` bytes.
+    pub fn check_memory(&self, vhost: VhostKey, size: usize) -> Result<(), Error> {
+        if self.memory.has_room_for_definitions(vhost, size) {
+            return Ok(());
+        }
+        let limit = self.limits.memory;
+        Err(broker_error!(
+            LimitReached,
+            "the definitions in this virtual host take all that it may have of the memory limit \
+             of {limit} bytes"
+        ))
+    }
+
+    /// Something with ordinary arguments adds nothing, and so is never refused here.
+    pub fn check_long_arguments(&self, more: usize) -> Result<(), Error> {
+        let used = if more == 0 { 0 } else { self.long_arguments + more };
+        let what = "bytes in long arguments, priorities and deep topic bindings";
+        check_count(what, used, LONG_ARGUMENTS)
     }
 }

@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Unsupported,
     /// A message's properties cannot be decoded.
     Malformed,
+    /// A delivery stayed unacked for longer than `x-consumer-timeout` allows.
+    AckTimeout,
     /// An operator, or the broker's shutdown, has closed the client.
     Forced,
 }

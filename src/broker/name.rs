@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::broker::Error;
+use super::error::Error;
 use crate::broker_error;
 
 /// Cheap to clone. A map keyed by names is searched with bytes, as they come off the wire.
@@ -17,7 +17,7 @@ impl Name {
         Self(String::from_utf8_lossy(bytes).into())
     }
 
-    /// Refuses text that would not fit a short string. `what` says what it was meant to be.
+    /// Refuses text of over 255 bytes. `what` names it in the error.
     pub fn checked(what: &str, text: &str) -> Result<Self, Error> {
         match text.len() {
             0..=255 => Ok(text.into()),

@@ -1,16 +1,14 @@
-//! The broker's decisions as typed events, kept in a ring for whoever listens.
+//! The broker's decisions as typed events, kept in a ring buffer for whoever listens.
 //!
 //! With no listener an event costs one test of a flag. The ring never waits for a reader: one that
 //! falls behind is told how many events it missed.
 
 use std::collections::VecDeque;
-use std::fmt;
 
-use super::clients::{Channel, Crowded, Outcome, Requeue};
+use super::keys::SessionKey;
 use super::name::Name;
-use super::queue::DeathReason;
-use crate::arena::Key;
-use crate::protocols::amqp::codec::{MethodId, frame};
+use super::outcome::{Blocked, DropReason, Outcome};
+use crate::message::TableBuf;
 use crate::time::{Moment, Time};
 
 const RING_SIZE: usize = 8192;
@@ -25,7 +23,6 @@ pub struct Event {
 }
 
 /// `sequence` is a message's number in its queue (in a priority queue, within its priority).
-/// `connection` is the connection's serial number.
 #[derive(Clone, Debug)]
 pub enum Transition {
     Published {
@@ -45,18 +42,19 @@ pub enum Transition {
     Refused {
         queue: Name,
     },
-    /// With no consumer, it went by `basic.get`.
+    /// With no consumer, the client asked for this one message.
     Delivered {
         queue: Name,
         sequence: u64,
-        channel: Key<Channel>,
+        session: SessionKey,
         consumer: Option<Name>,
         redelivered: bool,
+        needs_ack: bool,
     },
     PassedOver {
         queue: Name,
         consumer: Name,
-        reason: Crowded,
+        reason: Blocked,
     },
     Settled {
         queue: Name,
@@ -66,7 +64,7 @@ pub enum Transition {
     Died {
         queue: Name,
         sequence: u64,
-        reason: DeathReason,
+        reason: DropReason,
     },
     DeadLettered {
         queue: Name,
@@ -74,30 +72,12 @@ pub enum Transition {
         exchange: Name,
     },
     Synced,
-    /// The publishes from `first` to `last`, as the channel numbers them.
-    Confirmed {
-        connection: u64,
-        channel: u16,
-        first: u64,
-        last: u64,
+    /// Something that a protocol reports in its own words, such as a confirm.
+    Protocol {
+        kind: &'static str,
+        text: String,
+        fields: TableBuf,
     },
-    /// Only while someone asks for frames. It holds none of the frame's fields, so no secret.
-    Frame {
-        connection: u64,
-        channel: u16,
-        direction: Direction,
-        kind: u8,
-        /// Of a method frame.
-        method: MethodId,
-        size: usize,
-    },
-}
-
-/// As the broker sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    In,
-    Out,
 }
 
 /// One step of a message from an exchange towards its queues.
@@ -131,16 +111,16 @@ pub struct Trace {
     end: u64,
     now: Time,
     listened_until: Moment,
-    frames_until: Moment,
+    wire_until: Moment,
     is_on: bool,
-    shows_frames: bool,
+    shows_wire: bool,
 }
 
 impl Trace {
     pub fn set_time(&mut self, now: Time) {
         self.now = now;
         self.is_on = now.moment < self.listened_until;
-        self.shows_frames = now.moment < self.frames_until;
+        self.shows_wire = now.moment < self.wire_until;
         if !self.is_on {
             self.ring = VecDeque::new();
         }
@@ -152,15 +132,15 @@ impl Trace {
         self.set_time(self.now);
     }
 
-    /// The same, with an event for every frame as well.
-    pub fn listen_to_frames_until(&mut self, moment: Moment) {
-        self.frames_until = self.frames_until.max(moment);
+    /// The same, and the protocols also report all that they receive and send.
+    pub fn listen_to_wire_until(&mut self, moment: Moment) {
+        self.wire_until = self.wire_until.max(moment);
         self.listen_until(moment);
     }
 
     #[inline]
-    pub fn shows_frames(&self) -> bool {
-        self.shows_frames
+    pub fn shows_wire(&self) -> bool {
+        self.shows_wire
     }
 
     #[inline]
@@ -168,7 +148,7 @@ impl Trace {
         self.is_on
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn emit<'a>(
         &mut self,
         vhost: impl Into<Option<&'a Name>>,
@@ -198,118 +178,5 @@ impl Trace {
         let wanted = self.end.saturating_sub(position);
         let kept = wanted.min(self.ring.len() as u64);
         (wanted - kept, self.ring.range(self.ring.len() - kept as usize..))
-    }
-}
-
-/// One plain line. Names are quoted and escaped, so that none can pass for anything else.
-impl fmt::Display for Transition {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Published { exchange, routing_key, size } => {
-                write!(
-                    out,
-                    "published {size} bytes to exchange {exchange:?} with key {routing_key:?}"
-                )
-            }
-            Self::Routed(hop) => hop.fmt(out),
-            Self::Unroutable { exchange, routing_key } => {
-                write!(
-                    out,
-                    "unroutable: exchange {exchange:?} has no queue for key {routing_key:?}"
-                )
-            }
-            Self::Queued { queue } => write!(out, "queued in {queue:?}"),
-            Self::Refused { queue } => write!(out, "refused by {queue:?}, which is full"),
-            Self::Delivered { queue, sequence, consumer, redelivered, .. } => {
-                let verb = if *redelivered { "redelivered" } else { "delivered" };
-                match consumer {
-                    Some(consumer) => {
-                        write!(out, "{verb} {queue:?} #{sequence} to consumer {consumer:?}")
-                    }
-                    None => write!(out, "{verb} {queue:?} #{sequence} by basic.get"),
-                }
-            }
-            Self::PassedOver { queue, consumer, reason } => {
-                let why = match reason {
-                    Crowded::Prefetch => "its prefetch is full",
-                    Crowded::ChannelPrefetch => "its channel's prefetch is full",
-                    Crowded::Output => "its earlier frames have not gone out yet",
-                };
-                write!(out, "passed over consumer {consumer:?} of {queue:?}: {why}")
-            }
-            Self::Settled { queue, sequence, outcome } => {
-                let (verb, why) = match outcome {
-                    Outcome::Acked => ("acked", ""),
-                    Outcome::Rejected => ("rejected", ""),
-                    Outcome::Requeued(Requeue::Asked) => ("requeued", ": the client asked"),
-                    Outcome::Requeued(Requeue::ChannelClosed) => {
-                        ("requeued", ": its channel closed")
-                    }
-                    Outcome::Requeued(Requeue::ConnectionClosed) => {
-                        ("requeued", ": its connection ended")
-                    }
-                };
-                write!(out, "{verb} {queue:?} #{sequence}{why}")
-            }
-            Self::Died { queue, sequence, reason } => {
-                write!(out, "dropped {queue:?} #{sequence}: {}", reason.name())
-            }
-            Self::DeadLettered { queue, sequence, exchange } => {
-                write!(out, "dead-lettered {queue:?} #{sequence} to exchange {exchange:?}")
-            }
-            Self::Synced => write!(out, "synced the journal"),
-            Self::Confirmed { connection, channel, first, last } => {
-                write!(out, "confirmed publish {first}")?;
-                if first != last {
-                    write!(out, " to {last}")?;
-                }
-                write!(out, " on connection {connection}, channel {channel}")
-            }
-            Self::Frame { connection, channel, direction, kind, method, size } => {
-                out.write_str(if *direction == Direction::In { "received " } else { "sent " })?;
-                match *kind {
-                    frame::METHOD => write_method_name(*method, out)?,
-                    frame::HEADER => out.write_str("a content header")?,
-                    frame::BODY => write!(out, "{size} bytes of body")?,
-                    frame::HEARTBEAT => out.write_str("a heartbeat")?,
-                    _ => write!(out, "a frame of unknown type {kind}")?,
-                }
-                write!(out, " on connection {connection}, channel {channel}")
-            }
-        }
-    }
-}
-
-/// As the specification spells it: `queue.declare-ok`.
-fn write_method_name(method: MethodId, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-    let mut separators = ["", "."].into_iter();
-    method.name().chars().try_for_each(|letter| {
-        let separator = if letter.is_uppercase() { separators.next().unwrap_or("-") } else { "" };
-        write!(out, "{separator}{}", letter.to_ascii_lowercase())
-    })
-}
-
-impl fmt::Display for Hop {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ToQueue { exchange, binding_key, queue } => {
-                write!(
-                    out,
-                    "matched binding {binding_key:?} from exchange {exchange:?} to queue {queue:?}"
-                )
-            }
-            Self::ToExchange { exchange, binding_key, destination } => {
-                write!(
-                    out,
-                    "matched binding {binding_key:?} from exchange {exchange:?} to exchange {destination:?}"
-                )
-            }
-            Self::ToAlternate { exchange, alternate } => {
-                write!(out, "passed from exchange {exchange:?} to its alternate {alternate:?}")
-            }
-            Self::Delayed { exchange, milliseconds } => {
-                write!(out, "delayed in exchange {exchange:?} for {milliseconds} ms")
-            }
-        }
     }
 }

@@ -83,7 +83,7 @@ impl Tracer {
     pub fn start(trace: &mut Trace, with_frames: bool) -> io::Result<Self> {
         trace.listen_until(Moment(u64::MAX));
         if with_frames {
-            trace.listen_to_frames_until(Moment(u64::MAX));
+            trace.listen_to_wire_until(Moment(u64::MAX));
         }
         Ok(Self { outlet: Outlet::new(io::stdout().as_fd())?, position: trace.end() })
     }

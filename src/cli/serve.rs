@@ -45,7 +45,7 @@ pub fn run(arguments: &[String]) -> Outcome {
     server.event_loop.allow_setting_log_level(logging::set_level);
     let mut signals = Signals::catch(&server)?;
     let mut tracer = (traces || traces_frames)
-        .then(|| Tracer::start(&mut server.event_loop.broker.context.trace, traces_frames))
+        .then(|| Tracer::start(server.event_loop.node.broker.trace_mut(), traces_frames))
         .transpose()?;
     log::info!("Leveret {VERSION} ready: {}", server.urls().join(" "));
     if picks_a_port {
@@ -58,7 +58,7 @@ pub fn run(arguments: &[String]) -> Outcome {
         server.turn(timeout)?;
         timeout = tracer
             .as_mut()
-            .and_then(|tracer| tracer.print(&mut server.event_loop.broker.context.trace));
+            .and_then(|tracer| tracer.print(&mut server.event_loop.node.broker.trace()));
         if signals.take_hang_up() {
             match server.reload_certificates() {
                 Ok(()) => log::info!("SIGHUP: any TLS files have been read again"),

@@ -4,9 +4,7 @@ mod heard;
 mod play;
 mod scenes;
 mod stage;
-mod turn;
 
 pub use heard::{Heard, Letter, Reply};
 pub use scenes::{SCENES, Scene};
 pub use stage::{Actor, ActorId, Stage};
-pub use turn::{Sockets, turn};

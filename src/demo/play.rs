@@ -34,7 +34,7 @@ impl Play {
     /// Lets the broker work, and tells what it did and then what each client heard.
     pub fn watch(&mut self) {
         self.stage.settle();
-        let trace = &self.stage.broker.context.trace;
+        let trace = &self.stage.broker.trace();
         let steps: Vec<_> =
             trace.since(self.position).1.map(|it| it.transition.to_string()).collect();
         self.position = trace.end();
@@ -55,7 +55,7 @@ impl Play {
     }
 
     fn listen(&mut self) {
-        let trace = &mut self.stage.broker.context.trace;
+        let trace = self.stage.broker.trace_mut();
         trace.listen_until(Moment(u64::MAX));
         self.position = trace.end();
     }

@@ -1,22 +1,21 @@
 //! A broker and its clients in one process, with no sockets and a clock that moves only when told.
 //!
-//! The stage stands where the poll loop stands, and takes the same phases in the same order. Like
+//! The stage stands where the poll loop stands, and runs the same turn. Like
 //! the loop, it offers input and takes output only when the broker says so. Nothing happens until
 //! [`Stage::settle`] or [`Stage::advance`], and the same calls always give the same result.
 
 use std::mem;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::ops::{Index, IndexMut};
+use std::ops::{Deref, DerefMut, Index, IndexMut};
 use std::time::Duration;
 
 use super::heard::{Heard, Letter};
-use super::turn::{Sockets, turn};
-use crate::arena::Key;
 use crate::broker::Broker;
-use crate::broker::clients::Connection;
+use crate::broker::keys::ClientKey;
 use crate::broker::limits::Limits;
 use crate::protocols::amqp::client::{Client, Inbox};
 use crate::protocols::amqp::codec::method::{ChannelOpen, Encode};
+use crate::protocols::{Network, Node, Settings};
 use crate::store::{SimulatedDisk, Store};
 use crate::time::{Moment, Time};
 use crate::transport::{After, Consumed, Next, Peer, SocketHandler, Unread};
@@ -29,7 +28,7 @@ const OPENING_TIME: u64 = 1_893_499_200_000;
 const MOST_TURNS: usize = 1_000_000;
 
 pub struct Stage {
-    pub broker: Broker,
+    pub node: Node,
     /// Unused by an in-memory broker.
     pub disk: SimulatedDisk,
     pub now: Time,
@@ -47,7 +46,7 @@ pub struct Actor {
     pub client: Client,
     pub heard: Vec<Heard>,
     /// `None` once the socket is closed.
-    pub connection: Option<Key<Connection>>,
+    pub connection: Option<ClientKey>,
     /// While it is not, the broker's output for it piles up.
     pub is_reading: bool,
     pub sends_heartbeats: bool,
@@ -76,9 +75,15 @@ impl Stage {
         let now = Time { moment: Moment(0), wall: OPENING_TIME };
         let mut broker = Broker::new(store, Limits::default(), [0; 32], now);
         broker.seed("/", "guest", "guest");
-        let mut stage =
-            Self { broker, disk, now, actors: Vec::new(), holds_syncs: false, starts: 0 };
-        stage.broker.context.store.barrier();
+        let mut stage = Self {
+            node: Node::new(broker, Settings::default()),
+            disk,
+            now,
+            actors: Vec::new(),
+            holds_syncs: false,
+            starts: 0,
+        };
+        stage.broker.request_sync();
         stage.settle();
         stage
     }
@@ -86,8 +91,8 @@ impl Stage {
     /// Stops the broker in good order, and starts it again from the disk.
     pub fn restart(&mut self) {
         self.hold_syncs(false);
-        self.broker.shut_down().expect("the disk works");
-        self.actors.write(&mut self.broker);
+        self.node.shut_down().expect("the disk works");
+        self.actors.write(&mut self.node);
         self.cut_power();
     }
 
@@ -96,13 +101,14 @@ impl Stage {
         self.disk.cut_power();
         self.hold_syncs(false);
         self.actors.iter_mut().for_each(|actor| actor.connection = None);
-        let budget = self.broker.context.store.usage().memory_budget as usize;
+        let budget = self.broker.store().usage().memory_budget as usize;
         let (store, recovered) =
             Store::open(Box::new(self.disk.clone()), budget).expect("the store recovers");
         self.starts = self.starts.wrapping_add(1);
-        let limits = self.broker.context.limits.clone();
-        self.broker = Broker::new(store, limits, [self.starts; 32], self.now);
-        self.broker.restore(recovered).expect("the broker reads its own records");
+        let limits = self.broker.limits().clone();
+        let mut broker = Broker::new(store, limits, [self.starts; 32], self.now);
+        broker.restore(recovered).expect("the broker reads its own records");
+        self.node = Node::new(broker, self.protocols.settings.clone());
         self.settle();
     }
 
@@ -134,11 +140,11 @@ impl Stage {
 
     /// Only opens a socket.
     pub fn enter(&mut self, client: Client, peer: Peer) -> ActorId {
-        self.broker.begin_turn(self.now);
+        self.node.begin_turn(self.now);
         self.actors.push(Actor {
             client,
             heard: Vec::new(),
-            connection: Some(self.broker.connect(peer)),
+            connection: Some(self.node.connect(peer)),
             is_reading: true,
             sends_heartbeats: true,
             inbox: Inbox::default(),
@@ -174,14 +180,14 @@ impl Stage {
 impl Stage {
     /// One turn of the loop.
     pub fn turn(&mut self) {
-        turn(&mut self.broker, self.now, &mut self.actors).expect("the disk works");
+        self.node.turn(self.now, &mut self.actors).expect("the disk works");
     }
 
     /// Takes turns until nothing is left to do at this moment.
     pub fn settle(&mut self) {
         for _ in 0..MOST_TURNS {
             self.turn();
-            let is_due = self.broker.next_deadline().is_some_and(|at| at <= self.now.moment);
+            let is_due = self.node.next_deadline().is_some_and(|at| at <= self.now.moment);
             let is_syncing = self.disk.is_syncing() && !self.holds_syncs;
             if !is_due && !is_syncing && !self.actors.iter().any(Actor::is_busy) {
                 return;
@@ -196,7 +202,7 @@ impl Stage {
         self.settle();
         while self.now.moment < end {
             let heartbeats = self.actors.iter().filter_map(Actor::next_heartbeat);
-            let next = heartbeats.chain(self.broker.next_deadline()).fold(end, Moment::min);
+            let next = heartbeats.chain(self.node.next_deadline()).fold(end, Moment::min);
             let moment = next.max(self.now.moment);
             let wall = self.now.wall + (moment.0 / 1000 - self.now.moment.0 / 1000);
             self.now = Time { moment, wall };
@@ -208,27 +214,27 @@ impl Stage {
     }
 }
 
-impl Sockets for Vec<Actor> {
-    fn read(&mut self, broker: &mut Broker) {
-        while let Some(key) = broker.poll_resumed() {
+impl Network for Vec<Actor> {
+    fn read(&mut self, node: &mut Node) {
+        while let Some(key) = node.poll_resumed() {
             find(self, key).into_iter().for_each(|actor| actor.next = Next::Turn);
         }
         for actor in self {
-            if actor.has_input() && broker.has_budget() {
-                actor.offer_input(broker);
+            if actor.has_input() && node.has_budget() {
+                actor.offer_input(node);
             }
         }
     }
 
-    fn write(&mut self, broker: &mut Broker) {
-        while let Some(key) = broker.poll_output() {
+    fn write(&mut self, node: &mut Node) {
+        while let Some(key) = node.poll_output() {
             find(self, key).into_iter().for_each(|actor| actor.has_output = true);
         }
-        self.iter_mut().for_each(|actor| actor.take_output(broker));
+        self.iter_mut().for_each(|actor| actor.take_output(node));
     }
 }
 
-fn find(actors: &mut [Actor], key: Key<Connection>) -> Option<&mut Actor> {
+fn find(actors: &mut [Actor], key: ClientKey) -> Option<&mut Actor> {
     actors.iter_mut().find(|actor| actor.connection == Some(key))
 }
 
@@ -250,7 +256,7 @@ impl Actor {
         self.client.next_deadline().filter(|_| self.sends_heartbeats && self.connection.is_some())
     }
 
-    fn offer_input(&mut self, broker: &mut Broker) {
+    fn offer_input(&mut self, node: &mut Node) {
         let Some(key) = self.connection else { return };
         let outbox = &mut self.client.outbox;
         if self.next.takes_more() {
@@ -258,30 +264,30 @@ impl Actor {
             outbox.slices().take(1).for_each(|slice| self.unhandled.extend(&slice[..size]));
             outbox.advance(size);
         }
-        let Consumed { bytes, next } = broker.handle_input(key, &self.unhandled);
+        let Consumed { bytes, next } = node.handle_input(key, &self.unhandled);
         self.unhandled.drain(..bytes);
         self.next = next;
         if self.after_input() == After::Close {
             self.connection = None;
-            broker.disconnect(key);
+            node.disconnect(key);
         }
     }
 
-    fn take_output(&mut self, broker: &mut Broker) {
+    fn take_output(&mut self, node: &mut Node) {
         let Some(key) = self.connection.filter(|_| self.has_output) else { return };
         if self.is_reading || self.has_hung_up {
             self.has_output = false;
-            let bytes = broker.outbox(key).take_bytes();
+            let bytes = node.outbox(key).take_bytes();
             if !bytes.is_empty() {
-                broker.handle_written(key);
+                node.handle_written(key);
             }
             if !self.has_hung_up {
                 self.hear(&bytes);
             }
         }
-        if broker.is_finished(key) {
+        if node.is_finished(key) {
             self.connection = None;
-            broker.disconnect(key);
+            node.disconnect(key);
         }
     }
 
@@ -290,6 +296,20 @@ impl Actor {
         while let Some(event) = self.client.next_event(&mut self.inbox).expect("valid AMQP") {
             self.heard.push(event.into());
         }
+    }
+}
+
+impl Deref for Stage {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl DerefMut for Stage {
+    fn deref_mut(&mut self) -> &mut Node {
+        &mut self.node
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{Binding, Exchange, Queue};
 use crate::broker::definitions::access::DefaultUser;
 use crate::broker::limits::Limits;
+use crate::protocols;
 use crate::server::{self, Endpoint, Service};
 
 /// How a [`Server`](crate::Server) is to be set up.
@@ -44,6 +45,7 @@ pub struct Config {
     pub(crate) sync_interval: Duration,
     pub(crate) busy_poll: bool,
     pub(crate) limits: Limits,
+    pub(crate) connections: protocols::Settings,
     #[cfg(feature = "admin")]
     pub(crate) resolver: server::ResolverLocation,
     /// These two seed a new broker.
@@ -71,7 +73,11 @@ impl Config {
             sync_interval: Duration::ZERO,
             busy_poll: false,
             // As in RabbitMQ, a certificate is a login only where the operator says so.
-            limits: Limits { mechanisms: vec!["PLAIN", "AMQPLAIN"], ..Limits::default() },
+            connections: protocols::Settings {
+                mechanisms: vec!["PLAIN", "AMQPLAIN"],
+                ..Default::default()
+            },
+            limits: Limits::default(),
             #[cfg(feature = "admin")]
             resolver: Default::default(),
             default_vhost: "/".into(),

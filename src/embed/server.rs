@@ -35,7 +35,7 @@ impl Server {
     /// Opens the store and starts to listen. Clients are served once the server is run.
     pub fn bind(config: Config) -> Result<Self, Error> {
         let event_loop = EventLoop::new(config.loop_settings(), |registry, token, now| {
-            start::open_broker(&config, registry, token, now)
+            start::open_node(&config, registry, token, now)
         })?;
         let handle = Handle::new(event_loop.pipes.clone());
         let mut server = Self { event_loop, handle, failure: None };

@@ -6,13 +6,23 @@ use mio::{Interest, Registry, Token};
 use super::{Config, Server};
 use crate::broker::Broker;
 use crate::broker::definitions::access::{GUEST, Hashing, PasswordHash, Permission};
+use crate::protocols::Node;
 use crate::random::Random;
 use crate::server::{Error, ErrorKind, EventLoop};
 use crate::store::{FileDisk, Store};
 use crate::time::Time;
 
 /// Opens the store and brings back what it holds. Its completions are reported as `token`.
-pub fn open_broker(
+pub fn open_node(
+    config: &Config,
+    registry: &Registry,
+    token: Token,
+    now: Time,
+) -> Result<Node, Error> {
+    Ok(Node::new(open_broker(config, registry, token, now)?, config.connections.clone()))
+}
+
+fn open_broker(
     config: &Config,
     registry: &Registry,
     token: Token,
@@ -43,13 +53,13 @@ pub fn open_broker(
 /// Makes the users and the topology that `config` names.
 pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     let Config { default_vhost: vhost, users, exchanges, queues, bindings, .. } = config;
-    if server.event_loop.broker.is_new() {
-        server.event_loop.broker.seed(vhost, GUEST, GUEST);
-        let Broker { access, context, .. } = &mut server.event_loop.broker;
-        access.remove_user(context, GUEST);
+    if server.event_loop.node.broker.is_new() {
+        server.event_loop.node.broker.seed(vhost, GUEST, GUEST);
+        let broker = &mut server.event_loop.node.broker;
+        broker.delete_user(GUEST);
         if let Some(default) = &config.default_user {
-            let mut random = Random::new(context.random.bytes());
-            access.edit_user(context, &default.name, |user| {
+            let mut random = Random::new(broker.random().bytes());
+            broker.edit_user(&default.name, |user| {
                 default.fill_in(user, vhost, Hashing::default(), &mut random);
             });
         }
@@ -62,10 +72,10 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     queues.iter().try_for_each(|queue| link.declare_queue(queue).map(drop))?;
     bindings.iter().try_for_each(|binding| link.bind(binding))?;
     drop(link);
-    let Broker { access, context, .. } = &mut server.event_loop.broker;
+    let broker = &mut server.event_loop.node.broker;
     for (name, password) in users {
-        let password = PasswordHash::new(password, Hashing::default(), &mut context.random);
-        access.edit_user(context, name, |user| {
+        let password = PasswordHash::new(password, Hashing::default(), broker.random());
+        broker.edit_user(name, |user| {
             user.password = password;
             user.permissions.insert(vhost.as_str().into(), Permission::full());
         });

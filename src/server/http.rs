@@ -11,6 +11,7 @@ use super::sockets::Sockets;
 use super::{Error, EventLoop, descriptors};
 use crate::admin::{Admin, Command, MAX_SESSIONS, ProcessMemory, Session};
 use crate::broker::Broker;
+use crate::protocols::Node;
 use crate::shovel::Shovels;
 use crate::time::Moment;
 
@@ -35,27 +36,28 @@ impl Http {
     pub fn serve(
         &mut self,
         registry: &Registry,
-        broker: &mut Broker,
+        node: &mut Node,
         shovels: &mut Shovels,
         ports: &[Ports],
         buffer: &mut Vec<u8>,
     ) {
-        let now = broker.context.now.moment;
-        if self.next_deadline(broker).is_none_or(|due| due > now) {
+        let now = node.broker.now().moment;
+        if self.next_deadline(&node.broker).is_none_or(|due| due > now) {
             return;
         }
         self.admin.node.shovels = shovels.statuses();
         let expiry = |ports: &Ports| Some((secure_name(ports), ports.certificate_expiry()?));
         self.admin.node.certificates = ports.iter().filter_map(expiry).collect();
-        let service = &mut self.admin.serving(broker);
-        self.sockets.accept(registry, service, now);
-        self.sockets.read(registry, service, buffer);
+        let mut service = self.admin.serving(node);
+        self.sockets.accept(registry, &mut service, now);
+        self.sockets.read(registry, &mut service, buffer);
         service.advance();
-        self.sockets.write(registry, service);
+        self.sockets.write(registry, &mut service);
+        drop(service);
         for command in self.admin.node.commands.drain(..) {
             match command {
                 Command::Stop => self.is_asked_to_stop = true,
-                Command::RestartShovel(name) => shovels.restart(&name, broker),
+                Command::RestartShovel(name) => shovels.restart(&name, &node.broker),
             }
         }
     }
@@ -107,15 +109,12 @@ impl EventLoop {
         &mut self,
         json: &[u8],
     ) -> Result<Result<Vec<String>, String>, Error> {
-        let import = self.http.admin.serving(&mut self.broker).begin_import(json);
+        let import = self.http.admin.serving(&mut self.node).begin_import(json);
         loop {
-            self.broker.begin_turn(self.clock.now());
-            self.broker.take_disk_completions()?;
-            if let Some(outcome) = self.http.admin.serving(&mut self.broker).poll_import(import) {
+            self.node.turn(self.clock.now(), &mut ())?;
+            if let Some(outcome) = self.http.admin.serving(&mut self.node).poll_import(import) {
                 return Ok(outcome);
             }
-            self.broker.commit()?;
-            self.broker.do_chores()?;
             self.wait_for_events(None)?;
         }
     }

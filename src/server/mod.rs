@@ -36,8 +36,8 @@ pub use ports::{Endpoint, Ports, Service};
 use readiness::Readiness;
 use sockets::{Sockets, TOKENS_PER_SET};
 
-use crate::broker::Broker;
-use crate::broker::clients::Connection;
+use crate::broker::keys::tag;
+use crate::protocols::{Network, Node};
 use crate::time::{Moment, Time};
 
 /// An event with this token only ends the loop's wait.
@@ -65,7 +65,7 @@ pub struct Settings {
 }
 
 pub struct EventLoop {
-    pub broker: Broker,
+    pub node: Node,
     /// The way in for clients within the process.
     pub pipes: Arc<Pipes>,
     /// Where each protocol is served.
@@ -78,7 +78,7 @@ pub struct EventLoop {
     has_more_events: bool,
     clock: Clock,
     /// The sockets of messaging clients.
-    clients: Sockets<Connection>,
+    clients: Sockets<tag::Client>,
     #[cfg_attr(not(feature = "admin"), expect(dead_code))]
     max_connections: usize,
     #[cfg(feature = "admin")]
@@ -91,45 +91,66 @@ pub struct EventLoop {
     disk_is_ready: bool,
 }
 
-impl EventLoop {
-    /// One turn of the loop. It waits for something to do, for `timeout` at most.
-    pub fn turn(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
-        self.wait_for_events(timeout)?; // Does not sleep while any work is left over.
-        let (registry, broker, now) = (self.poll.registry(), &mut self.broker, self.clock.now());
-        broker.begin_turn(now);
-        self.clients.accept(registry, broker, now.moment);
-        self.clients.read(registry, broker, &mut self.buffer); // Frames become transitions.
-        if mem::take(&mut self.disk_is_ready) {
-            broker.take_disk_completions()?; // Frees the confirms that waited for a sync.
-        }
-        broker.handle_timeouts(); // After reading: a heartbeat that has arrived still counts.
-        broker.dispatch(); // Each woken queue: the next message to the next consumer with room.
-        self.clients.write(registry, broker); // Before the journal: deliveries wait for no disk.
-        #[cfg(feature = "admin")]
-        {
-            let buffer = &mut self.buffer;
-            self.outgoing.turn(registry, broker, buffer); // The shovels, and their sockets.
-            self.http.serve(registry, broker, &mut self.outgoing.shovels, &self.ports, buffer); // HTTP and `ctl`.
-        }
-        broker.commit()?; // One sync covers every publisher of this turn.
-        broker.do_chores()?; // A slice of the long work: paging, cleaning, policies.
-        Ok(())
+/// The loop's sockets, for the length of one turn.
+struct SocketNetwork<'a> {
+    registry: &'a Registry,
+    clients: &'a mut Sockets<tag::Client>,
+    #[cfg(feature = "admin")]
+    admin: (&'a mut outgoing::Outgoing, &'a mut http::Http, &'a [Ports]),
+    buffer: &'a mut Vec<u8>,
+    disk_is_ready: bool,
+}
+
+impl Network for SocketNetwork<'_> {
+    fn read(&mut self, node: &mut Node) {
+        self.clients.accept(self.registry, node, node.broker.now().moment);
+        self.clients.read(self.registry, node, self.buffer);
     }
 
-    /// A loop that so far serves only pipes. `open_broker` gets the token under which to register
+    fn disk_is_ready(&mut self) -> bool {
+        self.disk_is_ready
+    }
+
+    fn write(&mut self, node: &mut Node) {
+        self.clients.write(self.registry, node);
+        #[cfg(feature = "admin")]
+        {
+            let (outgoing, http, ports) = &mut self.admin;
+            outgoing.turn(self.registry, &mut node.broker, self.buffer); // The shovels.
+            http.serve(self.registry, node, &mut outgoing.shovels, ports, self.buffer); // HTTP and `ctl`.
+        }
+    }
+}
+
+impl EventLoop {
+    /// Waits for something to do, for `timeout` at most, and then takes one turn: [`Node::turn`].
+    pub fn turn(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
+        self.wait_for_events(timeout)?; // Does not sleep while any work is left over.
+        let mut network = SocketNetwork {
+            registry: self.poll.registry(),
+            clients: &mut self.clients,
+            #[cfg(feature = "admin")]
+            admin: (&mut self.outgoing, &mut self.http, &self.ports),
+            buffer: &mut self.buffer,
+            disk_is_ready: mem::take(&mut self.disk_is_ready),
+        };
+        Ok(self.node.turn(self.clock.now(), &mut network)?)
+    }
+
+    /// A loop that so far serves only pipes. `open_node` gets the token under which to register
     /// the disk's completions.
     pub fn new(
         settings: Settings,
-        open_broker: impl FnOnce(&Registry, Token, Time) -> Result<Broker, Error>,
+        open_node: impl FnOnce(&Registry, Token, Time) -> Result<Node, Error>,
     ) -> Result<Self, Error> {
         let (poll, clock) = (Poll::new()?, Clock::start());
-        let broker = open_broker(poll.registry(), DISK, clock.now())?;
+        let node = open_node(poll.registry(), DISK, clock.now())?;
         let pipes = Pipes::new(Waker::new(poll.registry(), WAKE_UP)?);
         let max_connections = descriptors::room_for_clients().min(settings.max_connections);
         let mut clients = Sockets::new(CLIENT_SET, max_connections);
         clients.listen(poll.registry(), Listener::Pipe(PipeListener(pipes.clone())))?;
         Ok(Self {
-            broker,
+            node,
             ports: Vec::new(),
             poll,
             events: Events::with_capacity(EVENTS_PER_TURN),
@@ -185,10 +206,10 @@ impl EventLoop {
     pub fn shut_down(mut self) -> Result<(), Error> {
         #[cfg(feature = "admin")]
         self.outgoing.close_sockets(); // Shovels have stopped reading, so do not wait for them.
-        self.broker.shut_down()?;
+        self.node.shut_down()?;
         let end = self.clock.now().moment + SHUTDOWN_TIMEOUT;
         loop {
-            self.clients.write(self.poll.registry(), &mut self.broker);
+            self.clients.write(self.poll.registry(), &mut self.node);
             if self.clients.is_empty() || self.clock.now().moment >= end {
                 return Ok(());
             }
@@ -198,19 +219,19 @@ impl EventLoop {
 
     fn next_deadline(&self) -> Option<Moment> {
         let deadlines = [
-            self.broker.next_deadline(),
+            self.node.next_deadline(),
             self.clients.next_deadline(),
             #[cfg(feature = "admin")]
-            self.http.next_deadline(&self.broker),
+            self.http.next_deadline(&self.node.broker),
             #[cfg(feature = "admin")]
-            self.outgoing.next_deadline(&self.broker),
+            self.outgoing.next_deadline(&self.node.broker),
         ];
         deadlines.into_iter().flatten().min()
     }
 
     fn wait_for_events(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
         self.poll_for(self.next_timeout().into_iter().chain(timeout).min())?;
-        if self.busy_poll && self.events.is_empty() && self.broker.context.store.is_syncing() {
+        if self.busy_poll && self.events.is_empty() && self.node.broker.store().is_syncing() {
             // The kernel runs a sync on this same core, and would otherwise wait for our time
             // slice to end. That made a lone publisher's confirms four times slower.
             std::thread::yield_now();

@@ -9,7 +9,7 @@ use super::end::{End, Stage};
 use super::in_flight::{HeldMessage, InFlight};
 use super::properties::PropertyChanges;
 use super::source::{Consumer, Source};
-use crate::broker::topology::ParameterName;
+use crate::broker::definitions::ParameterName;
 use crate::message::TableBuf;
 use crate::time::{Moment, Time};
 

@@ -23,7 +23,7 @@ use forwarding::Shovel;
 pub use forwarding::Status;
 
 use crate::broker::Broker;
-use crate::broker::topology::ParameterName;
+use crate::broker::definitions::ParameterName;
 use crate::time::Moment;
 
 /// The component of the parameters that define shovels.
@@ -48,26 +48,25 @@ impl Shovels {
     pub fn is_unused(&self, broker: &Broker) -> bool {
         self.running.is_empty()
             && self.connections.all.is_empty()
-            && self.version == broker.topology.parameters.version()
+            && self.version == broker.topology().parameters.version()
     }
 
     pub fn turn(&mut self, broker: &mut Broker) {
-        if self.version != broker.topology.parameters.version() {
+        if self.version != broker.topology().parameters.version() {
             self.follow_parameters(broker);
         }
-        let (now, mut served) = (broker.context.now.moment, 0);
+        let (now, mut served) = (broker.now().moment, 0);
         for _ in 0..self.running.len() {
             if served == SERVED_PER_TURN {
                 break;
             }
             let Some(mut shovel) = self.running.pop_front() else { break };
             if shovel.next_deadline(&self.connections).is_some_and(|at| at <= now) {
-                shovel.turn(&mut self.connections, broker.context.now);
+                shovel.turn(&mut self.connections, broker.now());
                 served += 1;
                 if shovel.has_reached_goal() {
                     log::info!("shovel {:?} has done its work, and is deleted", shovel.name.name);
-                    let Broker { topology, context, .. } = broker;
-                    topology.parameters.clear(context, |name| *name == shovel.name);
+                    broker.clear_parameter(&shovel.name);
                     shovel.stop(None, now);
                 }
             }
@@ -79,7 +78,7 @@ impl Shovels {
 
     /// When the next turn is due if no input comes. Not later than now if work is left over.
     pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
-        if self.version != broker.topology.parameters.version() || self.connections.has_work() {
+        if self.version != broker.topology().parameters.version() || self.connections.has_work() {
             return Some(Moment::default());
         }
         self.running.iter().filter_map(|it| it.next_deadline(&self.connections)).min()
@@ -90,7 +89,7 @@ impl Shovels {
         if let Some(old) = self.running.iter_mut().find(|it| it.name == *name && !it.is_stopping())
         {
             let successor = Definition::parse(&name.name, &old.text).ok();
-            old.stop(successor.as_ref(), broker.context.now.moment);
+            old.stop(successor.as_ref(), broker.now().moment);
         }
         self.follow_parameters(broker);
     }
@@ -106,7 +105,7 @@ impl Shovels {
 
     /// Stops the shovels whose parameters have changed or gone, and starts those that are new.
     fn follow_parameters(&mut self, broker: &Broker) {
-        let (parameters, now) = (&broker.topology.parameters, broker.context.now.moment);
+        let (parameters, now) = (&broker.topology().parameters, broker.now().moment);
         self.version = parameters.version();
         let mut unchanged = BTreeSet::new();
         for shovel in self.running.iter_mut().filter(|it| !it.is_stopping()) {

@@ -99,7 +99,7 @@ pub struct Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     pub record: RecordId,
-    pub index: u8,
+    pub index: u16,
 }
 
 pub struct Entry<'a> {

@@ -148,7 +148,7 @@ fn events_go_on_from_where_the_reader_stopped_until_it_goes_away() {
         next = page["next"].take();
     }
     rig.stage.advance(Duration::from_secs(4));
-    assert!(!rig.stage.broker.context.trace.is_on());
+    assert!(!rig.stage.broker.trace().is_on());
 }
 
 #[test]

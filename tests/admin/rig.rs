@@ -66,7 +66,7 @@ impl Rig {
     }
 
     pub fn service(&mut self) -> leveret::admin::Service<'_> {
-        self.admin.serving(&mut self.stage.broker)
+        self.admin.serving(&mut self.stage.node)
     }
 
     pub fn begin(&mut self, peer: Peer, request: &str) -> Key<Session> {
@@ -86,7 +86,8 @@ impl Rig {
                 self.service().handle_written(session);
             }
             self.stage.settle();
-            while self.service().poll_output().or(self.service().poll_resumed()).is_some() {}
+            while self.service().poll_output().is_some() {}
+            while self.service().poll_resumed().is_some() {}
             let due = self.admin.next_deadline(&self.stage.broker);
             match due.map(|due| due.since(self.stage.now.moment)) {
                 Some(wait) if wait < Duration::from_secs(1) => self.stage.advance(wait),

@@ -1,6 +1,5 @@
 //! Who gets in, what they may do, and what becomes of them when that changes.
 
-use leveret::broker::Broker;
 use leveret::broker::definitions::access::{
     Hashing, PasswordHash, Permission, TopicPermission, User,
 };
@@ -14,19 +13,11 @@ use crate::world::*;
 const ELSEWHERE: &str = "192.0.2.1";
 
 fn edit_app(world: &mut World, edit: impl FnOnce(&mut User)) {
-    let Broker { access, context, .. } = &mut world.broker;
-    let password = PasswordHash::new("secret", Hashing::default(), &mut context.random);
-    access.edit_user(context, "app", |user| {
+    let password = PasswordHash::new("secret", Hashing::default(), world.broker.random());
+    world.broker.edit_user("app", |user| {
         user.password = password;
         edit(user);
     });
-    enforce(world);
-}
-
-fn enforce(world: &mut World) {
-    let Broker { clients, topology, context, access, .. } = &mut world.broker;
-    leveret::broker::teardown::Teardown { clients, topology, context }
-        .enforce_access(access, "app");
 }
 
 fn permit(world: &mut World, [configure, write, read]: [&str; 3]) {
@@ -42,7 +33,7 @@ fn app(world: &mut World) -> ActorId {
 fn a_login_needs_the_password_a_permission_and_for_guest_this_machine() {
     let mut world = World::durable(1);
     permit(&mut world, ["", "", ""]);
-    world.broker.editor().put_vhost("other", Default::default());
+    world.broker.put_vhost("other", Default::default());
     world.crash_later();
     let cases = [
         ("amqp://guest:guest@", "127.0.0.1", None),
@@ -104,9 +95,7 @@ fn a_deleted_user_is_cut_off_and_stays_deleted() {
     let mut world = World::durable(1);
     permit(&mut world, [".*"; 3]);
     let (client, guest) = (app(&mut world), world.log_in("amqp://", "127.0.0.1"));
-    let Broker { access, context, .. } = &mut world.broker;
-    access.remove_user(context, "app");
-    enforce(&mut world);
+    world.broker.delete_user("app");
     assert_eq!(world.complaint(client), "320 CONNECTION_FORCED - user 'app' is deleted");
     assert!(world.is_connected(guest));
     world.cut_power();
@@ -151,14 +140,14 @@ fn a_users_connection_limit_counts_only_those_that_are_open() {
 #[test]
 fn a_virtual_host_made_again_is_empty_even_if_the_broker_stopped_in_between() {
     let mut world = World::durable(1);
-    let vhost = world.broker.editor().put_vhost("other", Default::default());
+    let vhost = world.broker.put_vhost("other", Default::default());
     edit_app(&mut world, |user| drop(user.permissions.insert("other".into(), Permission::full())));
     let url = "amqp://app:secret@/other?heartbeat=0";
     let client = world.connect_to(url);
     world.call(client, durable_queue("jobs"));
     world.kill(client);
-    world.broker.editor().remove_vhost(vhost);
-    world.broker.editor().put_vhost("other", Default::default());
+    world.broker.delete_vhost(vhost);
+    world.broker.put_vhost("other", Default::default());
     world.restart();
     world.me = world.connect_to(url);
     assert_eq!(world.count("jobs"), None);

@@ -20,7 +20,7 @@ fn flood(world: &mut World, publisher: ActorId, bodies: &[String]) {
 
 fn unsent(world: &mut World, id: ActorId) -> usize {
     let connection = world[id].connection.unwrap();
-    world.broker.outbox(connection).len()
+    world.node.outbox(connection).len()
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn basic_get_walks_a_backlog_on_disk_and_sleeps_while_it_is_read() {
 fn a_disk_that_fills_blocks_publishers_and_draining_unblocks_them() {
     let mut world = World::paged();
     world.disk.set_capacity(2 << 20);
-    world.broker.context.store.set_disk_free_limit(500_000);
+    world.broker.set_disk_free_limit(500_000);
     world.declare("jobs", table! {});
     let publisher = world.confirming();
     flood(&mut world, publisher, &kilobytes(0..4000));
@@ -215,8 +215,8 @@ fn large_messages_wait_in_their_queue_while_too_many_are_unread_and_none_is_lost
     world.wait(1000);
     world.call(bystander, BasicConsume { queue: "small", no_ack: true, ..Default::default() });
     world.wait(1000);
-    assert_eq!(world.broker.context.traffic.delivered, 4 + 500);
-    assert!(world.broker.next_deadline().is_none_or(|at| at > world.now.moment), "it sleeps");
+    assert_eq!(world.broker.traffic().delivered, 4 + 500);
+    assert!(world.node.next_deadline().is_none_or(|at| at > world.now.moment), "it sleeps");
 
     listeners.iter().for_each(|&id| world[id].is_reading = true);
     let mut received: Vec<_> = listeners.iter().flat_map(|&id| world.received(id)).collect();
@@ -285,7 +285,7 @@ fn publish_unroutable(world: &mut World, id: ActorId, size: usize) {
 #[test]
 fn large_returns_that_are_unread_are_bounded_together() {
     let mut world = World::in_memory();
-    world.broker.context.limits.unqueued_size = 5 << 20;
+    world.broker.edit_limits(|limits| limits.unfinished_size = 5 << 20);
     let deaf = [(); 3].map(|()| world.connect());
     for id in deaf {
         world[id].is_reading = false;

@@ -35,10 +35,10 @@ fn a_dead_clients_thousands_of_queues_go_over_several_turns() {
     let id = hoarder(&mut world);
     world.hang_up(id);
     world.turn();
-    assert!(world.broker.topology.queues.len() > MANY / 2);
+    assert!(world.broker.topology().queues.len() > MANY / 2);
     assert_eq!(world.drain("jobs"), ["held"]);
-    assert_eq!(world.broker.topology.queues.len(), 1);
-    assert_eq!(world.broker.clients.connections.len(), 1);
+    assert_eq!(world.broker.topology().queues.len(), 1);
+    assert_eq!(world.broker.clients().clients.len(), 1);
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn close_ok_comes_only_once_every_exclusive_queue_is_gone() {
     while world[id].heard.is_empty() {
         world.turn();
     }
-    assert_eq!(world.broker.topology.queues.len(), 1);
+    assert_eq!(world.broker.topology().queues.len(), 1);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn nothing_is_delivered_after_connection_close_however_long_the_teardown() {
     let mut world = World::with_queue("jobs");
     let (id, me) = (hoarder(&mut world), world.me);
     let key = world[id].connection;
-    world.broker.teardown().force_close("testing", |it, _| Some(it) == key);
+    world.broker.force_close(key.unwrap(), leveret::broker_error!(Forced, "testing"));
     world.send(me, ("", "jobs"), transient(), "late");
     assert_eq!(world.heard(id).len(), 1);
     assert_eq!(world.drain("jobs"), ["held", "late"]);
@@ -78,7 +78,7 @@ fn an_exchange_made_again_while_its_bindings_are_cut_gets_the_messages() {
     client.send(1, QueueBind { queue: "new", exchange, ..Default::default() });
     world.publish_with((exchange, "999"), transient(), "after");
     assert_eq!([world.drain("old"), world.drain("new")], [["before"], ["after"]]);
-    assert_eq!(world.broker.topology.binding_count, 1);
+    assert_eq!(world.broker.topology().binding_count, 1);
 }
 
 #[test]
@@ -91,11 +91,10 @@ fn a_power_cut_while_bindings_are_cut_gives_none_to_a_new_queue_of_the_same_name
     world[me].client.send(1, durable_queue("jobs"));
     while world[me].heard.len() < 2 {
         world.turn();
-        world.broker.context.agenda.chores.clear(); // As if they were slower than the disk.
     }
-    assert!(world.broker.topology.binding_count > 0);
+    assert!(world.broker.topology().binding_count > 0);
     world.cut_power();
-    assert_eq!((world.count("jobs"), world.broker.topology.binding_count), (Some(0), 0));
+    assert_eq!((world.count("jobs"), world.broker.topology().binding_count), (Some(0), 0));
 }
 
 #[test]
@@ -113,13 +112,13 @@ fn a_message_published_just_after_a_wide_fan_out_does_not_wait_for_all_of_it() {
     while world[listener].heard.is_empty() {
         world.turn();
     }
-    assert!(world.broker.context.agenda.queues.len() > MANY / 2);
+    assert!(world.broker.queues_to_dispatch() > MANY / 2);
 }
 
 #[test]
 fn past_the_limit_on_open_transactions_it_is_the_largest_that_is_closed() {
     let mut world = World::with_queue("jobs");
-    world.broker.context.limits.unqueued_size = 100_000;
+    world.broker.edit_limits(|limits| limits.unfinished_size = 100_000);
     let [greedy, modest] = [90, 20].map(|count| {
         let id = world.connect();
         world.call(id, TxSelect {});
@@ -129,7 +128,7 @@ fn past_the_limit_on_open_transactions_it_is_the_largest_that_is_closed() {
     });
     assert_has(&world.complaint(greedy), "406 PRECONDITION_FAILED - the limit of 100000 bytes");
     world.tell(modest, TxCommit {});
-    assert_eq!((world.count("jobs"), world.broker.clients.unqueued_size), (Some(20), 0));
+    assert_eq!((world.count("jobs"), world.broker.clients().unfinished_size), (Some(20), 0));
 }
 
 #[test]
@@ -142,7 +141,7 @@ fn long_arguments_are_bounded_together_and_ordinary_declarations_go_on() {
         world.declare("ordinary", table! { "x-max-length": 10 });
     }
     assert_has(&world.complaint(id), "bytes in long arguments");
-    assert_eq!(world.broker.context.bulk, 0);
+    assert_eq!(world.broker.long_arguments(), 0);
 }
 
 #[test]
@@ -164,8 +163,8 @@ fn a_connection_that_is_being_closed_takes_no_more_methods() {
     let mut world = World::with_queue("jobs");
     let id = hoarder(&mut world);
     let key = world[id].connection;
-    world.broker.context.agenda.budget.allow(0);
-    world.broker.teardown().force_close("enough", |other, _| Some(other) == key);
+    world.broker.budget().begin_slice(0);
+    world.broker.force_close(key.unwrap(), leveret::broker_error!(Forced, "enough"));
     world[id].client.send(1, transient_queue("late"));
     world.rest();
     assert_eq!(world.count("late"), None);

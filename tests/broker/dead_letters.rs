@@ -49,7 +49,7 @@ fn a_power_cut_finds_each_message_in_exactly_one_of_the_two_queues() {
         world.wait(1000);
         world[worker].client.send(1, BasicNack { delivery_tag: 0, multiple: true, requeue: false });
         for _ in 0..turns {
-            world.broker.context.store.barrier();
+            world.broker.request_sync();
             world.turn();
         }
         world.cut_power();
@@ -90,9 +90,9 @@ fn many_stranded_letters_cost_little_while_they_wait_and_then_leave_at_once() {
     world.declare("jobs", at_least_once());
     world.publish_all("jobs", numbers(0..10_000));
     let steps = [(); 2].map(|()| {
-        let before = world.broker.context.agenda.budget.spent();
+        let before = world.broker.steps();
         world.wait(1000);
-        world.broker.context.agenda.budget.spent() - before
+        world.broker.steps() - before
     });
     assert!(steps[1] < steps[0] / 5, "{steps:?}");
     world.declare("dead", table! {});
@@ -157,7 +157,7 @@ fn messages_rejected_just_before_their_queue_is_deleted_are_still_dead_lettered(
         let letters = world.drain_letters("dead");
         assert_eq!(letters.len(), 2000);
         assert_eq!(deaths(&letters[1999]), ["jobs rejected 1"]);
-        assert_eq!(world.broker.topology.queues.len(), 1);
+        assert_eq!(world.broker.topology().queues.len(), 1);
     });
 }
 
@@ -166,8 +166,8 @@ fn a_queue_expires_only_after_its_expired_messages_have_gone_on() {
     let mut world = World::in_memory();
     world.declare_mortal("wait", table! { "x-message-ttl": 99, "x-expires": 100 });
     world.publish_all("wait", numbers(0..5000));
-    let now = world.broker.context.now;
-    world.broker.begin_turn(Time { moment: now.moment + Duration::from_secs(1), ..now });
+    let now = world.broker.now();
+    world.node.begin_turn(Time { moment: now.moment + Duration::from_secs(1), ..now });
     world.broker.handle_timeouts(); // Both timers are due at once, as after a pause.
     world.wait(2000);
     assert_eq!([world.count("wait"), world.count("dead")], [None, Some(5000)]);

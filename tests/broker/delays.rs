@@ -1,9 +1,7 @@
 //! The `x-delayed-message` exchange.
 
-use leveret::broker::limits::DELAYED_MESSAGES;
 use leveret::demo::ActorId;
 use leveret::message::{Properties, Value};
-use leveret::store::Target;
 
 use crate::table;
 use crate::world::*;
@@ -70,20 +68,7 @@ fn a_message_goes_by_the_bindings_of_the_moment_when_it_is_due() {
 #[test]
 fn past_the_cap_a_delayed_publish_is_refused() {
     let mut world = with_delays(World::in_memory().with_budget(1 << 30));
-    // Publishing a million messages takes too long, so stand-ins fill the exchange's lane.
-    let mut exchanges = world.broker.topology.exchanges.iter();
-    let lane = exchanges.find_map(|(_, it)| Some(it.delay.as_ref()?.lane)).unwrap();
-    drop(exchanges);
-    let store = &mut world.broker.context.store;
-    for _ in 1..DELAYED_MESSAGES {
-        store.append(&[Target { lane, persistent: false }], &mut Vec::new(), 0);
-    }
-    (0..DELAYED_MESSAGES - 1).for_each(|_| {
-        let leveret::store::Fetch::Ready(entry) = store.front(lane) else { panic!("it is empty") };
-        let ticket = entry.ticket;
-        store.take(lane, ticket);
-    });
-
+    world.broker.edit_limits(|limits| limits.delayed_messages = 1);
     let publisher = world.confirming();
     for (delay, answer) in [(1000, "ack 1"), (1000, "nack 2"), (0, "ack 3")] {
         send(&mut world, publisher, delay, "resize");

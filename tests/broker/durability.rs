@@ -256,7 +256,7 @@ fn after_a_repair_messages_that_lost_their_queue_or_vhost_are_in_recovered_queue
     world.declare("deleted", table! {});
     ["jobs", "later", "deleted"].into_iter().for_each(|queue| world.publish(queue, queue));
     world.must(QueueDelete { queue: "deleted", ..Default::default() });
-    world.broker.shut_down().unwrap();
+    world.node.shut_down().unwrap();
     world.disk.cut_power();
 
     // All up to the padding goes: the virtual host, its user, and the declaration of `jobs`.
@@ -270,7 +270,7 @@ fn after_a_repair_messages_that_lost_their_queue_or_vhost_are_in_recovered_queue
     world.broker.seed("/", "guest", "guest");
     world.restart();
 
-    let queues = world.broker.topology.queues.iter().map(|(_, queue)| queue.name.to_string());
+    let queues = world.broker.topology().queues.iter().map(|(_, queue)| queue.name.to_string());
     let queues: Vec<_> = queues.collect();
     assert!(queues.iter().all(|name| name.starts_with("recovered-")), "{queues:?}");
     let bodies: Vec<_> = queues.iter().map(|queue| world.drain(queue)).collect();

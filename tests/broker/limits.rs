@@ -94,11 +94,8 @@ fn garbled_input_harms_nobody_else_and_leaves_nothing_open() {
         world.must(QueueDelete { queue: "jobs", ..Default::default() });
     }
     assert_others_are_served(&mut world);
-    let clients = &world.broker.clients;
-    assert_eq!(
-        [clients.connections.len(), clients.channels.len(), clients.consumers.len()],
-        [1, 1, 0]
-    );
+    let clients = &world.broker.clients();
+    assert_eq!([clients.clients.len(), clients.sessions.len(), clients.consumers.len()], [1, 1, 0]);
 }
 
 #[test]
@@ -190,7 +187,7 @@ fn a_frame_max_of_4096_is_accepted_and_bodies_are_split_anew_for_it() {
     world.publish("jobs", &body);
 
     let connection = world[old].connection.unwrap();
-    let bytes = world.broker.outbox(connection).take_bytes();
+    let bytes = world.node.outbox(connection).take_bytes();
     let (mut rest, mut joined) = (&bytes[..], Vec::new());
     while let Some(frame) = Frame::parse(rest, u32::MAX).unwrap() {
         assert!(frame.size() <= 4096);
@@ -203,14 +200,15 @@ fn a_frame_max_of_4096_is_accepted_and_bodies_are_split_anew_for_it() {
 #[test]
 fn each_count_has_a_limit_that_names_itself() {
     let mut world = World::with_queue("jobs");
-    world.broker.context.limits = Limits {
+    let limits = Limits {
         queues: 1,
         exchanges: 7,
         bindings: 0,
         consumers: 0,
-        channels: 5,
+        sessions: 5,
         ..Limits::default()
     };
+    world.broker.edit_limits(|current| *current = limits);
     let clients = [(); 4].map(|()| world.connect());
     world.tell(clients[0], durable_queue("more"));
     world.tell(

@@ -52,7 +52,7 @@ fn an_idle_broker_has_no_deadline() {
         world.wait(10);
         assert_eq!(world.drain("dead").len(), 300);
         world.wait(600_000);
-        assert_eq!(world.broker.next_deadline(), None);
+        assert_eq!(world.node.next_deadline(), None);
     });
 }
 

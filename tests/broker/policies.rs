@@ -1,14 +1,15 @@
 //! Policies: arguments given by pattern, to queues and exchanges old and new.
 
-use leveret::broker::topology::{Policy, Rank};
+use leveret::broker::definitions::Policy;
+use leveret::broker::definitions::Rank;
 use leveret::message::TableBuf;
 
 use crate::table;
 use crate::world::*;
 
 fn put(world: &mut World, policy: Policy) {
-    let vhost = world.broker.topology.vhost("/").unwrap();
-    world.broker.editor().set_policy(vhost, policy);
+    let vhost = world.broker.topology().vhost("/").unwrap();
+    world.broker.set_policy(vhost, policy);
 }
 
 pub fn set_policy(world: &mut World, name: &str, pattern: &str, definition: TableBuf) {
@@ -38,8 +39,8 @@ fn a_policy_reaches_old_and_new_queues_that_match_until_it_is_cleared() {
     world.crash_later();
     assert_eq!(queues.map(|queue| room_in(&mut world, queue)), [3, 3, 10]);
 
-    let vhost = world.broker.topology.vhost("/").unwrap();
-    assert!(world.broker.editor().clear_policy(vhost, Rank::User, "short"));
+    let vhost = world.broker.topology().vhost("/").unwrap();
+    assert!(world.broker.clear_policy(vhost, Rank::User, "short"));
     assert_eq!(queues.map(|queue| room_in(&mut world, queue)), [10; 3]);
 }
 

@@ -66,9 +66,9 @@ fn dozens_of_hashes_cost_no_more_than_pattern_times_key_and_give_one_copy() {
     let mut world = World::with_queue("jobs");
     world.bind("jobs", "amq.topic", &format!("{}z", "#.a.".repeat(40)));
     for (last, copies) in [("y", 0), ("z", 1)] {
-        let before = world.broker.context.agenda.budget.spent();
+        let before = world.broker.steps();
         world.publish_with(("amq.topic", &format!("{}{last}", "a.".repeat(100))), transient(), "");
-        assert!(world.broker.context.agenda.budget.spent() - before < 81 * 101);
+        assert!(world.broker.steps() - before < 81 * 101);
         assert_eq!(world.count("jobs"), Some(copies));
     }
 }
@@ -132,5 +132,5 @@ fn a_direct_reply_reaches_its_caller_and_never_comes_back() {
     world.kill(caller);
     world[server].client.publish(1, reply, &transient().encode(), b"too late");
     assert_eq!(world.heard(server), ["ack 2"]);
-    assert_eq!(world.broker.topology.queues.len(), 1);
+    assert_eq!(world.broker.topology().queues.len(), 1);
 }

@@ -21,12 +21,12 @@ fn backlog(count: usize, arguments: leveret::message::TableBuf) -> World {
 /// Takes turns until the broker rests. Each must be short, and must answer `bystander`.
 fn count_turns(world: &mut World, bystander: ActorId) -> usize {
     for turns in 1.. {
-        let steps = world.broker.context.agenda.budget.spent();
+        let steps = world.broker.steps();
         world[bystander].client.send(1, BasicQos::default());
         world.turn();
-        assert!(world.broker.context.agenda.budget.spent() - steps < MOST_STEPS);
+        assert!(world.broker.steps() - steps < MOST_STEPS);
         assert_eq!(world[bystander].heard.drain(..).count(), 1);
-        if world.broker.next_deadline().is_none_or(|at| at > world.now.moment) {
+        if world.node.next_deadline().is_none_or(|at| at > world.now.moment) {
             return turns;
         }
     }

@@ -123,7 +123,7 @@ fn a_message_whose_write_fails_goes_back_exactly_once() {
     world[worker].is_reading = false;
     world.publish("jobs", "written");
     let connection = world[worker].connection.unwrap();
-    world.broker.handle_write_failure(connection);
+    world.node.handle_write_failure(connection);
     world.publish("jobs", "later");
     world.tell(worker, ChannelClose::default());
     world.kill(worker);
@@ -178,7 +178,7 @@ fn a_raised_prefetch_reaches_a_running_consumer_only_of_celerys_client() {
         world[worker].is_reading = false;
         world.settle();
         let connection = world[worker].connection.unwrap();
-        world.broker.outbox(connection).take_bytes();
+        world.node.outbox(connection).take_bytes();
         world[worker].is_reading = true;
 
         world.tell(worker, ChannelOpen::default());

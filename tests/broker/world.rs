@@ -68,7 +68,7 @@ impl World {
     }
 
     pub fn with_budget(mut self, bytes: usize) -> Self {
-        self.broker.context.store.set_memory_budget(bytes);
+        self.broker.set_memory_budget(bytes);
         self
     }
 
@@ -89,7 +89,7 @@ impl World {
 
     /// Waits until all so far is on disk, and then cuts the power.
     pub fn crash_later(&mut self) {
-        self.broker.context.store.barrier();
+        self.broker.request_sync();
         self.settle();
         self.cut_power();
     }
@@ -107,13 +107,11 @@ impl World {
     }
 
     fn is_reading_pages(&self) -> bool {
-        let mut connections = self.broker.clients.connections.iter();
-        !self.broker.context.agenda.loading.is_empty()
-            || (!self.broker.context.store_is_behind() && connections.any(|(_, it)| it.is_paused))
+        self.broker.is_reading_from_disk()
     }
 
     pub fn memory_used(&self) -> usize {
-        self.broker.context.store.usage().memory_used as usize
+        self.broker.store().usage().memory_used as usize
     }
 }
 

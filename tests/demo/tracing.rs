@@ -1,4 +1,4 @@
-use leveret::broker::topology::VirtualHostSettings;
+use leveret::broker::definitions::VirtualHostSettings;
 use leveret::demo::{ActorId, Letter, Stage};
 use leveret::message::{Properties, TableBuf, Value};
 use leveret::protocols::amqp::client::NO_PROPERTIES;
@@ -8,7 +8,7 @@ use leveret::time::Moment;
 const TRACE: &str = "amq.rabbitmq.trace";
 
 fn set_tracing(stage: &mut Stage, vhost: &str, tracing: bool) {
-    stage.broker.editor().put_vhost(vhost, VirtualHostSettings { tracing, ..Default::default() });
+    stage.broker.put_vhost(vhost, VirtualHostSettings { tracing, ..Default::default() });
 }
 
 fn declare(stage: &mut Stage, client: ActorId, queue: &str, arguments: TableBuf) {
@@ -100,7 +100,7 @@ fn a_copy_that_is_dead_lettered_is_not_copied_again() {
 }
 
 fn frames_since(stage: &Stage, position: u64) -> Vec<String> {
-    let lines = stage.broker.context.trace.since(position).1.map(|it| it.transition.to_string());
+    let lines = stage.broker.trace().since(position).1.map(|it| it.transition.to_string());
     let frames = lines.filter(|line| line.starts_with("sent") || line.starts_with("received"));
     frames.map(|line| line.split(" on ").next().unwrap().to_owned()).collect()
 }
@@ -108,22 +108,22 @@ fn frames_since(stage: &Stage, position: u64) -> Vec<String> {
 #[test]
 fn frames_are_traced_on_request_each_once_and_without_their_fields() {
     let mut stage = Stage::in_memory();
-    stage.broker.context.trace.listen_until(Moment(u64::MAX));
+    stage.broker.trace_mut().listen_until(Moment(u64::MAX));
     let worker = consumer_of(&mut stage, "jobs");
     assert_eq!(frames_since(&stage, 0), [""; 0]);
 
-    stage.broker.context.trace.listen_to_frames_until(Moment(u64::MAX));
+    stage.broker.trace_mut().listen_to_wire_until(Moment(u64::MAX));
     publish(&mut stage, worker, NO_PROPERTIES);
     let content = ["a content header", "6 bytes of body"];
     let expected = [("received", "basic.publish"), ("sent", "basic.deliver")]
         .map(|(verb, method)| [method, content[0], content[1]].map(|it| format!("{verb} {it}")));
     assert_eq!(frames_since(&stage, 0), expected.concat());
 
-    let position = stage.broker.context.trace.end();
+    let position = stage.broker.trace().end();
     stage.connect();
     let login = ["sent connection.start", "received connection.start-ok", "sent connection.tune"];
     assert_eq!(frames_since(&stage, position)[..3], login);
-    assert!(stage.broker.context.trace.since(0).1.all(|it| !format!("{it:?}").contains("guest")));
+    assert!(stage.broker.trace().since(0).1.all(|it| !format!("{it:?}").contains("guest")));
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_frame_that_takes_several_turns_is_traced_once() {
     declare(&mut stage, client, "jobs", TableBuf::default());
     stage.call(client, TxSelect {});
     (0..4000).for_each(|_| publish(&mut stage, client, NO_PROPERTIES));
-    stage.broker.context.trace.listen_to_frames_until(Moment(u64::MAX));
+    stage.broker.trace_mut().listen_to_wire_until(Moment(u64::MAX));
     stage[client].client.send(1, TxCommit {});
     stage.turn();
     assert!(stage[client].heard.is_empty(), "the commit takes more than a turn");
@@ -147,10 +147,10 @@ fn the_frames_of_a_blocked_publisher_are_traced_once() {
     let client = stage.connect();
     declare(&mut stage, client, "jobs", TableBuf::default());
     publish(&mut stage, client, NO_PROPERTIES);
-    stage.broker.context.store.set_memory_budget(1);
-    stage.broker.context.trace.listen_to_frames_until(Moment(u64::MAX));
+    stage.broker.set_memory_budget(1);
+    stage.broker.trace_mut().listen_to_wire_until(Moment(u64::MAX));
     publish(&mut stage, client, NO_PROPERTIES);
-    stage.broker.context.store.set_memory_budget(1 << 20);
+    stage.broker.set_memory_budget(1 << 20);
     stage.settle();
     let expected = [
         "sent connection.blocked",

@@ -5,15 +5,16 @@ use std::time::Duration;
 use leveret::arena::Key;
 use leveret::broker::Broker;
 use leveret::broker::limits::Limits;
+use leveret::protocols::{Node, Settings};
 use leveret::store::Store;
 use leveret::time::Time;
 use leveret::transport::{Peer, SocketHandler};
 
-pub fn broker() -> Broker {
+pub fn broker() -> Node {
     let mut broker =
         Broker::new(Store::in_memory(1 << 20), Limits::default(), [0; 32], Time::default());
     broker.seed("/", "guest", "guest");
-    broker
+    Node::new(broker, Settings::default())
 }
 
 /// One that has to log in.
@@ -37,8 +38,8 @@ pub fn offer<P: SocketHandler>(
 }
 
 /// Ends this turn, and begins the next a tenth of a second later.
-pub fn turn(broker: &mut Broker) {
-    let now @ Time { moment, wall } = broker.context.now;
-    leveret::demo::turn(broker, now, &mut ()).expect("memory has no errors");
-    broker.begin_turn(Time { moment: moment + Duration::from_millis(100), wall: wall + 100 });
+pub fn turn(node: &mut Node) {
+    let now @ Time { moment, wall } = node.broker.now();
+    node.turn(now, &mut ()).expect("memory has no errors");
+    node.begin_turn(Time { moment: moment + Duration::from_millis(100), wall: wall + 100 });
 }

@@ -112,7 +112,7 @@ fn a_shovel_with_a_quota_forwards_just_that_and_deletes_itself() {
         world.start_shovel(json!({"src-delete-after": quota}));
         world.fill(2500..2600);
 
-        assert!(!world.has_shovel() && world.shovels.is_unused(&world.brokers[0]));
+        assert!(!world.has_shovel() && world.shovels.is_unused(&world.brokers[0].broker));
         assert_eq!(world.drain(Hub, "in"), numbers(0..count));
         assert_eq!(world.drain(Edge, "out"), numbers(count..2600));
     }
@@ -133,7 +133,7 @@ fn a_shovel_that_is_changed_in_full_flow_loses_and_repeats_nothing() {
     all.extend(later);
     all.sort_unstable();
     assert_eq!(all, numbers(0..5000));
-    assert_eq!(world.brokers[1].clients.connections.len(), 1);
+    assert_eq!(world.brokers[1].broker.clients().clients.len(), 1);
 }
 
 #[test]

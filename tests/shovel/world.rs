@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use leveret::arena::Key;
 use leveret::broker::Broker;
-use leveret::broker::clients::Connection;
+use leveret::broker::definitions::ParameterName;
+use leveret::broker::keys::ClientKey;
 use leveret::broker::limits::Limits;
-use leveret::broker::topology::ParameterName;
 use leveret::message::{Properties, TableBuf};
 use leveret::outbox::Outbox;
 use leveret::protocols::amqp::client::{Client, Event, Inbox, NO_PROPERTIES, Url};
 use leveret::protocols::amqp::codec::method::*;
+use leveret::protocols::{Node, Settings};
 use leveret::shovel::{COMPONENT, Connection as ShovelConnection, Shovels, Status};
 use leveret::store::Store;
 use leveret::time::Time;
@@ -40,12 +41,12 @@ struct Pipe {
     remote: Key<ShovelConnection>,
     /// Which broker it leads to, and its connection there.
     to: At,
-    connection: Key<Connection>,
+    connection: ClientKey,
     is_read: bool,
 }
 
 pub struct World {
-    pub brokers: [Broker; 2],
+    pub brokers: [Node; 2],
     pub shovels: Shovels,
     pub hub_is_up: bool,
     /// Nothing passes, and nobody is told.
@@ -90,7 +91,7 @@ impl World {
             [(512 << 20, Limits::default()), (memory_budget, limits)].map(|(budget, limits)| {
                 let mut broker = Broker::new(Store::in_memory(budget), limits, [7; 32], now);
                 broker.seed("/", "guest", "guest");
-                broker
+                Node::new(broker, Settings::default())
             });
         let (shovels, dials, pipes) = Default::default();
         let mut world =
@@ -101,8 +102,7 @@ impl World {
 
     /// Defines the shovel `up`, which starts with the next turn.
     pub fn set_shovel(&mut self, changes: Json) {
-        let Broker { topology, context, .. } = &mut self.brokers[0];
-        topology.parameters.set(context, parameter(), definition(changes).to_string());
+        self.brokers[0].broker.set_parameter(parameter(), definition(changes).to_string());
     }
 
     pub fn start_shovel(&mut self, changes: Json) {
@@ -111,13 +111,12 @@ impl World {
     }
 
     pub fn clear_shovel(&mut self) {
-        let Broker { topology, context, .. } = &mut self.brokers[0];
-        topology.parameters.clear(context, |name| *name == parameter());
+        self.brokers[0].broker.clear_parameter(&parameter());
         self.settle();
     }
 
     pub fn has_shovel(&self) -> bool {
-        self.brokers[0].topology.parameters.get(&parameter()).is_some()
+        self.brokers[0].broker.topology().parameters.get(&parameter()).is_some()
     }
 
     pub fn status(&self) -> Status {
@@ -139,11 +138,11 @@ impl World {
     /// Returns whether anything is left to do at this moment.
     pub fn turn(&mut self) -> bool {
         self.brokers.iter_mut().for_each(|broker| broker.begin_turn(self.now));
-        self.shovels.turn(&mut self.brokers[0]);
+        self.shovels.turn(&mut self.brokers[0].broker);
         self.dial();
         let has_moved = self.carry();
         for broker in &mut self.brokers {
-            leveret::demo::turn(broker, self.now, &mut ()).unwrap();
+            broker.turn(self.now, &mut ()).unwrap();
         }
         let is_due = self.next_deadline().is_some_and(|at| at <= self.now.moment.0);
         for broker in &mut self.brokers {
@@ -172,12 +171,12 @@ impl World {
             moment: self.now.moment + Duration::from_secs(seconds),
             ..self.now
         });
-        self.shovels.turn(&mut self.brokers[0]);
+        self.shovels.turn(&mut self.brokers[0].broker);
     }
 
     fn next_deadline(&self) -> Option<u64> {
-        let brokers = self.brokers.iter().filter_map(Broker::next_deadline);
-        brokers.chain(self.shovels.next_deadline(&self.brokers[0])).min().map(|at| at.0)
+        let brokers = self.brokers.iter().filter_map(Node::next_deadline);
+        brokers.chain(self.shovels.next_deadline(&self.brokers[0].broker)).min().map(|at| at.0)
     }
 
     fn dial(&mut self) {
@@ -233,10 +232,7 @@ impl World {
 }
 
 /// Gives the broker what it takes of a client's output. Returns whether that got any further.
-fn offer(outbox: &mut Outbox, broker: &mut Broker, connection: Key<Connection>) -> bool {
-    if !broker.clients.connections[connection].wants_offer(!outbox.is_empty()) {
-        return false;
-    }
+fn offer(outbox: &mut Outbox, broker: &mut Node, connection: ClientKey) -> bool {
     let output = outbox.slices().next();
     let sent = broker.handle_input(connection, output.as_deref().unwrap_or(&[]));
     outbox.advance(sent.bytes);

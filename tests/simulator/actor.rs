@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use leveret::broker::Broker;
+use leveret::protocols::Node;
 use leveret::protocols::amqp::client::{Client, Event, Inbox, Reason, Url};
 use leveret::protocols::amqp::codec::method::{
     ChannelOpen, ExchangeDelete, QueueDelete, QueuePurge,
@@ -62,14 +62,14 @@ pub struct Scene {
 }
 
 impl Actor {
-    pub fn connect(role: Role, broker: &mut Broker, random: &mut Rng) -> Self {
+    pub fn connect(role: Role, node: &mut Node, random: &mut Rng) -> Self {
         let mut url: Url = "amqp://localhost".parse().unwrap();
         url.heartbeat = Some(if role == Role::Worker { pick(random, &[0, 2, 60]) } else { 0 });
         url.frame_max = Some(pick(random, &[4096, 128 << 10]));
         Self {
             role,
-            link: Link::connect(broker, random),
-            client: Client::new(&url, "actor", broker.context.now.moment),
+            link: Link::connect(node, random),
+            client: Client::new(&url, "actor", node.broker.now().moment),
             stalled_until: Moment::default(),
             inbox: Inbox::default(),
             in_flight: Vec::new(),

@@ -4,9 +4,8 @@
 //! given a reason. So a wake-up that the broker forgets leaves a client waiting here too.
 
 use fastrand::Rng;
-use leveret::arena::Key;
-use leveret::broker::Broker;
-use leveret::broker::clients::Connection;
+use leveret::broker::keys::ClientKey;
+use leveret::protocols::Node;
 use leveret::transport::{After, Consumed, Next, Peer, SocketHandler, Unread};
 
 use crate::plan::pick;
@@ -16,7 +15,7 @@ const READ_SIZE: usize = 128 << 10;
 #[derive(Default)]
 pub struct Link {
     /// `None` once the broker's end is closed.
-    pub session: Option<Key<Connection>>,
+    pub session: Option<ClientKey>,
     pub wants_read: bool,
     pub wants_write: bool,
     /// The kernel's buffers.
@@ -32,10 +31,9 @@ pub struct Link {
 
 /// The client's end.
 impl Link {
-    pub fn connect(broker: &mut Broker, random: &mut Rng) -> Self {
+    pub fn connect(node: &mut Node, random: &mut Rng) -> Self {
         let address = ([127, 0, 0, 1], 5672).into();
-        let session =
-            broker.connect(Peer { addresses: Some((address, address)), ..Peer::default() });
+        let session = node.connect(Peer { addresses: Some((address, address)), ..Peer::default() });
         let capacity = pick(random, &[2 << 10, 64 << 10, 4 << 20]);
         Self { session: Some(session), capacity, ..Self::default() }
     }
@@ -66,27 +64,27 @@ impl Link {
         self.session.is_some() && (self.wants_read || self.wants_write)
     }
 
-    pub fn read(&mut self, broker: &mut Broker) {
+    pub fn read(&mut self, node: &mut Node) {
         let Some(session) = self.session else { return };
         let (takes_more, has_hung_up) = (self.next.takes_more(), self.has_hung_up);
         let has_ended = takes_more && has_hung_up && self.to_broker.is_empty();
         if takes_more {
             self.unhandled.append(&mut take_front(&mut self.to_broker, READ_SIZE));
         }
-        let Consumed { bytes, next } = broker.handle_input(session, &self.unhandled);
+        let Consumed { bytes, next } = node.handle_input(session, &self.unhandled);
         self.unhandled.drain(..bytes);
         let is_readable = has_hung_up || !self.to_broker.is_empty();
         let after = next.after(Unread { is_readable, has_hung_up, has_ended });
         (self.next, self.wants_read) = (next, after == After::Repeat);
         if after == After::Close {
-            self.write(broker);
-            self.session.take().into_iter().for_each(|session| broker.disconnect(session));
+            self.write(node);
+            self.session.take().into_iter().for_each(|session| node.disconnect(session));
         }
     }
 
-    pub fn write(&mut self, broker: &mut Broker) {
+    pub fn write(&mut self, node: &mut Node) {
         let Some(session) = self.session else { return };
-        let (outbox, mut written) = (broker.outbox(session), 0);
+        let (outbox, mut written) = (node.outbox(session), 0);
         if self.has_hung_up {
             written = outbox.len();
         } else if !self.is_stuck {
@@ -100,14 +98,14 @@ impl Link {
         (self.is_stuck, self.wants_write) = (!outbox.is_empty(), false);
         if written > 0 && self.has_hung_up && !self.is_broken {
             (self.is_broken, self.wants_read) = (true, true);
-            broker.handle_write_failure(session);
+            node.handle_write_failure(session);
         }
         if written > 0 {
-            broker.handle_written(session);
+            node.handle_written(session);
         }
-        if broker.is_finished(session) {
+        if node.is_finished(session) {
             self.session = None;
-            broker.disconnect(session);
+            node.disconnect(session);
         }
     }
 }

@@ -46,7 +46,7 @@ fn calm(world: &mut World) {
     world.stop_faults();
     world.run_for(Duration::from_secs(15));
     assert!(!world.actors.iter().any(Actor::is_waiting), "every request and publish is answered");
-    let (store, queues) = (&world.broker.context.store, &world.broker.topology.queues);
+    let (store, queues) = (world.node.broker.store(), &world.node.broker.topology().queues);
     for (_, queue) in queues.iter().filter(|(_, it)| !it.consumers.members().is_empty()) {
         assert_eq!(queue.counts(store).ready, 0, "{} feeds its consumers", queue.name);
     }
@@ -61,8 +61,8 @@ fn calm(world: &mut World) {
 fn drain(world: &mut World) {
     world.connect(Role::Drainer);
     world.run_for(AGES);
-    for (_, queue) in world.broker.topology.queues.iter() {
-        let counts = queue.counts(&world.broker.context.store);
+    for (_, queue) in world.node.broker.topology().queues.iter() {
+        let counts = queue.counts(world.node.broker.store());
         assert_eq!(counts, Default::default(), "{} is drained", queue.name);
     }
     world.actors[0].delete_everything(&mut world.scene);
@@ -72,12 +72,12 @@ fn drain(world: &mut World) {
 }
 
 fn check_nothing_is_left(world: &World) {
-    let (clients, topology) = (&world.broker.clients, &world.broker.topology);
-    assert_eq!(world.broker.next_deadline(), None, "an idle broker sleeps");
-    assert_eq!(clients.connections.len() + clients.channels.len() + clients.consumers.len(), 0);
+    let (clients, topology) = (world.node.broker.clients(), world.node.broker.topology());
+    assert_eq!(world.node.next_deadline(), None, "an idle broker sleeps");
+    assert_eq!(clients.clients.len() + clients.sessions.len() + clients.consumers.len(), 0);
     assert!(clients.usage_by_user.is_empty());
     assert_eq!((topology.queues.len(), topology.binding_count), (0, 1));
-    let store = &world.broker.context.store;
+    let store = world.node.broker.store();
     assert_eq!((store.usage().memory_used, store.shortage()), (0, None), "memory comes back");
     let segments = world.disk.used() / world.scene.plan.segment_size;
     assert!(segments <= 8, "files come back, but {segments} segments are left");

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leveret::broker::Broker;
+use leveret::broker::definitions::Policy;
+use leveret::broker::definitions::Rank;
 use leveret::broker::limits::Limits;
-use leveret::broker::topology::{Policy, Rank};
-use leveret::demo::{self, Sockets};
 use leveret::message::TableBuf;
+use leveret::protocols::{Network, Node, Settings};
 use leveret::store::{self, SimulatedDisk, Store};
 use leveret::time::{Moment, Time};
 use leveret::transport::SocketHandler;
@@ -22,7 +23,7 @@ const ROOMY: u64 = 1 << 30;
 const PATIENCE: usize = 200_000;
 
 pub struct World {
-    pub broker: Broker,
+    pub node: Node,
     pub disk: SimulatedDisk,
     pub actors: Vec<Actor>,
     pub scene: Scene,
@@ -37,17 +38,17 @@ impl World {
         let (mut random, disk) = (Rng::with_seed(seed), SimulatedDisk::new(seed));
         let (plan, now) = (Plan::new(&mut random), Time { moment: Moment(1), wall: 1 << 40 });
         disk.set_segment_size(plan.segment_size);
-        let mut broker = start(&plan, &disk, &mut random, now).expect("a new store opens");
-        broker.seed("/", "guest", "guest");
+        let mut node = start(&plan, &disk, &mut random, now).expect("a new store opens");
+        node.broker.seed("/", "guest", "guest");
         let (history, digest) = Default::default();
         let scene = Scene { plan, history, random, digest, is_calm: true };
         let (is_power_failing, is_disk_slow) = (false, false);
-        Self { broker, disk, actors: Vec::new(), scene, now, is_power_failing, is_disk_slow }
+        Self { node, disk, actors: Vec::new(), scene, now, is_power_failing, is_disk_slow }
     }
 
     pub fn connect(&mut self, role: Role) {
-        self.broker.begin_turn(self.now);
-        self.actors.push(Actor::connect(role, &mut self.broker, &mut self.scene.random));
+        self.node.begin_turn(self.now);
+        self.actors.push(Actor::connect(role, &mut self.node, &mut self.scene.random));
     }
 
     pub fn advance(&mut self, time: Duration) {
@@ -64,7 +65,7 @@ impl World {
         }
         let is_due = self.actors.iter().any(|actor| actor.link.is_ready())
             || (self.disk.is_syncing() && !self.is_disk_slow)
-            || self.broker.next_deadline().is_some_and(|at| at <= self.now.moment);
+            || self.node.next_deadline().is_some_and(|at| at <= self.now.moment);
         if is_due && let Err(error) = self.turn() {
             self.expect_power_cut(&error);
             self.restart(true);
@@ -76,7 +77,7 @@ impl World {
 
     fn turn(&mut self) -> Result<(), store::Error> {
         self.scene.random.shuffle(&mut self.actors);
-        demo::turn(&mut self.broker, self.now, &mut Links(&mut self.actors))
+        self.node.turn(self.now, &mut Links(&mut self.actors))
     }
 
     /// Lets time pass, from one deadline to the next.
@@ -89,7 +90,7 @@ impl World {
             }
             let present = self.actors.iter().filter(|actor| !actor.link.has_hung_up);
             let of_clients = present.filter_map(|actor| actor.client.next_deadline());
-            match of_clients.chain(self.broker.next_deadline()).min().filter(|&at| at <= end) {
+            match of_clients.chain(self.node.next_deadline()).min().filter(|&at| at <= end) {
                 Some(at) => self.advance(at.since(self.now.moment)),
                 None => return,
             }
@@ -106,23 +107,23 @@ impl Links<'_> {
     }
 }
 
-impl Sockets for Links<'_> {
-    fn read(&mut self, broker: &mut Broker) {
-        while let Some(session) = broker.poll_resumed() {
+impl Network for Links<'_> {
+    fn read(&mut self, node: &mut Node) {
+        while let Some(session) = node.poll_resumed() {
             self.iter().for_each(|link| link.wants_read |= link.session == Some(session));
         }
         for link in self.iter() {
-            if link.wants_read && broker.has_budget() {
-                link.read(broker);
+            if link.wants_read && node.has_budget() {
+                link.read(node);
             }
         }
     }
 
-    fn write(&mut self, broker: &mut Broker) {
-        while let Some(session) = broker.poll_output() {
+    fn write(&mut self, node: &mut Node) {
+        while let Some(session) = node.poll_output() {
             self.iter().for_each(|link| link.wants_write |= link.session == Some(session));
         }
-        self.iter().filter(|link| link.wants_write).for_each(|link| link.write(broker));
+        self.iter().filter(|link| link.wants_write).for_each(|link| link.write(node));
     }
 }
 
@@ -146,11 +147,15 @@ impl World {
             7 if has_disk && random.bool() => self.restart(true),
             8 if has_disk && random.bool() => self.fail_power_soon(),
             9 if has_disk && random.bool() => self.restart(false),
-            10 => self.broker.context.store.set_disk_free_limit(pick(random, &[0, 50_000_000])),
+            10 => self.node.broker.set_disk_free_limit(pick(random, &[0, 50_000_000])),
             11 if random.bool() => {
                 let session = actor.link.session;
-                self.broker.begin_turn(self.now);
-                self.broker.teardown().force_close("by chance", |key, _| Some(key) == session);
+                self.node.begin_turn(self.now);
+                if let Some(client) = session {
+                    self.node
+                        .broker
+                        .force_close(client, leveret::broker_error!(Forced, "by chance"));
+                }
             }
             _ => {}
         }
@@ -165,7 +170,7 @@ impl World {
         self.disk.set_capacity(ROOMY);
         if self.scene.plan.is_in_memory {
             // Otherwise a blocked client's own backlog may keep it blocked, rightly, for ever.
-            self.broker.context.store.set_memory_budget(ROOMY as usize);
+            self.node.broker.set_memory_budget(ROOMY as usize);
         }
     }
 
@@ -185,22 +190,23 @@ impl World {
     }
 
     fn change_policy(&mut self) {
-        let (random, vhost) = (&mut self.scene.random, self.broker.topology.vhost("/").unwrap());
+        let (random, vhost) =
+            (&mut self.scene.random, self.node.broker.topology().vhost("/").unwrap());
         let ((limit, most), rank) =
             (pick(random, &LIMITS), pick(random, &[Rank::User, Rank::Operator]));
         let definition = TableBuf::default().with(limit, random.i64(0..most));
         let policy = Policy::new("limit", rank, "^mortal", "queues", 0, definition.as_table());
-        self.broker.begin_turn(self.now);
+        self.node.begin_turn(self.now);
         match random.bool() {
-            true => self.broker.editor().set_policy(vhost, policy.unwrap()),
-            false => drop(self.broker.editor().clear_policy(vhost, rank, "limit")),
+            true => self.node.broker.set_policy(vhost, policy.unwrap()),
+            false => drop(self.node.broker.clear_policy(vhost, rank, "limit")),
         }
     }
 
     pub fn restart(&mut self, mut is_crash: bool) {
         if !is_crash {
-            match self.broker.shut_down() {
-                Ok(()) => Links(&mut self.actors).write(&mut self.broker),
+            match self.node.shut_down() {
+                Ok(()) => Links(&mut self.actors).write(&mut self.node),
                 // A full disk cannot take what is unconfirmed, and the broker says so.
                 Err(store::Error::Io { cause, .. }) if cause.kind() == ErrorKind::StorageFull => {
                     is_crash = true;
@@ -234,7 +240,7 @@ impl World {
                 self.fail_power_soon();
             }
             match start(&self.scene.plan, &self.disk, &mut self.scene.random, self.now) {
-                Ok(broker) => return self.broker = broker,
+                Ok(node) => return self.node = node,
                 Err(error) => self.expect_power_cut(&error),
             }
         }
@@ -246,12 +252,12 @@ fn start(
     disk: &SimulatedDisk,
     random: &mut Rng,
     now: Time,
-) -> Result<Broker, store::Error> {
+) -> Result<Node, store::Error> {
     let (store, recovered) = match plan.is_in_memory {
         true => (Store::in_memory(plan.memory_budget), Default::default()),
         false => Store::open(Box::new(disk.clone()), plan.memory_budget)?,
     };
     let mut broker = Broker::new(store, Limits::default(), [(); 32].map(|()| random.u8(..)), now);
     broker.restore(recovered).expect("the broker reads its own records");
-    Ok(broker)
+    Ok(Node::new(broker, Settings::default()))
 }

@@ -153,7 +153,7 @@ impl Workload {
         let owner = (self.random.u8(..4) > 0).then(|| {
             let record = self.rig.store.insert_record(b"queue".to_vec());
             assert!(self.records.insert(record, b"queue".to_vec()).is_none());
-            Owner { record, index: self.random.u8(..) }
+            Owner { record, index: self.random.u8(..).into() }
         });
         let lane = self.rig.store.create_lane(owner);
         self.queues.push(Queue { lane, owner, entries: Vec::new(), tickets: BTreeMap::new() });

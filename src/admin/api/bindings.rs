@@ -9,11 +9,13 @@ use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
-use crate::arena::Key;
-use crate::broker::definitions::access::Right;
-use crate::broker::exchange::{Destination, Exchange};
+use crate::broker::definitions::{BindingDefinition, DestinationName};
+use crate::broker::keys::Destination;
+use crate::broker::keys::ExchangeKey;
 use crate::broker::name::Name;
-use crate::broker::topology::{BindingId, Topology, check_not_default};
+use crate::broker::routing::BindingId;
+use crate::broker::routing::Topology;
+use crate::broker::{Broker, Caller, Error};
 use crate::message::TableBuf;
 use crate::text::percent_encode;
 
@@ -27,21 +29,29 @@ fn properties_key(binding: &BindingId) -> String {
     }
 }
 
-/// Binding and unbinding need the same permissions.
-fn check(call: &Call, binding: &BindingId) -> Result<(), Failure> {
-    let source = &call.broker().topology.exchanges[binding.source];
-    check_not_default(&source.name)?;
-    call.check(Right::Write, binding.destination)?;
-    call.check(Right::Read, Destination::Exchange(binding.source))?;
-    if let Destination::Queue(queue) = binding.destination {
-        call.broker().topology.queues[queue].check_not_exclusive()?;
-    }
-    let (access, key) = (&call.broker().access, binding.key.as_bytes());
-    Ok(access.check_topic(&call.caller.0, Right::Read, source, key)?)
+/// Calls `verb`, which is `bind` or `unbind`, with the names that the binding's keys stand for.
+fn apply<R>(
+    call: &mut Call,
+    binding: &BindingId,
+    verb: fn(&mut Broker, &Caller, &BindingDefinition) -> Result<R, Error>,
+) -> Result<R, Failure> {
+    let (topology, caller) = (call.broker().topology(), call.in_vhost()?);
+    let source = &topology.exchanges[binding.source].name.clone();
+    let name = &topology.resource(binding.destination).name.to_owned();
+    let destination = match binding.destination {
+        Destination::Queue(_) => DestinationName::Queue(name),
+        Destination::Exchange(_) => DestinationName::Exchange(name),
+    };
+    let (key, arguments) = (&*binding.key, binding.arguments.as_table());
+    Ok(verb(
+        call.scene.broker,
+        &caller,
+        &BindingDefinition { source, destination, key, arguments },
+    )?)
 }
 
 pub fn describe(backend: &mut Backend, binding: &BindingId, object: &mut Object) -> Option<()> {
-    let topology = &backend.broker.topology;
+    let topology = &backend.broker.topology();
     let destination = match binding.destination {
         Destination::Queue(queue) => topology.queues.get(queue)?.resource(),
         Destination::Exchange(exchange) => topology.exchanges.get(exchange)?.resource(),
@@ -57,7 +67,7 @@ pub fn describe(backend: &mut Backend, binding: &BindingId, object: &mut Object)
     Some(())
 }
 
-pub fn from_exchange(topology: &Topology, source: Key<Exchange>) -> Vec<BindingId> {
+pub fn from_exchange(topology: &Topology, source: ExchangeKey) -> Vec<BindingId> {
     let exchange = &topology.exchanges[source];
     let binding = |key: &Name, destination, arguments| BindingId {
         source,
@@ -79,7 +89,7 @@ pub fn from_exchange(topology: &Topology, source: Key<Exchange>) -> Vec<BindingI
 }
 
 fn leading_to(call: &Call, destination: Destination) -> Result<Vec<BindingId>, Failure> {
-    let (topology, mut bindings) = (&call.broker().topology, Vec::new());
+    let (topology, mut bindings) = (&call.broker().topology(), Vec::new());
     let inbound = match destination {
         Destination::Exchange(exchange) => &topology.exchanges[exchange].inbound,
         Destination::Queue(queue) => {
@@ -98,7 +108,7 @@ fn leading_to(call: &Call, destination: Destination) -> Result<Vec<BindingId>, F
     Ok(bindings)
 }
 
-fn ends(call: &Call) -> Result<(Key<Exchange>, Destination), Failure> {
+fn ends(call: &Call) -> Result<(ExchangeKey, Destination), Failure> {
     let destination = match call.fields.text("destination_type")? {
         "q" | "queue" => Destination::Queue(call.queue("destination")?),
         "e" | "exchange" => Destination::Exchange(call.exchange("destination")?),
@@ -124,12 +134,12 @@ fn between(call: &Call) -> Result<Vec<BindingId>, Failure> {
 
 pub fn list(call: &mut Call) -> Outcome {
     let sources = super::exchanges::keys(&call.vhosts()?).into_iter();
-    let bindings = sources.flat_map(|source| from_exchange(&call.broker().topology, source));
+    let bindings = sources.flat_map(|source| from_exchange(&call.broker().topology(), source));
     Rows::new(bindings, describe).list(call)
 }
 
 pub fn list_from_exchange(call: &mut Call) -> Outcome {
-    Rows::new(from_exchange(&call.broker().topology, call.exchange("name")?), describe).list(call)
+    Rows::new(from_exchange(&call.broker().topology(), call.exchange("name")?), describe).list(call)
 }
 
 pub fn list_to_exchange(call: &mut Call) -> Outcome {
@@ -153,8 +163,7 @@ pub fn put(call: &mut Call) -> Outcome {
     let key = call.fields.text_or("routing_key", "")?.into();
     let arguments = call.fields.table("arguments")?.as_table().canonical();
     let binding = BindingId { source, destination, key, arguments };
-    check(call, &binding)?;
-    call.scene.broker.editor().bind(binding.request())?;
+    apply(call, &binding, Broker::bind)?;
     let (name, key) = (call.fields.text("destination")?, properties_key(&binding));
     let location = format!("{}/{}", percent_encode(name), percent_encode(&key));
     Ok(Reply::Now(Response::empty(201).with("Location", location)))
@@ -162,6 +171,5 @@ pub fn put(call: &mut Call) -> Outcome {
 
 pub fn delete(call: &mut Call) -> Outcome {
     let binding = between(call)?.into_iter().next().ok_or_else(Failure::not_found)?;
-    check(call, &binding)?;
-    job::deleted(call.scene.broker.editor().unbind(binding.request()))
+    job::deleted(apply(call, &binding, Broker::unbind)?.is_some())
 }

@@ -11,7 +11,7 @@ use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::{self, Object};
 use crate::admin::sample::{Entry, queue_of};
 use crate::broker::Broker;
-use crate::broker::clients::{self, Crowded};
+use crate::broker::outcome::{self, Blocked};
 use crate::broker::trace::{Event, Hop, Transition};
 
 const LEASE: Duration = Duration::from_secs(3);
@@ -26,13 +26,14 @@ pub fn list(call: &mut Call) -> Outcome {
     if shows_frames && !call.caller_is(Role::Monitoring) {
         return Err(Failure::not_allowed("Not monitor user"));
     }
-    let context = &mut call.scene.broker.context;
-    context.trace.listen_until(context.now.moment + LEASE);
+    let until = call.broker().now().moment + LEASE;
+    let trace = call.scene.broker.trace_mut();
+    trace.listen_until(until);
     if shows_frames {
-        context.trace.listen_to_frames_until(context.now.moment + LEASE);
+        trace.listen_to_wire_until(until);
     }
     let reads_sample = call.request.flag("sample");
-    let end = if reads_sample { call.scene.sample.end() } else { context.trace.end() };
+    let end = if reads_sample { call.scene.sample.end() } else { trace.end() };
     job::later(Reading {
         caller: call.caller.clone(),
         vhost,
@@ -86,7 +87,7 @@ impl Job for Reading {
             _ => {}
         }
         self.next += 1;
-        backend.broker.context.agenda.budget.spend(4 + (output.len() - start) / 8);
+        backend.broker.budget().spend(4 + (output.len() - start) / 8);
         Ok(Step::Again)
     }
 }
@@ -98,7 +99,7 @@ impl Reading {
             let (dropped, entry) = backend.sample.first_since(self.next);
             return (dropped, entry.cloned());
         }
-        let (dropped, mut events) = backend.broker.context.trace.since(self.next);
+        let (dropped, mut events) = backend.broker.trace().since(self.next);
         (dropped, events.next().cloned().map(Entry::Event))
     }
 
@@ -113,7 +114,8 @@ impl Reading {
             self.vhost.as_ref().is_none_or(|it| it == vhost) && self.caller.may_see(vhost, broker)
         };
         event.vhost.as_deref().is_none_or(is_in_scope)
-            && (self.shows_frames || !matches!(event.transition, Transition::Frame { .. }))
+            && (self.shows_frames
+                || !matches!(event.transition, Transition::Protocol { kind: "frame", .. }))
             && (self.queue.is_none()
                 || self.queue.as_deref() == queue_of(&event.transition).map(|it| &**it))
     }
@@ -142,11 +144,11 @@ fn describe_gap(event: &Event, object: &mut Object) {
 /// Writes the channel that a delivery went to, if it is still open. A consumer's tag is unique
 /// only within its channel.
 fn describe_recipient(event: &Event, broker: &Broker, object: &mut Object) {
-    if let Transition::Delivered { channel, .. } = event.transition
-        && let Some(channel) = broker.clients.channels.get(channel)
+    if let Transition::Delivered { session, .. } = event.transition
+        && let Some(session) = broker.clients().sessions.get(session)
     {
-        let connection = &broker.clients.connections[channel.connection];
-        object.field("connection_name", connection.to_string()).field("channel", channel.number);
+        let name = broker.client(session.client).to_string();
+        object.field("connection_name", name).field("channel", session.token);
     }
 }
 
@@ -171,16 +173,16 @@ fn describe_transition(transition: &Transition, object: &mut Object) -> &'static
         }
         Transition::Queued { .. } => "queued",
         Transition::Refused { .. } => "refused",
-        Transition::Delivered { sequence, consumer, redelivered, .. } => {
+        Transition::Delivered { sequence, consumer, redelivered, needs_ack, .. } => {
             object.field("sequence", sequence).field("consumer", consumer);
-            object.field("redelivered", redelivered);
+            object.field("redelivered", redelivered).field("ack_required", needs_ack);
             "delivered"
         }
         Transition::PassedOver { consumer, reason, .. } => {
             let reason = match reason {
-                Crowded::Prefetch => "prefetch",
-                Crowded::ChannelPrefetch => "channel_prefetch",
-                Crowded::Output => "output",
+                Blocked::NoCredit => "prefetch",
+                Blocked::SessionPrefetch => "channel_prefetch",
+                Blocked::Output => "output",
             };
             object.field("consumer", consumer).field("reason", reason);
             "passed_over"
@@ -188,9 +190,9 @@ fn describe_transition(transition: &Transition, object: &mut Object) -> &'static
         Transition::Settled { sequence, outcome, .. } => {
             object.field("sequence", sequence);
             match outcome {
-                clients::Outcome::Acked => "acked",
-                clients::Outcome::Rejected => "rejected",
-                clients::Outcome::Requeued(_) => "requeued",
+                outcome::Outcome::Acked => "acked",
+                outcome::Outcome::Rejected => "rejected",
+                outcome::Outcome::Requeued(_) => "requeued",
             }
         }
         Transition::Died { sequence, reason, .. } => {
@@ -201,15 +203,12 @@ fn describe_transition(transition: &Transition, object: &mut Object) -> &'static
             object.field("sequence", sequence).field("exchange", exchange);
             "dead_lettered"
         }
-        Transition::Frame { connection, channel, size, .. } => {
-            object.field("connection", connection).field("channel", channel).field("size", size);
-            "frame"
-        }
         Transition::Synced => "synced",
-        Transition::Confirmed { connection, channel, first, last } => {
-            object.field("connection", connection).field("channel", channel);
-            object.field("first", first).field("last", last);
-            "confirmed"
+        Transition::Protocol { kind, fields, .. } => {
+            for (name, value) in fields.as_table().iter() {
+                object.field(&String::from_utf8_lossy(name), value);
+            }
+            kind
         }
     }
 }

@@ -1,18 +1,17 @@
 //! Exchanges.
 
+use super::queues::describe_drops;
 use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
-use crate::arena::Key;
-use crate::broker::definitions::access::Right;
-use crate::broker::exchange::{Destination, Exchange};
-use crate::broker::topology::VirtualHost;
-use crate::protocols::amqp::codec::method::ExchangeDeclare;
+use crate::broker::definitions::ExchangeDefinition;
+use crate::broker::definitions::VirtualHost;
+use crate::broker::keys::ExchangeKey;
 
-pub fn keys(vhosts: &[&VirtualHost]) -> Vec<Key<Exchange>> {
+pub fn keys(vhosts: &[&VirtualHost]) -> Vec<ExchangeKey> {
     vhosts.iter().flat_map(|vhost| vhost.exchanges.values().copied()).collect()
 }
 
@@ -21,9 +20,9 @@ pub fn is_standard(name: &str) -> bool {
     name.is_empty() || name.starts_with("amq.")
 }
 
-pub fn describe(backend: &mut Backend, &key: &Key<Exchange>, object: &mut Object) -> Option<()> {
-    let (exchange, context) =
-        (backend.broker.topology.exchanges.get(key)?, &backend.broker.context);
+pub fn describe(backend: &mut Backend, &key: &ExchangeKey, object: &mut Object) -> Option<()> {
+    let broker = &*backend.broker;
+    let exchange = broker.topology().exchanges.get(key)?;
     object
         .field("name", &exchange.name)
         .field("vhost", &exchange.vhost_name)
@@ -34,11 +33,12 @@ pub fn describe(backend: &mut Backend, &key: &Key<Exchange>, object: &mut Object
         .field("arguments", &exchange.arguments);
     object.field("policy", &exchange.policy.name).object("message_stats", |stats| {
         let counters = [("publish_in", exchange.published)];
-        backend.rates.exchanges.of(key).describe(&counters, context.now.moment, stats);
+        backend.rates.exchanges.of(key).describe(&counters, broker.now().moment, stats);
     });
     if let Some(delay) = &exchange.delay {
-        let counts = context.store.counts(delay.lane);
+        let counts = broker.store().counts(delay.lane);
         object.field("messages_delayed", counts.ready + counts.held);
+        describe_drops(&delay.drops, object);
     }
     Some(())
 }
@@ -54,25 +54,22 @@ pub fn get(call: &mut Call) -> Outcome {
 pub fn put(call: &mut Call) -> Outcome {
     let (vhost, name) = (call.vhost()?, call.fields.name("name")?);
     let arguments = call.fields.table("arguments")?;
-    let declare = ExchangeDeclare {
-        exchange: &name,
+    let definition = ExchangeDefinition {
+        name: &name,
         kind: call.fields.text_or("type", "direct")?,
         durable: call.fields.flag_or("durable", false)?,
         auto_delete: call.fields.flag_or("auto_delete", false)?,
         internal: call.fields.flag_or("internal", false)?,
         arguments: arguments.as_table(),
-        ..Default::default()
     };
-    call.broker().access.check_exchange_declare(&call.caller.0, vhost, &declare)?;
-    let (is_new, vhost) = (vhost.exchange(&name).is_err(), call.vhost_key()?);
-    call.scene.broker.editor().declare_exchange(vhost, &declare)?;
+    let is_new = vhost.exchange(&name).is_err();
+    call.scene.broker.declare_exchange(&call.in_vhost()?, &definition)?;
     job::stored(is_new)
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
     let key = call.exchange("name").map_err(|_| Failure::not_found())?;
-    call.check(Right::Configure, Destination::Exchange(key))?;
-    let Exchange { vhost, ref name, .. } = call.broker().topology.exchanges[key];
-    let (name, if_unused) = (name.clone(), call.request.flag("if-unused"));
-    job::deleted(call.scene.broker.editor().delete_exchange(vhost, &name, if_unused)?)
+    let (name, if_unused) =
+        (call.broker().topology().exchanges[key].name.clone(), call.request.flag("if-unused"));
+    job::deleted(call.scene.broker.delete_exchange(&call.in_vhost()?, &name, if_unused)?)
 }

@@ -11,8 +11,8 @@ use crate::admin::http::Failure;
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::{self, Object};
 use crate::admin::listing::Rows;
-use crate::broker::exchange::Destination;
-use crate::broker::topology::Rank;
+use crate::broker::definitions::Rank;
+use crate::broker::keys::Destination;
 
 type Section = (&'static str, fn(&Call) -> Result<Rows, Failure>, &'static str);
 
@@ -49,18 +49,18 @@ pub fn export(call: &mut Call) -> Outcome {
 /// An exclusive queue belongs to its connection, and so is no definition.
 fn queue_rows(call: &Call) -> Result<Rows, Failure> {
     let mut keys = queues::keys(&call.vhosts()?);
-    keys.retain(|&key| call.broker().topology.queues[key].owner.is_none());
+    keys.retain(|&key| call.broker().topology().queues[key].owner.is_none());
     Ok(Rows::new(keys, queues::describe))
 }
 
 fn exchange_rows(call: &Call) -> Result<Rows, Failure> {
     let mut keys = exchanges::keys(&call.vhosts()?);
-    keys.retain(|&key| !exchanges::is_standard(&call.broker().topology.exchanges[key].name));
+    keys.retain(|&key| !exchanges::is_standard(&call.broker().topology().exchanges[key].name));
     Ok(Rows::new(keys, exchanges::describe))
 }
 
 fn binding_rows(call: &Call) -> Result<Rows, Failure> {
-    let topology = &call.broker().topology;
+    let topology = &call.broker().topology();
     let sources = exchanges::keys(&call.vhosts()?).into_iter();
     let sources = sources.filter(|&key| !topology.exchanges[key].name.is_empty());
     let all = sources.flat_map(|key| bindings::from_exchange(topology, key)).filter(|binding| {

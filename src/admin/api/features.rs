@@ -53,7 +53,7 @@ pub fn list_deprecated(_: &mut Call) -> Outcome {
 
 /// Like RabbitMQ, this detects only the use of transient queues.
 pub fn list_deprecated_in_use(call: &mut Call) -> Outcome {
-    let all = &call.broker().topology.queues;
+    let all = &call.broker().topology().queues;
     let mut queues = queues::keys(&call.vhosts()?).into_iter().map(|key| &all[key]);
     let is_used = queues.any(|queue| !queue.is_durable() && queue.owner.is_none());
     let used = DEPRECATED.iter().filter(|(name, ..)| is_used && *name == TRANSIENT_QUEUES);

@@ -32,7 +32,7 @@ pub fn check(call: &mut Call) -> Outcome {
 }
 
 fn alarms(call: &Call) -> Outcome {
-    let store = &call.broker().context.store;
+    let store = &call.broker().store();
     let (resource, reason) = match store.shortage() {
         None if store.damage().is_some() => {
             ("damage", "damage was found in the data directory: see `leveret ctl status`")
@@ -47,7 +47,7 @@ fn alarms(call: &Call) -> Outcome {
 }
 
 fn connection_limit(call: &Call) -> Outcome {
-    if call.broker().clients.connections.len() < call.scene.node.max_connections {
+    if call.broker().clients().clients.len() < call.scene.node.max_connections {
         return passed();
     }
     failed("the limit on connections is reached", json!({}))
@@ -111,7 +111,7 @@ pub fn certificates(call: &mut Call) -> Outcome {
         _ => return Err(Failure::bad("the unit must be days, weeks, months or years")),
     };
     let count: u32 = call.fields.integer("within")?.unwrap_or_default();
-    let horizon = call.broker().context.now.wall / 1000 + u64::from(count) * days * SECONDS_PER_DAY;
+    let horizon = call.broker().now().wall / 1000 + u64::from(count) * days * SECONDS_PER_DAY;
     let expiring = call.scene.node.certificates.iter().filter(|&&(_, at)| at <= horizon);
     let expiring: Vec<_> = expiring
         .map(|(protocol, at)| json!({ "node": node::NAME, "protocol": protocol, "expires_at": at }))

@@ -17,14 +17,11 @@ use crate::admin::auth::Caller;
 use crate::admin::call::{Call, Handler};
 use crate::admin::http::{Failure, Request, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
-use crate::broker::agenda::Budget;
+use crate::broker::definitions::Rank;
 use crate::broker::definitions::access::{Hashing, Identity, PasswordHash};
-use crate::broker::exchange::Destination;
-use crate::broker::topology::Rank;
+use crate::broker::keys::Destination;
 use crate::broker::{Broker, CLUSTER_ID};
 use crate::fields::{Fields, without_byte_order_mark};
-use crate::protocols::amqp::codec::method::{ExchangeDeclare, QueueDeclare};
-use crate::store::Store;
 
 /// In the order in which they depend on each other. A virtual host's own file has the last six.
 const SECTIONS: [(&str, Handler); 11] = [
@@ -118,7 +115,7 @@ struct Import {
 
 impl Job for Import {
     fn step(&mut self, backend: &mut Backend, _: &mut Vec<u8>) -> Result<Step, Failure> {
-        backend.broker.context.agenda.budget.spend(Budget::HEAVY * 4);
+        backend.broker.budget().spend(32 * 4);
         if let Some(rehearsal) = &mut self.rehearsal {
             if !rehearsal.step(&mut self.file, backend)? {
                 self.rehearsal = None;
@@ -126,7 +123,7 @@ impl Job for Import {
             }
             return Ok(Step::Again);
         }
-        if backend.broker.context.store.journal_is_behind() {
+        if backend.broker.store().journal_is_behind() {
             return Ok(Step::Wait);
         }
         if self.file.apply_next(&mut self.sections, backend)? {
@@ -148,49 +145,19 @@ struct Rehearsal {
 
 impl Rehearsal {
     fn new(real: &Broker, sections: VecDeque<Section>) -> Self {
-        let (limits, now) = (real.context.limits.clone(), real.context.now);
-        let mut broker = Box::new(Broker::new(Store::in_memory(0), limits, [0; 32], now));
-        let mut missing = Vec::new();
-        for (_, vhost) in real.topology.vhosts.iter() {
-            broker.editor().put_vhost(&vhost.name, vhost.settings.clone());
-            missing.extend(vhost.contents());
-        }
-        for user in real.access.users() {
-            broker.access.edit_user(&mut broker.context, &user.name, |_| {});
-        }
-        broker.topology.binding_count = real.topology.binding_count;
+        let broker = Box::new(real.copy_for_dry_run());
+        let missing = real.topology().vhosts.iter().flat_map(|(_, it)| it.contents()).collect();
         Self { broker, missing, sections }
     }
 
     /// Returns whether there is more to do.
     fn step(&mut self, file: &mut File, backend: &mut Backend) -> Result<bool, Failure> {
         if let Some(original) = self.missing.pop() {
-            self.add_stand_in(original, backend.broker);
+            self.broker.copy_definition(backend.broker, original);
             return Ok(true);
         }
-        self.broker.context.agenda.chores.clear();
         let mut backend = Backend { broker: &mut self.broker, ..backend.reborrow() };
         file.apply_next(&mut self.sections, &mut backend)
-    }
-
-    /// `None` if the original is gone.
-    fn add_stand_in(&mut self, original: Destination, real: &Broker) -> Option<()> {
-        match original {
-            Destination::Queue(key) => {
-                let queue = real.topology.queues.get(key)?;
-                let vhost = self.broker.topology.vhost(&queue.vhost_name)?;
-                let declare = QueueDeclare { queue: &queue.name, ..Default::default() };
-                self.broker.editor().insert_queue(vhost, &declare, queue.owner, None);
-            }
-            Destination::Exchange(key) => {
-                let exchange = real.topology.exchanges.get(key)?;
-                let vhost = self.broker.topology.vhost(&exchange.vhost_name)?;
-                let (exchange, kind) = (&*exchange.name, exchange.kind.name());
-                let declare = ExchangeDeclare { exchange, kind, ..Default::default() };
-                self.broker.editor().declare_exchange(vhost, &declare).ok()?;
-            }
-        }
-        Some(())
     }
 }
 
@@ -226,7 +193,7 @@ impl File {
         let after = &self.text[section.rest.start + entries.byte_offset()..section.rest.end];
         section.rest.start = section.rest.end - after.trim_ascii_start().len().saturating_sub(1);
         section.done += 1;
-        backend.broker.context.agenda.budget.spend(entry.get().len() / 2);
+        backend.broker.budget().spend(entry.get().len() / 2);
 
         let place = format!("entry {} of '{}'", section.done, section.name);
         let fault = |place: &str, it: Failure| Failure::bad(format!("{place}: {}", it.reason));
@@ -253,7 +220,7 @@ impl File {
             fields.set("hashing_algorithm", Hashing::Md5.name());
         }
         if let Ok(vhost) = fields.text("vhost")
-            && backend.broker.topology.vhost(vhost).is_none()
+            && backend.broker.topology().vhost(vhost).is_none()
         {
             return Err(Failure::bad(format!("there is no vhost '{vhost}'")));
         }

@@ -6,22 +6,17 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::{publish, queues};
-use crate::admin::Scene;
+use crate::admin::Backend;
 use crate::admin::call::Call;
-use crate::admin::fields::Fields;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::{self, Object};
-use crate::arena::Key;
-use crate::broker::Broker;
-use crate::broker::agenda::Budget;
-use crate::broker::clients::{self, Requeue};
 use crate::broker::definitions::access::Right;
-use crate::broker::dispatch::Stopped;
-use crate::broker::exchange::Destination;
-use crate::broker::message::{Draft, Envelope, Message};
-use crate::broker::queue::{Queue, QueueKind, Taken};
-use crate::broker::router::Route;
+use crate::broker::keys::{Destination, QueueKey};
+use crate::broker::outcome::{self, Requeue};
+use crate::broker::{Moved, Taken, Wait};
+use crate::fields::Fields;
+use crate::message::Message;
 use crate::store::{Entry, Fetch, LaneKey, Shortage};
 
 /// One response holds no further message once it has this many, or this many bytes.
@@ -46,8 +41,8 @@ impl Showing {
         Ok(Self { count, in_base64, truncate: fields.integer("truncate")? })
     }
 
-    fn wants_more(&self, scene: &Scene, output: &[u8]) -> bool {
-        self.count > 0 && output.len() < MOST_BYTES.min(scene.room)
+    fn wants_more(&self, backend: &Backend, output: &[u8]) -> bool {
+        self.count > 0 && output.len() < MOST_BYTES.min(backend.room)
     }
 
     /// `behind` is the number of messages after this one. Returns the steps taken.
@@ -78,7 +73,7 @@ impl Showing {
                     .field("payload", BASE64_STANDARD.encode(shown)),
             };
         });
-        Budget::HEAVY + (output.len() - start) / 16
+        32 + (output.len() - start) / 16
     }
 }
 
@@ -92,13 +87,13 @@ fn close_list(output: &mut Vec<u8>) -> Step {
 }
 
 pub fn peek(call: &mut Call) -> Outcome {
-    let queue = &call.broker().topology.queues[queues::usable(call, Right::Read)?];
+    let queue = &call.broker().topology().queues[queues::usable(call, Right::Read)?];
     job::later(Peek {
         showing: Showing::read(call.fields)?,
         lanes: queue.lanes.iter().collect(),
         sequence: 0,
         to_skip: call.fields.integer("offset")?.unwrap_or(0),
-        behind: queue.counts(&call.broker().context.store).ready,
+        behind: queue.counts(call.broker().store()).ready,
     })
 }
 
@@ -113,21 +108,22 @@ struct Peek {
 }
 
 impl Job for Peek {
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         open_list(output);
-        let lane = self.lanes.front().filter(|_| self.showing.wants_more(scene, output));
+        let lane = self.lanes.front().filter(|_| self.showing.wants_more(backend, output));
         let Some(&lane) = lane else { return Ok(close_list(output)) };
-        let context = &mut scene.broker.context;
-        match context.store.ready_from(lane, self.sequence) {
+        match backend.broker.peek(lane, self.sequence) {
             Fetch::Ready(entry) => {
                 self.sequence = entry.ticket.sequence + 1;
                 self.behind = self.behind.saturating_sub(1);
-                if self.to_skip > 0 {
-                    self.to_skip -= 1;
-                    context.agenda.budget.spend(Budget::HEAVY);
-                } else {
-                    context.agenda.budget.spend(self.showing.show(&entry, self.behind, output));
-                }
+                let steps = match self.to_skip.checked_sub(1) {
+                    Some(left) => {
+                        self.to_skip = left;
+                        32
+                    }
+                    None => self.showing.show(&entry, self.behind, output),
+                };
+                backend.broker.budget().spend(steps);
             }
             Fetch::Loading => return Ok(Step::Wait),
             Fetch::Empty => (_, self.sequence) = (self.lanes.pop_front(), 0),
@@ -138,9 +134,9 @@ impl Job for Peek {
 
 pub fn get(call: &mut Call) -> Outcome {
     let outcome = match call.fields.text("ackmode")? {
-        "ack_requeue_true" | "reject_requeue_true" => clients::Outcome::Requeued(Requeue::Asked),
-        "ack_requeue_false" => clients::Outcome::Acked,
-        "reject_requeue_false" => clients::Outcome::Rejected,
+        "ack_requeue_true" | "reject_requeue_true" => outcome::Outcome::Requeued(Requeue::Asked),
+        "ack_requeue_false" => outcome::Outcome::Acked,
+        "reject_requeue_false" => outcome::Outcome::Rejected,
         other => return Err(Failure::bad(format!("'{other}' is not an ackmode"))),
     };
     let (queue, showing) = (queues::usable(call, Right::Read)?, Showing::read(call.fields)?);
@@ -149,135 +145,69 @@ pub fn get(call: &mut Call) -> Outcome {
 
 /// Takes messages as `basic.get` does. It holds them until it has all, so that none comes twice.
 struct Get {
-    queue: Key<Queue>,
+    queue: QueueKey,
     showing: Showing,
-    outcome: clients::Outcome,
+    outcome: outcome::Outcome,
     held: Vec<Taken>,
 }
 
 impl Job for Get {
-    fn step(&mut self, scene: &mut Scene, output: &mut Vec<u8>) -> Result<Step, Failure> {
+    fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         open_list(output);
-        if self.showing.wants_more(scene, output) {
-            match scene.broker.dispatcher().take_next(self.queue) {
-                Ok(taken) => self.show(taken, scene.broker, output),
-                Err(Stopped::Idle) => self.showing.count = 0,
-                Err(stopped) => return Ok(pause(stopped)),
+        if self.showing.wants_more(backend, output) {
+            match backend.broker.take(self.queue) {
+                Ok(Some((taken, entry, behind))) => {
+                    let steps = self.showing.show(&entry, behind, output);
+                    backend.broker.budget().spend(steps);
+                    self.held.push(taken);
+                }
+                Ok(None) => self.showing.count = 0,
+                Err(wait) => return Ok(step_after(wait)),
             }
             return Ok(Step::Again);
         }
-        for taken in self.held.drain(..) {
-            settle(scene.broker, self.queue, taken, self.outcome);
-        }
+        self.held.drain(..).for_each(|taken| backend.broker.settle_taken(taken, self.outcome));
         Ok(close_list(output))
     }
 }
 
-impl Get {
-    fn show(&mut self, taken: Taken, broker: &mut Broker, output: &mut Vec<u8>) {
-        let (queue, context) = (&mut broker.topology.queues[self.queue], &mut broker.context);
-        queue.last_used = context.now.moment;
-        for traffic in [&mut queue.traffic, &mut context.traffic] {
-            traffic.count_delivery(true, taken.redelivered);
-        }
-        let behind = queue.counts(&context.store).ready;
-        let steps = self.showing.show(&taken.entry(&mut context.store), behind, output);
-        context.agenda.budget.spend(steps);
-        self.held.push(taken);
-    }
-}
-
-fn pause(stopped: Stopped) -> Step {
-    if stopped == Stopped::OutOfBudget { Step::Again } else { Step::Wait }
-}
-
-fn settle(broker: &mut Broker, key: Key<Queue>, taken: Taken, outcome: clients::Outcome) {
-    if let Some(queue) = broker.topology.queues.get_mut(key) {
-        queue.settle_one(taken.lane, taken.ticket, outcome, &mut broker.context);
-        broker.context.agenda.queues.push(key);
-    }
+/// An urgent queue must be dispatched first, and that happens only in the next turn.
+fn step_after(wait: Wait) -> Step {
+    if wait == Wait::NextTurn { Step::NextTurn } else { Step::Wait }
 }
 
 /// Needs what doing it by hand would: to read the one queue, and write to the default exchange.
 pub fn transfer(call: &mut Call) -> Outcome {
     let (source, destination) = (queues::usable(call, Right::Read)?, call.queue("destination")?);
     call.check(Right::Write, Destination::Exchange(call.vhost()?.exchange("")?))?;
-    call.broker().topology.queues[destination].check_not_exclusive()?;
+    call.broker().topology().queues[destination].check_owner(None)?;
     if source == destination {
         return Err(Failure::bad("the destination is the queue itself"));
     }
     // No more than are there now, or those that are dead-lettered back would go round for ever.
-    let ready = call.broker().topology.queues[source].counts(&call.broker().context.store).ready;
+    let ready = call.broker().topology().queues[source].counts(call.broker().store()).ready;
     let count = call.fields.integer("count")?.unwrap_or(ready).min(ready);
     job::later(Transfer { source, destination, count, moved: 0 })
 }
 
 /// A message is stored in its new queue and settled in its old one in the same commit.
 struct Transfer {
-    source: Key<Queue>,
-    destination: Key<Queue>,
+    source: QueueKey,
+    destination: QueueKey,
     count: u64,
     moved: u64,
 }
 
 impl Job for Transfer {
-    fn step(&mut self, scene: &mut Scene, _: &mut Vec<u8>) -> Result<Step, Failure> {
-        let broker = &mut *scene.broker;
-        let disk_is_full = broker.context.store.shortage() == Some(Shortage::Disk);
-        let Some(weight) = self.weigh_head(broker) else { return Ok(Step::Wait) };
-        if self.moved == self.count || disk_is_full || !self.has_room(weight, broker) {
-            return Ok(Step::Done(Response::value(200, &json!({ "moved": self.moved }))));
-        }
-        if broker.context.store_is_behind() {
-            return Ok(Step::Wait);
-        }
-        match broker.dispatcher().take_next(self.source) {
-            Ok(taken) if self.has_room(taken.ticket.weight.into(), broker) => {
-                self.carry(taken, broker);
+    fn step(&mut self, backend: &mut Backend, _: &mut Vec<u8>) -> Result<Step, Failure> {
+        if self.moved < self.count && backend.broker.shortage() != Some(Shortage::Disk) {
+            match backend.broker.move_message(self.source, self.destination) {
+                Ok(Moved::One) => self.moved += 1,
+                Ok(Moved::Nothing) => self.count = self.moved,
+                Err(wait) => return Ok(step_after(wait)),
             }
-            // The head that was weighed has gone, and this one is larger. It was not delivered.
-            Ok(taken) => {
-                broker.context.store.put_back(taken.lane, taken.ticket, false);
-                broker.topology.queues[self.source].head_is_watched = false;
-                self.count = self.moved;
-            }
-            Err(Stopped::Idle) => self.count = self.moved,
-            Err(stopped) => return Ok(pause(stopped)),
+            return Ok(Step::Again);
         }
-        Ok(Step::Again)
-    }
-}
-
-impl Transfer {
-    /// The size of the next message's body, which stays untouched. `None` while it is loading.
-    fn weigh_head(&self, broker: &mut Broker) -> Option<u64> {
-        let (source, store) = (broker.topology.queues.get(self.source), &mut broker.context.store);
-        let lane = source.and_then(|queue| queue.lanes.head(queue.settings.kind, store));
-        match lane.map(|lane| store.front(lane)) {
-            Some(Fetch::Ready(entry)) => Some(entry.ticket.weight.into()),
-            Some(Fetch::Loading) => None,
-            Some(Fetch::Empty) | None => Some(0),
-        }
-    }
-
-    /// A queue that would drop its head to make room has none.
-    fn has_room(&self, body_size: u64, broker: &Broker) -> bool {
-        let destination = broker.topology.queues.get(self.destination);
-        destination.is_some_and(|queue| !queue.is_too_long(1, body_size, &broker.context.store))
-    }
-
-    fn carry(&mut self, taken: Taken, broker: &mut Broker) {
-        let mut draft = Draft { bytes: taken.entry(&mut broker.context.store).bytes.into() };
-        let envelope = draft.message().envelope;
-        // A quorum queue has kept it on disk whatever it said, and its time to live starts again.
-        let was_kept = broker.topology.queues[self.source].settings.kind == QueueKind::Quorum;
-        let (persistent, arrived) = (envelope.persistent || was_kept, broker.context.now.wall);
-        draft.set_envelope(Envelope { persistent, arrived, ..envelope });
-        let mut post = broker.post();
-        post.desk.router.route = Route { queues: vec![self.destination], ..Route::default() };
-        post.enqueue(&mut draft);
-        settle(broker, self.source, taken, clients::Outcome::Acked);
-        broker.context.agenda.budget.spend(Budget::HEAVY / 2);
-        self.moved += 1;
+        Ok(Step::Done(Response::value(200, &json!({ "moved": self.moved }))))
     }
 }

@@ -10,8 +10,8 @@ use crate::admin::json::{Object, Raw};
 use crate::admin::listing::Rows;
 use crate::admin::{Backend, Role, rates};
 use crate::broker::Broker;
-use crate::broker::context::Traffic;
-use crate::broker::topology::ParameterName;
+use crate::broker::definitions::ParameterName;
+use crate::broker::stats::Traffic;
 use crate::store::Shortage;
 
 pub const NAME: &str = crate::broker::NODE_NAME;
@@ -20,7 +20,7 @@ pub const NAME: &str = crate::broker::NODE_NAME;
 pub const RABBITMQ_VERSION: &str = "4.2.5";
 
 pub fn cluster_name(broker: &Broker) -> String {
-    let value = broker.topology.parameters.get(&ParameterName::global("cluster_name"));
+    let value = broker.topology().parameters.get(&ParameterName::global("cluster_name"));
     value.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| NAME.into())
 }
 
@@ -35,7 +35,7 @@ pub fn describe_product(object: &mut Object) {
 pub fn overview(call: &mut Call) -> Outcome {
     let (broker, vhosts) = (call.broker(), call.vhosts()?);
     let depth = queues::totals(broker, &vhosts);
-    let queues = || queues::keys(&vhosts).into_iter().map(|key| &broker.topology.queues[key]);
+    let queues = || queues::keys(&vhosts).into_iter().map(|key| &broker.topology().queues[key]);
     let totals = json!({
         "connections": clients::connections(call, Role::Monitoring)?.len(),
         "channels": clients::channels(call)?.len(),
@@ -49,9 +49,9 @@ pub fn overview(call: &mut Call) -> Outcome {
     let (Backend { broker, node, rates, .. }, mut body) = (&mut call.scene, Vec::new());
     let (traffic, meter) = match own_traffic {
         Some(traffic) => (traffic, rates.by_user.entry(call.caller.0.name().into()).or_default()),
-        None => (broker.context.traffic, &mut rates.overall),
+        None => (broker.traffic(), &mut rates.overall),
     };
-    let now = broker.context.now.moment;
+    let now = broker.now().moment;
     Object::write(&mut body, &[], |object| {
         describe_product(object);
         object
@@ -60,7 +60,7 @@ pub fn overview(call: &mut Call) -> Outcome {
             .field("erlang_full_version", "")
             .field("cluster_name", cluster_name(broker))
             .field("node", NAME)
-            .field("damage_alarm", broker.context.store.damage().is_some())
+            .field("damage_alarm", broker.store().damage().is_some())
             .field("rates_mode", "basic")
             .field("statistics_db_event_queue", 0u8)
             .field("object_totals", totals)
@@ -80,9 +80,8 @@ pub fn overview(call: &mut Call) -> Outcome {
 }
 
 pub fn churn(broker: &Broker) -> [(&'static str, u64); 7] {
-    let Broker { clients, topology, .. } = broker;
-    let (connections, channels, queues) =
-        (&clients.connections, &clients.channels, &topology.queues);
+    let (clients, topology) = (broker.clients(), broker.topology());
+    let (connections, channels, queues) = (&clients.clients, &clients.sessions, &topology.queues);
     [
         ("connection_created", connections.insertions()),
         ("connection_closed", connections.insertions() - connections.len() as u64),
@@ -104,14 +103,13 @@ pub fn get_cluster_name(call: &mut Call) -> Outcome {
 
 pub fn put_cluster_name(call: &mut Call) -> Outcome {
     let value = json!(*call.fields.name("name")?).to_string();
-    let Broker { topology, context, .. } = call.scene.broker;
-    topology.parameters.set(context, ParameterName::global("cluster_name"), value);
+    call.scene.broker.set_parameter(ParameterName::global("cluster_name"), value);
     job::no_content()
 }
 
 fn describe(backend: &mut Backend, (): &(), object: &mut Object) -> Option<()> {
-    let Broker { context, clients, .. } = &*backend.broker;
-    let (usage, shortage) = (context.store.usage(), context.store.shortage());
+    let (broker, clients) = (&*backend.broker, backend.broker.clients());
+    let (usage, shortage) = (broker.store().usage(), broker.store().shortage());
     object
         .field("name", NAME)
         .field("type", if usage.durable { "disc" } else { "ram" })
@@ -121,20 +119,20 @@ fn describe(backend: &mut Backend, (): &(), object: &mut Object) -> Option<()> {
         .field("being_drained", false)
         .field("partitions", Raw("[]"))
         .field("enabled_plugins", json!(features::PLUGINS))
-        .field("uptime", context.now.moment.0 / 1000)
+        .field("uptime", broker.now().moment.0 / 1000)
         .field("mem_used", usage.memory_used)
         .field("mem_limit", usage.memory_budget)
-        .field("mem_alarm", context.store.lacks_memory())
+        .field("mem_alarm", broker.store().lacks_memory())
         .field("disk_used", usage.disk_used)
         .field("disk_free", usage.disk_free)
         .field("disk_free_limit", usage.disk_free_limit)
         .field("disk_free_alarm", shortage == Some(Shortage::Disk))
-        .field("damage_alarm", context.store.damage().is_some())
-        .field("damage", storage::describe_damage(&context.store))
+        .field("damage_alarm", broker.store().damage().is_some())
+        .field("damage", storage::describe_damage(broker.store()))
         .field("unreadable_extents", usage.unreadable_extents)
         .field("io_write_bytes", usage.bytes_written)
         .field("io_sync_count", usage.syncs)
-        .field("fd_used", clients.connections.len())
+        .field("fd_used", clients.clients.len())
         .field("fd_total", backend.node.max_connections);
     Some(())
 }
@@ -161,8 +159,8 @@ pub fn put_limits(call: &mut Call) -> Outcome {
     if memory.is_none() && disk.is_none() {
         return Err(Failure::bad("give 'memory_budget' or 'disk_free_limit', in bytes"));
     }
-    let store = &mut call.scene.broker.context.store;
-    memory.into_iter().for_each(|bytes| store.set_memory_budget(bytes));
-    disk.into_iter().for_each(|bytes| store.set_disk_free_limit(bytes));
+    let broker = &mut *call.scene.broker;
+    memory.into_iter().for_each(|bytes| broker.set_memory_budget(bytes));
+    disk.into_iter().for_each(|bytes| broker.set_disk_free_limit(bytes));
     job::no_content()
 }

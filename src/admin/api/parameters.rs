@@ -13,8 +13,9 @@ use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::json::{Object, Raw};
 use crate::admin::listing::Rows;
+use crate::broker::definitions::ParameterName;
+use crate::broker::definitions::Rank;
 use crate::broker::limits::ARGUMENTS_SIZE;
-use crate::broker::topology::{ParameterName, Rank};
 use crate::broker::{Broker, CLUSTER_ID};
 use crate::shovel;
 
@@ -40,7 +41,7 @@ fn keys(call: &Call) -> Result<Vec<ParameterName>, Failure> {
         let policies = vhost.policies.keys().filter(|(rank, _)| *rank == Rank::Operator);
         keys.extend(policies.map(|(_, name)| key(OPERATOR_POLICY, name)));
         keys.extend(vhosts::has_limits(vhost).then(|| key(VHOST_LIMITS, "limits")));
-        let stored = call.broker().topology.parameters.iter().map(|(key, _)| key);
+        let stored = call.broker().topology().parameters.iter().map(|(key, _)| key);
         keys.extend(stored.filter(|key| key.vhost.as_ref() == Some(&vhost.name)).cloned());
     }
     let fits = |field, value: &str| call.fields.text(field).ok().is_none_or(|it| it == value);
@@ -52,7 +53,7 @@ fn describe(backend: &mut Backend, key: &ParameterName, object: &mut Object) -> 
     if &*key.component != shovel::COMPONENT {
         return describe_with_passwords(backend, key, object);
     }
-    let value = shovel::without_passwords(backend.broker.topology.parameters.get(key)?);
+    let value = shovel::without_passwords(backend.broker.topology().parameters.get(key)?);
     object.field("component", &key.component).field("name", &key.name);
     object.field("vhost", &key.vhost).field("value", value);
     Some(())
@@ -72,7 +73,7 @@ fn describe_with_passwords(
             object.field("vhost", &vhost.name).object("value", |it| policies::describe(policy, it));
         }
         _ => {
-            let value = backend.broker.topology.parameters.get(key)?;
+            let value = backend.broker.topology().parameters.get(key)?;
             object.field("vhost", &vhost.name).field("value", Raw(value));
         }
     }
@@ -94,7 +95,7 @@ pub fn put(call: &mut Call) -> Outcome {
         VHOST_LIMITS => vhosts::set_limits(call, NewLimits::read(&value, vhosts::LIMITS)?),
         shovel::COMPONENT => {
             let mut definition = Value::from(value);
-            if let Some(stored) = call.broker().topology.parameters.get(&key) {
+            if let Some(stored) = call.broker().topology().parameters.get(&key) {
                 shovel::restore_passwords(&mut definition, stored);
             }
             let json = definition.to_string();
@@ -123,22 +124,21 @@ fn store(call: &mut Call, key: ParameterName, value: String) -> Outcome {
     if value.len() > ARGUMENTS_SIZE {
         return Err(Failure::bad(format!("'value' takes more than {ARGUMENTS_SIZE} bytes")));
     }
-    let Broker { topology, context, .. } = call.scene.broker;
-    let is_new = topology.parameters.get(&key).is_none();
-    topology.parameters.set(context, key, value);
+    let is_new = call.broker().topology().parameters.get(&key).is_none();
+    call.scene.broker.set_parameter(key, value);
     job::stored(is_new)
 }
 
 fn clear(broker: &mut Broker, key: &ParameterName) -> Outcome {
-    job::deleted(broker.topology.parameters.clear(&mut broker.context, |own| own == key))
+    job::deleted(broker.clear_parameter(key))
 }
 
 pub fn global_rows(call: &Call) -> Result<Rows, Failure> {
     let named = call.fields.text("name").ok();
-    let all = call.broker().topology.parameters.iter().map(|(key, _)| key);
+    let all = call.broker().topology().parameters.iter().map(|(key, _)| key);
     let chosen = all.filter(|key| key.vhost.is_none() && named.is_none_or(|it| it == &*key.name));
     Ok(Rows::new(chosen.cloned(), |backend, key, object| {
-        let value = backend.broker.topology.parameters.get(key)?;
+        let value = backend.broker.topology().parameters.get(key)?;
         object.field("name", &key.name).field("value", Raw(value));
         Some(())
     }))

@@ -20,7 +20,7 @@ fn in_scope(call: &Call) -> Result<impl Fn(&Name) -> bool + use<>, Failure> {
 /// The user and the virtual host of a permission that is being set. Both must exist.
 fn user_and_vhost(call: &Call) -> Result<(Name, Name), Failure> {
     let (user, vhost) = (call.fields.user_name("user")?, call.fields.name("vhost")?);
-    match (call.broker().access.user(&user), call.broker().topology.vhost(&vhost)) {
+    match (call.broker().access().user(&user), call.broker().topology().vhost(&vhost)) {
         (None, _) => Err(Failure::bad(format!("no_such_user: '{user}'"))),
         (_, None) => Err(Failure::bad(format!("no_such_vhost: '{vhost}'"))),
         _ => Ok((user, vhost)),
@@ -34,7 +34,7 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
         keys.extend(vhosts.map(|vhost| (user.name.clone(), vhost.clone())));
     }
     Ok(Rows::new(keys, |backend, (user, vhost), object| {
-        let permission = backend.broker.access.user(user)?.permissions.get(vhost)?;
+        let permission = backend.broker.access().user(user)?.permissions.get(vhost)?;
         object.field("user", user).field("vhost", vhost);
         for right in [Right::Configure, Right::Write, Right::Read] {
             object.field(right.name(), permission.pattern(right));
@@ -54,23 +54,25 @@ pub fn get(call: &mut Call) -> Outcome {
 pub fn put(call: &mut Call) -> Outcome {
     let ((user, vhost), text) = (user_and_vhost(call)?, |name| call.fields.text(name));
     let permission = Permission::new(text("configure")?, text("write")?, text("read")?)?;
-    job::stored(users::edit(call.scene.broker, &user, |user| {
-        user.permissions.insert(vhost, permission).is_none()
-    }))
+    job::stored(
+        call.scene
+            .broker
+            .edit_user(&user, |user| user.permissions.insert(vhost, permission).is_none()),
+    )
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
     let (user, vhost) = (users::find(call)?.name.clone(), call.vhost()?.name.clone());
-    job::deleted(users::edit(call.scene.broker, &user, |user| {
-        user.permissions.remove(&vhost).is_some()
-    }))
+    job::deleted(
+        call.scene.broker.edit_user(&user, |user| user.permissions.remove(&vhost).is_some()),
+    )
 }
 
 /// What the caller may do in each virtual host: to the queue or exchange that the query names, or
 /// else to any name at all.
 pub fn own_rights(call: &mut Call) -> Outcome {
     let name = call.request.option("name");
-    let user = call.broker().access.user(call.caller.0.name());
+    let user = call.broker().access().user(call.caller.0.name());
     let rights = user.iter().flat_map(|user| &user.permissions).map(|(vhost, permission)| {
         let has = |right| match &name {
             Some(name) => permission.allows(right, name),
@@ -89,7 +91,7 @@ pub fn topic_rows(call: &Call) -> Result<Rows, Failure> {
         keys.extend(places.map(|place| (user.name.clone(), place.clone())));
     }
     Ok(Rows::new(keys, |backend, (user, place), object| {
-        let permission = backend.broker.access.user(user)?.topic_permissions.get(place)?;
+        let permission = backend.broker.access().user(user)?.topic_permissions.get(place)?;
         object
             .field("user", user)
             .field("vhost", &place.0)
@@ -112,7 +114,7 @@ pub fn put_topic(call: &mut Call) -> Outcome {
     let ((user, vhost), text) = (user_and_vhost(call)?, |name| call.fields.text(name));
     let exchange = Name::checked("'exchange'", text("exchange")?)?;
     let permission = TopicPermission::new(&user, &vhost, text("write")?, text("read")?)?;
-    job::stored(users::edit(call.scene.broker, &user, |user| {
+    job::stored(call.scene.broker.edit_user(&user, |user| {
         user.topic_permissions.insert((vhost, exchange), permission).is_none()
     }))
 }
@@ -121,7 +123,7 @@ pub fn put_topic(call: &mut Call) -> Outcome {
 pub fn delete_topics(call: &mut Call) -> Outcome {
     let (user, vhost) = (users::find(call)?.name.clone(), call.vhost()?.name.clone());
     let named = call.fields.text("exchange").ok();
-    job::deleted(users::edit(call.scene.broker, &user, |user| {
+    job::deleted(call.scene.broker.edit_user(&user, |user| {
         let before = user.topic_permissions.len();
         user.topic_permissions.retain(|(own, exchange), _| {
             *own != vhost || named.is_some_and(|named| named != &**exchange)

@@ -6,8 +6,9 @@ use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
-use crate::broker::limits::check_room;
-use crate::broker::topology::{Policy, Rank};
+use crate::broker::definitions::Policy;
+use crate::broker::definitions::Rank;
+use crate::broker::limits::check_count;
 use crate::fields::Fields;
 
 /// The limit for one virtual host, since every declaration is matched against each policy.
@@ -61,13 +62,13 @@ pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
     let policies = &call.vhost()?.policies;
     let is_new = !policies.contains_key(&(rank, name));
     if is_new {
-        check_room("policies in a vhost", policies.len(), MAX_POLICIES)?;
+        check_count("policies in a vhost", policies.len(), MAX_POLICIES)?;
     }
-    call.scene.broker.editor().set_policy(vhost, policy);
+    call.scene.broker.set_policy(vhost, policy);
     job::stored(is_new)
 }
 
 pub fn delete(call: &mut Call, rank: Rank) -> Outcome {
     let (vhost, name) = (call.vhost_key()?, call.fields.text("name")?);
-    job::deleted(call.scene.broker.editor().clear_policy(vhost, rank, name))
+    job::deleted(call.scene.broker.clear_policy(vhost, rank, name))
 }

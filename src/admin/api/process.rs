@@ -18,7 +18,7 @@ const ERLANG_CATEGORIES: &str = "allocated_unused atom connection_channels conne
 /// Returns the total, and the bytes in each of RabbitMQ's categories. `binary` is messages.
 fn breakdown(call: &Call) -> (u64, Vec<(&'static str, u64)>) {
     let ProcessMemory { resident, code } = call.scene.node.process_memory();
-    let messages = call.broker().context.store.usage().memory_used;
+    let messages = call.broker().store().usage().memory_used;
     let other = resident.saturating_sub(code + messages);
     let mut parts = vec![("binary", messages), ("code", code), ("other_system", other)];
     parts.extend(ERLANG_CATEGORIES.split(' ').map(|name| (name, 0)));

@@ -4,19 +4,19 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::admin::call::Call;
-use crate::admin::fields::Fields;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::{Object, Raw};
-use crate::arena::Key;
-use crate::broker::Broker;
-use crate::broker::definitions::access::Right;
-use crate::broker::exchange::{Destination, Exchange, ExchangeKind};
-use crate::broker::message::{Draft, Message, Sender};
+use crate::broker::Published;
+use crate::broker::keys::ExchangeKey;
 use crate::broker::name::Name;
-use crate::broker::router::Router;
+use crate::broker::routing::Exchange;
+use crate::broker::routing::ExchangeKind;
+use crate::broker::routing::Route;
 use crate::broker::trace::Hop;
+use crate::fields::Fields;
 use crate::message::Properties;
+use crate::message::{Draft, Message};
 
 /// They must fit in one frame, on any connection that the message is delivered to.
 const LARGEST_PROPERTIES: usize = 127 << 10;
@@ -54,19 +54,19 @@ fn encode_properties(fields: &Fields) -> Result<Vec<u8>, Failure> {
 }
 
 /// A message for `exchange` that lacks only its body.
-fn draft(call: &Call, exchange: Key<Exchange>, properties: &Fields) -> Result<Draft, Failure> {
-    let Broker { topology, access, context, .. } = call.broker();
+fn draft(call: &Call, exchange: ExchangeKey, properties: &Fields) -> Result<Draft, Failure> {
     let routing_key = Name::checked("'routing_key'", call.fields.text("routing_key")?)?;
     let mut draft = Draft::default();
-    draft.address(topology.exchanges[exchange].name.as_bytes(), routing_key.as_bytes());
-    let sender = Sender { access, who: &call.caller.0, reply_queue: None };
-    draft.accept(&encode_properties(properties)?, || sender, context.now.wall)?;
+    draft.begin(
+        call.broker().topology().exchanges[exchange].name.as_bytes(),
+        routing_key.as_bytes(),
+    );
+    draft.set_properties(&encode_properties(properties)?);
     Ok(draft)
 }
 
 pub fn publish(call: &mut Call) -> Outcome {
     let key = call.exchange("name")?;
-    call.check(Right::Write, Destination::Exchange(key))?;
     let mut draft = draft(call, key, &call.fields.object("properties")?)?;
     let payload = call.fields.text("payload")?;
     match call.fields.text_or("payload_encoding", "string")? {
@@ -76,40 +76,32 @@ pub fn publish(call: &mut Call) -> Outcome {
             .map_err(|error| Failure::bad(format!("'payload' is not base64: {error}")))?,
         _ => return Err(Failure::bad("'payload_encoding' must be string or base64")),
     }
-    let (broker, message) = (&mut *call.scene.broker, draft.message());
-    let exchange = &broker.topology.exchanges[key];
-    exchange.check_not_internal()?;
-    broker.access.check_routing_keys(&call.caller.0, exchange, &message)?;
-    broker.context.limits.check_message_size(message.body.len() as u64)?;
-    if broker.context.store.shortage().is_some() {
+    if call.broker().shortage().is_some() {
         return Err(Failure::unavailable("publishers are blocked: memory or disk space is short"));
     }
-    let mut post = broker.post();
-    post.route_published(key, &message);
-    post.count(key);
-    let is_routed = !post.desk.router.route.is_nowhere();
-    if broker.dispatcher().enqueue(&mut draft).refused {
-        return Err(Failure::bad("the message was rejected by a queue that is full"));
+    match call.scene.broker.publish_as(&call.in_vhost()?, &mut draft)? {
+        Published::Refused => Err(Failure::bad("the message was rejected by a queue that is full")),
+        published => job::value(json!({ "routed": published != Published::Unroutable })),
     }
-    job::value(json!({ "routed": is_routed }))
 }
 
 pub fn explain(call: &mut Call) -> Outcome {
-    let (key, mut router) = (call.exchange("name")?, Router::default());
+    let key = call.exchange("name")?;
     let mut properties = Fields::default();
     properties.set("headers", call.fields.get("headers").cloned());
-    let (draft, topology) = (draft(call, key, &properties)?, &call.broker().topology);
-    if !topology.exchanges[key].internal {
-        router.find(topology, key, &draft.message(), true);
-    }
+    let mut draft = draft(call, key, &properties)?;
+    let is_internal = call.broker().topology().exchanges[key].internal;
+    let route =
+        if is_internal { Route::default() } else { call.scene.broker.explain(key, &mut draft)? };
+    let topology = call.broker().topology();
 
-    let queues = router.route.queues.iter().map(|&queue| topology.queues[queue].name.to_string());
-    let reason = router.route.queues.is_empty();
-    let reason = reason.then(|| why_no_queue(&topology.exchanges[key], &draft.message(), &router));
+    let queues = route.queues.iter().map(|&queue| topology.queues[queue].name.to_string());
+    let reason = route.queues.is_empty();
+    let reason = reason.then(|| why_no_queue(&topology.exchanges[key], &draft.message(), &route));
     let mut body = Vec::new();
     Object::write(&mut body, &[], |object| {
         object.field("queues", queues.collect::<Vec<_>>()).field("reason", reason);
-        object.objects("hops", &router.hops, |hop, object| {
+        object.objects("hops", &route.hops, |hop, object| {
             let kind = describe_hop(hop, object);
             object.field("type", kind).field("text", hop.to_string());
         });
@@ -139,13 +131,15 @@ pub fn describe_hop(hop: &Hop, object: &mut Object) -> &'static str {
     kind
 }
 
-fn why_no_queue(exchange: &Exchange, message: &Message, router: &Router) -> String {
+fn why_no_queue(exchange: &Exchange, message: &Message, route: &Route) -> String {
     let (name, key) = (&exchange.name, Name::lossy(message.routing_key));
-    match router.hops.last() {
+    match route.hops.last() {
         _ if exchange.internal => {
             format!("exchange {name:?} is internal: no client may publish to it")
         }
-        _ if !router.route.delays.is_empty() => "it is routed only when its delay is over".into(),
+        _ if !route.delayed_exchanges.is_empty() => {
+            "it is routed only when its delay is over".into()
+        }
         Some(
             Hop::ToExchange { destination: last, .. } | Hop::ToAlternate { alternate: last, .. },
         ) => {

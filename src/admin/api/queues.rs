@@ -7,22 +7,23 @@ use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
 use crate::admin::{Backend, rates};
-use crate::arena::Key;
 use crate::broker::Broker;
+use crate::broker::definitions::QueueDefinition;
+use crate::broker::definitions::VirtualHost;
 use crate::broker::definitions::access::Right;
-use crate::broker::exchange::Destination;
-use crate::broker::queue::Queue;
-use crate::broker::topology::{DeleteIf, VirtualHost};
-use crate::protocols::amqp::codec::method::QueueDeclare;
+use crate::broker::keys::QueueKey;
+use crate::broker::queue::{Queue, SideLane};
+use crate::broker::routing::DeleteIf;
+use crate::broker::stats::ByReason;
 use crate::store::Counts;
 
-pub fn keys(vhosts: &[&VirtualHost]) -> Vec<Key<Queue>> {
+pub fn keys(vhosts: &[&VirtualHost]) -> Vec<QueueKey> {
     vhosts.iter().flat_map(|vhost| vhost.queues.values().copied()).collect()
 }
 
 pub fn totals(broker: &Broker, vhosts: &[&VirtualHost]) -> Counts {
     let queues = vhosts.iter().flat_map(|vhost| vhost.queues.values());
-    queues.map(|&key| broker.topology.queues[key].counts(&broker.context.store)).sum()
+    queues.map(|&key| broker.topology().queues[key].counts(&broker.store())).sum()
 }
 
 pub fn describe_depth(counts: Counts, object: &mut Object) {
@@ -32,10 +33,11 @@ pub fn describe_depth(counts: Counts, object: &mut Object) {
         .field("messages", counts.ready + counts.held);
 }
 
-pub fn describe(backend: &mut Backend, &key: &Key<Queue>, object: &mut Object) -> Option<()> {
-    let Broker { topology, context, .. } = &*backend.broker;
-    let queue = topology.queues.get(key)?;
-    let counts = queue.counts(&context.store);
+pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> Option<()> {
+    let broker = &*backend.broker;
+    let queue = broker.topology().queues.get(key)?;
+    let counts = queue.counts(broker.store());
+    let waiting = |lane| queue.lanes.side_count(lane, broker.store());
     object
         .field("name", &queue.name)
         .field("vhost", &queue.vhost_name)
@@ -43,6 +45,7 @@ pub fn describe(backend: &mut Backend, &key: &Key<Queue>, object: &mut Object) -
         .field("auto_delete", queue.auto_delete)
         .field("arguments", &queue.arguments);
     describe_depth(counts, object);
+    describe_drops(&queue.drops, object);
     object
         .field("type", queue.settings.kind.name())
         .field("exclusive", queue.owner.is_some())
@@ -52,17 +55,26 @@ pub fn describe(backend: &mut Backend, &key: &Key<Queue>, object: &mut Object) -
         .field("message_bytes", counts.ready_weight + counts.held_weight)
         .field("message_bytes_ready", counts.ready_weight)
         .field("message_bytes_unacknowledged", counts.held_weight)
+        .field("messages_waiting_for_room", waiting(SideLane::WaitingForRoom))
+        .field("messages_dlx", waiting(SideLane::UndeliveredDeadLetters))
         .field("memory", size_of::<Queue>())
         .field("policy", &queue.policy.name)
         .field("operator_policy", &queue.policy.operator_name)
         .field("effective_policy_definition", &queue.policy.definition);
     if queue.traffic.published + queue.traffic.delivered > 0 {
-        let ([counters @ .., _], now) = (rates::counters(&queue.traffic), context.now.moment);
+        let ([counters @ .., _], now) = (rates::counters(&queue.traffic), broker.now().moment);
         object.object("message_stats", |it| {
             backend.rates.queues.of(key).describe(&counters, now, it)
         });
     }
     Some(())
+}
+
+/// How many messages have been dropped, for each reason that has occurred.
+pub fn describe_drops(drops: &ByReason, object: &mut Object) {
+    object.object("messages_dropped", |by_reason| {
+        drops.iter().for_each(|(reason, count)| _ = by_reason.field(reason.name(), count));
+    });
 }
 
 pub fn list(call: &mut Call) -> Outcome {
@@ -73,7 +85,7 @@ pub fn get(call: &mut Call) -> Outcome {
     let key = call.queue("name").map_err(|_| Failure::not_found())?;
     let rows = Rows::new([key], |backend, key, object| {
         describe(backend, key, object)?;
-        let consumers = backend.broker.topology.queues[*key].consumers.members();
+        let consumers = backend.broker.topology().queues[*key].consumers.members();
         clients::describe_consumers(backend.broker, consumers.iter(), object);
         Some(())
     });
@@ -83,39 +95,38 @@ pub fn get(call: &mut Call) -> Outcome {
 pub fn put(call: &mut Call) -> Outcome {
     let (vhost, name) = (call.vhost()?, call.fields.name("name")?);
     let arguments = call.fields.table("arguments")?;
-    let declare = QueueDeclare {
-        queue: &name,
+    let definition = QueueDefinition {
+        name: &name,
         durable: call.fields.flag_or("durable", false)?,
         auto_delete: call.fields.flag_or("auto_delete", false)?,
         arguments: arguments.as_table(),
         ..Default::default()
     };
-    call.broker().access.check_queue_declare(&call.caller.0, vhost, &name, declare.arguments)?;
-    let (is_new, vhost) = (vhost.queue(&name).is_err(), call.vhost_key()?);
-    call.scene.broker.editor().declare_queue(vhost, &name, &declare, None)?;
+    let is_new = vhost.queue(&name).is_err();
+    call.scene.broker.declare_queue(&call.in_vhost()?, &definition)?;
     job::stored(is_new)
 }
 
 /// The queue in the path, if the caller has `right` to it and it is not exclusive.
-pub fn usable(call: &Call, right: Right) -> Result<Key<Queue>, Failure> {
-    let key = call.queue("name")?;
-    call.check(right, Destination::Queue(key))?;
-    call.broker().topology.queues[key].check_not_exclusive()?;
-    Ok(key)
+pub fn usable(call: &Call, right: Right) -> Result<QueueKey, Failure> {
+    call.queue("name")?;
+    Ok(call.broker().find_queue(&call.in_vhost()?, call.fields.text("name")?, Some(right))?)
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
     call.queue("name").map_err(|_| Failure::not_found())?;
-    let key = usable(call, Right::Configure)?;
     let only_if =
         DeleteIf { unused: call.request.flag("if-unused"), empty: call.request.flag("if-empty") };
-    dropped(call.scene.broker.editor().delete_queue(key, only_if)?)
+    dropped(call.scene.broker.delete_queue(
+        &call.in_vhost()?,
+        call.fields.text("name")?,
+        only_if,
+    )?)
 }
 
 pub fn purge(call: &mut Call) -> Outcome {
-    let key = usable(call, Right::Read)?;
-    let Broker { topology, context, .. } = call.scene.broker;
-    dropped(topology.queues[key].purge(context))
+    call.queue("name")?;
+    dropped(call.scene.broker.purge_queue(&call.in_vhost()?, call.fields.text("name")?)?)
 }
 
 fn dropped(messages: u64) -> Outcome {

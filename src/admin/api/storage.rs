@@ -18,18 +18,16 @@ pub fn describe_damage(store: &Store) -> Value {
 }
 
 pub fn clear_damage(call: &mut Call) -> Outcome {
-    let store = &mut call.scene.broker.context.store;
-    if store.damage().is_some() {
+    if call.broker().store().damage().is_some() {
         log::info!("the damage alarm was cleared by '{}'", call.caller.0.name());
     }
-    store.clear_damage();
+    call.scene.broker.clear_damage_alarm();
     job::no_content()
 }
 
 pub fn take_snapshot(call: &mut Call) -> Outcome {
-    let context = &mut call.scene.broker.context;
-    let id = context.random.token();
-    let files = context.store.take_snapshot(&id, context.now.moment + LEASE);
+    let id = call.scene.broker.random().token();
+    let files = call.scene.broker.take_snapshot(&id, LEASE);
     let files = files.ok_or_else(|| Failure::bad("this broker keeps nothing on disk"))?;
     job::value(json!({ "id": id, "files": files }))
 }
@@ -43,7 +41,6 @@ pub fn end_snapshot(call: &mut Call) -> Outcome {
 }
 
 fn keep_snapshot(call: &mut Call, time: Duration) -> Outcome {
-    let (id, context) = (call.fields.text("id")?, &mut call.scene.broker.context);
-    let exists = context.store.keep_snapshot(id, context.now.moment + time);
+    let exists = call.scene.broker.keep_snapshot(call.fields.text("id")?, time);
     if exists { job::no_content() } else { Err(Failure::not_found()) }
 }

@@ -9,10 +9,8 @@ use crate::admin::http::Failure;
 use crate::admin::job::{self, Outcome};
 use crate::admin::json::Object;
 use crate::admin::listing::{Describe, Rows};
-use crate::broker::Broker;
 use crate::broker::definitions::access::{Hashing, Identity, PasswordHash, User};
 use crate::broker::name::Name;
-use crate::broker::teardown::Teardown;
 
 const LIMITS: [&str; 2] = ["max-connections", "max-channels"];
 
@@ -21,26 +19,12 @@ pub fn chosen<'a>(call: &'a Call) -> Result<Vec<&'a User>, Failure> {
     Ok(if call.fields.has("user") {
         vec![find(call)?]
     } else {
-        call.broker().access.users().collect()
+        call.broker().access().users().collect()
     })
 }
 
 pub fn find<'a>(call: &'a Call) -> Result<&'a User, Failure> {
-    call.broker().access.user(call.fields.text("user")?).ok_or_else(Failure::not_found)
-}
-
-/// Changes a user, and has that take effect on its open connections.
-pub fn edit<R>(broker: &mut Broker, name: &str, change: impl FnOnce(&mut User) -> R) -> R {
-    let result = broker.access.edit_user(&mut broker.context, name, change);
-    enforce_access(broker, name);
-    result
-}
-
-fn enforce_access(broker: &mut Broker, name: &str) {
-    let Broker { clients, topology, context, access, .. } = broker;
-    if clients.usage_by_user.contains_key(name) {
-        Teardown { clients, topology, context }.enforce_access(access, name);
-    }
+    call.broker().access().user(call.fields.text("user")?).ok_or_else(Failure::not_found)
 }
 
 pub fn rows(call: &Call) -> Result<Rows, Failure> {
@@ -49,7 +33,7 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
 
 fn rows_of(users: Vec<&User>) -> Rows {
     Rows::new(users.iter().map(|user| user.name.clone()), |backend, name, object| {
-        let user = backend.broker.access.user(name)?;
+        let user = backend.broker.access().user(name)?;
         object
             .field("name", name)
             .field("password_hash", BASE64_STANDARD.encode(&user.password.bytes))
@@ -76,7 +60,7 @@ pub fn get(call: &mut Call) -> Outcome {
 
 pub fn whoami(call: &mut Call) -> Outcome {
     let tags = match &call.caller.0 {
-        Identity::User(name) => json!(call.broker().access.user(name).map(|user| &user.tags)),
+        Identity::User(name) => json!(call.broker().access().user(name).map(|user| &user.tags)),
         Identity::Host => json!(["administrator"]),
     };
     job::value(json!({ "name": call.caller.0.name(), "tags": tags, "is_internal_user": true }))
@@ -85,16 +69,16 @@ pub fn whoami(call: &mut Call) -> Outcome {
 /// Fields that are omitted keep their values. A new user must be given tags.
 pub fn put(call: &mut Call) -> Outcome {
     let (name, tags) = (call.fields.user_name("name")?, call.fields.words("tags")?);
-    let is_new = call.broker().access.user(&name).is_none();
+    let is_new = call.broker().access().user(&name).is_none();
     if is_new {
         call.fields.required("tags")?;
     }
     let password = read_password(call)?;
     let limits = NewLimits::read(&call.fields.object("limits")?, LIMITS)?;
-    edit(call.scene.broker, &name, |user| {
+    call.scene.broker.edit_user(&name, |user| {
         password.into_iter().for_each(|password| user.password = password);
         tags.into_iter().for_each(|tags| user.tags = tags);
-        limits.apply([&mut user.max_connections, &mut user.max_channels]);
+        limits.apply([&mut user.max_connections, &mut user.max_sessions]);
     });
     job::stored(is_new)
 }
@@ -109,7 +93,7 @@ fn read_password(call: &mut Call) -> Result<Option<PasswordHash>, Failure> {
         ("", "") if !(fields.has("password") || fields.has("password_hash")) => return Ok(None),
         ("", hash) => BASE64_STANDARD.decode(hash).ok(),
         (password, "") => {
-            Some(PasswordHash::new(password, hashing, &mut call.scene.broker.context.random).bytes)
+            Some(PasswordHash::new(password, hashing, &mut call.scene.broker.random()).bytes)
         }
         _ => return Err(Failure::bad("give 'password' or 'password_hash', not both")),
     };
@@ -120,27 +104,20 @@ fn read_password(call: &mut Call) -> Result<Option<PasswordHash>, Failure> {
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
-    job::deleted(remove(call.scene.broker, call.fields.text("user")?))
+    job::deleted(call.scene.broker.delete_user(call.fields.text("user")?))
 }
 
 pub fn delete_many(call: &mut Call) -> Outcome {
     call.fields.required("users")?;
     for name in call.fields.words("users")?.unwrap_or_default() {
-        remove(call.scene.broker, &name);
+        call.scene.broker.delete_user(&name);
     }
     job::no_content()
 }
 
-fn remove(broker: &mut Broker, name: &str) -> bool {
-    let was_there = broker.access.remove_user(&mut broker.context, name).is_some();
-    enforce_access(broker, name);
-    was_there
-}
-
 pub fn authenticate(call: &mut Call) -> Outcome {
     let (name, password) = (call.fields.text("user")?, call.fields.text("password")?);
-    let Broker { access, context, .. } = call.broker();
-    let login = access.log_in(name.as_bytes(), Some(password.as_bytes()), true, &context.limits);
+    let login = call.scene.broker.authenticate(name.as_bytes(), Some(password.as_bytes()), None);
     login.map_err(Failure::bad).and(job::no_content())
 }
 
@@ -152,9 +129,9 @@ pub fn hash_password(call: &mut Call) -> Outcome {
 
 pub fn list_limits(call: &mut Call) -> Outcome {
     let users = chosen(call)?.into_iter();
-    let limited = users.filter(|user| user.max_connections.or(user.max_channels).is_some());
+    let limited = users.filter(|user| user.max_connections.or(user.max_sessions).is_some());
     let describe: Describe<Name> = |backend, name, object| {
-        let user = backend.broker.access.user(name)?;
+        let user = backend.broker.access().user(name)?;
         object.field("user", name).object("value", |limits| describe_limits(user, limits));
         Some(())
     };
@@ -164,12 +141,12 @@ pub fn list_limits(call: &mut Call) -> Outcome {
 /// Also serves DELETE, which has no value.
 pub fn put_limit(call: &mut Call) -> Outcome {
     let (name, limits) = (find(call)?.name.clone(), NewLimits::in_path(call, LIMITS)?);
-    edit(call.scene.broker, &name, |user| {
-        limits.apply([&mut user.max_connections, &mut user.max_channels]);
+    call.scene.broker.edit_user(&name, |user| {
+        limits.apply([&mut user.max_connections, &mut user.max_sessions]);
     });
     job::no_content()
 }
 
 fn describe_limits(user: &User, object: &mut Object) {
-    limits::describe(LIMITS, [user.max_connections, user.max_channels], object);
+    limits::describe(LIMITS, [user.max_connections, user.max_sessions], object);
 }

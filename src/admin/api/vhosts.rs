@@ -2,25 +2,25 @@
 
 use super::clients::{self, Closing};
 use super::limits::{self, NewLimits};
-use super::{node, queues, users};
+use super::{node, queues};
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
 use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::Object;
 use crate::admin::listing::{Describe, Rows};
 use crate::admin::{Backend, Role};
-use crate::arena::Key;
 use crate::broker::Broker;
-use crate::broker::clients::Connection;
+use crate::broker::definitions::QueueKind;
+use crate::broker::definitions::VirtualHost;
+use crate::broker::definitions::VirtualHostSettings;
 use crate::broker::definitions::access::{Identity, Permission, User};
+use crate::broker::keys::VhostKey;
 use crate::broker::name::Name;
-use crate::broker::queue::QueueKind;
-use crate::broker::topology::{VirtualHost, VirtualHostSettings};
 
 pub const LIMITS: [&str; 2] = ["max-connections", "max-queues"];
 
 pub fn named<'a>(broker: &'a Broker, name: &str) -> Option<&'a VirtualHost> {
-    broker.topology.vhosts.get(broker.topology.vhost(name)?)
+    broker.topology().vhosts.get(broker.topology().vhost(name)?)
 }
 
 pub fn rows(call: &Call) -> Result<Rows, Failure> {
@@ -36,7 +36,8 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
         object.object("metadata", describe_settings).field("tracing", vhost.settings.tracing);
         object.object("cluster_state", |state| _ = state.field(node::NAME, "running"));
         queues::describe_depth(queues::totals(backend.broker, &[vhost]), object);
-        backend.broker.context.agenda.budget.spend(vhost.queues.len());
+        let queues = vhost.queues.len();
+        backend.broker.budget().spend(queues);
         Some(())
     }))
 }
@@ -65,13 +66,13 @@ pub fn put(call: &mut Call) -> Outcome {
             })?,
         };
     }
-    call.scene.broker.editor().put_vhost(&name, settings);
+    call.scene.broker.put_vhost(&name, settings);
     if let Identity::User(creator) = &call.caller.0
         && is_new
-        && call.broker().access.user(creator).is_some()
+        && call.broker().access().user(creator).is_some()
     {
         let grant = |user: &mut User| user.permissions.insert(name, Permission::full());
-        users::edit(call.scene.broker, creator, grant);
+        call.scene.broker.edit_user(creator, grant);
     }
     job::stored(is_new)
 }
@@ -84,18 +85,15 @@ pub fn delete(call: &mut Call) -> Outcome {
 
 /// Closes the connections, and then removes the virtual host. Its contents go in later turns.
 struct Deletion {
-    key: Key<VirtualHost>,
+    key: VhostKey,
     closing: Closing,
 }
 
 impl Job for Deletion {
     fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         let (step, broker) = (self.closing.step(backend, output)?, &mut *backend.broker);
-        if let (Step::Done(_), Some(vhost)) = (&step, broker.topology.vhosts.get(self.key)) {
-            broker.access.forget_vhost(&mut broker.context, &vhost.name);
-            let is_latecomer = |_, connection: &Connection| connection.vhost() == Some(self.key);
-            broker.teardown().force_close(&self.closing.reason, is_latecomer);
-            broker.editor().remove_vhost(self.key);
+        if let Step::Done(_) = step {
+            broker.delete_vhost(self.key);
         }
         Ok(step)
     }
@@ -126,6 +124,6 @@ pub fn put_limit(call: &mut Call) -> Outcome {
 pub(super) fn set_limits(call: &mut Call, limits: NewLimits) -> Outcome {
     let (name, mut settings) = (call.vhost()?.name.clone(), call.vhost()?.settings.clone());
     limits.apply([&mut settings.max_connections, &mut settings.max_queues]);
-    call.scene.broker.editor().put_vhost(&name, settings);
+    call.scene.broker.put_vhost(&name, settings);
     job::no_content()
 }

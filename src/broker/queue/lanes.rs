@@ -1,43 +1,84 @@
-//! A queue's lanes in the store: one for each priority level that it has seen.
+//! Where a queue keeps its messages. A lane is the store's name for an ordered list of messages.
+//!
+//! Most queues have one lane. A priority queue has one for each priority level that it has seen.
 
-use super::QueueKind;
+use crate::broker::definitions::QueueKind;
 use crate::store::{Counts, LaneKey, Owner, RecordId, Store};
 
-#[derive(Default)]
-pub struct Lanes {
-    /// The highest level comes first.
-    levels: Vec<(u8, LaneKey)>,
-    /// How many messages in a row have left by the highest lane.
-    streak: u8,
+/// A lane for messages that belong to a queue but that its consumers cannot get. The store knows a
+/// lane by a number, and these come after those of the priority levels.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SideLane {
+    /// Delayed messages that fell due while the queue was full.
+    WaitingForRoom = 256,
+    /// Messages that the full queue refused, and that it is to dead-letter.
+    Refused = 257,
+    /// Dead letters that must not be lost, and that no queue has taken yet.
+    UndeliveredDeadLetters = 258,
 }
 
-impl Lanes {
-    /// The lane for `level`, made now if need be. It outlives a restart if `record` does.
-    #[inline(always)]
-    pub fn at(&mut self, level: u8, record: Option<RecordId>, store: &mut Store) -> LaneKey {
-        match self.levels.iter().find(|&&(own, _)| own == level) {
+#[derive(Default)]
+pub struct QueueLanes {
+    /// By priority level, the highest first.
+    levels: Vec<(u16, LaneKey)>,
+    side: Vec<(u16, LaneKey)>,
+    /// How many messages in a row have been taken from the highest level.
+    taken_from_highest: u8,
+}
+
+impl QueueLanes {
+    /// The lane of a priority level or a [`SideLane`], which is created when it is first needed.
+    /// It survives a restart if the queue has a `record`.
+    #[inline]
+    pub fn get_or_create(
+        &mut self,
+        index: u16,
+        record: Option<RecordId>,
+        store: &mut Store,
+    ) -> LaneKey {
+        match self.levels.iter().chain(&self.side).find(|&&(own, _)| own == index) {
             Some(&(_, lane)) => lane,
             None => {
-                let lane = store.create_lane(record.map(|record| Owner { record, index: level }));
-                self.adopt(level, lane);
+                let lane = store.create_lane(record.map(|record| Owner { record, index }));
+                self.insert(index, lane);
                 lane
             }
         }
     }
 
-    pub fn adopt(&mut self, level: u8, lane: LaneKey) {
-        let at = self.levels.partition_point(|&(own, _)| own > level);
-        self.levels.insert(at, (level, lane));
-        self.streak = 0; // It may have been that of a lane which is no longer the highest.
+    pub fn insert(&mut self, index: u16, lane: LaneKey) {
+        if index >= SideLane::WaitingForRoom as u16 {
+            return self.side.push((index, lane));
+        }
+        let at = self.levels.partition_point(|&(own, _)| own > index);
+        self.levels.insert(at, (index, lane));
+        self.taken_from_highest = 0;
     }
 
-    /// From the highest level down.
+    /// The lanes of the priority levels, the highest first.
     pub fn iter(&self) -> impl Iterator<Item = LaneKey> {
         self.levels.iter().map(|&(_, lane)| lane)
     }
 
-    /// The lane that holds the head of the queue, if any can.
-    #[inline(always)]
+    /// Side lanes included.
+    pub fn all(&self) -> impl Iterator<Item = LaneKey> {
+        self.levels.iter().chain(&self.side).map(|&(_, lane)| lane)
+    }
+
+    /// The side lane, if there are messages in it.
+    #[inline]
+    pub fn side(&self, which: SideLane, store: &Store) -> Option<LaneKey> {
+        let &(_, lane) = self.side.iter().find(|&&(own, _)| own == which as u16)?;
+        (store.counts(lane).ready > 0).then_some(lane)
+    }
+
+    #[inline]
+    pub fn side_count(&self, which: SideLane, store: &Store) -> u64 {
+        self.side(which, store).map_or(0, |lane| store.counts(lane).ready)
+    }
+
+    /// The lane from which the next message leaves.
+    #[inline]
     pub fn head(&self, kind: QueueKind, store: &Store) -> Option<LaneKey> {
         if let [(_, only)] = self.levels[..] {
             return Some(only);
@@ -45,17 +86,18 @@ impl Lanes {
         let mut ready = self.iter().filter(|&lane| store.counts(lane).ready > 0);
         let highest = ready.next();
         // A quorum queue lets one normal message through for every two high ones.
-        if kind == QueueKind::Quorum && self.streak >= 2 {
+        if kind == QueueKind::Quorum && self.taken_from_highest >= 2 {
             ready.next().or(highest)
         } else {
             highest
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn note_taken(&mut self, lane: LaneKey) {
         let was_highest = self.iter().next() == Some(lane);
-        self.streak = if was_highest { self.streak.saturating_add(1) } else { 0 };
+        self.taken_from_highest =
+            if was_highest { self.taken_from_highest.saturating_add(1) } else { 0 };
     }
 
     pub fn counts(&self, store: &Store) -> Counts {

@@ -2,80 +2,12 @@
 
 use std::time::Duration;
 
-use crate::broker::Error;
-use crate::broker::arguments::{self, OF_QUEUES};
-use crate::broker::name::{Name, Resource};
-use crate::broker_error;
+use crate::broker::definitions::{QueueKind, arguments};
+use crate::broker::name::Name;
 use crate::message::{Table, Value};
-use crate::protocols::amqp::codec::method::QueueDeclare;
 
-/// RabbitMQ's, for quorum queues. Here it holds only if the message has somewhere to go.
+/// RabbitMQ's default for quorum queues. Here it applies only if there is a dead-letter exchange.
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum QueueKind {
-    #[default]
-    Classic,
-    /// As on a single RabbitMQ node: durable, with every message persistent. Not replicated.
-    Quorum,
-}
-
-impl QueueKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Classic => "classic",
-            Self::Quorum => "quorum",
-        }
-    }
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Classic, Self::Quorum].into_iter().find(|kind| kind.name() == name)
-    }
-
-    /// Checks all that a new queue of this type is declared with. `declare` names the type.
-    pub fn check(self, declare: &QueueDeclare, resource: Resource) -> Result<(), Error> {
-        let (given, kind) = (declare.arguments, self.name());
-        if given.text("x-queue-type") == Some("stream") {
-            return Err(arguments::invalid(
-                "x-queue-type",
-                resource,
-                ": streams are not supported",
-            ));
-        }
-        arguments::check(OF_QUEUES, given, resource)?;
-        let dead_letters = given.get("x-dead-letter-exchange").is_some();
-        if !dead_letters && given.get("x-dead-letter-routing-key").is_some() {
-            let why = ": x-dead-letter-exchange is not set";
-            return Err(arguments::invalid("x-dead-letter-routing-key", resource, why));
-        }
-        if let Some(name) = arguments::foreign_to(self, given) {
-            return Err(arguments::invalid(name, resource, format_args!(" of queue type {kind}")));
-        }
-        if given.get("x-delivery-limit").is_some() && !(declare.durable || dead_letters) {
-            let why = " of queue type classic, unless it is durable or has a dead-letter exchange";
-            return Err(arguments::invalid("x-delivery-limit", resource, why));
-        }
-        match (self, Self::unfit_for_quorum(declare)) {
-            (Self::Quorum, Some(flag)) => {
-                Err(broker_error!(Invalid, "invalid property '{flag}' for {resource}"))
-            }
-            (Self::Quorum, None) if declare.queue.is_empty() => {
-                Err(broker_error!(Invalid, "Cannot declare a server-named queue for type quorum"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The flag, if any, that a quorum queue cannot have.
-    pub fn unfit_for_quorum(declare: &QueueDeclare) -> Option<&'static str> {
-        match declare {
-            QueueDeclare { auto_delete: true, .. } => Some("auto-delete"),
-            QueueDeclare { exclusive: true, .. } => Some("exclusive-owner"),
-            QueueDeclare { durable: false, .. } => Some("non-durable"),
-            _ => None,
-        }
-    }
-}
 
 /// What a queue does with a publish that would take it past its length limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -115,7 +47,7 @@ pub struct QueueSettings {
 }
 
 impl QueueSettings {
-    /// Both tables have been checked.
+    /// `own` holds the queue's arguments. Both tables have been checked.
     pub fn new(own: Table, policy: Table) -> Self {
         let value = |name| arguments::effective(name, own, policy);
         let text = |name| value(name).and_then(Value::as_str);
@@ -156,15 +88,16 @@ impl QueueSettings {
         }
     }
 
-    /// Whether a new message may have to be refused, or another sent on, unless a consumer has
-    /// room at that very moment.
-    pub fn is_urgent(&self) -> bool {
+    /// Whether a message is refused, dead-lettered or expired unless a consumer takes it at once.
+    /// Such a queue cannot leave its dispatch until later in the turn.
+    #[inline]
+    pub fn depends_on_prompt_dispatch(&self) -> bool {
         let is_bounded = self.max_length.or(self.max_length_bytes).is_some();
         self.message_ttl == Some(0)
             || (is_bounded && (self.overflow != Overflow::DropHead || self.dead_letter.is_some()))
     }
 
-    /// The lane for a message of this priority. A quorum queue knows only normal and high.
+    /// The priority level of a message. A quorum queue knows only normal and high.
     #[inline]
     pub fn level_of(&self, priority: u8) -> u8 {
         match self.kind {

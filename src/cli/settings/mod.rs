@@ -140,7 +140,7 @@ impl Settings {
 
     /// Fills in what depends on more than one setting.
     fn finish(mut self) -> Result<Self, String> {
-        let Config { amqp, http, data_dir, limits, .. } = &mut self.config;
+        let Config { amqp, http, data_dir, connections, .. } = &mut self.config;
         match (self.in_memory, data_dir.take()) {
             (true, Some(_)) => return Err("give either --in-memory or --data-dir, not both".into()),
             (true, None) => {}
@@ -166,7 +166,7 @@ impl Settings {
             (*kind, *index) = self.alternative_name;
         }
         if let Some(for_tls) = amqp.tls.handshake_time.filter(|_| !amqp.secure.is_empty()) {
-            limits.handshake_time = limits.handshake_time.max(for_tls);
+            connections.handshake_time = connections.handshake_time.max(for_tls);
         }
         self.finish_admin()?;
         self.finish_default_user();

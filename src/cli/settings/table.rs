@@ -181,7 +181,7 @@ const LOGINS: &[Setting] = &[
         "PLAIN, AMQPLAIN or EXTERNAL; may be repeated (the first two)",
         |to, given| {
             let known = ["PLAIN", "AMQPLAIN", "EXTERNAL"].map(|name| (name, name));
-            given.add_to(&mut to.config.limits.mechanisms, |it| it.choice(&known))
+            given.add_to(&mut to.config.connections.mechanisms, |it| it.choice(&known))
         },
     ),
     setting(
@@ -282,25 +282,25 @@ const LIMITS: &[Setting] = &[
     ),
     setting(&["--frame-max SIZE", "frame_max"], "of a frame (128KiB)", |to, given| {
         let text = if given.text == "0" { "1MiB" } else { given.text }; // RabbitMQ's "no limit".
-        set(&mut to.config.limits.frame_max, Given { text, ..*given }.size("4KiB", "1MiB")?)
+        set(&mut to.config.connections.frame_max, Given { text, ..*given }.size("4KiB", "1MiB")?)
     }),
     setting(
         &["--channel-max COUNT", "channel_max", "max_channels_per_connection"],
         "channels on one connection (2047)",
         |to, given| {
             let most = given.number(0, u16::MAX.into())?;
-            set(&mut to.config.limits.channel_max, if most == 0 { u16::MAX } else { most })
+            set(&mut to.config.connections.channel_max, if most == 0 { u16::MAX } else { most })
         },
     ),
     setting(
         &["--heartbeat SECONDS", "heartbeat"],
         "proposed to clients; 0 for none (60)",
-        |to, given| set(&mut to.config.limits.heartbeat, given.number(0, u16::MAX.into())?),
+        |to, given| set(&mut to.config.connections.heartbeat, given.number(0, u16::MAX.into())?),
     ),
     setting(
         &["--handshake-timeout MS", "handshake_timeout"],
         "to open a connection, TLS included (10000)",
-        |to, given| set(&mut to.config.limits.handshake_time, given.milliseconds()?),
+        |to, given| set(&mut to.config.connections.handshake_time, given.milliseconds()?),
     ),
     setting(
         &["ssl_handshake_timeout"],
@@ -323,7 +323,7 @@ const LIMITS: &[Setting] = &[
         |to, given| set(&mut to.config.limits.connections, given.count()?),
     ),
     setting(&["--max-channels COUNT", "channel_max_per_node"], "(250000)", |to, given| {
-        set(&mut to.config.limits.channels, given.count()?)
+        set(&mut to.config.limits.sessions, given.count()?)
     }),
     setting(&["--max-consumers COUNT"], "(250000)", |to, given| {
         set(&mut to.config.limits.consumers, given.count()?)
@@ -340,7 +340,7 @@ const LIMITS: &[Setting] = &[
     setting(
         &["--max-unfinished-size SIZE"],
         "of half-sent messages and open transactions (1GiB)",
-        |to, given| set(&mut to.config.limits.unqueued_size, given.size("1MiB", "16TiB")?),
+        |to, given| set(&mut to.config.limits.unfinished_size, given.size("1MiB", "16TiB")?),
     ),
 ];
 

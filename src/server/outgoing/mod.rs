@@ -77,7 +77,7 @@ impl Outgoing {
     }
 
     fn dial(&mut self, registry: &Registry, broker: &mut Broker) {
-        let (connections, now) = (&mut self.shovels.connections, broker.context.now.moment);
+        let (connections, now) = (&mut self.shovels.connections, broker.now().moment);
         // One a turn, since each reads its files afresh.
         if let Some(key) = connections.poll_dial()
             && let Some(url) = connections.url(key)
@@ -93,7 +93,7 @@ impl Outgoing {
             }
         }
         let are_ready = std::mem::take(&mut self.dials_are_ready);
-        let random = &mut broker.context.random;
+        let random = &mut broker.random();
         let mut watcher = Watcher { registry, token: self.dial_token, random, now };
         self.dials.retain_mut(|(key, dial)| {
             let is_wanted = connections.url(*key).is_some();

@@ -13,6 +13,8 @@ use crate::transport::{After, Consumed, Next, SocketHandler, Unread};
 
 /// The most that one socket reads in a turn.
 const READ_SIZE: usize = 256 << 10;
+/// The same while memory is short. What a session does not handle at once must be kept for it.
+const SMALL_READ_SIZE: usize = 16 << 10;
 
 /// The most pieces in one write. A large body alternates with its frames' heads, so this is 1 MiB.
 const MAX_SLICES: usize = 18;
@@ -84,8 +86,9 @@ impl<S> Socket<S> {
         let mut fresh = 0;
         if self.is_readable && self.next.takes_more() {
             self.has_been_read = true;
-            buffer.resize(buffer.len().max(kept + READ_SIZE), 0);
-            match self.stream.read(&mut buffer[kept..kept + READ_SIZE]) {
+            let size = if handler.is_memory_tight() { SMALL_READ_SIZE } else { READ_SIZE };
+            buffer.resize(buffer.len().max(kept + size), 0);
+            match self.stream.read(&mut buffer[kept..kept + size]) {
                 Ok((0, _)) => has_ended = true,
                 Ok((count, is_more)) => {
                     (fresh, self.is_readable) = (count, is_more || self.has_hung_up)

@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     broker.disconnect(session);
     turn(&mut broker);
-    assert_eq!(broker.clients.channels.len() + broker.clients.consumers.len(), 0);
+    assert_eq!(broker.broker.clients().sessions.len() + broker.broker.clients().consumers.len(), 0);
 });
 
 fn opening(progress: u8) -> Vec<u8> {

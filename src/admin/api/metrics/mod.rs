@@ -13,8 +13,7 @@ use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::{Failure, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
-use crate::arena::Key;
-use crate::broker::Broker;
+use crate::broker::keys::QueueKey;
 use crate::broker::queue::Queue;
 use crate::store::Counts;
 
@@ -87,7 +86,7 @@ struct Scrape {
     endpoint: Endpoint,
     /// Those still to be written. The last is in progress, and has reached `queues[next]`.
     metrics: Vec<&'static QueueMetric>,
-    queues: Vec<Key<Queue>>,
+    queues: Vec<QueueKey>,
     next: usize,
     /// The sum of the current metric over the queues so far.
     sum: u64,
@@ -96,7 +95,7 @@ struct Scrape {
 impl Scrape {
     fn new(call: &Call, endpoint: Endpoint) -> Self {
         let (named, topology): (Vec<_>, _) =
-            (call.request.options("vhost").collect(), &call.broker().topology);
+            (call.request.options("vhost").collect(), &call.broker().topology());
         let vhosts = topology.vhosts_by_name.values().map(|&key| &topology.vhosts[key]);
         let vhosts =
             vhosts.filter(|vhost| named.is_empty() || named.iter().any(|it| **it == *vhost.name));
@@ -139,9 +138,9 @@ impl Job for Scrape {
             return Ok(Step::Again);
         };
         self.next += 1;
-        let Broker { topology, context, .. } = backend.broker;
-        if let Some(queue) = topology.queues.get(key) {
-            let value = (metric.read)(queue, queue.counts(&context.store));
+        let broker = &mut *backend.broker;
+        if let Some(queue) = broker.topology().queues.get(key) {
+            let value = (metric.read)(queue, queue.counts(broker.store()));
             self.sum += value;
             if !is_summed {
                 writer.sample(
@@ -151,7 +150,7 @@ impl Job for Scrape {
                 );
             }
         }
-        context.agenda.budget.spend(2 + (output.len() - start) / 8);
+        broker.budget().spend(2 + (output.len() - start) / 8);
         if output.len() > backend.room { Err(Failure::out_of_memory()) } else { Ok(Step::Again) }
     }
 }

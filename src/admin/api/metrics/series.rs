@@ -4,6 +4,7 @@ use super::text::Writer;
 use crate::admin::Node;
 use crate::admin::api::node;
 use crate::broker::Broker;
+use crate::broker::outcome::DropReason;
 use crate::shovel::Status;
 use crate::store::Shortage;
 
@@ -37,6 +38,7 @@ pub fn write_broker(broker: &Broker, node: &Node, writer: &mut Writer) {
         writer.header(name, help);
         writer.sample(name, &[("protocol", "amqp091")], value);
     }
+    write_drops(broker, writer);
     write_shovels(&node.shovels, writer);
     let name = "leveret_certificate_expiry_timestamp_seconds";
     writer.header(name, "When the first certificate in a TLS listener's chain expires");
@@ -47,17 +49,17 @@ pub fn write_broker(broker: &Broker, node: &Node, writer: &mut Writer) {
 
 #[rustfmt::skip]
 fn objects(broker: &Broker) -> Vec<Metric> {
-    let Broker { clients, topology, context, .. } = broker;
+    let (clients, topology) = (broker.clients(), broker.topology());
     let queues = topology.vhosts.iter().map(|(_, vhost)| vhost.queues.len() as u64).sum();
     let connections = clients.usage_by_user.values().map(|usage| usage.connections).sum();
     let delays = topology.exchanges.iter().filter_map(|(_, exchange)| exchange.delay.as_ref());
-    let delayed = delays.map(|delay| context.store.counts(delay.lane)).map(|it| it.ready + it.held);
+    let delayed = delays.map(|delay| broker.store().counts(delay.lane)).map(|it| it.ready + it.held);
     let [opened, closed, channels_opened, channels_closed, created, declared, deleted] =
         node::churn(broker).map(|(_, count)| count);
     vec![
         ("rabbitmq_queues", "Queues", queues),
         ("rabbitmq_connections", "Open connections", connections),
-        ("rabbitmq_channels", "Open channels", clients.channels.len() as u64),
+        ("rabbitmq_channels", "Open channels", clients.sessions.len() as u64),
         ("rabbitmq_consumers", "Consumers", clients.consumers.len() as u64),
         ("rabbitmq_connections_opened_total", "Connections opened", opened),
         ("rabbitmq_connections_closed_total", "Connections closed", closed),
@@ -72,10 +74,10 @@ fn objects(broker: &Broker) -> Vec<Metric> {
 
 #[rustfmt::skip]
 fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
-    let store = &broker.context.store;
+    let store = &broker.store();
     let (usage, lacks_disk) = (store.usage(), store.shortage() == Some(Shortage::Disk));
-    let uptime = broker.context.now.moment.0 / 1_000_000;
-    let (connections, max_connections) = (broker.clients.connections.len(), node.max_connections);
+    let uptime = broker.now().moment.0 / 1_000_000;
+    let (connections, max_connections) = (broker.clients().clients.len(), node.max_connections);
     vec![
         ("rabbitmq_erlang_uptime_seconds", "Time since the broker started", uptime),
         ("rabbitmq_alarms_memory_used_watermark", "1 while memory blocks publishers", store.lacks_memory().into()),
@@ -96,15 +98,23 @@ fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
 
 #[rustfmt::skip]
 fn traffic(broker: &Broker) -> Vec<Metric> {
-    let traffic = broker.context.traffic;
+    let traffic = broker.traffic();
     vec![
-        ("rabbitmq_global_consumers", "Consumers", broker.clients.consumers.len() as u64),
+        ("rabbitmq_global_consumers", "Consumers", broker.clients().consumers.len() as u64),
         ("rabbitmq_global_messages_received_total", "Messages published", traffic.published),
         ("rabbitmq_global_messages_unroutable_dropped_total", "Messages dropped for lack of a route", traffic.unroutable),
         ("rabbitmq_global_messages_delivered_total", "Messages delivered or fetched", traffic.delivered),
         ("rabbitmq_global_messages_redelivered_total", "Messages delivered again", traffic.redelivered),
         ("rabbitmq_global_messages_acknowledged_total", "Messages acked", traffic.acked),
     ]
+}
+
+fn write_drops(broker: &Broker, writer: &mut Writer) {
+    let name = "leveret_messages_dropped_total";
+    writer.header(name, "Messages that left the broker without an ack, by reason");
+    for reason in DropReason::ALL {
+        writer.sample(name, &[("reason", reason.name())], broker.drops().get(reason));
+    }
 }
 
 fn write_shovels(shovels: &[Status], writer: &mut Writer) {

@@ -1,7 +1,7 @@
 //! Who may log in, and what they may do.
 //!
-//! A connection keeps only its user's name. Every check looks the user up again, so a change takes
-//! effect on connections that are already open.
+//! A client keeps only its user's name. Every check looks the user up again, so a change takes
+//! effect on clients that are already connected.
 
 mod default_user;
 mod password;
@@ -18,14 +18,10 @@ pub use user::{Permission, Right, TopicPermission, User};
 
 use crate::broker::Error;
 use crate::broker::context::Context;
-use crate::broker::exchange::{Exchange, ExchangeKind};
 use crate::broker::limits::Limits;
-use crate::broker::message::Message;
 use crate::broker::name::{Name, Resource};
-use crate::broker::topology::VirtualHost;
 use crate::broker_error;
 use crate::message::Table;
-use crate::protocols::amqp::codec::method::ExchangeDeclare;
 use crate::store::RecordId;
 
 /// On whose behalf something is done.
@@ -71,7 +67,7 @@ impl fmt::Display for Refusal {
 #[derive(Default)]
 pub struct Access {
     users: BTreeMap<Name, User>,
-    /// Rises with each change, which voids what channels remember of earlier checks.
+    /// Rises with each change, so that sessions know to repeat the checks that they have cached.
     version: u64,
 }
 
@@ -167,32 +163,9 @@ impl Access {
         Err(broker_error!(AccessRefused, "{right} access to {resource} refused for user '{user}'"))
     }
 
-    /// A new queue's dead letters are published on the word of whoever declares it.
-    pub fn check_queue_declare(
-        &self,
-        who: &Identity,
-        vhost: &VirtualHost,
-        name: &str,
-        arguments: Table,
-    ) -> Result<(), Error> {
-        let onward =
-            arguments.text("x-dead-letter-exchange").filter(|_| vhost.queue(name).is_err());
-        self.check_declare(who, Resource::queue(name, &vhost.name), onward)
-    }
-
-    /// The same holds for what a new exchange passes to its alternate.
-    pub fn check_exchange_declare(
-        &self,
-        who: &Identity,
-        vhost: &VirtualHost,
-        declare: &ExchangeDeclare,
-    ) -> Result<(), Error> {
-        let onward = declare.arguments.text("alternate-exchange");
-        let onward = onward.filter(|_| vhost.exchange(declare.exchange).is_err());
-        self.check_declare(who, Resource::exchange(declare.exchange, &vhost.name), onward)
-    }
-
-    fn check_declare(
+    /// Checks that `who` may declare `new`. `onward` is its dead-letter or alternate exchange.
+    /// Messages go there with the rights of whoever declares it, so those are checked now.
+    pub fn check_declare(
         &self,
         who: &Identity,
         new: Resource,
@@ -219,41 +192,28 @@ impl Access {
         ))
     }
 
-    /// Checks every key that a message is routed by, so that `CC` is no way round a topic permission.
-    pub fn check_routing_keys(
-        &self,
-        who: &Identity,
-        exchange: &Exchange,
-        message: &Message,
-    ) -> Result<(), Error> {
-        let mut keys = [message.routing_key].into_iter().chain(message.copy_keys());
-        keys.try_for_each(|key| self.check_topic(who, Right::Write, exchange, key))
-    }
-
-    /// What limits the routing keys of `who` on `exchange`, if anything does.
-    pub fn topic_permission(
-        &self,
-        who: &Identity,
-        exchange: &Exchange,
-    ) -> Option<&TopicPermission> {
-        let (Identity::User(name), ExchangeKind::Topic) = (who, exchange.kind) else { return None };
-        self.user(name)?
-            .topic_permissions
-            .get(&(exchange.vhost_name.clone(), exchange.name.clone()))
+    /// What limits the routing keys of `who` on a topic exchange, if anything does.
+    pub fn topic_permission(&self, who: &Identity, exchange: Resource) -> Option<&TopicPermission> {
+        let Identity::User(name) = who else { return None };
+        let permissions = &self.user(name)?.topic_permissions;
+        if permissions.is_empty() {
+            return None;
+        }
+        permissions.get(&(exchange.vhost.into(), exchange.name.into()))
     }
 
     pub fn check_topic(
         &self,
         who: &Identity,
         right: Right,
-        exchange: &Exchange,
+        exchange: Resource,
         routing_key: &[u8],
     ) -> Result<(), Error> {
         let key = String::from_utf8_lossy(routing_key);
         if self.topic_permission(who, exchange).is_none_or(|it| it.allows(right, &key)) {
             return Ok(());
         }
-        let (right, exchange, user) = (right.name(), exchange.resource(), who.name());
+        let (right, user) = (right.name(), who.name());
         Err(broker_error!(
             AccessRefused,
             "{right} access to topic '{key}' in {exchange} refused for user '{user}'"

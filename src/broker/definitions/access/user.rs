@@ -106,7 +106,7 @@ pub struct User {
     /// By virtual host and exchange.
     pub topic_permissions: BTreeMap<(Name, Name), TopicPermission>,
     pub max_connections: Option<u64>,
-    pub max_channels: Option<u64>,
+    pub max_sessions: Option<u64>,
     pub(super) record: Option<RecordId>,
 }
 
@@ -137,7 +137,7 @@ impl User {
             .with("tags", &self.tags.iter().map(String::as_str).collect::<ArrayBuf>())
             .with("permissions", &permissions)
             .with("max-connections", self.max_connections)
-            .with("max-channels", self.max_channels)
+            .with("max-channels", self.max_sessions)
     }
 
     pub(super) fn from_record(id: RecordId, fields: Table) -> Option<Self> {
@@ -149,7 +149,7 @@ impl User {
             },
             tags: fields.items("tags").filter_map(Value::as_str).map(Into::into).collect(),
             max_connections: fields.count("max-connections"),
-            max_channels: fields.count("max-channels"),
+            max_sessions: fields.count("max-channels"),
             record: Some(id),
             ..Self::default()
         };

@@ -99,7 +99,9 @@ impl From<Error> for Exception {
             ErrorKind::AccessRefused => ReplyCode::AccessRefused,
             ErrorKind::NotFound => ReplyCode::NotFound,
             ErrorKind::Locked => ReplyCode::ResourceLocked,
-            ErrorKind::Invalid | ErrorKind::LimitReached => ReplyCode::PreconditionFailed,
+            ErrorKind::Invalid | ErrorKind::LimitReached | ErrorKind::AckTimeout => {
+                ReplyCode::PreconditionFailed
+            }
             ErrorKind::NotAllowed => ReplyCode::NotAllowed,
             ErrorKind::Unsupported => ReplyCode::NotImplemented,
             ErrorKind::Malformed => ReplyCode::FrameError,

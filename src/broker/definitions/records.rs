@@ -1,0 +1,62 @@
+//! Durable definitions as the store keeps them. `recovery.rs` reads them back.
+//!
+//! A record is a table whose `record` entry says what it describes.
+
+use super::exchange::ExchangeDefinition;
+use super::policy::{Policy, Rank};
+use super::queue::QueueDefinition;
+use super::vhost::VirtualHost;
+use crate::broker::name::Resource;
+use crate::message::{ArrayBuf, Table, TableBuf};
+
+pub fn of_vhost(vhost: &VirtualHost) -> TableBuf {
+    let settings = &vhost.settings;
+    TableBuf::default()
+        .with("record", "vhost")
+        .with("name", &*vhost.name)
+        .with("description", &*settings.description)
+        .with("tags", &settings.tags.iter().map(String::as_str).collect::<ArrayBuf>())
+        .with("default-queue-type", settings.default_queue_type.name())
+        .with("max-connections", settings.max_connections)
+        .with("max-queues", settings.max_queues)
+}
+
+/// A virtual host is named by its record, so that one made again under the same name is empty.
+fn within(vhost: &VirtualHost, kind: &str, name: &str, arguments: Table) -> TableBuf {
+    TableBuf::default()
+        .with("record", kind)
+        .with("vhost", vhost.record.map(|record| record.0))
+        .with("name", name)
+        .with("arguments", arguments)
+}
+
+pub fn of_queue(vhost: &VirtualHost, queue: &QueueDefinition) -> TableBuf {
+    within(vhost, "queue", queue.name, queue.arguments).with("auto-delete", queue.auto_delete)
+}
+
+pub fn of_exchange(vhost: &VirtualHost, exchange: &ExchangeDefinition) -> TableBuf {
+    within(vhost, "exchange", exchange.name, exchange.arguments)
+        .with("type", exchange.kind)
+        .with("auto-delete", exchange.auto_delete)
+        .with("internal", exchange.internal)
+}
+
+pub fn of_binding(
+    source: &str,
+    destination: Resource,
+    vhost: &VirtualHost,
+    key: &str,
+    arguments: Table,
+) -> TableBuf {
+    within(vhost, "binding", key, arguments)
+        .with("source", source)
+        .with(destination.kind, destination.name)
+}
+
+pub fn of_policy(vhost: &VirtualHost, policy: &Policy) -> TableBuf {
+    within(vhost, "policy", &policy.name, policy.definition.as_table())
+        .with("operator", policy.rank == Rank::Operator)
+        .with("pattern", policy.pattern.source())
+        .with("apply-to", policy.apply_to)
+        .with("priority", policy.priority)
+}

@@ -1,0 +1,23 @@
+//! Getting messages from queues to consumers, and hearing back.
+//!
+//! A [`Client`] is one connected program. It opens [`Session`]s, and a session subscribes
+//! [`Consumer`]s to queues. `dispatch` gives each queue's messages to its consumers in turn. A
+//! delivered message then stays in its session's `Unacked` list until the client settles it, or
+//! until the session closes, which puts it back in its queue for redelivery.
+
+mod client;
+mod clients;
+mod consumer;
+pub mod dispatch;
+mod output;
+mod session;
+mod transaction;
+mod unacked;
+
+pub use client::{Client, MemoryUse};
+pub use clients::{Clients, Usage};
+pub use consumer::{Consumer, ConsumerState, Credit, Subscription};
+pub use output::{Delivery, Event, Output, Room};
+pub use session::Session;
+pub use transaction::{Commit, Committed, Transaction, TransactionState};
+pub use unacked::Deliveries;

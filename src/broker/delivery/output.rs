@@ -1,0 +1,89 @@
+//! What the broker tells the protocols: deliveries, and events.
+
+use std::sync::Arc;
+
+use crate::broker::error::Error;
+use crate::broker::keys::{ClientKey, SessionKey};
+use crate::broker::name::Name;
+use crate::broker::queue::Queue;
+use crate::message::{Draft, Message};
+
+/// Where dispatch sends messages. The protocols implement it, and so can a test.
+pub trait Output {
+    /// Sends the message to its client, and says whether there is room for another.
+    fn deliver(&mut self, delivery: &Delivery) -> Room;
+}
+
+impl<F: FnMut(&Delivery) -> Room> Output for F {
+    fn deliver(&mut self, delivery: &Delivery) -> Room {
+        self(delivery)
+    }
+}
+
+/// One message on its way to one client.
+pub struct Delivery<'a> {
+    pub client: ClientKey,
+    pub session: SessionKey,
+    pub session_token: u64,
+    /// The consumer's tag and token. `None` if the client asked for this one message.
+    pub consumer: Option<(&'a Name, u64)>,
+    /// A session numbers its deliveries from 1. The client settles a delivery by this number.
+    pub id: u64,
+    pub needs_ack: bool,
+    pub queue: &'a Queue,
+    /// The message's number in its queue and priority level. It is the same after a restart.
+    pub sequence: u64,
+    pub message: Message<'a>,
+    /// For a large message, the allocation that holds it. Output can keep this instead of a copy.
+    pub shared: Option<&'a Arc<Vec<u8>>>,
+    /// Whether it may have been delivered before.
+    pub redelivered: bool,
+    /// How often it has been requeued, if its queue counts that.
+    pub delivery_count: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Room {
+    Open,
+    /// No more for this session until `Broker::resume_session`.
+    SessionFull,
+    /// No more for this client until `Broker::resume_deliveries`.
+    ClientFull,
+}
+
+/// Something that has happened without the client having asked for it.
+pub enum Event {
+    /// The consumer's queue has been deleted, and the consumer is gone.
+    ConsumerCancelled {
+        client: ClientKey,
+        session_token: u64,
+        tag: Name,
+        token: u64,
+    },
+    /// The broker has closed the session, and requeued what it had not settled.
+    SessionClosed {
+        client: ClientKey,
+        session_token: u64,
+        error: Error,
+    },
+    /// The broker has closed the client. If `at_once`, its output is to be dropped unsent.
+    ClientClosed {
+        client: ClientKey,
+        error: Error,
+        at_once: bool,
+    },
+    /// A copy of what a client has published in a virtual host with tracing on, and its queues.
+    Published {
+        client: ClientKey,
+        session_token: u64,
+        copy: Draft,
+        queues: Vec<Name>,
+    },
+    /// The client's paused input can be handled again.
+    Resumed(ClientKey),
+    /// A timer that a protocol set has fired.
+    ClientTimer(ClientKey),
+    ProtocolTimer(u64),
+    /// More has been synced to disk, so confirms may be due.
+    Synced,
+}

@@ -1,0 +1,103 @@
+//! A session: one of a client's independent conversations with the broker.
+//!
+//! It has consumers, numbers its deliveries, and remembers those that are unacked.
+
+use std::collections::BTreeSet;
+
+use super::consumer::Credit;
+use super::transaction::TransactionState;
+use super::unacked::Unacked;
+use crate::broker::keys::{ClientKey, ConsumerKey, ExchangeKey};
+use crate::broker::name::Name;
+use crate::broker::outcome::Requeue;
+
+pub struct Session {
+    pub client: ClientKey,
+    /// A number of the protocol's own, which comes back with every delivery and event.
+    pub token: u64,
+    pub consumers: BTreeSet<ConsumerKey>,
+    pub last_delivery_id: u64,
+    pub unacked: Unacked,
+    /// When `unacked` takes this much memory, deliveries wait for acks.
+    pub unacked_memory_limit: usize,
+    /// A prefetch limit over all its consumers together, and how many deliveries count against it.
+    pub shared_credit: Credit,
+    pub shared_unacked: u64,
+    /// Its protocol can send no deliveries for now.
+    pub is_paused: bool,
+    /// The consumers that wait for `shared_credit`, or for the pause to end.
+    pub blocked_consumers: Vec<ConsumerKey>,
+    pub transaction: TransactionState,
+    /// The name of the hidden queue through which it takes direct replies.
+    pub reply_queue: Option<Name>,
+    pub allowed_exchanges: AllowedExchanges,
+    /// Set once it is closed. It stays only until all that it held has been freed.
+    pub closed_by: Option<Requeue>,
+
+    /// What its protocol holds in messages that are not published yet.
+    pub unfinished_size: usize,
+    pub consumer_memory: usize,
+    /// The last results of `memory` and `total_unfinished_size` that were added to wider sums.
+    pub reported: (usize, usize),
+}
+
+/// The exchanges that a session was last allowed to publish to. This saves matching the permission
+/// patterns again for every message.
+#[derive(Default)]
+pub struct AllowedExchanges {
+    /// The version of the users and permissions with which they were checked.
+    pub access_version: u64,
+    /// Each with whether a topic permission must still check every routing key.
+    pub exchanges: Vec<(ExchangeKey, bool)>,
+}
+
+impl Session {
+    pub fn new(client: ClientKey, token: u64, unacked_memory_limit: usize) -> Self {
+        Self {
+            client,
+            token,
+            consumers: BTreeSet::new(),
+            last_delivery_id: 0,
+            unacked: Unacked::default(),
+            unacked_memory_limit,
+            shared_credit: Credit::Unlimited,
+            shared_unacked: 0,
+            is_paused: false,
+            blocked_consumers: Vec::new(),
+            transaction: TransactionState::None,
+            reply_queue: None,
+            allowed_exchanges: AllowedExchanges::default(),
+            closed_by: None,
+            unfinished_size: 0,
+            consumer_memory: 0,
+            reported: (0, 0),
+        }
+    }
+
+    /// Whether its consumers may be sent another message that needs an ack.
+    #[inline]
+    pub fn has_credit(&self) -> bool {
+        self.shared_credit.allows_delivery(self.shared_unacked) && !self.has_too_many_unacked()
+    }
+
+    #[inline]
+    pub fn has_too_many_unacked(&self) -> bool {
+        self.unacked.is_full(self.unacked_memory_limit)
+    }
+
+    /// The bytes of half-sent messages and of the open transaction.
+    #[inline]
+    pub fn total_unfinished_size(&self) -> usize {
+        let staged = if let TransactionState::Open(it) = &self.transaction { it.size } else { 0 };
+        self.unfinished_size + staged
+    }
+
+    /// Roughly how much memory it takes, with its protocol's state for it.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        3 * size_of::<Self>()
+            + self.consumer_memory
+            + self.unacked.memory()
+            + self.total_unfinished_size()
+    }
+}

@@ -1,0 +1,71 @@
+//! Whose turn it is among a queue's consumers.
+//!
+//! Consumers of one priority form a line: the first gets a message and goes to the back. One that
+//! cannot take a message leaves the line until it can, so busy consumers cost the others nothing.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use crate::broker::keys::ConsumerKey;
+
+#[derive(Default)]
+pub struct RoundRobin {
+    /// All the queue's consumers, in the order in which they subscribed.
+    members: BTreeSet<ConsumerKey>,
+    /// The highest priority comes first, and no line is empty. Lines may hold former members.
+    lines: Vec<(i64, VecDeque<ConsumerKey>)>,
+    /// How many members have been removed since the lines were last cleared of former members.
+    removed: usize,
+}
+
+impl RoundRobin {
+    pub fn members(&self) -> &BTreeSet<ConsumerKey> {
+        &self.members
+    }
+
+    pub fn add(&mut self, consumer: ConsumerKey) {
+        self.members.insert(consumer);
+    }
+
+    pub fn remove(&mut self, consumer: ConsumerKey) {
+        self.members.remove(&consumer);
+        self.removed += 1;
+        if self.removed > self.members.len() {
+            self.removed = 0;
+            self.lines.retain_mut(|(_, line)| {
+                line.retain(|consumer| self.members.contains(consumer));
+                !line.is_empty()
+            });
+        }
+    }
+
+    pub fn join_line(&mut self, consumer: ConsumerKey, priority: i64) {
+        match self.lines.binary_search_by(|(own, _)| priority.cmp(own)) {
+            Ok(at) => self.lines[at].1.push_back(consumer),
+            Err(at) => self.lines.insert(at, (priority, VecDeque::from([consumer]))),
+        }
+    }
+
+    #[inline]
+    pub fn next(&self) -> Option<ConsumerKey> {
+        self.lines.first()?.1.front().copied()
+    }
+
+    /// Sends `next` to the back of its line.
+    #[inline]
+    pub fn rotate(&mut self) {
+        let line = &mut self.lines[0].1;
+        if line.len() > 1
+            && let Some(served) = line.pop_front()
+        {
+            line.push_back(served);
+        }
+    }
+
+    /// Takes `next` out of its line.
+    pub fn leave_line(&mut self) {
+        self.lines[0].1.pop_front();
+        if self.lines[0].1.is_empty() {
+            self.lines.remove(0);
+        }
+    }
+}

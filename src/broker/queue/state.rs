@@ -1,0 +1,371 @@
+//! The state of one queue, and what happens to a message in it.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::lanes::{QueueLanes, SideLane};
+use super::round_robin::RoundRobin;
+use super::settings::{Overflow, QueueSettings};
+use super::tickets::Tickets;
+use crate::broker::context::Context;
+use crate::broker::definitions::arguments::{OF_QUEUES, check_equivalent, check_same};
+use crate::broker::definitions::{AppliedPolicy, QueueDefinition, QueueKind, VirtualHost};
+use crate::broker::error::Error;
+use crate::broker::keys::{ClientKey, ExchangeKey, QueueKey, VhostKey};
+use crate::broker::name::{Name, Resource};
+use crate::broker::outcome::{DropReason, Outcome};
+use crate::broker::stats::{ByReason, Traffic};
+use crate::broker::trace::Transition;
+use crate::broker::work::{PendingWork, Wait};
+use crate::broker_error;
+use crate::message::{Envelope, Table, TableBuf};
+use crate::store::{Counts, Entry, Fetch, LaneKey, RecordId, Store, Target, Ticket};
+use crate::time::Moment;
+
+/// The `reply_to` with which a request asks for its reply to come straight back to its session.
+/// The names of the hidden queues that carry such replies begin with it.
+pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+/// Where a message is in the store.
+#[derive(Clone, Copy)]
+pub struct StoredMessage {
+    pub lane: LaneKey,
+    pub ticket: Ticket,
+}
+
+/// Deliveries that a client has acked, rejected or requeued: those of `tickets` with a bit in `mask`.
+pub struct Settlement {
+    pub tickets: Tickets,
+    pub mask: u64,
+    pub outcome: Outcome,
+}
+
+/// A pass over the dead letters that no queue has taken yet, to try them again.
+#[derive(Default)]
+pub struct DeadLetterRetry {
+    /// The sequence number at which the pass goes on.
+    pub next: u64,
+    /// How many letters are left to try.
+    pub remaining: u64,
+    /// The full queues that have made room. The pass ends early when they are all full again...
+    pub queues_with_room: Vec<QueueKey>,
+    /// ...unless routes have changed, so that any letter might now get through.
+    pub tries_all: bool,
+}
+
+pub struct Queue {
+    pub name: Name,
+    pub vhost: VhostKey,
+    pub vhost_name: Name,
+    pub auto_delete: bool,
+    /// Set if the queue is exclusive.
+    pub owner: Option<ClientKey>,
+    /// Set if the queue is durable.
+    pub record: Option<RecordId>,
+    /// These always name the queue's type.
+    pub arguments: TableBuf,
+    pub policy: AppliedPolicy,
+    pub settings: QueueSettings,
+    /// The exchanges and binding keys that lead here.
+    pub inbound: BTreeSet<(ExchangeKey, Name)>,
+    pub lanes: QueueLanes,
+    pub consumers: RoundRobin,
+    /// It has been deleted, and stays for a few turns to finish its dead letters and bindings.
+    pub is_deleted: bool,
+    /// The head has not changed since it was last checked for expiry, and its timer is set. A queue
+    /// with no consumer can then stay on disk.
+    pub head_is_checked: bool,
+    pub last_used: Moment,
+
+    /// Settlements that came faster than the budget allowed. They are applied before any delivery.
+    pub pending_settlements: VecDeque<Settlement>,
+    /// Each stays held in its lane until its dead letter is in the next queue.
+    pub pending_dead_letters: VecDeque<(StoredMessage, DropReason)>,
+    pub dead_letter_retry: Option<Box<DeadLetterRetry>>,
+    /// Other queues with dead letters for this one, which is full.
+    pub waiting_for_room: BTreeSet<QueueKey>,
+
+    pub traffic: Traffic,
+    pub drops: ByReason,
+    /// How many messages have expired because of the time for which the broker was down, and have
+    /// not been logged yet.
+    pub expired_while_down: u64,
+}
+
+impl Queue {
+    pub fn new(definition: &QueueDefinition, vhost: (VhostKey, &VirtualHost), now: Moment) -> Self {
+        Self {
+            name: definition.name.into(),
+            vhost: vhost.0,
+            vhost_name: vhost.1.name.clone(),
+            auto_delete: definition.auto_delete,
+            owner: None,
+            record: None,
+            arguments: definition.arguments.to_buf(),
+            policy: AppliedPolicy::default(),
+            settings: QueueSettings::new(definition.arguments, Table::default()),
+            inbound: BTreeSet::new(),
+            lanes: QueueLanes::default(),
+            consumers: RoundRobin::default(),
+            is_deleted: false,
+            head_is_checked: false,
+            last_used: now,
+            pending_settlements: VecDeque::new(),
+            pending_dead_letters: VecDeque::new(),
+            dead_letter_retry: None,
+            waiting_for_room: BTreeSet::new(),
+            traffic: Traffic::default(),
+            drops: ByReason::default(),
+            expired_while_down: 0,
+        }
+    }
+
+    pub fn resource(&self) -> Resource<'_> {
+        Resource::queue(&self.name, &self.vhost_name)
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.record.is_some()
+    }
+
+    /// Whether it is a hidden queue that carries direct replies. Listings leave those out.
+    pub fn is_for_replies(&self) -> bool {
+        self.name.starts_with(DIRECT_REPLY_TO)
+    }
+
+    /// The weights in the result are the sizes of the bodies.
+    pub fn counts(&self, store: &Store) -> Counts {
+        self.lanes.counts(store)
+    }
+
+    /// How many messages wait for room in it, or for a queue that takes their dead letters.
+    pub fn waiting_count(&self, store: &Store) -> u64 {
+        self.lanes.side_count(SideLane::WaitingForRoom, store)
+            + self.lanes.side_count(SideLane::UndeliveredDeadLetters, store)
+    }
+
+    pub fn set_policy(&mut self, policy: AppliedPolicy) {
+        self.settings = QueueSettings::new(self.arguments.as_table(), policy.definition.as_table());
+        self.policy = policy;
+        self.head_is_checked = false;
+    }
+
+    /// Refuses everybody but the owner of an exclusive queue. An operator has no client.
+    pub fn check_owner(&self, client: Option<ClientKey>) -> Result<(), Error> {
+        if self.owner.is_some() && self.owner != client { Err(self.locked()) } else { Ok(()) }
+    }
+
+    /// Checks that a second declaration describes this very queue.
+    pub fn check_equivalent(
+        &self,
+        other: &QueueDefinition,
+        owner: Option<ClientKey>,
+    ) -> Result<(), Error> {
+        if owner != self.owner {
+            return Err(self.locked());
+        }
+        let resource = self.resource();
+        check_same("durable", resource, other.durable && owner.is_none(), self.is_durable())?;
+        check_same("auto_delete", resource, other.auto_delete, self.auto_delete)?;
+        check_equivalent(OF_QUEUES, resource, other.arguments, self.arguments.as_table())
+    }
+
+    fn locked(&self) -> Error {
+        broker_error!(
+            Locked,
+            "cannot obtain exclusive access to locked {}. It could be originally declared on \
+             another connection or the exclusive property value does not match that of the \
+             original declaration.",
+            self.resource()
+        )
+    }
+
+    /// Has the queue dispatched, because one of its consumers can take a message again.
+    #[inline]
+    pub fn wake_for_consumer(&self, key: QueueKey, work: &mut PendingWork) {
+        match self.settings.depends_on_prompt_dispatch() {
+            true => work.urgent_queues.push(key),
+            false => work.queues.push(key),
+        }
+    }
+}
+
+/// Messages coming in.
+impl Queue {
+    /// Counts a new message, and says where the store is to put it.
+    #[inline]
+    pub fn admit(&mut self, envelope: Envelope, store: &mut Store) -> Target {
+        let level = self.settings.level_of(envelope.priority);
+        self.head_is_checked &= level == 0; // A higher priority may be the new head.
+        self.traffic.published += 1;
+        self.target(level.into(), envelope, store)
+    }
+
+    /// `index` is a priority level or a [`SideLane`].
+    #[inline]
+    pub fn target(&mut self, index: u16, envelope: Envelope, store: &mut Store) -> Target {
+        Target {
+            lane: self.lanes.get_or_create(index, self.record, store),
+            persistent: self.keeps_safe(envelope) && self.is_durable(),
+        }
+    }
+
+    /// Whether the message counts as persistent. In a quorum queue every message does.
+    #[inline]
+    pub fn keeps_safe(&self, envelope: Envelope) -> bool {
+        envelope.persistent || self.settings.kind == QueueKind::Quorum
+    }
+
+    /// Whether it rejects publishes and is full. Messages that already wait for room go first.
+    #[inline]
+    pub fn would_refuse(&self, body_size: usize, store: &Store) -> bool {
+        self.settings.overflow != Overflow::DropHead
+            && (self.would_exceed_limit(1, body_size as u64, store)
+                || self.lanes.side(SideLane::WaitingForRoom, store).is_some())
+    }
+
+    #[inline]
+    pub fn must_drop_head(&self, store: &Store) -> bool {
+        self.settings.overflow == Overflow::DropHead && self.would_exceed_limit(0, 0, store)
+    }
+
+    /// Whether it would be too long with `more` messages. Unacked messages do not count.
+    #[inline]
+    pub fn would_exceed_limit(&self, more: u64, more_bytes: u64, store: &Store) -> bool {
+        let QueueSettings { max_length, max_length_bytes, .. } = self.settings;
+        let undelivered = || self.lanes.side_count(SideLane::UndeliveredDeadLetters, store);
+        max_length.is_some_and(|limit| self.counts(store).ready + undelivered() + more > limit)
+            || max_length_bytes
+                .is_some_and(|limit| self.counts(store).ready_weight + more_bytes > limit)
+    }
+}
+
+/// Messages going out.
+impl Queue {
+    /// The message that is to leave next, or `None` if none is ready.
+    #[inline]
+    pub fn head<'a>(
+        &self,
+        store: &'a mut Store,
+    ) -> Result<Option<(StoredMessage, Entry<'a>)>, Wait> {
+        let Some(lane) = self.lanes.head(self.settings.kind, store) else { return Ok(None) };
+        match store.front(lane) {
+            Fetch::Ready(entry) => Ok(Some((StoredMessage { lane, ticket: entry.ticket }, entry))),
+            Fetch::Loading => Err(Wait::Disk(lane)),
+            Fetch::Empty => Ok(None),
+        }
+    }
+
+    /// The head stops being ready, and is held.
+    #[inline]
+    pub fn take_head(&mut self, head: StoredMessage, store: &mut Store) {
+        store.take(head.lane, head.ticket);
+        self.lanes.note_taken(head.lane);
+        self.head_is_checked = false;
+    }
+
+    /// When the message expires, in broker time.
+    #[inline]
+    pub fn expiry_of(&self, envelope: Envelope) -> Option<u64> {
+        let shortest = envelope.time_to_live.into_iter().chain(self.settings.message_ttl).min();
+        shortest.map(|time| envelope.arrived.saturating_add(time))
+    }
+
+    /// Why a message must not be delivered at the broker time `now`, if there is a reason.
+    #[inline]
+    pub fn drop_reason(&self, envelope: Envelope, requeues: u32, now: u64) -> Option<DropReason> {
+        if self.expiry_of(envelope).is_some_and(|expiry| expiry <= now) {
+            return Some(DropReason::Expired);
+        }
+        let limit = self.settings.delivery_limit;
+        limit.is_some_and(|limit| u64::from(requeues) > limit).then_some(DropReason::DeliveryLimit)
+    }
+
+    /// Acts on a client's ack, reject or requeue of a held message.
+    #[inline]
+    pub fn settle(&mut self, message: StoredMessage, outcome: Outcome, context: &mut Context) {
+        let StoredMessage { lane, ticket } = message;
+        context.budget.spend(1);
+        context.trace.emit(&self.vhost_name, || Transition::Settled {
+            queue: self.name.clone(),
+            sequence: ticket.sequence,
+            outcome,
+        });
+        match outcome {
+            Outcome::Acked => {
+                context.store.settle(lane, ticket);
+                self.traffic.acked += 1;
+                context.traffic.acked += 1;
+            }
+            Outcome::Rejected => self.discard(message, DropReason::Rejected, context),
+            Outcome::Requeued(_) => {
+                context.store.put_back(lane, ticket, self.settings.counts_deliveries);
+                self.head_is_checked = false;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn settle_all(
+        &mut self,
+        tickets: &Tickets,
+        mask: u64,
+        outcome: Outcome,
+        context: &mut Context,
+    ) {
+        for ticket in tickets.select(mask) {
+            self.settle(StoredMessage { lane: tickets.lane, ticket }, outcome, context);
+        }
+    }
+
+    /// Dead-letters a held message, or drops it if there is no dead-letter exchange.
+    pub fn discard(&mut self, message: StoredMessage, reason: DropReason, context: &mut Context) {
+        let StoredMessage { lane, ticket } = message;
+        context.trace.emit(&self.vhost_name, || Transition::Died {
+            queue: self.name.clone(),
+            sequence: ticket.sequence,
+            reason,
+        });
+        if self.settings.dead_letter.is_some() {
+            // The mark keeps a restart from making the message ready again.
+            context.store.mark(lane, ticket, reason as u8);
+            self.pending_dead_letters.push_back((message, reason));
+        } else {
+            context.store.settle(lane, ticket);
+            self.count_drops(reason, 1, context);
+        }
+    }
+
+    pub fn count_drops(&mut self, reason: DropReason, count: u64, context: &mut Context) {
+        let resource = Resource::queue(&self.name, &self.vhost_name);
+        self.drops.count_drops(&mut context.drops, resource, reason, count);
+    }
+
+    /// A wall clock that is ahead at the start looks just like downtime. So the log says what the
+    /// downtime has cost, for an operator who knows better.
+    pub fn log_expired_while_down(&mut self) {
+        let count = std::mem::take(&mut self.expired_while_down);
+        if count > 0 {
+            log::warn!(
+                "{count} message(s) in {} expired while the broker was down, going by the wall clock",
+                self.resource()
+            );
+        }
+    }
+
+    /// Drops the ready messages, and returns how many there were.
+    pub fn purge(&mut self, reason: DropReason, context: &mut Context) -> u64 {
+        self.head_is_checked = false;
+        let purged = self.lanes.iter().map(|lane| context.store.purge(lane)).sum();
+        self.count_drops(reason, purged, context);
+        purged
+    }
+
+    /// Whether messages that it has rejected or expired have yet to be dead-lettered.
+    pub fn has_pending_dead_letters(&self, store: &Store) -> bool {
+        let is_reject = |settlement: &Settlement| settlement.outcome == Outcome::Rejected;
+        self.settings.dead_letter.is_some()
+            && (!self.pending_dead_letters.is_empty()
+                || self.pending_settlements.iter().any(is_reject)
+                || self.lanes.side(SideLane::Refused, store).is_some())
+    }
+}

@@ -1,0 +1,232 @@
+//! Rebuilds the definitions and the queues from what the store has recovered.
+//!
+//! Records come back in the order in which they were first saved, so whatever one refers to is there
+//! before it. Virtual hosts come first, since a queue that is rescued after damage may be older
+//! than its virtual host.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::broker_time::BrokerTime;
+use super::context::Context;
+use super::definitions::access::Access;
+use super::definitions::{
+    ExchangeDefinition, Policy, QueueDefinition, QueueKind, Rank, VirtualHostSettings, records,
+};
+use super::keys::{Destination, VhostKey};
+use super::name::Resource;
+use super::outcome::DropReason;
+use super::queue::StoredMessage;
+use super::routing::{BindingId, ExchangeKind, Topology};
+use crate::message::{Table, TableBuf, Value};
+use crate::store::{LaneKey, Losses, RecordId, Recovered};
+
+/// A record that passed its checksum, and yet is none that this release writes.
+#[derive(Debug)]
+pub struct UnreadableRecord(RecordId);
+
+impl fmt::Display for UnreadableRecord {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "stored definition {} is not one that this release can read", self.0.0)
+    }
+}
+
+impl std::error::Error for UnreadableRecord {}
+
+/// Rebuilds the topology and the users from what the store recovered.
+pub fn restore(
+    topology: &mut Topology,
+    context: &mut Context,
+    access: &mut Access,
+    found: Recovered,
+) -> Result<(), UnreadableRecord> {
+    let (vhosts, lanes) = (BTreeMap::new(), BTreeMap::new());
+    let mut restorer = Restorer { topology, context, access, vhosts, lanes, losses: found.losses };
+    for (owner, lane) in found.lanes {
+        restorer.lanes.entry(owner.record).or_default().push((owner.index, lane));
+    }
+    for takes_vhosts in [true, false] {
+        for (id, bytes) in &found.records {
+            let fields = Table::parse_nested(bytes).map_err(|_| UnreadableRecord(*id))?;
+            if (fields.text("record") == Some("vhost")) == takes_vhosts {
+                restorer.record(*id, fields).ok_or(UnreadableRecord(*id))?;
+            }
+        }
+    }
+    while let Some((&id, lanes)) = restorer.lanes.first_key_value() {
+        let store = &restorer.context.store;
+        let count: u64 = lanes.iter().map(|&(_, lane)| store.counts(lane).ready).sum();
+        if count > 0 && restorer.is_lost(id) {
+            restorer.rescue(id, count);
+        }
+        restorer.delete_lanes(id);
+    }
+    // A policy may be younger than the queues that it covers.
+    let with_policies = topology.vhosts.iter().filter(|(_, it)| !it.policies.is_empty());
+    for target in with_policies.flat_map(|(_, vhost)| vhost.contents()).collect::<Vec<_>>() {
+        topology.apply_policies(target, context);
+    }
+    topology.queues.keys().into_iter().for_each(|key| topology.resume_dead_letters(key, context));
+    Ok(())
+}
+
+struct Restorer<'a> {
+    topology: &'a mut Topology,
+    context: &'a mut Context,
+    access: &'a mut Access,
+    vhosts: BTreeMap<RecordId, VhostKey>,
+    /// Those that no record has claimed yet, each with its index.
+    lanes: BTreeMap<RecordId, Vec<(u16, LaneKey)>>,
+    losses: Option<Losses>,
+}
+
+/// What has no record, or no virtual host, was either being deleted or lost to damage.
+impl Restorer<'_> {
+    fn is_lost(&self, missing: RecordId) -> bool {
+        self.losses.as_ref().is_some_and(|losses| losses.include(missing))
+    }
+
+    fn delete_lanes(&mut self, id: RecordId) {
+        let lanes = self.lanes.remove(&id).unwrap_or_default();
+        lanes.into_iter().for_each(|(_, lane)| self.context.store.delete_lane(lane));
+    }
+
+    /// Makes a queue for the lanes of a lost record. It takes that record's id, since the lanes refer to it.
+    fn rescue(&mut self, id: RecordId, count: u64) {
+        let key = self.topology.vhost("/");
+        let key = key.unwrap_or_else(|| {
+            self.topology.put_vhost("/", VirtualHostSettings::default(), self.context)
+        });
+        let vhost = &self.topology.vhosts[key];
+        let mut names = (id.0..).map(|number| format!("recovered-{number}"));
+        let name = names.find(|name| vhost.queue(name).is_err()).expect("a free name");
+        log::warn!("{count} messages whose queue was lost are now in queue '{name}' in vhost '/'");
+        let arguments = TableBuf::default().with("x-queue-type", QueueKind::Classic.name());
+        let definition =
+            QueueDefinition { name: &name, arguments: arguments.as_table(), ..Default::default() };
+        self.context.save(&mut Some(id), records::of_queue(vhost, &definition));
+        self.insert_queue(key, id, &definition);
+    }
+
+    fn insert_queue(&mut self, vhost: VhostKey, id: RecordId, definition: &QueueDefinition) {
+        let key = self.topology.insert_queue(vhost, definition, self.context);
+        let queue = &mut self.topology.queues[key];
+        queue.record = Some(id);
+        for (index, lane) in self.lanes.remove(&id).unwrap_or_default() {
+            queue.lanes.insert(index, lane);
+            for (ticket, mark) in self.context.store.marked(lane) {
+                let reason =
+                    DropReason::ALL.get(usize::from(mark)).unwrap_or(&DropReason::Rejected);
+                queue.pending_dead_letters.push_back((StoredMessage { lane, ticket }, *reason));
+            }
+        }
+    }
+}
+
+/// Each returns `None` if the record cannot be read.
+impl Restorer<'_> {
+    fn record(&mut self, id: RecordId, fields: Table) -> Option<()> {
+        let restore = match fields.text("record")? {
+            "user" => return self.access.restore_user(id, fields),
+            "parameter" => return self.topology.parameters.restore(id, fields),
+            "time" => {
+                self.context.broker_time = BrokerTime::restore(id, fields, self.context.now)?;
+                return Some(());
+            }
+            "vhost" => return self.vhost(id, fields),
+            "queue" => Self::queue,
+            "exchange" => Self::exchange,
+            "binding" => Self::binding,
+            "policy" => Self::policy,
+            _ => return None,
+        };
+        let vhost = RecordId(fields.count("vhost")?);
+        if let Some(&vhost) = self.vhosts.get(&vhost) {
+            return restore(self, vhost, id, fields);
+        }
+        if self.is_lost(vhost) {
+            let (kind, name) = (fields.text("record")?, fields.text("name")?);
+            log::warn!("dropping stored {kind} {name:?} (number {}): its vhost was lost", id.0);
+        } else {
+            self.delete_lanes(id); // Its virtual host was being deleted.
+        }
+        self.context.erase(Some(id));
+        Some(())
+    }
+
+    fn vhost(&mut self, id: RecordId, fields: Table) -> Option<()> {
+        let key = self.topology.insert_vhost(fields.text("name")?, self.context);
+        self.vhosts.insert(id, key);
+        let vhost = &mut self.topology.vhosts[key];
+        vhost.record = Some(id);
+        vhost.settings = VirtualHostSettings {
+            description: fields.text("description")?.into(),
+            tags: fields.items("tags").filter_map(Value::as_str).map(Into::into).collect(),
+            default_queue_type: QueueKind::from_name(fields.text("default-queue-type")?)?,
+            max_connections: fields.count("max-connections"),
+            max_queues: fields.count("max-queues"),
+            tracing: false,
+        };
+        Some(())
+    }
+
+    fn queue(&mut self, vhost: VhostKey, id: RecordId, fields: Table) -> Option<()> {
+        let definition = QueueDefinition {
+            name: fields.text("name")?,
+            auto_delete: fields.flag("auto-delete"),
+            arguments: fields.table("arguments"),
+            ..Default::default()
+        };
+        self.insert_queue(vhost, id, &definition);
+        Some(())
+    }
+
+    fn exchange(&mut self, vhost: VhostKey, id: RecordId, fields: Table) -> Option<()> {
+        let definition = ExchangeDefinition {
+            name: fields.text("name")?,
+            kind: fields.text("type")?,
+            durable: true,
+            auto_delete: fields.flag("auto-delete"),
+            internal: fields.flag("internal"),
+            arguments: fields.table("arguments"),
+        };
+        let kind = ExchangeKind::of(&definition, Resource::exchange("", "")).ok()?;
+        let lane = self.lanes.remove(&id).and_then(|mut lanes| lanes.pop()).map(|(_, lane)| lane);
+        let key = self.topology.insert_exchange(vhost, &definition, kind, self.context);
+        self.topology.attach_storage(key, &definition, Some(id), lane, self.context);
+        Some(())
+    }
+
+    fn binding(&mut self, vhost: VhostKey, id: RecordId, fields: Table) -> Option<()> {
+        let vhost = &self.topology.vhosts[vhost];
+        let destination = match fields.text("queue") {
+            Some(queue) => vhost.queue(queue).map(Destination::Queue),
+            None => vhost.exchange(fields.text("exchange")?).map(Destination::Exchange),
+        };
+        let (binding_key, arguments) = (fields.text("name")?, fields.table("arguments"));
+        match (vhost.exchange(fields.text("source")?), destination) {
+            (Ok(source), Ok(destination)) => {
+                let (key, arguments) = (binding_key.into(), arguments.canonical());
+                let binding = BindingId { source, destination, key, arguments };
+                self.topology.insert_binding(binding, Some(id), self.context);
+            }
+            (Err(missing), _) | (_, Err(missing)) => {
+                // One end was being deleted, or a repair lost it.
+                log::warn!("dropping a stored binding: {}", missing.reason());
+                self.context.erase(Some(id));
+            }
+        }
+        Some(())
+    }
+
+    fn policy(&mut self, vhost: VhostKey, id: RecordId, fields: Table) -> Option<()> {
+        let rank = if fields.flag("operator") { Rank::Operator } else { Rank::User };
+        let (name, pattern) = (fields.text("name")?, fields.text("pattern")?);
+        let (apply_to, priority) = (fields.text("apply-to")?, fields.integer("priority")?);
+        let policy =
+            Policy::new(name, rank, pattern, apply_to, priority, fields.table("arguments"));
+        let policy = Policy { record: Some(id), ..policy.ok()? };
+        self.topology.vhosts[vhost].policies.insert((rank, name.into()), policy);
+        Some(())
+    }
+}

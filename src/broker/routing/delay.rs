@@ -1,0 +1,105 @@
+//! Releases the messages of a delayed exchange when they are due.
+//!
+//! A message leaves the exchange's lane in the same commit that puts it in its queues, so a crash
+//! neither loses nor duplicates it.
+
+use std::cmp::Reverse;
+
+use super::enqueue::WhenFull;
+use super::exchange::{DueMessage, Exchange};
+use super::router::{Router, delay_of};
+use super::topology::Topology;
+use crate::broker::context::Context;
+use crate::broker::keys::ExchangeKey;
+use crate::broker::name::Resource;
+use crate::broker::outcome::DropReason;
+use crate::broker::schedule::Timer;
+use crate::broker::work::Wait;
+use crate::message::{Draft, Message, TableBuf};
+use crate::store::{Fetch, Ticket};
+
+/// The milliseconds after which a message is tried again if routing it took too many steps.
+const ROUTING_RETRY: u64 = 60_000;
+
+impl Topology {
+    /// Releases all that is due, and sets a timer for the next.
+    pub fn release_delayed(
+        &mut self,
+        key: ExchangeKey,
+        router: &mut Router,
+        context: &mut Context,
+    ) -> Result<(), Wait> {
+        // After a restart all messages are scheduled first, since any of them may be the next due.
+        while self.schedule_next(key, context)? || self.release_next(key, router, context)? {
+            context.check_budget()?;
+        }
+        Ok(())
+    }
+
+    /// Returns false if no message is due.
+    fn release_next(
+        &mut self,
+        key: ExchangeKey,
+        router: &mut Router,
+        context: &mut Context,
+    ) -> Result<bool, Wait> {
+        let Some(Exchange { delay: Some(delay), vhost, .. }) = self.exchanges.get_mut(key) else {
+            return Ok(false);
+        };
+        let Some(&Reverse(due)) = delay.due.peek() else {
+            context.memory.change_definitions(*vhost, delay.memory(), 0);
+            delay.due.shrink_to_fit();
+            return Ok(false);
+        };
+        // The arrival time was rounded down, so only the next millisecond is surely not early.
+        if due.time >= context.broker_time.now() {
+            context.schedule.set(Timer::Delay(key), context.broker_time.moment_of(due.time + 1));
+            return Ok(false);
+        }
+        if context.store_is_behind() {
+            return Err(Wait::Store);
+        }
+        let lane = delay.lane;
+        let draft = match context.store.read(lane, due.sequence) {
+            Fetch::Ready(entry) => Some(released(&Message::view(entry.bytes))),
+            Fetch::Loading => return Err(Wait::Disk(lane)),
+            Fetch::Empty => None, // It was lost to damage.
+        };
+        delay.due.pop();
+        let Some(mut draft) = draft else { return Ok(true) };
+        context.budget.spend(8 + draft.bytes.len() / 256);
+        let routed = router.route(self, key, &draft.message(), context);
+        if let Ok(route) = routed {
+            self.enqueue(route, &mut draft, WhenFull::Wait, context);
+        }
+
+        let Exchange { delay: Some(delay), name, vhost_name, .. } = &mut self.exchanges[key] else {
+            return Ok(false);
+        };
+        let resource = Resource::exchange(name, vhost_name);
+        match routed {
+            Ok(route) => {
+                let dropped = route.is_empty().into();
+                delay.drops.count_drops(
+                    &mut context.drops,
+                    resource,
+                    DropReason::DelayedUnroutable,
+                    dropped,
+                );
+                context.store.settle(lane, Ticket { sequence: due.sequence, weight: due.weight });
+            }
+            Err(error) => {
+                log::warn!("a delayed message stays in {resource} for another minute: {error}");
+                let time = context.broker_time.now() + ROUTING_RETRY;
+                delay.due.push(Reverse(DueMessage { time, ..due }));
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Its `x-delay` turns negative, which tells consumers of the delay and prevents a second one.
+fn released(message: &Message) -> Draft {
+    let delay = delay_of(message).unwrap_or(0) as i64;
+    message.with_headers(TableBuf::default().with("x-delay", -delay).as_table())
+}

@@ -1,0 +1,208 @@
+//! Taking messages from a queue one at a time, without a consumer: for clients that poll, and for
+//! operators who look at messages or move them.
+
+use super::Broker;
+use crate::broker::delivery::dispatch::{self, Recipient};
+use crate::broker::delivery::{Delivery, Room};
+use crate::broker::error::Error;
+use crate::broker::keys::{QueueKey, SessionKey};
+use crate::broker::outcome::Outcome;
+use crate::broker::queue::StoredMessage;
+use crate::broker::routing::{Route, WhenFull};
+use crate::broker::work::Wait;
+use crate::broker_error;
+use crate::message::{Draft, Envelope};
+use crate::store::{Entry, Fetch, LaneKey, Store};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fetched {
+    Sent,
+    Empty,
+    /// The queue is not ready. Ask again in the next turn, or when the client is resumed.
+    Later,
+}
+
+/// A message that has been taken from its queue, and must be given to `settle_taken`.
+#[derive(Clone, Copy)]
+pub struct Taken {
+    queue: QueueKey,
+    message: StoredMessage,
+    redelivered: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moved {
+    One,
+    /// The source is empty, or the destination is full or gone.
+    Nothing,
+}
+
+impl Broker {
+    /// Delivers the first message of the queue to the session. `send` is also told how many are left.
+    pub fn get(
+        &mut self,
+        session: SessionKey,
+        key: QueueKey,
+        auto_ack: bool,
+        mut send: impl FnMut(&Delivery, u64),
+    ) -> Result<Fetched, Error> {
+        let client = self.open(session)?.client;
+        if !auto_ack && self.clients.sessions[session].has_too_many_unacked() {
+            return Err(broker_error!(LimitReached, "there are too many unacknowledged messages"));
+        }
+        self.touch_queue(key);
+        match self.take_head(key, true) {
+            Ok(Some(taken)) => {
+                let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
+                let (left, recipient) = (
+                    queue.counts(&context.store).ready,
+                    Recipient { session, consumer: None, auto_ack },
+                );
+                let mut output = |delivery: &Delivery| {
+                    send(delivery, left);
+                    Room::Open
+                };
+                dispatch::send(
+                    recipient,
+                    queue,
+                    &taken.entry(&mut context.store),
+                    &mut self.clients,
+                    &mut output,
+                );
+                dispatch::await_ack(
+                    recipient,
+                    key,
+                    queue,
+                    (taken.message, taken.redelivered),
+                    &mut self.clients,
+                    context,
+                );
+                return Ok(Fetched::Sent);
+            }
+            Ok(None) => return Ok(Fetched::Empty),
+            Err(Wait::NextTurn) => {}
+            Err(Wait::Store) => self.pause_for_store(client),
+            Err(Wait::Disk(_)) => {
+                self.clients.clients[client].is_paused = true;
+                self.paused_for_disk.push(client);
+            }
+            // That wait has no end in sight, and it would hold up all the client's other requests.
+            Err(Wait::Memory) => {
+                let what = "large messages that consumers have yet to read";
+                return Err(broker_error!(LimitReached, "the memory limit on {what} is reached"));
+            }
+        }
+        Ok(Fetched::Later)
+    }
+
+    /// Takes the first message for an operator, and counts that as a delivery. Also returns its
+    /// bytes, and how many messages are left.
+    pub fn take(&mut self, key: QueueKey) -> Result<Option<(Taken, Entry<'_>, u64)>, Wait> {
+        let Some(taken) = self.take_head(key, false)? else { return Ok(None) };
+        self.touch_queue(key);
+        let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
+        for traffic in [&mut queue.traffic, &mut context.traffic] {
+            traffic.count_delivery(true, taken.redelivered);
+        }
+        let left = queue.counts(&context.store).ready;
+        Ok(Some((taken, taken.entry(&mut context.store), left)))
+    }
+
+    pub fn settle_taken(&mut self, taken: Taken, outcome: Outcome) {
+        if let Some(queue) = self.topology.queues.get_mut(taken.queue) {
+            queue.settle(taken.message, outcome, &mut self.context);
+            self.context.work.queues.push(taken.queue);
+        }
+    }
+
+    /// The first ready message of a queue's lane from `sequence` on. It stays where it is.
+    pub fn peek(&mut self, lane: LaneKey, sequence: u64) -> Fetch<Entry<'_>> {
+        self.context.store.ready_from(lane, sequence)
+    }
+
+    /// Moves the first message of `source` to the end of `destination`. It enters the one in the
+    /// same commit in which it leaves the other. Its time to live starts again.
+    pub fn move_message(&mut self, source: QueueKey, destination: QueueKey) -> Result<Moved, Wait> {
+        if self.context.store_is_behind() {
+            return Err(Wait::Store);
+        }
+        if !self.prepare_head(source)? {
+            return Ok(Moved::Nothing);
+        }
+        let (queue, store) = (&self.topology.queues[source], &mut self.context.store);
+        let Some((head, entry)) = queue.head(store)? else { return Ok(Moved::Nothing) };
+        let mut draft = Draft { bytes: entry.bytes.into() };
+        let envelope = draft.message().envelope;
+        draft.set_envelope(Envelope { persistent: queue.keeps_safe(envelope), ..envelope });
+        // A queue that would drop its own head to make room counts as full too.
+        let size = head.ticket.weight;
+        let target = self.topology.queues.get(destination).filter(|it| !it.is_deleted);
+        if target.is_none_or(|it| {
+            it.would_exceed_limit(1, size.into(), store) || it.would_refuse(size as usize, store)
+        }) {
+            return Ok(Moved::Nothing);
+        }
+        self.context.budget.spend(16 + draft.bytes.len() / 512);
+        self.topology.queues[source].take_head(head, store);
+        self.topology.enqueue(
+            &Route::to_queue(destination),
+            &mut draft,
+            WhenFull::Wait,
+            &mut self.context,
+        );
+        self.settle_taken(
+            Taken { queue: source, message: head, redelivered: false },
+            Outcome::Acked,
+        );
+        Ok(Moved::One)
+    }
+
+    /// Clears away all that comes before the first deliverable message. Returns false if the queue
+    /// is gone.
+    fn prepare_head(&mut self, key: QueueKey) -> Result<bool, Wait> {
+        let (topology, context) = (&mut self.topology, &mut self.context);
+        context.work.queues.push(key); // Whatever is left undone here, dispatch finishes.
+        while topology.queues.contains(key) {
+            dispatch::finish_pending(key, topology, &mut self.router, context)?;
+            let queue = &mut topology.queues[key];
+            queue.head_is_checked = false; // Its timer may be due later in this very turn.
+            if !dispatch::drop_head_if_due(key, queue, context)? {
+                return Ok(true);
+            }
+            context.check_budget()?;
+        }
+        Ok(false)
+    }
+
+    /// `is_sent` says that the message will stay in memory until a client has read it.
+    fn take_head(&mut self, key: QueueKey, is_sent: bool) -> Result<Option<Taken>, Wait> {
+        self.context.budget.spend(8);
+        if !self.prepare_head(key)? {
+            return Ok(None);
+        }
+        let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
+        let Some((message, entry)) = queue.head(&mut context.store)? else { return Ok(None) };
+        if is_sent {
+            dispatch::check_memory(queue, &entry, &context.memory)?;
+        }
+        let taken = Taken { queue: key, message, redelivered: entry.redelivered };
+        queue.take_head(message, &mut context.store);
+        // What has expired behind it must not be counted among those that are left.
+        while queue.consumers.next().is_none()
+            && !context.budget.is_spent()
+            && dispatch::drop_head_if_due(key, queue, context) == Ok(true)
+        {}
+        Ok(Some(taken))
+    }
+}
+
+impl Taken {
+    /// Only for the phase of the turn in which it was taken.
+    fn entry(self, store: &mut Store) -> Entry<'_> {
+        let Fetch::Ready(entry) = store.read(self.message.lane, self.message.ticket.sequence)
+        else {
+            unreachable!("a message is not evicted in the phase that has read it");
+        };
+        Entry { redelivered: self.redelivered, ..entry }
+    }
+}

@@ -1,0 +1,143 @@
+//! Read-only views of the broker, and the few shared tools that protocols borrow from it.
+
+use super::Broker;
+use crate::broker::definitions::access::Access;
+use crate::broker::delivery::{Client, Clients};
+use crate::broker::keys::{ClientKey, VhostKey};
+use crate::broker::limits::Limits;
+use crate::broker::memory::MemoryAccount;
+use crate::broker::routing::Topology;
+use crate::broker::stats::{ByReason, Traffic};
+use crate::broker::trace::Trace;
+use crate::random::Random;
+use crate::store::{Shortage, Store, SyncPoint};
+use crate::time::Time;
+
+impl Broker {
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    pub fn clients(&self) -> &Clients {
+        &self.clients
+    }
+
+    /// The client must not have disconnected.
+    #[inline]
+    pub fn client(&self, key: ClientKey) -> &Client {
+        &self.clients.clients[key]
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    #[inline]
+    pub fn store(&self) -> &Store {
+        &self.context.store
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &Limits {
+        &self.context.limits
+    }
+
+    #[inline]
+    pub fn memory(&self) -> &MemoryAccount {
+        &self.context.memory
+    }
+
+    /// The time at which this turn began.
+    #[inline]
+    pub fn now(&self) -> Time {
+        self.context.now
+    }
+
+    /// The time by which messages age, in milliseconds. Setting the wall clock does not change it.
+    pub fn broker_time(&self) -> u64 {
+        self.context.broker_time.now()
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.context.traffic
+    }
+
+    /// The messages that have been dropped, over all queues and exchanges.
+    pub fn drops(&self) -> &ByReason {
+        &self.context.drops
+    }
+
+    /// The messages that have been dead-lettered, over all queues.
+    pub fn dead_letters(&self) -> &ByReason {
+        &self.context.dead_letters
+    }
+
+    pub fn traced_vhosts(&self) -> &[VhostKey] {
+        &self.traced_vhosts
+    }
+
+    /// Why publishers are blocked, if they are.
+    #[inline]
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.context.store.shortage()
+    }
+
+    pub fn store_is_behind(&self) -> bool {
+        self.context.store_is_behind()
+    }
+
+    /// Whether a policy or a deletion is still being applied.
+    pub fn has_background_work(&self) -> bool {
+        self.context.work.has_background_work()
+    }
+
+    /// Whether some queue or client is waiting for messages to be read from disk.
+    pub fn is_reading_from_disk(&self) -> bool {
+        !(self.context.work.waiting_for_disk.is_empty() && self.paused_for_disk.is_empty())
+    }
+
+    /// How many queues are waiting for their turn to be dispatched.
+    pub fn queues_to_dispatch(&self) -> usize {
+        self.context.work.queues.len()
+    }
+
+    /// The bytes that count against the limit on long arguments.
+    pub fn long_arguments(&self) -> usize {
+        self.context.long_arguments
+    }
+
+    /// All the steps of work that have been done.
+    pub fn steps(&self) -> u64 {
+        self.context.budget.spent()
+    }
+
+    /// How far the store has synced.
+    #[inline]
+    pub fn synced(&self) -> SyncPoint {
+        self.context.store.synced()
+    }
+
+    /// Once this is synced, so is every declaration, deletion and setting so far.
+    pub fn definitions_saved(&self) -> SyncPoint {
+        self.context.definitions_saved
+    }
+
+    /// Asks for a sync as soon as possible. Everything so far is on disk once the result is synced.
+    #[inline]
+    pub fn request_sync(&mut self) -> SyncPoint {
+        self.context.store.barrier()
+    }
+
+    #[inline]
+    pub fn trace(&self) -> &Trace {
+        &self.context.trace
+    }
+
+    pub fn trace_mut(&mut self) -> &mut Trace {
+        &mut self.context.trace
+    }
+
+    pub fn random(&mut self) -> &mut Random {
+        &mut self.context.random
+    }
+}

@@ -1,0 +1,148 @@
+//! What only an operator does: virtual hosts, users, policies, parameters and limits.
+//!
+//! The caller has checked that the operator may. A change is safe once `definitions_saved` is synced.
+
+use std::time::Duration;
+
+use super::Broker;
+use crate::broker::definitions::access::{
+    Hashing, Identity, PasswordHash, Permission, Right, User,
+};
+use crate::broker::definitions::{ParameterName, Policy, Rank, VirtualHostSettings};
+use crate::broker::delivery::Client;
+use crate::broker::keys::{ClientKey, VhostKey};
+use crate::broker::limits::Limits;
+use crate::broker_error;
+
+/// The global parameter that tells a broker that has been set up from a new one.
+pub const CLUSTER_ID: &str = "internal_cluster_id";
+
+impl Broker {
+    /// Whether it has never been given its first user. That stays false even if every user is deleted.
+    pub fn is_new(&self) -> bool {
+        self.topology.parameters.get(&ParameterName::global(CLUSTER_ID)).is_none()
+    }
+
+    /// Gives a new broker its first virtual host and an administrator.
+    pub fn seed(&mut self, vhost: &str, user: &str, password: &str) {
+        let id = format!("\"leveret-{}\"", self.context.random.token());
+        self.set_parameter(ParameterName::global(CLUSTER_ID), id);
+        let description = "Default virtual host".into();
+        self.put_vhost(vhost, VirtualHostSettings { description, ..Default::default() });
+        let password = PasswordHash::new(password, Hashing::default(), &mut self.context.random);
+        self.edit_user(user, |user| {
+            (user.password, user.tags) = (password, vec!["administrator".into()]);
+            user.permissions.insert(vhost.into(), Permission::full());
+        });
+    }
+
+    /// Adds a virtual host, or changes the settings of one that exists.
+    pub fn put_vhost(&mut self, name: &str, settings: VirtualHostSettings) -> VhostKey {
+        let is_traced = settings.tracing;
+        let key = self.topology.put_vhost(name, settings, &mut self.context);
+        self.traced_vhosts.retain(|&traced| traced != key);
+        self.traced_vhosts.extend(is_traced.then_some(key));
+        key
+    }
+
+    /// Closes its clients, and deletes it with all that is in it.
+    pub fn delete_vhost(&mut self, key: VhostKey) {
+        let Some(name) = self.topology.vhosts.get(key).map(|vhost| vhost.name.clone()) else {
+            return;
+        };
+        self.access.forget_vhost(&mut self.context, &name);
+        self.force_close_all(&format!("vhost '{name}' is deleted"), |client| {
+            client.vhost == Some(key)
+        });
+        self.traced_vhosts.retain(|&traced| traced != key);
+        self.topology.remove_vhost(key, &mut self.context);
+    }
+
+    pub fn set_policy(&mut self, vhost: VhostKey, policy: Policy) {
+        self.topology.set_policy(vhost, policy, &mut self.context);
+    }
+
+    /// Returns whether there was such a policy.
+    pub fn clear_policy(&mut self, vhost: VhostKey, rank: Rank, name: &str) -> bool {
+        self.topology.clear_policy(vhost, rank, name, &mut self.context)
+    }
+
+    pub fn set_parameter(&mut self, name: ParameterName, value: String) {
+        self.topology.parameters.set(&mut self.context, name, value);
+    }
+
+    /// Returns whether there was such a parameter.
+    pub fn clear_parameter(&mut self, name: &ParameterName) -> bool {
+        self.topology.parameters.clear(&mut self.context, |own| own == name)
+    }
+
+    /// Changes a user, adding it first if it is new. Sessions that consume from a queue which it may
+    /// no longer read are closed. Everything else is checked with each request anyway.
+    pub fn edit_user<R>(&mut self, name: &str, edit: impl FnOnce(&mut User) -> R) -> R {
+        let result = self.access.edit_user(&mut self.context, name, edit);
+        if self.clients.usage_by_user.contains_key(name) {
+            self.close_forbidden_consumers(&Identity::User(name.into()));
+        }
+        result
+    }
+
+    /// Deletes a user and closes its clients. Returns whether there was such a user.
+    pub fn delete_user(&mut self, name: &str) -> bool {
+        let existed = self.access.remove_user(&mut self.context, name).is_some();
+        let who = Some(Identity::User(name.into()));
+        self.force_close_all(&format!("user '{name}' is deleted"), |client| client.identity == who);
+        existed
+    }
+
+    /// Zero blocks publishers for as long as it stands.
+    pub fn set_memory_budget(&mut self, bytes: usize) {
+        self.context.store.set_memory_budget(bytes);
+        self.context.update_memory_account();
+    }
+
+    pub fn set_disk_free_limit(&mut self, bytes: u64) {
+        self.context.store.set_disk_free_limit(bytes);
+    }
+
+    pub fn clear_damage_alarm(&mut self) {
+        self.context.store.clear_damage();
+    }
+
+    /// Keeps the store's files as they are for `time`, so that they can be copied, and lists them.
+    /// `None` if nothing is kept on disk.
+    pub fn take_snapshot(&mut self, id: &str, time: Duration) -> Option<Vec<(String, u64)>> {
+        self.context.store.take_snapshot(id, self.context.now.moment + time)
+    }
+
+    /// Makes a snapshot last for `time` from now. Returns false if it has ended.
+    pub fn keep_snapshot(&mut self, id: &str, time: Duration) -> bool {
+        self.context.store.keep_snapshot(id, self.context.now.moment + time)
+    }
+
+    pub fn edit_limits(&mut self, edit: impl FnOnce(&mut Limits)) {
+        edit(&mut self.context.limits);
+        self.context.update_memory_account();
+    }
+
+    fn force_close_all(&mut self, reason: &str, which: impl Fn(&Client) -> bool) {
+        let picked = self.clients.clients.iter().filter(|(_, client)| which(client));
+        for key in picked.map(|(key, _)| key).collect::<Vec<ClientKey>>() {
+            self.force_close(key, broker_error!(Forced, "{reason}"));
+        }
+    }
+
+    fn close_forbidden_consumers(&mut self, who: &Identity) {
+        let mut refused = Vec::new();
+        for (_, consumer) in self.clients.consumers.iter() {
+            let client = &self.clients.clients[self.clients.sessions[consumer.session].client];
+            if client.identity.as_ref() == Some(who)
+                && let Some(queue) = self.topology.queues.get(consumer.queue)
+                && !queue.is_for_replies()
+                && let Err(error) = self.access.check(who, Right::Read, queue.resource())
+            {
+                refused.push((consumer.session, error));
+            }
+        }
+        refused.into_iter().for_each(|(session, error)| self.fail_session(session, error));
+    }
+}

@@ -1,0 +1,139 @@
+//! Keeps the process under its memory limit, by refusing the client that holds the most.
+
+use std::time::Duration;
+
+use super::Broker;
+use crate::broker::delivery::{Event, MemoryUse};
+use crate::broker::error::Error;
+use crate::broker::keys::{ClientKey, SessionKey};
+use crate::broker::memory::{Charges, Pressure};
+use crate::broker::schedule::Timer;
+use crate::broker_error;
+
+/// While deliveries wait for memory, a client that holds a large message must read this much in
+/// this time, or it is closed.
+const MIN_PROGRESS: u64 = 64 << 10;
+const PROGRESS_TIME: Duration = Duration::from_secs(5);
+
+impl Broker {
+    /// Tells the memory account what a protocol now holds for the client.
+    pub fn report_memory(&mut self, key: ClientKey, memory: MemoryUse) {
+        self.clients.clients[key].memory = memory;
+        self.clients.charge(key, &mut self.context);
+        if self.context.memory.overall_pressure() == Pressure::Critical {
+            self.refuse_largest_holder();
+        }
+    }
+
+    /// Tells the account how many bytes the session has in messages that are not published yet.
+    #[inline]
+    pub fn report_unfinished(&mut self, key: SessionKey, size: usize) {
+        let Ok(session) = self.open(key) else { return };
+        session.unfinished_size = size;
+        self.clients.update_session_memory(key);
+        let limit = self.context.limits.unfinished_size;
+        if self.clients.unfinished_size > limit
+            && let Some((largest, _)) =
+                self.clients.sessions.iter().max_by_key(|(_, it)| it.total_unfinished_size())
+        {
+            self.context.budget.spend(self.clients.sessions.len());
+            self.fail_session(
+                largest,
+                too_much_unfinished(format_args!("the limit of {limit} bytes")),
+            );
+        }
+    }
+
+    /// Charges memory that belongs to no client, such as that of HTTP requests.
+    pub fn report_other_memory(&mut self, old: usize, new: usize) {
+        let charges = |definitions| Charges { definitions, ..Charges::default() };
+        self.context.memory.change(None, charges(old), charges(new));
+    }
+
+    fn refuse_largest_holder(&mut self) {
+        let vhost = self.context.memory.largest_holder();
+        if self.context.memory.pressure(vhost) < Pressure::Critical {
+            return;
+        }
+        self.context.budget.spend(self.clients.clients.len() / 4);
+        let holders = self.clients.clients.iter().filter(|(_, client)| client.charged.0 == vhost);
+        let Some((key, client)) = holders.max_by_key(|(key, it)| (it.charged.1.clients, *key))
+        else {
+            return;
+        };
+
+        // Where closing one session is enough, the rest of the client can go on.
+        let unfinished = client
+            .sessions
+            .iter()
+            .map(|&key| (self.clients.sessions[key].total_unfinished_size(), key));
+        let (total, largest) =
+            (unfinished.clone().map(|(size, _)| size).sum::<usize>(), unfinished.max());
+        let limit = format!("the memory limit of {} bytes", self.context.limits.memory);
+        match largest.filter(|_| total > client.charged.1.clients / 2) {
+            Some((_, session)) => {
+                self.fail_session(session, too_much_unfinished(format_args!("{limit}")))
+            }
+            None => self.evict(
+                key,
+                broker_error!(Forced, "{limit} is reached, and this connection holds the most"),
+            ),
+        }
+        if self.clients.clients.contains(key) {
+            self.clients.charge(key, &mut self.context);
+        }
+    }
+
+    /// Called in each turn in which deliveries wait for memory. They try again if some is free.
+    pub(super) fn check_memory_waiters(&mut self) {
+        let (memory, work) = (&self.context.memory, &mut self.context.work);
+        let has_more = memory.total().large_output < self.memory_when_tried.0
+            || memory.free() > self.memory_when_tried.1.saturating_add(1 << 20);
+        self.memory_when_tried.0 = memory.total().large_output;
+        self.memory_when_tried.1 =
+            if has_more { memory.free() } else { self.memory_when_tried.1.min(memory.free()) };
+        if has_more || memory.total().large_output == 0 {
+            let waiters = std::mem::take(&mut work.waiting_for_memory);
+            work.wake_all(waiters);
+        }
+        self.context.schedule.set(Timer::MemoryWait, self.context.now.moment + PROGRESS_TIME);
+    }
+
+    /// Closes the clients that hold large messages and have stopped reading, if others wait for that
+    /// memory. A client is never closed for being slow while nobody waits.
+    pub(super) fn close_stalled_readers(&mut self) {
+        let others_wait = !self.context.work.waiting_for_memory.is_empty();
+        let mut stalled = Vec::new();
+        for (key, client) in self.clients.clients.iter_mut() {
+            let MemoryUse { large_output, written, .. } = client.memory;
+            let checked =
+                (others_wait && large_output > 0 && !client.is_evicted).then_some(written);
+            let before = std::mem::replace(&mut client.written_at_last_check, checked);
+            stalled.extend(
+                before
+                    .zip(checked)
+                    .filter(|(before, now)| now - before < MIN_PROGRESS)
+                    .map(|_| key),
+            );
+        }
+        for key in stalled {
+            let why =
+                "it has stopped reading a large message, and other deliveries wait for the memory";
+            self.evict(key, broker_error!(Forced, "{why}"));
+        }
+    }
+
+    fn evict(&mut self, client: ClientKey, error: Error) {
+        self.clients.clients[client].is_evicted = true;
+        self.clients.charge(client, &mut self.context);
+        self.events.push_back(Event::ClientClosed { client, error, at_once: true });
+        self.close_client(client);
+    }
+}
+
+fn too_much_unfinished(limit: std::fmt::Arguments) -> Error {
+    broker_error!(
+        LimitReached,
+        "{limit} in unfinished messages and uncommitted transactions is reached, and the most are here"
+    )
+}

@@ -1,0 +1,88 @@
+//! [`Broker`], and everything that can be asked of it: a file for each subject.
+//!
+//! A verb checks first and changes things second, so an error leaves nothing half done. No verb
+//! calls back into a protocol. Deliveries come out of `dispatch`, and other news out of `poll_event`.
+
+mod close;
+mod connect;
+mod consume;
+mod declare;
+mod dry_run;
+mod get;
+mod inspect;
+mod manage;
+mod memory;
+mod properties;
+mod publish;
+mod transaction;
+mod turn;
+
+use std::collections::VecDeque;
+
+pub use connect::Caller;
+pub use get::{Fetched, Moved, Taken};
+pub use manage::CLUSTER_ID;
+pub use publish::Published;
+
+use super::context::Context;
+use super::definitions::access::Access;
+use super::delivery::{Clients, Commit, Event};
+use super::keys::{VhostKey, tag};
+use super::limits::Limits;
+use super::recovery::{self, UnreadableRecord};
+use super::routing::{Router, Topology};
+use crate::arena::RunQueue;
+use crate::store::{Recovered, Shortage, Store, SyncPoint};
+use crate::time::Time;
+
+/// Where RabbitMQ's tools expect the name of a node.
+pub const NODE_NAME: &str = "leveret@localhost";
+
+/// One broker. The same calls in the same order always give the same results.
+pub struct Broker {
+    clients: Clients,
+    topology: Topology,
+    router: Router,
+    access: Access,
+    context: Context,
+    /// News for the protocols.
+    events: VecDeque<Event>,
+    /// The transactions that are being applied, in order.
+    commits: VecDeque<Commit>,
+    /// Clients whose input waits for the store to catch up, and for a read from disk.
+    paused_for_store: RunQueue<tag::Client>,
+    paused_for_disk: RunQueue<tag::Client>,
+    /// The virtual hosts whose settings say `tracing`.
+    traced_vhosts: Vec<VhostKey>,
+    /// The large output and the free memory when deliveries that wait for memory last tried.
+    memory_when_tried: (usize, usize),
+    /// What the store said when it was last asked.
+    synced: SyncPoint,
+    shortage: Option<Shortage>,
+}
+
+impl Broker {
+    /// `seed` is for made-up names and password salts.
+    pub fn new(store: Store, limits: Limits, seed: [u8; 32], now: Time) -> Self {
+        Self {
+            clients: Clients::default(),
+            topology: Topology::default(),
+            router: Router::default(),
+            access: Access::default(),
+            synced: store.synced(),
+            context: Context::new(store, limits, seed, now),
+            events: VecDeque::new(),
+            commits: VecDeque::new(),
+            paused_for_store: RunQueue::default(),
+            paused_for_disk: RunQueue::default(),
+            traced_vhosts: Vec::new(),
+            memory_when_tried: (0, 0),
+            shortage: None,
+        }
+    }
+
+    /// Brings back the definitions and the queues that the store has recovered.
+    pub fn restore(&mut self, recovered: Recovered) -> Result<(), UnreadableRecord> {
+        recovery::restore(&mut self.topology, &mut self.context, &mut self.access, recovered)
+    }
+}

@@ -1,0 +1,262 @@
+//! Publishing: a message is checked, routed and appended to its queues.
+
+use std::mem;
+
+use super::{Broker, Caller, properties};
+use crate::broker::context::Context;
+use crate::broker::definitions::access::{Identity, Right};
+use crate::broker::delivery::{Event, TransactionState};
+use crate::broker::error::Error;
+use crate::broker::keys::{ClientKey, ExchangeKey, SessionKey, VhostKey};
+use crate::broker::name::Name;
+use crate::broker::routing::{Enqueued, ExchangeKind, Route, Router, Topology, WhenFull};
+use crate::broker::trace::Transition;
+use crate::message::{Draft, Message};
+
+/// How many exchanges a session remembers that it may publish to.
+const REMEMBERED_EXCHANGES: usize = 12;
+
+/// What became of a published message. This is what a publisher's confirm is made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Published {
+    /// No queue wants it. The draft still holds it, so it can be returned to its publisher.
+    Unroutable,
+    /// Some queue is full and has refused it.
+    Refused,
+    /// It is in its queues, and does not go to disk. It can be confirmed at once.
+    Accepted,
+    /// It is in its queues, and on its way to disk. To confirm it, call `Broker::request_sync` and
+    /// wait until the point that that returns is synced.
+    AcceptedOnceSynced,
+}
+
+impl Broker {
+    /// Publishes the message in `draft` to the exchange that it names. In a transaction it is only
+    /// routed now, and enqueued at the commit.
+    ///
+    /// Call it only while [`shortage`](Self::shortage) is `None`.
+    #[inline]
+    pub fn publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<Published, Error> {
+        let exchange = self.check_publish(key, draft)?;
+        let route = route(
+            &mut self.router,
+            &mut self.topology,
+            exchange,
+            &draft.message(),
+            &mut self.context,
+        )?;
+        let session = &mut self.clients.sessions[key];
+        if self.traced_vhosts.contains(&self.topology.exchanges[exchange].vhost) {
+            let queues =
+                route.queues.iter().map(|&key| self.topology.queues[key].name.clone()).collect();
+            let (client, session_token) = (session.client, session.token);
+            self.events.push_back(Event::Published {
+                client,
+                session_token,
+                copy: draft.message().into(),
+                queues,
+            });
+        }
+        if route.is_empty() {
+            return Ok(Published::Unroutable);
+        }
+        if let TransactionState::Open(transaction) = &mut session.transaction {
+            transaction.add_publish(draft, route);
+            return Ok(Published::Accepted);
+        }
+        let enqueued = self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+        if must_pause(enqueued, route, draft, &self.topology, &self.context) {
+            let client = session.client;
+            self.pause_for_store(client);
+        }
+        Ok(enqueued.into())
+    }
+
+    /// Publishes for somebody who has no session, such as an operator.
+    pub fn publish_as(&mut self, caller: &Caller, draft: &mut Draft) -> Result<Published, Error> {
+        self.context.limits.check_message_size(draft.message().body.len() as u64)?;
+        let exchange = self
+            .find_writable_exchange(caller, &String::from_utf8_lossy(draft.message().exchange))?;
+        properties::accept(draft, None, |claimed| {
+            self.access.check_user_id(&caller.identity, claimed)
+        })?;
+        self.check_routing_keys(&caller.identity, exchange, &draft.message())?;
+        let route = route(
+            &mut self.router,
+            &mut self.topology,
+            exchange,
+            &draft.message(),
+            &mut self.context,
+        )?;
+        if route.is_empty() {
+            return Ok(Published::Unroutable);
+        }
+        let enqueued = self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+        Ok(enqueued.into())
+    }
+
+    /// Enqueues a message that the broker itself has made, with no checks. It is not counted as a
+    /// publish, and its exchange may be internal.
+    pub fn publish_internally(&mut self, vhost: VhostKey, draft: &mut Draft) {
+        let message = draft.message();
+        if let Some(&exchange) =
+            self.topology.vhosts.get(vhost).and_then(|it| it.exchanges.get(message.exchange))
+            && let Ok(route) =
+                self.router.route(&self.topology, exchange, &message, &mut self.context)
+        {
+            self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+        }
+    }
+
+    /// The route that a message would take, with each hop. Nothing is published.
+    pub fn explain(&mut self, exchange: ExchangeKey, draft: &mut Draft) -> Result<Route, Error> {
+        properties::accept(draft, None, |_| Ok(()))?;
+        self.router
+            .find(&self.topology, exchange, &draft.message(), true, &mut self.context.budget)
+            .cloned()
+    }
+
+    /// Looks up an exchange that the caller may publish to.
+    pub fn find_writable_exchange(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<ExchangeKey, Error> {
+        let key = self.find_exchange(caller, name, Some(Right::Write))?;
+        self.topology.exchanges[key].check_not_internal().map(|()| key)
+    }
+
+    /// Stops the client's input until the store has caught up. An `Event::Resumed` ends the pause.
+    pub fn pause_for_store(&mut self, client: ClientKey) {
+        self.clients.clients[client].is_paused = true;
+        self.paused_for_store.push(client);
+        self.context.budget.end_slice();
+    }
+
+    /// Checks the message, and that the session's user may publish it. Returns its exchange.
+    #[inline]
+    fn check_publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<ExchangeKey, Error> {
+        self.open(key)?;
+        let session = &self.clients.sessions[key];
+        let identity = || self.caller(session.client).map(|caller| caller.identity);
+        properties::accept(draft, session.reply_queue.as_deref(), |claimed| {
+            self.access.check_user_id(&identity()?, claimed)
+        })?;
+        let message = draft.message();
+        self.context.budget.spend(message.encoded_properties.len() / 64);
+        self.context.limits.check_message_size(message.body.len() as u64)?;
+
+        let is_named = |key| {
+            self.topology
+                .exchanges
+                .get(key)
+                .is_some_and(|it| !it.is_deleted && it.name.as_bytes() == message.exchange)
+        };
+        let allowed = &session.allowed_exchanges;
+        let (exchange, limits_topics) =
+            match allowed.exchanges.iter().find(|(key, _)| is_named(*key)) {
+                Some(&known) if allowed.access_version == self.access.version() => known,
+                _ => self.allow_exchange(key, &String::from_utf8_lossy(message.exchange))?,
+            };
+        if limits_topics {
+            let caller = self.caller(self.clients.sessions[key].client)?;
+            self.check_routing_keys(&caller.identity, exchange, &message)?;
+        }
+        Ok(exchange)
+    }
+
+    /// Checks that the session may publish to the exchange, and remembers that it may.
+    #[cold]
+    fn allow_exchange(
+        &mut self,
+        session: SessionKey,
+        name: &str,
+    ) -> Result<(ExchangeKey, bool), Error> {
+        self.context.budget.spend(name.len());
+        let caller = self.caller(self.clients.sessions[session].client)?;
+        let key = self.find_writable_exchange(&caller, name)?;
+        let resource = self.topology.exchanges[key].resource();
+        let checked = (key, self.access.topic_permission(&caller.identity, resource).is_some());
+
+        let (allowed, version) =
+            (&mut self.clients.sessions[session].allowed_exchanges, self.access.version());
+        let is_current = mem::replace(&mut allowed.access_version, version) == version;
+        allowed.exchanges.truncate(if is_current { REMEMBERED_EXCHANGES - 1 } else { 0 });
+        allowed.exchanges.insert(0, checked);
+        Ok(checked)
+    }
+
+    /// Checks every key that the message is routed by, so that `CC` is no way round a topic permission.
+    fn check_routing_keys(
+        &mut self,
+        who: &Identity,
+        key: ExchangeKey,
+        message: &Message,
+    ) -> Result<(), Error> {
+        let exchange = &self.topology.exchanges[key];
+        if exchange.kind != ExchangeKind::Topic {
+            return Ok(());
+        }
+        [message.routing_key].into_iter().chain(message.copy_keys()).try_for_each(|key| {
+            self.context.budget.spend(key.len() / 2);
+            self.access.check_topic(who, Right::Write, exchange.resource(), key)
+        })
+    }
+}
+
+/// Finds the route of a message that has just been published, and counts and traces the publish.
+#[inline]
+fn route<'a>(
+    router: &'a mut Router,
+    topology: &mut Topology,
+    key: ExchangeKey,
+    message: &Message,
+    context: &mut Context,
+) -> Result<&'a Route, Error> {
+    let exchange = &mut topology.exchanges[key];
+    exchange.published += 1;
+    context.traffic.published += 1;
+    context.trace.emit(&exchange.vhost_name, || Transition::Published {
+        exchange: exchange.name.clone(),
+        routing_key: Name::lossy(message.routing_key),
+        size: message.body.len(),
+    });
+    let route = router.route(topology, key, message, context)?;
+    context.traffic.unroutable += u64::from(route.is_empty());
+    Ok(route)
+}
+
+impl From<Enqueued> for Published {
+    #[inline]
+    fn from(enqueued: Enqueued) -> Self {
+        match enqueued {
+            Enqueued { was_refused: true, .. } => Self::Refused,
+            Enqueued { is_persistent: true, .. } => Self::AcceptedOnceSynced,
+            Enqueued { .. } => Self::Accepted,
+        }
+    }
+}
+
+/// Whether the publisher must wait because it is filling memory faster than the store can write.
+#[inline]
+fn must_pause(
+    enqueued: Enqueued,
+    route: &Route,
+    draft: &Draft,
+    topology: &Topology,
+    context: &Context,
+) -> bool {
+    let store = &context.store;
+    let is_behind =
+        store.cache_is_behind() || (enqueued.is_persistent && store.journal_is_behind());
+    // A small transient message that is alone in its queue adds to no backlog, so its publisher need
+    // not wait on account of others. (A large draft is empty by now.)
+    let only_passes_through = || match route.queues[..] {
+        [key] if !enqueued.is_persistent && (1..=1024).contains(&draft.bytes.len()) => {
+            let counts = topology.queues[key].counts(store);
+            counts.ready + counts.held <= 1
+        }
+        _ => false,
+    };
+    is_behind && store.shortage().is_none() && !only_passes_through()
+}

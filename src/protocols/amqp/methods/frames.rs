@@ -1,0 +1,209 @@
+//! Passes each frame of an open channel to the function that handles it.
+//!
+//! Publishes and acks come by the thousand and change nothing about their connection. So a run of
+//! them is handled in one loop here, without looking at the connection again in between.
+
+use std::mem;
+
+use super::handler::{ChannelHandler, Progress};
+use super::{consume, exchange, publish, queue, settle, transaction};
+use crate::broker::outcome::{Outcome, Requeue};
+use crate::exception;
+use crate::message::Malformed;
+use crate::protocols::amqp::codec::frame::{self, Frame};
+use crate::protocols::amqp::codec::method::{
+    AccessRequestOk, BasicPublish, ChannelCloseOk, ChannelFlowOk, Encode,
+};
+use crate::protocols::amqp::codec::{Exception, Method, MethodId};
+
+/// The memory of a draft is used again for the next message, unless it is larger than this.
+const LARGEST_SPARE_DRAFT: usize = 256 << 10;
+
+/// An error, and the method that caused it.
+pub struct Failure {
+    pub exception: Exception,
+    pub cause: MethodId,
+    /// Set if the error may close just this channel.
+    pub channel: Option<u16>,
+}
+
+impl Failure {
+    pub fn malformed(frame: Frame, malformed: Malformed) -> Self {
+        let cause = if malformed == Malformed::NotUtf8 {
+            MethodId::default()
+        } else {
+            MethodId::of(frame.payload)
+        };
+        Self { exception: malformed.into(), cause, channel: None }
+    }
+}
+
+impl From<Exception> for Failure {
+    fn from(exception: Exception) -> Self {
+        Self { exception, cause: MethodId::default(), channel: None }
+    }
+}
+
+impl ChannelHandler<'_, '_> {
+    /// Handles the frames at the front of `input` that are for this channel, and moves past them.
+    pub fn handle_frames(mut self, input: &mut &[u8]) -> Result<Progress, Failure> {
+        if self.channel.assembly.is_idle() {
+            self.channel.assembly.draft = mem::take(&mut self.shared.spare_draft);
+        }
+        let result = self.handle_run(input);
+        if self.channel.assembly.is_idle() {
+            let draft = mem::take(&mut self.channel.assembly.draft);
+            if draft.bytes.capacity() <= LARGEST_SPARE_DRAFT {
+                self.shared.spare_draft = draft;
+            }
+        }
+        self.context.broker.report_unfinished(self.channel.session, self.channel.unfinished_size());
+        result
+    }
+
+    fn handle_run(&mut self, input: &mut &[u8]) -> Result<Progress, Failure> {
+        let (number, frame_max) = (self.channel.number, self.context.connection.details.frame_max);
+        while let Ok(Some(frame)) = Frame::parse(input, frame_max)
+            && frame.channel == number
+        {
+            let (all, was_idle) = (*input, self.channel.assembly.is_idle());
+            *input = &all[frame.size()..];
+            let result = match frame.kind {
+                frame::METHOD if was_idle => {
+                    let method = Method::parse(frame.payload);
+                    self.handle_method(
+                        method.map_err(|malformed| Failure::malformed(frame, malformed))?,
+                    )
+                }
+                frame::METHOD => Err(self.channel.assembly.unexpected()),
+                frame::HEADER => {
+                    publish::handle_header(self, frame.payload).map(|()| Progress::Continue)
+                }
+                frame::BODY => {
+                    publish::handle_body(self, frame.payload).map(|()| Progress::Continue)
+                }
+                _ => {
+                    *input = all;
+                    break;
+                }
+            };
+            let progress = result.map_err(|exception| {
+                let cause = match frame.kind {
+                    _ if !was_idle => BasicPublish::ID,
+                    frame::METHOD => MethodId::of(frame.payload),
+                    _ => MethodId::default(),
+                };
+                Failure { exception, cause, channel: Some(number) }
+            })?;
+            self.is_retry = false;
+            // Names are matched against patterns and tables are checked, which takes time by the byte.
+            self.context.broker.budget().spend(if progress == Progress::Done {
+                frame.size()
+            } else {
+                1
+            });
+            if progress == Progress::Retry {
+                *input = all;
+            }
+            if progress != Progress::Continue || self.context.broker.must_yield() {
+                return Ok(progress);
+            }
+        }
+        Ok(Progress::Continue)
+    }
+
+    #[inline]
+    fn handle_method(&mut self, method: Method) -> Result<Progress, Exception> {
+        let refusal =
+            |requeue| if requeue { Outcome::Requeued(Requeue::Asked) } else { Outcome::Rejected };
+        match method {
+            Method::BasicPublish(it) => publish::handle_method(self, it),
+            Method::BasicAck(it) => {
+                settle::settle(self, it.delivery_tag, it.multiple, Outcome::Acked)
+            }
+            Method::BasicNack(it) => {
+                settle::settle(self, it.delivery_tag, it.multiple, refusal(it.requeue))
+            }
+            Method::BasicReject(it) => {
+                settle::settle(self, it.delivery_tag, false, refusal(it.requeue))
+            }
+            other => return self.handle_rare_method(other),
+        }
+        .map(|()| Progress::Continue)
+    }
+
+    #[inline(never)]
+    fn handle_rare_method(&mut self, method: Method) -> Result<Progress, Exception> {
+        if !self.is_retry && self.must_dispatch_first(&method) {
+            return Ok(Progress::Retry);
+        }
+        match method {
+            Method::BasicGet(it) => return consume::get(self, it),
+            Method::TxCommit(_) => return transaction::commit(self),
+            Method::ChannelClose(_) => return Ok(self.close()),
+            Method::ExchangeDeclare(it) => exchange::declare(self, it)?,
+            Method::ExchangeDelete(it) => exchange::delete(self, it)?,
+            Method::ExchangeBind(it) => exchange::bind(self, it)?,
+            Method::ExchangeUnbind(it) => exchange::unbind(self, it)?,
+            Method::QueueDeclare(it) => queue::declare(self, it)?,
+            Method::QueueBind(it) => queue::bind(self, it)?,
+            Method::QueueUnbind(it) => queue::unbind(self, it)?,
+            Method::QueuePurge(it) => queue::purge(self, it)?,
+            Method::QueueDelete(it) => queue::delete(self, it)?,
+            Method::BasicQos(it) => consume::qos(self, it)?,
+            Method::BasicConsume(it) => consume::consume(self, it)?,
+            Method::BasicCancel(it) => consume::cancel(self, it),
+            Method::BasicCancelOk(_) => {} // Some clients answer the broker's own `basic.cancel`.
+            Method::BasicRecover(it) => settle::recover(self, it.requeue, false)?,
+            Method::BasicRecoverAsync(it) => settle::recover(self, it.requeue, true)?,
+            Method::ConfirmSelect(it) => publish::select_confirms(self, it)?,
+            Method::TxSelect(_) => transaction::select(self)?,
+            Method::TxRollback(_) => transaction::roll_back(self)?,
+            Method::AccessRequest(_) => self.reply(false, AccessRequestOk { ticket: 1 }),
+            Method::ChannelFlow(it) if it.active => {
+                self.reply(false, ChannelFlowOk { active: true })
+            }
+            Method::ChannelFlow(_) => return Err(exception!(NotImplemented, "active=false")),
+            Method::ChannelOpen(_) => {
+                return Err(exception!(ChannelError, "second 'channel.open' seen"));
+            }
+            Method::ChannelCloseOk(_) => {}
+            _ => return Err(exception!(CommandInvalid, "unimplemented method")),
+        }
+        self.context.broker.budget().spend_on_operation();
+        Ok(Progress::Done)
+    }
+
+    /// A method that looks at a queue must find it as if every earlier message had been dispatched
+    /// at once. Returns true if it has asked for that dispatch.
+    fn must_dispatch_first(&mut self, method: &Method) -> bool {
+        let broker = &*self.context.broker;
+        let named = |name| {
+            let vhost = broker.topology().vhosts.get(broker.client(self.context.client).vhost?)?;
+            vhost.queues.get(&self.queue_name(name).ok()?).copied()
+        };
+        let queue = match *method {
+            Method::BasicGet(it) => named(it.queue),
+            Method::QueueDeclare(it) => named(it.queue),
+            Method::QueuePurge(it) => named(it.queue),
+            Method::QueueDelete(it) => named(it.queue),
+            Method::BasicCancel(it) => {
+                let consumer = self.channel.consumers.get(it.consumer_tag.as_bytes());
+                consumer.and_then(|&key| broker.clients().consumers.get(key)).map(|it| it.queue)
+            }
+            _ => None,
+        };
+        queue.is_some_and(|queue| self.context.broker.request_dispatch(queue))
+    }
+
+    /// The channel's auto-delete queues are gone before `close-ok` is sent.
+    fn close(&mut self) -> Progress {
+        self.context.broker.budget().spend_on_operation();
+        if !self.context.broker.close_session(self.channel.session) {
+            return Progress::Retry;
+        }
+        self.replies.send_confirms(self.channel, self.context);
+        self.reply(false, ChannelCloseOk {});
+        Progress::Closed
+    }
+}

@@ -1,0 +1,116 @@
+//! Sends a connection's frames in the right order.
+//!
+//! A reply that promises durability is held until the disk has synced, and its channel's later
+//! frames are held behind it. Other channels go on.
+
+use super::channel::{Channel, Mode};
+use super::codec::method::{BasicAck, Encode};
+use crate::message::TableBuf;
+use crate::outbox::Outbox;
+use crate::protocols::connection::Connection;
+use crate::protocols::protocol::Context;
+use crate::store::SyncPoint;
+
+/// What each hold counts for besides its frames, so that the number of holds is bounded too.
+const HOLD_SIZE: usize = 4 << 10;
+
+struct Hold {
+    channel: u16,
+    until: SyncPoint,
+    frames: Outbox,
+}
+
+#[derive(Default)]
+pub struct Replies {
+    /// In the order in which they come due.
+    holds: Vec<Hold>,
+    /// The channels that have confirms to send, now or after a sync.
+    pub confirming: Vec<u16>,
+}
+
+impl Replies {
+    /// Where the channel's next frames go.
+    #[inline]
+    pub fn outbox<'a>(
+        &'a mut self,
+        channel: u16,
+        connection: &'a mut Connection,
+    ) -> &'a mut Outbox {
+        match self.holds.iter_mut().rfind(|hold| hold.channel == channel) {
+            Some(hold) => &mut hold.frames,
+            None => &mut connection.outbox,
+        }
+    }
+
+    pub fn send(&mut self, channel: u16, method: impl Encode, connection: &mut Connection) {
+        self.outbox(channel, connection).method(channel, method);
+    }
+
+    /// Keeps back the channel's frames from now on, until `until` is synced.
+    pub fn hold(&mut self, channel: u16, until: SyncPoint) {
+        let until = self.held_until().map_or(until, |last| last.max(until));
+        if !self.holds.iter().any(|hold| (hold.channel, hold.until) == (channel, until)) {
+            self.holds.push(Hold { channel, until, frames: Outbox::default() });
+        }
+    }
+
+    pub fn held_until(&self) -> Option<SyncPoint> {
+        self.holds.last().map(|hold| hold.until)
+    }
+
+    pub fn is_held(&self, channel: u16) -> bool {
+        self.holds.iter().any(|hold| hold.channel == channel)
+    }
+
+    /// Sends what was held for a point that is now synced. Returns the channels of those frames.
+    pub fn release(&mut self, synced: SyncPoint, connection: &mut Connection) -> Vec<u16> {
+        let due = self.holds.partition_point(|hold| hold.until <= synced);
+        let released = self.holds.drain(..due).map(|hold| {
+            connection.outbox.append(hold.frames);
+            hold.channel
+        });
+        released.collect()
+    }
+
+    /// Tells the connection how much is being held, and asks for a flush after the next sync.
+    #[inline]
+    pub fn report(&self, connection: &mut Connection) {
+        connection.held_output = self.holds.iter().map(|hold| HOLD_SIZE + hold.frames.len()).sum();
+        connection.wants_flush_after_sync |= !self.holds.is_empty();
+    }
+
+    /// Confirms, in one frame, all that can be confirmed on the channel. Returns whether further
+    /// publishes are waiting for a sync.
+    pub fn send_confirms(&mut self, channel: &mut Channel, context: &mut Context) -> bool {
+        let Mode::Confirm(confirms) = &mut channel.mode else { return false };
+        if let Some(tags) = confirms.take_due(context.broker.synced()) {
+            self.confirm(channel.number, *tags.start(), *tags.end(), context);
+        }
+        confirms.is_waiting()
+    }
+
+    pub fn confirm(&mut self, channel: u16, first: u64, last: u64, context: &mut Context) {
+        let connection = context.client.serial();
+        context.trace("confirmed", || {
+            let range = if first == last { String::new() } else { format!(" to {last}") };
+            let fields = [
+                ("connection", connection),
+                ("channel", channel.into()),
+                ("first", first),
+                ("last", last),
+            ];
+            let fields = TableBuf::from_iter(fields.map(|(name, number)| (name, number as i64)));
+            (
+                format!(
+                    "confirmed publish {first}{range} on connection {connection}, channel {channel}"
+                ),
+                fields,
+            )
+        });
+        self.send(
+            channel,
+            BasicAck { delivery_tag: last, multiple: first != last },
+            context.connection,
+        );
+    }
+}

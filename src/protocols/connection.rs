@@ -1,0 +1,145 @@
+//! What every connection has, whatever its protocol: its output, its status and its heartbeats.
+
+use std::time::Duration;
+
+use crate::broker::delivery::MemoryUse;
+use crate::broker::memory::LARGE_MESSAGE;
+use crate::message::TableBuf;
+use crate::outbox::Outbox;
+use crate::time::Moment;
+use crate::transport::Next;
+
+/// With this much in unsent replies, a connection's requests are no longer read.
+const MAX_UNSENT_REPLIES: usize = 1 << 20;
+
+/// What the socket and the protocol's state take, and what TLS adds to that.
+const BASE_MEMORY: usize = 1 << 10;
+const TLS_MEMORY: usize = 24 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProtocolKind {
+    Amqp,
+}
+
+/// A connection only ever moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Handshake,
+    /// It has logged in and opened a virtual host.
+    Open,
+    /// The broker has told the client to close, and waits briefly for its answer.
+    Closing,
+    /// The socket is closed as soon as the output has been sent.
+    Closed,
+    /// The socket is closed at once.
+    Dropped,
+}
+
+/// What the handshake has agreed, for the protocol's own use and for listings.
+#[derive(Default)]
+pub struct Details {
+    /// With its version, as RabbitMQ spells it: `AMQP 0-9-1`.
+    pub protocol: &'static str,
+    pub client_properties: TableBuf,
+    pub frame_max: u32,
+    pub channel_max: u16,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Heartbeat {
+    /// The interval that was agreed, in seconds, for listings.
+    pub agreed: u16,
+    /// The broker sends a heartbeat when it has sent nothing for this long.
+    pub send_after: Option<Duration>,
+    /// It drops the connection when it has received nothing for this long.
+    pub timeout: Option<Duration>,
+}
+
+pub struct Connection {
+    pub kind: ProtocolKind,
+    pub details: Details,
+    pub outbox: Outbox,
+    /// The bytes of replies that the protocol is keeping back until a sync.
+    pub held_output: usize,
+    /// Further memory that the protocol holds for this connection, such as input that it has set aside.
+    pub protocol_memory: usize,
+    /// How much of the outbox has been shown in the trace.
+    pub traced_output: usize,
+    /// Set this to have [`Protocol::flush`](super::Protocol::flush) called before this turn's output is
+    /// written, or after the next sync.
+    pub wants_flush: bool,
+    pub wants_flush_after_sync: bool,
+
+    pub(super) status: Status,
+    pub(super) heartbeat: Heartbeat,
+    pub(super) last_received: Moment,
+    pub(super) last_sent: Moment,
+    /// What the protocol last said about when it wants input again.
+    pub(super) next_input: Next,
+    /// How much input the socket is keeping, because it was not handled.
+    pub(super) unhandled_input: usize,
+    /// It has published during a shortage of memory or disk, and waits for the shortage to end.
+    pub(super) is_blocked: bool,
+    /// Nothing more can be written to the socket.
+    pub(super) is_broken: bool,
+    /// The outbox's length after the last delivery.
+    pub(super) deliveries_end: usize,
+    pub(super) written: u64,
+}
+
+impl Connection {
+    pub(super) fn new(kind: ProtocolKind, now: Moment) -> Self {
+        Self {
+            kind,
+            details: Details::default(),
+            outbox: Outbox::default(),
+            held_output: 0,
+            protocol_memory: 0,
+            traced_output: 0,
+            wants_flush: false,
+            wants_flush_after_sync: false,
+            status: Status::Handshake,
+            heartbeat: Heartbeat::default(),
+            last_received: now,
+            last_sent: now,
+            next_input: Next::MoreInput,
+            unhandled_input: 0,
+            is_blocked: false,
+            is_broken: false,
+            deliveries_end: 0,
+            written: 0,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    pub fn heartbeat(&self) -> Heartbeat {
+        self.heartbeat
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked
+    }
+
+    /// Whether the client sends requests without reading the replies. Deliveries do not count,
+    /// since a client may well go on publishing before it reads those.
+    #[inline]
+    pub fn has_unread_replies(&self) -> bool {
+        self.outbox.len() + self.held_output > self.deliveries_end + MAX_UNSENT_REPLIES
+    }
+
+    pub(super) fn memory_use(&self, is_tls: bool) -> MemoryUse {
+        let (output, large_output) = self.outbox.memory(LARGE_MESSAGE);
+        let fixed = BASE_MEMORY + if is_tls { TLS_MEMORY } else { 0 };
+        let properties = self.details.client_properties.as_table().as_bytes().len();
+        let buffers = fixed
+            + properties
+            + self.unhandled_input
+            + self.protocol_memory
+            + self.held_output
+            + output;
+        MemoryUse { buffers, large_output, written: self.written }
+    }
+}

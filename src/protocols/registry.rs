@@ -1,0 +1,163 @@
+//! All connections and the protocols that serve them. Every call to a protocol goes through here.
+
+use std::mem;
+
+use super::amqp::Amqp;
+use super::connection::{Connection, ProtocolKind, Status};
+use super::firehose::Firehose;
+use super::protocol::{Context, Protocol};
+use super::settings::Settings;
+use crate::arena::{KeyMap, RunQueue};
+use crate::broker::Broker;
+use crate::broker::delivery::{Delivery, Output, Room};
+use crate::broker::keys::{ClientKey, tag};
+use crate::broker::memory::Pressure;
+use crate::outbox::Outbox;
+
+/// With this much unsent, a connection's consumers get no more: normally, and when memory is short.
+const MAX_UNSENT: usize = 256 << 10;
+const MAX_UNSENT_UNDER_PRESSURE: usize = 16 << 10;
+
+const MAX_SPARE_MEMORY: usize = 2 << 20;
+
+/// One value for each protocol.
+#[derive(Default)]
+pub struct Implementations {
+    pub amqp: Amqp,
+}
+
+impl Implementations {
+    #[inline]
+    fn of(&mut self, kind: ProtocolKind) -> &mut dyn Protocol {
+        match kind {
+            ProtocolKind::Amqp => &mut self.amqp,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Protocols {
+    pub settings: Settings,
+    pub(super) implementations: Implementations,
+    pub(super) connections: KeyMap<tag::Client, Connection>,
+    pub(super) firehose: Firehose,
+    /// Connections that have output to write, or that are to be closed.
+    pub(super) with_output: RunQueue<tag::Client>,
+    /// Connections whose input is to be offered again.
+    pub(super) resumed: RunQueue<tag::Client>,
+    /// Connections that wait for a shortage to end.
+    pub(super) blocked: RunQueue<tag::Client>,
+    pub(super) to_flush: RunQueue<tag::Client>,
+    pub(super) to_flush_after_sync: RunQueue<tag::Client>,
+    pub(super) spare_outboxes: SpareOutboxes,
+    /// Whether the memory account was under pressure when it was last looked at.
+    pub(super) is_memory_tight: bool,
+}
+
+impl Protocols {
+    pub fn connection(&self, client: ClientKey) -> Option<&Connection> {
+        self.connections.get(client)
+    }
+
+    pub fn amqp(&self) -> &Amqp {
+        &self.implementations.amqp
+    }
+
+    /// Calls `act` with the connection's protocol, and then notes what the connection now waits for
+    /// and how much memory it holds. `None` if the connection is gone.
+    pub(super) fn call<R>(
+        &mut self,
+        broker: &mut Broker,
+        client: ClientKey,
+        act: impl FnOnce(&mut dyn Protocol, &mut Context) -> R,
+    ) -> Option<R> {
+        let connection = self.connections.get_mut(client)?;
+        let (status, protocol) = (connection.status, self.implementations.of(connection.kind));
+        self.spare_outboxes.lend(&mut connection.outbox);
+        let unsent = connection.outbox.len();
+        let result =
+            act(protocol, &mut Context { broker, client, connection, settings: &self.settings });
+
+        if connection.status == Status::Dropped {
+            (connection.outbox, connection.unhandled_input) = (Outbox::default(), 0);
+        }
+        if connection.outbox.len() > unsent || connection.status > Status::Open {
+            self.with_output.push(client);
+        }
+        if connection.status > status.max(Status::Open) {
+            self.resumed.push(client); // The answer to a close may be behind input that was waiting.
+        }
+        if mem::take(&mut connection.wants_flush) {
+            self.to_flush.push(client);
+        }
+        if connection.wants_flush_after_sync {
+            self.to_flush_after_sync.push(client);
+        }
+        if connection.is_blocked {
+            self.blocked.push(client);
+        }
+        self.report_memory(broker, client);
+        Some(result)
+    }
+
+    pub(super) fn report_memory(&mut self, broker: &mut Broker, client: ClientKey) {
+        let Some(connection) = self.connections.get_mut(client) else { return };
+        self.spare_outboxes.take_if_empty(&mut connection.outbox);
+        broker.report_memory(client, connection.memory_use(broker.client(client).peer.is_tls));
+        self.is_memory_tight = broker.memory().overall_pressure() > Pressure::Low;
+    }
+
+    pub(super) fn max_unsent(&self) -> usize {
+        if self.is_memory_tight { MAX_UNSENT_UNDER_PRESSURE } else { MAX_UNSENT }
+    }
+}
+
+impl Output for Protocols {
+    #[inline]
+    fn deliver(&mut self, delivery: &Delivery) -> Room {
+        let max_unsent = self.max_unsent();
+        let connection =
+            self.connections.get_mut(delivery.client).expect("a client with a connection");
+        if connection.outbox.is_empty() {
+            self.spare_outboxes.lend(&mut connection.outbox);
+        }
+        self.with_output.push(delivery.client);
+        let room = self.implementations.of(connection.kind).deliver(delivery, connection);
+        self.firehose.copy_delivery(delivery);
+        connection.deliveries_end = connection.outbox.len();
+        match room {
+            Room::Open if connection.outbox.len() >= max_unsent => Room::ClientFull,
+            room => room,
+        }
+    }
+}
+
+/// A connection gives its output buffer back when it is empty. So an idle connection costs almost
+/// nothing, and a busy one does not grow a new buffer in every turn.
+#[derive(Default)]
+pub struct SpareOutboxes {
+    outboxes: Vec<Outbox>,
+    memory: usize,
+}
+
+impl SpareOutboxes {
+    #[inline]
+    fn lend(&mut self, outbox: &mut Outbox) {
+        if outbox.capacity() == 0
+            && let Some(spare) = self.outboxes.pop()
+        {
+            self.memory -= spare.capacity();
+            *outbox = spare;
+        }
+    }
+
+    fn take_if_empty(&mut self, outbox: &mut Outbox) {
+        if outbox.is_empty() {
+            let empty = mem::take(outbox);
+            if (1..=MAX_SPARE_MEMORY - self.memory).contains(&empty.capacity()) {
+                self.memory += empty.capacity();
+                self.outboxes.push(empty);
+            }
+        }
+    }
+}

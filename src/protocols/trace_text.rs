@@ -1,0 +1,93 @@
+//! The core's trace events as lines of text, in the words that users of the protocols know.
+
+use std::fmt;
+
+use crate::broker::outcome::{Blocked, Outcome, Requeue};
+use crate::broker::trace::{Hop, Transition};
+
+/// One plain line. Names are quoted and escaped, so that none can pass for anything else.
+impl fmt::Display for Transition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Published { exchange, routing_key, size } => {
+                write!(
+                    out,
+                    "published {size} bytes to exchange {exchange:?} with key {routing_key:?}"
+                )
+            }
+            Self::Routed(hop) => hop.fmt(out),
+            Self::Unroutable { exchange, routing_key } => {
+                write!(
+                    out,
+                    "unroutable: exchange {exchange:?} has no queue for key {routing_key:?}"
+                )
+            }
+            Self::Queued { queue } => write!(out, "queued in {queue:?}"),
+            Self::Refused { queue } => write!(out, "refused by {queue:?}, which is full"),
+            Self::Delivered { queue, sequence, consumer, redelivered, .. } => {
+                let verb = if *redelivered { "redelivered" } else { "delivered" };
+                match consumer {
+                    Some(consumer) => {
+                        write!(out, "{verb} {queue:?} #{sequence} to consumer {consumer:?}")
+                    }
+                    None => write!(out, "{verb} {queue:?} #{sequence} by basic.get"),
+                }
+            }
+            Self::PassedOver { queue, consumer, reason } => {
+                let why = match reason {
+                    Blocked::NoCredit => "its prefetch is full",
+                    Blocked::SessionPrefetch => "its channel's prefetch is full",
+                    Blocked::Output => "its earlier frames have not gone out yet",
+                };
+                write!(out, "passed over consumer {consumer:?} of {queue:?}: {why}")
+            }
+            Self::Settled { queue, sequence, outcome } => {
+                let (verb, why) = match outcome {
+                    Outcome::Acked => ("acked", ""),
+                    Outcome::Rejected => ("rejected", ""),
+                    Outcome::Requeued(Requeue::Asked) => ("requeued", ": the client asked"),
+                    Outcome::Requeued(Requeue::SessionClosed) => {
+                        ("requeued", ": its channel closed")
+                    }
+                    Outcome::Requeued(Requeue::ClientClosed) => {
+                        ("requeued", ": its connection ended")
+                    }
+                };
+                write!(out, "{verb} {queue:?} #{sequence}{why}")
+            }
+            Self::Died { queue, sequence, reason } => {
+                write!(out, "dropped {queue:?} #{sequence}: {}", reason.name())
+            }
+            Self::DeadLettered { queue, sequence, exchange } => {
+                write!(out, "dead-lettered {queue:?} #{sequence} to exchange {exchange:?}")
+            }
+            Self::Synced => write!(out, "synced the journal"),
+            Self::Protocol { text, .. } => out.write_str(text),
+        }
+    }
+}
+
+impl fmt::Display for Hop {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ToQueue { exchange, binding_key, queue } => {
+                write!(
+                    out,
+                    "matched binding {binding_key:?} from exchange {exchange:?} to queue {queue:?}"
+                )
+            }
+            Self::ToExchange { exchange, binding_key, destination } => {
+                write!(
+                    out,
+                    "matched binding {binding_key:?} from exchange {exchange:?} to exchange {destination:?}"
+                )
+            }
+            Self::ToAlternate { exchange, alternate } => {
+                write!(out, "passed from exchange {exchange:?} to its alternate {alternate:?}")
+            }
+            Self::Delayed { exchange, milliseconds } => {
+                write!(out, "delayed in exchange {exchange:?} for {milliseconds} ms")
+            }
+        }
+    }
+}
