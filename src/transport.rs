@@ -15,6 +15,8 @@ pub struct Peer {
     /// The remote and the local address. `None` within the process or over a Unix socket, both of
     /// which are trusted.
     pub addresses: Option<(SocketAddr, SocketAddr)>,
+    /// The URL scheme of the protocol that it has come for.
+    pub protocol: &'static str,
     pub is_tls: bool,
     /// The name in a verified client certificate.
     pub certificate_name: Option<String>,

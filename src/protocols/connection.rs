@@ -21,6 +21,17 @@ pub enum ProtocolKind {
     Amqp,
 }
 
+impl ProtocolKind {
+    /// Each protocol that has ports of its own, with the URL scheme of those ports.
+    const BY_SCHEME: &[(&str, Self)] = &[
+        ("amqp", Self::Amqp), // Also for clients within the process, which name none.
+    ];
+
+    pub fn for_scheme(scheme: &str) -> Self {
+        Self::BY_SCHEME.iter().find(|(own, _)| *own == scheme).map_or(Self::Amqp, |&(_, kind)| kind)
+    }
+}
+
 /// A connection only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {

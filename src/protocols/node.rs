@@ -192,7 +192,7 @@ impl SocketHandler for Node {
     type Session = tag::Client;
 
     fn connect(&mut self, peer: Peer) -> ClientKey {
-        self.connect_with(ProtocolKind::Amqp, peer)
+        self.connect_with(ProtocolKind::for_scheme(peer.protocol), peer)
     }
 
     fn handle_certificate(&mut self, client: ClientKey, name: String) {

@@ -20,8 +20,7 @@ use crate::transport::Peer;
 const BACKLOG: i32 = 8192;
 
 pub enum Listener {
-    /// With TLS, if it has an acceptor.
-    Tcp(TcpListener, Option<Arc<Acceptor>>),
+    Tcp(TcpListener, TcpOptions),
     #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only `ctl` comes this way"))]
     Unix(UnixListener),
     /// For clients within the process.
@@ -30,6 +29,8 @@ pub enum Listener {
 
 #[derive(Clone)]
 pub struct TcpOptions {
+    /// The URL scheme of the protocol that is served.
+    pub protocol: &'static str,
     pub tls: Option<Arc<Acceptor>>,
     pub keeps_alive: bool,
     /// Otherwise `::` takes IPv4 connections too.
@@ -54,12 +55,12 @@ impl Listener {
         rustix::net::listen(&socket, BACKLOG)?;
         let listener = TcpListener::from_std(socket.into());
         let address = listener.local_addr()?;
-        Ok((Self::Tcp(listener, options.tls), address))
+        Ok((Self::Tcp(listener, options), address))
     }
 
     /// How long a client has for its TLS handshake, if that has a limit of its own.
     pub fn tls_handshake_time(&self) -> Option<Duration> {
-        let Self::Tcp(_, Some(acceptor)) = self else { return None };
+        let Self::Tcp(_, TcpOptions { tls: Some(acceptor), .. }) = self else { return None };
         acceptor.handshake_time()
     }
 
@@ -81,15 +82,20 @@ impl Listener {
             Self::Unix(listener) => {
                 listener.accept().map(|(stream, _)| Some((Stream::Unix(stream), Peer::default())))
             }
-            Self::Tcp(listener, tls) => listener.accept().map(|(stream, remote)| {
-                tcp::tune(&stream).ok()?;
-                let addresses = Some((remote, stream.local_addr().ok()?));
-                let stream = match tls {
-                    Some(acceptor) => Stream::Tls(acceptor.accept(stream).ok()?),
-                    None => Stream::Tcp(stream),
-                };
-                Some((stream, Peer { addresses, is_tls: tls.is_some(), ..Peer::default() }))
-            }),
+            Self::Tcp(listener, TcpOptions { protocol, tls, .. }) => {
+                listener.accept().map(|(stream, remote)| {
+                    tcp::tune(&stream).ok()?;
+                    let addresses = Some((remote, stream.local_addr().ok()?));
+                    let stream = match tls {
+                        Some(acceptor) => Stream::Tls(acceptor.accept(stream).ok()?),
+                        None => Stream::Tcp(stream),
+                    };
+                    Some((
+                        stream,
+                        Peer { addresses, protocol, is_tls: tls.is_some(), ..Peer::default() },
+                    ))
+                })
+            }
         };
         // Linux reports a new connection's own network error here, which leaves the listener usable.
         accepted.or_else(|error| match Errno::from_io_error(&error) {

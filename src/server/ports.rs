@@ -82,11 +82,12 @@ impl Ports {
                 let on_this_port = endpoints.iter().filter(|other| other.port == endpoint.port);
                 let has_ipv4 = on_this_port.flat_map(|it| it.ips(bind)).any(IpAddr::is_ipv4);
                 let options = TcpOptions {
+                    protocol: scheme,
                     tls: tls.clone(),
                     keeps_alive: !service.has_no_keepalive,
                     is_ipv6_only: has_ipv4,
                 };
-                for (listener, address) in listen(scheme, endpoint, bind, &options)? {
+                for (listener, address) in listen(endpoint, bind, &options)? {
                     sockets.listen(registry, listener)?;
                     addresses.push(address);
                 }
@@ -117,7 +118,6 @@ fn tls_error(error: io::Error) -> Error {
 
 /// Port zero becomes one free port, the same on each address.
 fn listen(
-    scheme: &str,
     endpoint: &Endpoint,
     bind: &[IpAddr],
     options: &TcpOptions,
@@ -143,7 +143,7 @@ fn listen(
                     true => (ErrorKind::AddressInUse, advice.into()),
                     false => (ErrorKind::Io, error.to_string()),
                 };
-                let protocol = scheme.to_uppercase();
+                let protocol = options.protocol.to_uppercase();
                 let message = format!("cannot listen for {protocol} on {address}: {cause}");
                 return Err(Error::new(kind, message));
             }
