@@ -20,7 +20,7 @@ use crate::fields::Fields;
 pub type Handler = fn(&mut Call) -> Outcome;
 
 pub struct Call<'a> {
-    pub scene: Backend<'a>,
+    pub backend: Backend<'a>,
     pub caller: Caller,
     pub request: &'a Request,
     pub fields: &'a Fields,
@@ -65,11 +65,11 @@ impl Call<'_> {
         fields.remove("vhost");
         names.into_iter().for_each(|(name, value)| fields.set(name, value));
         let backend = backend.reborrow();
-        (route.handler)(&mut Call { scene: backend, caller, request, fields: &fields })
+        (route.handler)(&mut Call { backend, caller, request, fields: &fields })
     }
 
     pub fn broker(&self) -> &Broker {
-        self.scene.broker
+        self.backend.broker
     }
 
     pub fn caller_is(&self, role: Role) -> bool {

@@ -56,7 +56,7 @@ impl Rows {
         if found.is_none() {
             output.truncate(start);
         }
-        if output.len() > backend.room {
+        if output.len() > backend.max_bytes {
             Err(Failure::out_of_memory())
         } else {
             Ok(found.is_some())
@@ -73,7 +73,7 @@ impl Rows {
     /// Answers with the first row alone.
     pub fn first(self, call: &mut Call) -> Outcome {
         let (columns, mut output) = (columns(call.request.options("columns")), Vec::new());
-        if self.count == 0 || !self.write(0, &columns, &mut call.scene, &mut output)? {
+        if self.count == 0 || !self.write(0, &columns, &mut call.backend, &mut output)? {
             return Err(Failure::not_found());
         }
         let tag = precondition::entity_tag(&output);

@@ -123,7 +123,7 @@ struct Backend<'a> {
     rates: &'a mut Rates,
     sample: &'a Sample,
     /// How many bytes the request's body, or its response, may take.
-    room: usize,
+    max_bytes: usize,
 }
 
 impl Backend<'_> {
@@ -181,11 +181,18 @@ impl Service<'_> {
     }
 
     fn with_backend(&mut self, key: Key<Session>) -> (&mut Session, Backend<'_>) {
-        let room = self.admin.room_for(key, self.broker.memory());
+        let max_bytes = self.admin.room_for(key, self.broker.memory());
         let Admin { node, rates, sample, sessions, .. } = self.admin;
         (
             &mut sessions[key],
-            Backend { broker: self.broker, protocols: self.protocols, node, rates, sample, room },
+            Backend {
+                broker: self.broker,
+                protocols: self.protocols,
+                node,
+                rates,
+                sample,
+                max_bytes,
+            },
         )
     }
 }

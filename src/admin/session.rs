@@ -145,7 +145,7 @@ impl Session {
         while let Some(data) = reader.read(input)? {
             let Ok(max) = *max_size else { continue };
             let size = self.request.body.len() + data.len();
-            if size <= max.min(backend.room) {
+            if size <= max.min(backend.max_bytes) {
                 self.request.body.extend_from_slice(data);
                 self.last_progress = backend.broker.now().moment;
             } else {

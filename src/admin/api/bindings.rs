@@ -44,7 +44,7 @@ fn apply<R>(
     };
     let (key, arguments) = (&*binding.key, binding.arguments.as_table());
     Ok(verb(
-        call.scene.broker,
+        call.backend.broker,
         &caller,
         &BindingDefinition { source, destination, key, arguments },
     )?)

@@ -27,13 +27,13 @@ pub fn list(call: &mut Call) -> Outcome {
         return Err(Failure::not_allowed("Not monitor user"));
     }
     let until = call.broker().now().moment + LEASE;
-    let trace = call.scene.broker.trace_mut();
+    let trace = call.backend.broker.trace_mut();
     trace.listen_until(until);
     if shows_frames {
         trace.listen_to_wire_until(until);
     }
     let reads_sample = call.request.flag("sample");
-    let end = if reads_sample { call.scene.sample.end() } else { trace.end() };
+    let end = if reads_sample { call.backend.sample.end() } else { trace.end() };
     job::later(Reading {
         caller: call.caller.clone(),
         vhost,

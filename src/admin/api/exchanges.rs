@@ -63,7 +63,7 @@ pub fn put(call: &mut Call) -> Outcome {
         arguments: arguments.as_table(),
     };
     let is_new = vhost.exchange(&name).is_err();
-    call.scene.broker.declare_exchange(&call.in_vhost()?, &definition)?;
+    call.backend.broker.declare_exchange(&call.in_vhost()?, &definition)?;
     job::stored(is_new)
 }
 
@@ -71,5 +71,5 @@ pub fn delete(call: &mut Call) -> Outcome {
     let key = call.exchange("name").map_err(|_| Failure::not_found())?;
     let (name, if_unused) =
         (call.broker().topology().exchanges[key].name.clone(), call.request.flag("if-unused"));
-    job::deleted(call.scene.broker.delete_exchange(&call.in_vhost()?, &name, if_unused)?)
+    job::deleted(call.backend.broker.delete_exchange(&call.in_vhost()?, &name, if_unused)?)
 }

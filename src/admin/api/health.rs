@@ -47,7 +47,7 @@ fn alarms(call: &Call) -> Outcome {
 }
 
 fn connection_limit(call: &Call) -> Outcome {
-    if call.broker().clients().clients.len() < call.scene.node.max_connections {
+    if call.broker().clients().clients.len() < call.backend.node.max_connections {
         return passed();
     }
     failed("the limit on connections is reached", json!({}))
@@ -70,7 +70,7 @@ fn shovels(call: &Call) -> Outcome {
 
 pub fn port(call: &mut Call) -> Outcome {
     let port: u16 = call.fields.integer("port")?.unwrap_or_default();
-    let ports: Vec<_> = call.scene.node.listeners.iter().map(|(_, it)| it.port()).collect();
+    let ports: Vec<_> = call.backend.node.listeners.iter().map(|(_, it)| it.port()).collect();
     match ports.contains(&port) {
         true => job::value(json!({ "status": "ok", "port": port })),
         false => failed("No active listener", json!({ "missing": port, "ports": ports })),
@@ -79,7 +79,7 @@ pub fn port(call: &mut Call) -> Outcome {
 
 /// Takes a list of protocols, all of which must be served.
 pub fn protocols(call: &mut Call) -> Outcome {
-    let mut served: Vec<_> = call.scene.node.listeners.iter().map(|&(name, _)| name).collect();
+    let mut served: Vec<_> = call.backend.node.listeners.iter().map(|&(name, _)| name).collect();
     served.sort_unstable();
     served.dedup();
     let mut missing = call.fields.words("protocols")?.unwrap_or_default();
@@ -112,7 +112,7 @@ pub fn certificates(call: &mut Call) -> Outcome {
     };
     let count: u32 = call.fields.integer("within")?.unwrap_or_default();
     let horizon = call.broker().now().wall / 1000 + u64::from(count) * days * SECONDS_PER_DAY;
-    let expiring = call.scene.node.certificates.iter().filter(|&&(_, at)| at <= horizon);
+    let expiring = call.backend.node.certificates.iter().filter(|&&(_, at)| at <= horizon);
     let expiring: Vec<_> = expiring
         .map(|(protocol, at)| json!({ "node": node::NAME, "protocol": protocol, "expires_at": at }))
         .collect();

@@ -67,7 +67,7 @@ pub fn import(call: &mut Call) -> Outcome {
         let start = entries.as_ptr().addr() - text.as_ptr().addr();
         sections.push_back(Section { name, handler, rest: start..start + entries.len(), done: 0 });
     }
-    let rehearsal = Rehearsal::new(call.scene.broker, sections.clone());
+    let rehearsal = Rehearsal::new(call.backend.broker, sections.clone());
     let file = File { text, vhost, has_md5_hashes, warnings: Vec::new() };
     job::later(Import { file, rehearsal: Some(rehearsal), sections })
 }
@@ -233,7 +233,7 @@ impl File {
         if is_wanted(section.name, &mut fields, backend.broker, warn)? {
             let backend = backend.reborrow();
             let (caller, request) = (Caller(Identity::Host), &Request::default());
-            (section.handler)(&mut Call { scene: backend, caller, request, fields: &fields })?;
+            (section.handler)(&mut Call { backend, caller, request, fields: &fields })?;
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ impl Showing {
     }
 
     fn wants_more(&self, backend: &Backend, output: &[u8]) -> bool {
-        self.count > 0 && output.len() < MOST_BYTES.min(backend.room)
+        self.count > 0 && output.len() < MOST_BYTES.min(backend.max_bytes)
     }
 
     /// `behind` is the number of messages after this one. Returns the steps taken.

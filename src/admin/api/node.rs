@@ -46,7 +46,7 @@ pub fn overview(call: &mut Call) -> Outcome {
     let own_traffic: Option<Traffic> =
         (!call.caller_is(Role::Monitoring)).then(|| queues().map(|queue| queue.traffic).sum());
 
-    let (Backend { broker, node, rates, .. }, mut body) = (&mut call.scene, Vec::new());
+    let (Backend { broker, node, rates, .. }, mut body) = (&mut call.backend, Vec::new());
     let (traffic, meter) = match own_traffic {
         Some(traffic) => (traffic, rates.by_user.entry(call.caller.0.name().into()).or_default()),
         None => (broker.traffic(), &mut rates.overall),
@@ -103,7 +103,7 @@ pub fn get_cluster_name(call: &mut Call) -> Outcome {
 
 pub fn put_cluster_name(call: &mut Call) -> Outcome {
     let value = json!(*call.fields.name("name")?).to_string();
-    call.scene.broker.set_parameter(ParameterName::global("cluster_name"), value);
+    call.backend.broker.set_parameter(ParameterName::global("cluster_name"), value);
     job::no_content()
 }
 
@@ -159,7 +159,7 @@ pub fn put_limits(call: &mut Call) -> Outcome {
     if memory.is_none() && disk.is_none() {
         return Err(Failure::bad("give 'memory_budget' or 'disk_free_limit', in bytes"));
     }
-    let broker = &mut *call.scene.broker;
+    let broker = &mut *call.backend.broker;
     memory.into_iter().for_each(|bytes| broker.set_memory_budget(bytes));
     disk.into_iter().for_each(|bytes| broker.set_disk_free_limit(bytes));
     job::no_content()

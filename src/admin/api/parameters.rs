@@ -111,7 +111,7 @@ pub fn delete(call: &mut Call) -> Outcome {
     match &*key.component {
         OPERATOR_POLICY => policies::delete(call, Rank::Operator),
         VHOST_LIMITS => vhosts::set_limits(call, NewLimits::NONE),
-        _ => clear(call.scene.broker, &key),
+        _ => clear(call.backend.broker, &key),
     }
 }
 
@@ -125,7 +125,7 @@ fn store(call: &mut Call, key: ParameterName, value: String) -> Outcome {
         return Err(Failure::bad(format!("'value' takes more than {ARGUMENTS_SIZE} bytes")));
     }
     let is_new = call.broker().topology().parameters.get(&key).is_none();
-    call.scene.broker.set_parameter(key, value);
+    call.backend.broker.set_parameter(key, value);
     job::stored(is_new)
 }
 
@@ -158,7 +158,7 @@ pub fn put_global(call: &mut Call) -> Outcome {
 
 pub fn delete_global(call: &mut Call) -> Outcome {
     let key = global_key_of(call)?;
-    clear(call.scene.broker, &key)
+    clear(call.backend.broker, &key)
 }
 
 fn global_key_of(call: &Call) -> Result<ParameterName, Failure> {

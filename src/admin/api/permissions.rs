@@ -55,7 +55,7 @@ pub fn put(call: &mut Call) -> Outcome {
     let ((user, vhost), text) = (user_and_vhost(call)?, |name| call.fields.text(name));
     let permission = Permission::new(text("configure")?, text("write")?, text("read")?)?;
     job::stored(
-        call.scene
+        call.backend
             .broker
             .edit_user(&user, |user| user.permissions.insert(vhost, permission).is_none()),
     )
@@ -64,7 +64,7 @@ pub fn put(call: &mut Call) -> Outcome {
 pub fn delete(call: &mut Call) -> Outcome {
     let (user, vhost) = (users::find(call)?.name.clone(), call.vhost()?.name.clone());
     job::deleted(
-        call.scene.broker.edit_user(&user, |user| user.permissions.remove(&vhost).is_some()),
+        call.backend.broker.edit_user(&user, |user| user.permissions.remove(&vhost).is_some()),
     )
 }
 
@@ -114,7 +114,7 @@ pub fn put_topic(call: &mut Call) -> Outcome {
     let ((user, vhost), text) = (user_and_vhost(call)?, |name| call.fields.text(name));
     let exchange = Name::checked("'exchange'", text("exchange")?)?;
     let permission = TopicPermission::new(&user, &vhost, text("write")?, text("read")?)?;
-    job::stored(call.scene.broker.edit_user(&user, |user| {
+    job::stored(call.backend.broker.edit_user(&user, |user| {
         user.topic_permissions.insert((vhost, exchange), permission).is_none()
     }))
 }
@@ -123,7 +123,7 @@ pub fn put_topic(call: &mut Call) -> Outcome {
 pub fn delete_topics(call: &mut Call) -> Outcome {
     let (user, vhost) = (users::find(call)?.name.clone(), call.vhost()?.name.clone());
     let named = call.fields.text("exchange").ok();
-    job::deleted(call.scene.broker.edit_user(&user, |user| {
+    job::deleted(call.backend.broker.edit_user(&user, |user| {
         let before = user.topic_permissions.len();
         user.topic_permissions.retain(|(own, exchange), _| {
             *own != vhost || named.is_some_and(|named| named != &**exchange)

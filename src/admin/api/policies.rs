@@ -64,11 +64,11 @@ pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
     if is_new {
         check_count("policies in a vhost", policies.len(), MAX_POLICIES)?;
     }
-    call.scene.broker.set_policy(vhost, policy);
+    call.backend.broker.set_policy(vhost, policy);
     job::stored(is_new)
 }
 
 pub fn delete(call: &mut Call, rank: Rank) -> Outcome {
     let (vhost, name) = (call.vhost_key()?, call.fields.text("name")?);
-    job::deleted(call.scene.broker.clear_policy(vhost, rank, name))
+    job::deleted(call.backend.broker.clear_policy(vhost, rank, name))
 }

@@ -17,7 +17,7 @@ const ERLANG_CATEGORIES: &str = "allocated_unused atom connection_channels conne
 
 /// Returns the total, and the bytes in each of RabbitMQ's categories. `binary` is messages.
 fn breakdown(call: &Call) -> (u64, Vec<(&'static str, u64)>) {
-    let ProcessMemory { resident, code } = call.scene.node.process_memory();
+    let ProcessMemory { resident, code } = call.backend.node.process_memory();
     let messages = call.broker().store().usage().memory_used;
     let other = resident.saturating_sub(code + messages);
     let mut parts = vec![("binary", messages), ("code", code), ("other_system", other)];
@@ -50,7 +50,7 @@ pub fn set_log_level(call: &mut Call) -> Outcome {
             Failure::bad(format!("the level is debug, info, warning, error or none, not '{other}'"))
         })?,
     };
-    let set = call.scene.node.set_log_level.ok_or_else(|| {
+    let set = call.backend.node.set_log_level.ok_or_else(|| {
         Failure::bad("this broker is embedded in a program, which controls the log")
     })?;
     set(level);
@@ -59,6 +59,6 @@ pub fn set_log_level(call: &mut Call) -> Outcome {
 
 /// The response is written in this turn, and the server stops after it.
 pub fn stop(call: &mut Call) -> Outcome {
-    call.scene.node.commands.push(Command::Stop);
+    call.backend.node.commands.push(Command::Stop);
     job::no_content()
 }

@@ -79,7 +79,7 @@ pub fn publish(call: &mut Call) -> Outcome {
     if call.broker().shortage().is_some() {
         return Err(Failure::unavailable("publishers are blocked: memory or disk space is short"));
     }
-    match call.scene.broker.publish_as(&call.in_vhost()?, &mut draft)? {
+    match call.backend.broker.publish_as(&call.in_vhost()?, &mut draft)? {
         Published::Refused => Err(Failure::bad("the message was rejected by a queue that is full")),
         published => job::value(json!({ "routed": published != Published::Unroutable })),
     }
@@ -91,8 +91,11 @@ pub fn explain(call: &mut Call) -> Outcome {
     properties.set("headers", call.fields.get("headers").cloned());
     let mut draft = draft(call, key, &properties)?;
     let is_internal = call.broker().topology().exchanges[key].internal;
-    let route =
-        if is_internal { Route::default() } else { call.scene.broker.explain(key, &mut draft)? };
+    let route = if is_internal {
+        Route::default()
+    } else {
+        call.backend.broker.explain(key, &mut draft)?
+    };
     let topology = call.broker().topology();
 
     let queues = route.queues.iter().map(|&queue| topology.queues[queue].name.to_string());

@@ -103,7 +103,7 @@ pub fn put(call: &mut Call) -> Outcome {
         ..Default::default()
     };
     let is_new = vhost.queue(&name).is_err();
-    call.scene.broker.declare_queue(&call.in_vhost()?, &definition)?;
+    call.backend.broker.declare_queue(&call.in_vhost()?, &definition)?;
     job::stored(is_new)
 }
 
@@ -117,7 +117,7 @@ pub fn delete(call: &mut Call) -> Outcome {
     call.queue("name").map_err(|_| Failure::not_found())?;
     let only_if =
         DeleteIf { unused: call.request.flag("if-unused"), empty: call.request.flag("if-empty") };
-    dropped(call.scene.broker.delete_queue(
+    dropped(call.backend.broker.delete_queue(
         &call.in_vhost()?,
         call.fields.text("name")?,
         only_if,
@@ -126,7 +126,7 @@ pub fn delete(call: &mut Call) -> Outcome {
 
 pub fn purge(call: &mut Call) -> Outcome {
     call.queue("name")?;
-    dropped(call.scene.broker.purge_queue(&call.in_vhost()?, call.fields.text("name")?)?)
+    dropped(call.backend.broker.purge_queue(&call.in_vhost()?, call.fields.text("name")?)?)
 }
 
 fn dropped(messages: u64) -> Outcome {

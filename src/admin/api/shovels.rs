@@ -14,7 +14,7 @@ pub fn visible<'a>(call: &'a Call) -> Result<Vec<&'a Status>, Failure> {
     let vhosts = call.vhosts()?;
     let is_visible =
         |it: &&Status| vhosts.iter().any(|vhost| it.name.vhost.as_ref() == Some(&vhost.name));
-    Ok(call.scene.node.shovels.iter().filter(is_visible).collect())
+    Ok(call.backend.node.shovels.iter().filter(is_visible).collect())
 }
 
 pub fn list(call: &mut Call) -> Outcome {
@@ -32,15 +32,20 @@ pub fn delete(call: &mut Call) -> Outcome {
 fn as_parameter(call: &mut Call, handler: Handler) -> Outcome {
     let mut fields = call.fields.clone();
     fields.set("component", shovel::COMPONENT);
-    let Call { scene, caller, request, .. } = call;
-    handler(&mut Call { scene: scene.reborrow(), caller: caller.clone(), request, fields: &fields })
+    let Call { backend, caller, request, .. } = call;
+    handler(&mut Call {
+        backend: backend.reborrow(),
+        caller: caller.clone(),
+        request,
+        fields: &fields,
+    })
 }
 
 pub fn restart(call: &mut Call) -> Outcome {
     let name = call.fields.text("name")?;
     let shovel = visible(call)?.into_iter().find(|shovel| *shovel.name.name == *name);
     let key = shovel.ok_or_else(Failure::not_found)?.name.clone();
-    call.scene.node.commands.push(Command::RestartShovel(key));
+    call.backend.node.commands.push(Command::RestartShovel(key));
     job::no_content()
 }
 

@@ -21,13 +21,13 @@ pub fn clear_damage(call: &mut Call) -> Outcome {
     if call.broker().store().damage().is_some() {
         log::info!("the damage alarm was cleared by '{}'", call.caller.0.name());
     }
-    call.scene.broker.clear_damage_alarm();
+    call.backend.broker.clear_damage_alarm();
     job::no_content()
 }
 
 pub fn take_snapshot(call: &mut Call) -> Outcome {
-    let id = call.scene.broker.random().token();
-    let files = call.scene.broker.take_snapshot(&id, LEASE);
+    let id = call.backend.broker.random().token();
+    let files = call.backend.broker.take_snapshot(&id, LEASE);
     let files = files.ok_or_else(|| Failure::bad("this broker keeps nothing on disk"))?;
     job::value(json!({ "id": id, "files": files }))
 }
@@ -41,6 +41,6 @@ pub fn end_snapshot(call: &mut Call) -> Outcome {
 }
 
 fn keep_snapshot(call: &mut Call, time: Duration) -> Outcome {
-    let exists = call.scene.broker.keep_snapshot(call.fields.text("id")?, time);
+    let exists = call.backend.broker.keep_snapshot(call.fields.text("id")?, time);
     if exists { job::no_content() } else { Err(Failure::not_found()) }
 }

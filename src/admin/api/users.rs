@@ -75,7 +75,7 @@ pub fn put(call: &mut Call) -> Outcome {
     }
     let password = read_password(call)?;
     let limits = NewLimits::read(&call.fields.object("limits")?, LIMITS)?;
-    call.scene.broker.edit_user(&name, |user| {
+    call.backend.broker.edit_user(&name, |user| {
         password.into_iter().for_each(|password| user.password = password);
         tags.into_iter().for_each(|tags| user.tags = tags);
         limits.apply([&mut user.max_connections, &mut user.max_sessions]);
@@ -93,7 +93,7 @@ fn read_password(call: &mut Call) -> Result<Option<PasswordHash>, Failure> {
         ("", "") if !(fields.has("password") || fields.has("password_hash")) => return Ok(None),
         ("", hash) => BASE64_STANDARD.decode(hash).ok(),
         (password, "") => {
-            Some(PasswordHash::new(password, hashing, &mut call.scene.broker.random()).bytes)
+            Some(PasswordHash::new(password, hashing, &mut call.backend.broker.random()).bytes)
         }
         _ => return Err(Failure::bad("give 'password' or 'password_hash', not both")),
     };
@@ -104,20 +104,20 @@ fn read_password(call: &mut Call) -> Result<Option<PasswordHash>, Failure> {
 }
 
 pub fn delete(call: &mut Call) -> Outcome {
-    job::deleted(call.scene.broker.delete_user(call.fields.text("user")?))
+    job::deleted(call.backend.broker.delete_user(call.fields.text("user")?))
 }
 
 pub fn delete_many(call: &mut Call) -> Outcome {
     call.fields.required("users")?;
     for name in call.fields.words("users")?.unwrap_or_default() {
-        call.scene.broker.delete_user(&name);
+        call.backend.broker.delete_user(&name);
     }
     job::no_content()
 }
 
 pub fn authenticate(call: &mut Call) -> Outcome {
     let (name, password) = (call.fields.text("user")?, call.fields.text("password")?);
-    let login = call.scene.broker.authenticate(name.as_bytes(), Some(password.as_bytes()), None);
+    let login = call.backend.broker.authenticate(name.as_bytes(), Some(password.as_bytes()), None);
     login.map_err(Failure::bad).and(job::no_content())
 }
 
@@ -141,7 +141,7 @@ pub fn list_limits(call: &mut Call) -> Outcome {
 /// Also serves DELETE, which has no value.
 pub fn put_limit(call: &mut Call) -> Outcome {
     let (name, limits) = (find(call)?.name.clone(), NewLimits::in_path(call, LIMITS)?);
-    call.scene.broker.edit_user(&name, |user| {
+    call.backend.broker.edit_user(&name, |user| {
         limits.apply([&mut user.max_connections, &mut user.max_sessions]);
     });
     job::no_content()

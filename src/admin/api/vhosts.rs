@@ -66,13 +66,13 @@ pub fn put(call: &mut Call) -> Outcome {
             })?,
         };
     }
-    call.scene.broker.put_vhost(&name, settings);
+    call.backend.broker.put_vhost(&name, settings);
     if let Identity::User(creator) = &call.caller.0
         && is_new
         && call.broker().access().user(creator).is_some()
     {
         let grant = |user: &mut User| user.permissions.insert(name, Permission::full());
-        call.scene.broker.edit_user(creator, grant);
+        call.backend.broker.edit_user(creator, grant);
     }
     job::stored(is_new)
 }
@@ -124,6 +124,6 @@ pub fn put_limit(call: &mut Call) -> Outcome {
 pub(super) fn set_limits(call: &mut Call, limits: NewLimits) -> Outcome {
     let (name, mut settings) = (call.vhost()?.name.clone(), call.vhost()?.settings.clone());
     limits.apply([&mut settings.max_connections, &mut settings.max_queues]);
-    call.scene.broker.put_vhost(&name, settings);
+    call.backend.broker.put_vhost(&name, settings);
     job::no_content()
 }

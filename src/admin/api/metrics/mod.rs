@@ -151,6 +151,10 @@ impl Job for Scrape {
             }
         }
         broker.budget().spend(2 + (output.len() - start) / 8);
-        if output.len() > backend.room { Err(Failure::out_of_memory()) } else { Ok(Step::Again) }
+        if output.len() > backend.max_bytes {
+            Err(Failure::out_of_memory())
+        } else {
+            Ok(Step::Again)
+        }
     }
 }
