@@ -32,14 +32,14 @@ impl Peer {
     }
 }
 
-/// How far some input was handled. The caller keeps the rest, and offers it again first.
+/// How far some input was handled. The loop keeps the rest, and passes it again before any newer bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Consumed {
     pub bytes: usize,
     pub next: Next,
 }
 
-/// When to offer input again.
+/// When the loop should next call `handle_input` for a session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Next {
     /// When more has arrived.
@@ -47,7 +47,7 @@ pub enum Next {
     MoreInput,
     /// In the next turn: this one's budget is spent.
     Turn,
-    /// When `poll_resumed` says so, which will be soon.
+    /// When `poll_resumed` returns the session, which will be soon.
     Resumed,
     /// The same, but it may take long. If the peer goes meanwhile, its input is dropped.
     Unblocked,
@@ -60,28 +60,28 @@ pub struct Unread {
     pub is_readable: bool,
     /// The peer is gone, though its last bytes may still be unread.
     pub has_hung_up: bool,
-    /// They have all been read.
+    /// A read has found the end of the stream.
     pub has_ended: bool,
 }
 
 /// What is to happen to a socket after a read or a write.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum After {
-    /// Nothing, until an event or its session says so.
-    Rest,
+    /// Nothing, until it has an event or its session is resumed.
+    Wait,
     /// The same again, in the next turn.
     Repeat,
     Close,
 }
 
 impl Next {
-    /// A session that has not dealt with what it was offered is not given more.
+    /// Whether to read more from the socket. A session must first handle what it has been passed.
     #[inline]
     pub fn takes_more(self) -> bool {
         self == Self::MoreInput
     }
 
-    /// Whether new bytes are no reason to offer input: only `poll_resumed` or a hang-up is.
+    /// Whether the session ignores new bytes until it is resumed, or its peer hangs up.
     #[inline]
     pub fn is_waiting(self) -> bool {
         matches!(self, Self::Resumed | Self::Unblocked)
@@ -95,7 +95,7 @@ impl Next {
             Self::MoreInput if unread.is_readable => After::Repeat,
             Self::Turn => After::Repeat,
             Self::Unblocked if unread.has_hung_up => After::Close,
-            Self::MoreInput | Self::Resumed | Self::Unblocked => After::Rest,
+            Self::MoreInput | Self::Resumed | Self::Unblocked => After::Wait,
         }
     }
 }
@@ -115,7 +115,7 @@ pub trait SocketHandler {
         true
     }
 
-    /// `input` may be empty, or no more than was offered before.
+    /// `input` may be empty, or just what was left over from the last call.
     fn handle_input(&mut self, session: Key<Self::Session>, input: &[u8]) -> Consumed;
 
     /// Whether this turn has room for more input, from anyone.
@@ -126,18 +126,18 @@ pub trait SocketHandler {
         false
     }
 
-    /// A session that wants its input offered again.
+    /// Returns a session that was waiting and can now handle input again.
     fn poll_resumed(&mut self) -> Option<Key<Self::Session>>;
 
-    /// A session that has new output, or is finished.
+    /// Returns a session that has new output, or is finished.
     fn poll_output(&mut self) -> Option<Key<Self::Session>>;
 
     fn outbox(&mut self, session: Key<Self::Session>) -> &mut Outbox;
 
-    /// Follows every advance of the outbox.
+    /// Called after bytes of the outbox have been written to the socket.
     fn handle_written(&mut self, session: Key<Self::Session>);
 
-    /// Nothing more can be sent. What has arrived is still offered, and then the socket ends.
+    /// Nothing more can be sent. What has arrived is still passed on, and then the socket is closed.
     fn handle_write_failure(&mut self, session: Key<Self::Session>);
 
     /// Whether output is sure to come as soon as the disk has synced.
@@ -145,12 +145,12 @@ pub trait SocketHandler {
         false
     }
 
-    /// Why the socket is about to go, if it did not simply end.
+    /// Called before `disconnect` if the socket has failed, as opposed to reaching its end.
     fn handle_failure(&mut self, _: Key<Self::Session>, _error: &io::Error) {}
 
     /// Whether the socket is to be closed now.
     fn is_finished(&self, session: Key<Self::Session>) -> bool;
 
-    /// The socket is gone, and the session goes with it.
+    /// The socket has been closed, and the session is to be removed.
     fn disconnect(&mut self, session: Key<Self::Session>);
 }

@@ -244,7 +244,7 @@ impl Actor {
     }
 
     fn has_input(&self) -> bool {
-        self.connection.is_some() && self.after_input() != After::Rest
+        self.connection.is_some() && self.after_input() != After::Wait
     }
 
     fn after_input(&self) -> After {

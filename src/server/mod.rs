@@ -79,7 +79,10 @@ pub struct EventLoop {
     clock: Clock,
     /// The sockets of messaging clients.
     clients: Sockets<tag::Client>,
-    #[cfg_attr(not(feature = "admin"), expect(dead_code))]
+    /// How many descriptors clients and shovels may have together.
+    #[cfg(feature = "admin")]
+    room_for_clients: usize,
+    #[cfg(feature = "admin")]
     max_connections: usize,
     #[cfg(feature = "admin")]
     http: http::Http,
@@ -134,7 +137,14 @@ impl EventLoop {
             buffer: &mut self.buffer,
             disk_is_ready: mem::take(&mut self.disk_is_ready),
         };
-        Ok(self.node.turn(self.clock.now(), &mut network)?)
+        self.node.turn(self.clock.now(), &mut network)?;
+        #[cfg(feature = "admin")]
+        {
+            // The shovels' sockets count against the clients' share, not against the reserve.
+            let room = self.room_for_clients.saturating_sub(self.outgoing.descriptors());
+            self.clients.set_limit(room.min(self.max_connections));
+        }
+        Ok(())
     }
 
     /// A loop that so far serves only pipes. `open_node` gets the token under which to register
@@ -146,7 +156,8 @@ impl EventLoop {
         let (poll, clock) = (Poll::new()?, Clock::start());
         let node = open_node(poll.registry(), DISK, clock.now())?;
         let pipes = Pipes::new(Waker::new(poll.registry(), WAKE_UP)?);
-        let max_connections = descriptors::room_for_clients().min(settings.max_connections);
+        let room_for_clients = descriptors::room_for_clients();
+        let max_connections = room_for_clients.min(settings.max_connections);
         let mut clients = Sockets::new(CLIENT_SET, max_connections);
         clients.listen(poll.registry(), Listener::Pipe(PipeListener(pipes.clone())))?;
         Ok(Self {
@@ -158,6 +169,9 @@ impl EventLoop {
             has_more_events: false,
             clock,
             clients,
+            #[cfg(feature = "admin")]
+            room_for_clients,
+            #[cfg(feature = "admin")]
             max_connections,
             #[cfg(feature = "admin")]
             http: http::Http::new(HTTP_SET),

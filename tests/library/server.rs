@@ -172,3 +172,27 @@ fn the_ports_that_were_picked_can_be_read_back() {
     assert_eq!(server.urls(), [format!("amqp://{amqp}"), format!("http://{http}")]);
     std::net::TcpStream::connect(http).unwrap();
 }
+
+#[test]
+fn an_ack_that_was_waited_for_survives_a_crash() {
+    let directory = tempfile::tempdir().unwrap();
+    let start = || with_jobs(Config::durable(directory.path()));
+    let mut server = start();
+    let mut link = server.link("/").unwrap();
+    for body in ["acked", "rejected", "held"] {
+        link.publish("", "jobs", &Message::new(body).persistent()).unwrap();
+    }
+    link.wait_for_confirms().unwrap();
+    link.consume("jobs", 3).unwrap();
+    let (acked, rejected) = (next(&mut link), next(&mut link));
+    link.ack(&acked).unwrap();
+    link.reject(&rejected, false).unwrap();
+    link.wait_for_confirms().unwrap();
+    std::mem::forget(link); // Dropping it would close it in order, which a crash does not.
+    drop(server);
+
+    let mut server = start();
+    let mut link = server.link("/").unwrap();
+    link.consume("jobs", 3).unwrap();
+    assert_eq!(next(&mut link).body(), b"held");
+}

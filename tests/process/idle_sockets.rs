@@ -57,3 +57,36 @@ fn a_health_check_and_ctl_get_past_idle_http_sockets() {
     assert!(ctl.arg("ctl").args(flags).arg("list_queues").output().unwrap().status.success());
     assert_gave_way(&broker, &mut idle);
 }
+
+#[test]
+fn a_login_gets_past_idle_sockets_and_nobody_who_has_logged_in_is_closed() {
+    for opening in [&b""[..], b"AMQP\0\0\x09\x01"] {
+        let mut broker = small_broker(&["--in-memory"]);
+        let mut early = broker.connect();
+        let mut idle = crowd(address(&broker, "amqp"), opening);
+        broker.connect().declare("jobs");
+        early.declare("jobs");
+        assert_gave_way(&broker, &mut idle);
+    }
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn a_login_gets_past_unfinished_tls_handshakes() {
+    let file = |name| format!("{}/tests/cli/certificates/{name}", env!("CARGO_MANIFEST_DIR"));
+    let (certificate, key) = (file("server.pem"), file("server.key"));
+    let mut broker = small_broker(&[
+        "--in-memory",
+        "--tls-port",
+        "0",
+        "--tls-cert",
+        &certificate,
+        "--tls-key",
+        &key,
+    ]);
+    // The header of a handshake record whose content never comes.
+    let mut idle = crowd(address(&broker, "amqps"), b"\x16\x03\x01\x02\x00");
+    crate::rig::wait_for(|| broker.log().contains("must wait").then_some(()));
+    broker.connect().declare("jobs");
+    assert_gave_way(&broker, &mut idle);
+}

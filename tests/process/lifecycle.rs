@@ -1,6 +1,9 @@
 //! Starting, idling and stopping.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Command, Stdio};
 
 use leveret::protocols::amqp::client::Event;
 use rustix::process::Signal;
@@ -82,4 +85,21 @@ fn a_directory_that_cannot_be_written_is_refused_by_name() {
     let path = directory.path().join("file/data");
     let said = refusal(path.to_str().unwrap());
     assert!(said.contains(path.to_str().unwrap()), "{said}");
+}
+
+#[test]
+fn with_port_zero_the_first_line_of_output_holds_the_addresses() {
+    let mut child = Command::new(env!("CARGO_BIN_EXE_leveret"))
+        .args(["--in-memory", "--port", "0"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
+    let first = line.and_then(|line| {
+        line.ok()?.split(' ').next()?.strip_prefix("amqp://")?.parse::<SocketAddr>().ok()
+    });
+    let is_listening = first.is_some_and(|address| TcpStream::connect(address).is_ok());
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(is_listening, "{first:?}");
 }

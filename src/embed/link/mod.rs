@@ -12,7 +12,7 @@ use std::{fmt, mem};
 
 use connection::Connection;
 pub use message::{Delivery, Message};
-use state::{FIRST_SUBSCRIPTION, PUBLISHES, REQUESTS};
+use state::{FIRST_SUBSCRIPTION, PUBLISHES, REQUESTS, SYNCS};
 pub use topology::{Binding, Exchange, Queue};
 pub use value::Value;
 use value::short;
@@ -135,13 +135,21 @@ impl<'a> Link<'a> {
         self.connection.request(REQUESTS, ChannelFlow { active: true }).map(drop)
     }
 
-    /// Waits until the broker has taken responsibility for every message published so far.
+    /// Waits until the broker has taken responsibility for every message published so far, and
+    /// until every ack and reject so far is on disk, so that a crash cannot undo it.
     ///
     /// It fails if any message since the last such failure was refused. Then some of the others
     /// may have been taken, and some not.
     pub fn wait_for_confirms(&mut self) -> Result<(), Error> {
-        self.connection.wait_until("confirm", |it| it.state.unconfirmed.is_empty())?;
-        self.connection.state.publish_failure.take().map_or(Ok(()), Err)
+        let connection = &mut self.connection;
+        connection.wait_until("confirm", |it| it.state.unconfirmed.is_empty())?;
+        // Only now: while publishes are blocked, acks can pass them but could not pass this commit.
+        if mem::take(&mut connection.state.needs_sync) {
+            connection.client.send(SYNCS, TxCommit {});
+            connection.state.unanswered_syncs += 1;
+        }
+        connection.wait_until("save the acks", |it| it.state.unanswered_syncs == 0)?;
+        connection.state.publish_failure.take().map_or(Ok(()), Err)
     }
 
     /// Subscribes to a queue, with at most `prefetch` of its messages unacked at a time.
@@ -195,7 +203,8 @@ impl<'a> Link<'a> {
         state.subscription_failure.take().map_or_else(|| Ok(state.deliveries.pop_front()), Err)
     }
 
-    /// Says that a message is dealt with, so that it leaves its queue.
+    /// Says that a message is dealt with, so that it leaves its queue. Until
+    /// [`wait_for_confirms`](Self::wait_for_confirms) has returned, a crash may bring it back.
     pub fn ack(&mut self, delivery: &Delivery) -> Result<(), Error> {
         self.settle(delivery, BasicAck { delivery_tag: delivery.tag, multiple: false })
     }
@@ -214,6 +223,7 @@ impl<'a> Link<'a> {
         let Connection { client, state, .. } = &mut self.connection;
         state.subscriptions.check_origin(delivery.channel, &delivery.origin)?;
         client.send(delivery.channel, method);
+        state.needs_sync = true;
         state.subscriptions.note_settled(delivery.channel, client);
         self.connection.send_soon()
     }

@@ -1,20 +1,23 @@
 //! What a link knows from the broker's frames so far.
 //!
-//! Requests, publishes and each subscription have their own channels, so that a refusal, which
-//! closes a channel, costs only what was refused. The first two are opened again at once.
+//! Requests, publishes, syncs and each subscription have their own channels, so that a refusal,
+//! which closes a channel, costs only what was refused. The first three are opened again at once.
 
 use std::collections::VecDeque;
 
 use super::message::Delivery;
 use super::subscriptions::Subscriptions;
 use crate::protocols::amqp::client::{Client, Event, Reason, Unconfirmed};
-use crate::protocols::amqp::codec::method::{ChannelOpen, ConfirmSelect};
+use crate::protocols::amqp::codec::method::{ChannelOpen, ConfirmSelect, TxSelect};
 use crate::protocols::amqp::codec::{Method, ReplyCode};
 use crate::server::{Error, ErrorKind};
 
 pub const REQUESTS: u16 = 1;
 pub const PUBLISHES: u16 = 2;
-pub const FIRST_SUBSCRIPTION: u16 = 3;
+/// AMQP has no confirm for an ack. So a link commits an empty transaction on this channel, which the
+/// broker answers once everything before it is on disk.
+pub const SYNCS: u16 = 3;
+pub const FIRST_SUBSCRIPTION: u16 = 4;
 
 /// What the answer to `queue.declare` holds. For any other request it is empty.
 #[derive(Default)]
@@ -35,6 +38,9 @@ pub struct State {
     pub awaited_channel: Option<u16>,
     pub reply: Option<Result<Reply, Error>>,
     pub unconfirmed: Unconfirmed<()>,
+    /// Whether there has been an ack or a reject since the last sync was asked for.
+    pub needs_sync: bool,
+    pub unanswered_syncs: usize,
     /// The first failure that `wait_for_confirms` has yet to report.
     pub publish_failure: Option<Error>,
     pub subscriptions: Subscriptions,
@@ -106,6 +112,10 @@ impl State {
             Method::ChannelCloseOk(_) => return self.subscriptions.remove(channel),
             // These come before the answer that is waited for.
             Method::ChannelOpenOk(_) | Method::BasicQosOk(_) => return,
+            Method::TxCommitOk(_) => {
+                self.unanswered_syncs = self.unanswered_syncs.saturating_sub(1);
+                return;
+            }
             Method::QueueDeclareOk(ok) => {
                 Reply { queue: ok.queue.into(), message_count: ok.message_count }
             }
@@ -124,6 +134,9 @@ impl State {
         } else if channel == PUBLISHES {
             self.unconfirmed.reset();
             self.publish_failure = Some(error);
+        } else if channel == SYNCS {
+            (self.needs_sync, self.unanswered_syncs) = (true, 0);
+            self.publish_failure = Some(error);
         } else {
             self.subscription_failure = Some(Error::new(ErrorKind::SubscriptionEnded, error));
         }
@@ -136,8 +149,10 @@ impl State {
 
 fn open_channel(client: &mut Client, channel: u16) {
     client.send(channel, ChannelOpen::default());
-    if channel == PUBLISHES {
-        client.send(channel, ConfirmSelect { no_wait: true });
+    match channel {
+        PUBLISHES => client.send(channel, ConfirmSelect { no_wait: true }),
+        SYNCS => client.send(channel, TxSelect {}),
+        _ => {}
     }
 }
 

@@ -72,6 +72,10 @@ impl Outgoing {
         dials.chain(self.sockets.next_deadline()).chain(self.shovels.next_deadline(broker)).min()
     }
 
+    pub fn descriptors(&self) -> usize {
+        self.sockets.descriptors() + self.dials.len()
+    }
+
     pub fn close_sockets(&mut self) {
         self.sockets.close_all();
     }

@@ -149,6 +149,19 @@ impl<S> Sockets<S> {
         }
     }
 
+    #[cfg(feature = "admin")]
+    pub fn descriptors(&self) -> usize {
+        self.descriptors
+    }
+
+    /// Sockets beyond a lowered limit stay open.
+    #[cfg(feature = "admin")]
+    pub fn set_limit(&mut self, limit: usize) {
+        if std::mem::replace(&mut self.limit, limit) < limit && self.waiting_since.is_some() {
+            self.accept_at = Some(Moment::default());
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_slot.iter().all(Option::is_none)
     }
@@ -213,7 +226,7 @@ impl<S> Sockets<S> {
                 socket.write(handler); // A peer that has only closed its own side can still read.
                 self.close(registry, handler, session);
             }
-            After::Rest => self.have_read.push(session),
+            After::Wait => self.have_read.push(session),
             After::Repeat => {}
         }
         after == After::Repeat
@@ -261,7 +274,7 @@ impl<S> Sockets<S> {
                     self.close(registry, handler, session);
                 }
                 After::Repeat => self.writers(round).push(session),
-                After::Rest => {}
+                After::Wait => {}
             }
         }
         self.writers(round).end_round();

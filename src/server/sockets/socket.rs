@@ -146,7 +146,7 @@ impl<S> Socket<S> {
         let outbox = handler.outbox(self.session);
         self.delayed_until = self.delayed_until.max(outbox.take_delay());
         if self.delayed_until.is_some() {
-            return (After::Rest, 0);
+            return (After::Wait, 0);
         }
         let mut written = if self.is_broken { outbox.len() } else { 0 };
         if self.is_writable && !self.is_broken && !outbox.is_empty() {
@@ -174,7 +174,7 @@ impl<S> Socket<S> {
         let after = match handler.is_finished(self.session) {
             true => After::Close,
             false if self.is_writable && !is_drained => After::Repeat,
-            false => After::Rest,
+            false => After::Wait,
         };
         (after, written)
     }
