@@ -16,6 +16,9 @@ use crate::random::Random;
 use crate::store::{RecordId, Store, SyncPoint};
 use crate::time::Time;
 
+/// The most memory that the index of a backlog on disk may take, however high the memory limit is.
+const LARGEST_INDEX: usize = 256 << 20;
+
 pub struct Context {
     /// Read once a turn.
     pub now: Time,
@@ -60,7 +63,7 @@ impl Context {
             long_arguments: 0,
             has_stored: false,
         };
-        context.update_memory_account();
+        context.apply_memory_limit();
         context
     }
 
@@ -92,11 +95,24 @@ impl Context {
         if must_stop { Err(Wait::NextTurn) } else { Ok(()) }
     }
 
+    /// Called when the memory limit or the store's budget has been set.
+    pub fn apply_memory_limit(&mut self) {
+        let (limit, budget) = (self.limits.memory, self.store.usage().memory_budget as usize);
+        let largest = MemoryAccount::largest_store_budget(limit);
+        if budget > largest {
+            log::warn!(
+                "the memory budget is lowered to {largest} bytes, to fit in the memory limit"
+            );
+            self.store.set_memory_budget(largest);
+        }
+        self.store.set_index_limit(MemoryAccount::store_share(limit).min(LARGEST_INDEX));
+        self.update_memory_account();
+    }
+
     pub fn update_memory_account(&mut self) {
-        let usage = self.store.usage();
         // The store may grow to its budget at any time, so that much is never counted as free.
-        let reserved = (usage.memory_budget as usize).min(self.limits.memory / 2);
-        self.memory.update(self.limits.memory, reserved.max(usage.memory_used as usize));
+        let usage = self.store.usage();
+        self.memory.update(self.limits.memory, usage.memory_budget.max(usage.memory_used) as usize);
     }
 
     /// Checks that there is memory for one more definition of `size` bytes.

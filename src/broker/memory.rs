@@ -56,9 +56,20 @@ impl MemoryAccount {
         (limit - limit / 8).saturating_sub(BASELINE)
     }
 
-    /// The most that a store should be given as its budget under this limit.
+    /// The most that the store's budget can be under this limit. The rest is left for clients.
+    pub fn largest_store_budget(limit: usize) -> usize {
+        (Self::usable(limit) / 4 * 3).max(1 << 20)
+    }
+
+    /// What the store gets of this limit by default: for its budget, and again for the index of
+    /// the messages that are on disk.
     pub fn store_share(limit: usize) -> usize {
-        (Self::usable(limit) / 3).max(1 << 20)
+        (Self::usable(limit) / 4).max(1 << 20)
+    }
+
+    /// A limit under which the store can have this budget.
+    pub fn limit_for_store_budget(budget: usize) -> usize {
+        budget.saturating_add(budget / 2 + budget / 16).saturating_add(4 * BASELINE)
     }
 
     /// Called when the limit or the store's use may have changed.
@@ -141,6 +152,8 @@ impl MemoryAccount {
 
     /// One large message can always be on its way, so no limit keeps a stored one from leaving.
     pub fn has_room_for_large_output(&self, vhost: Option<VhostKey>, size: usize) -> bool {
-        self.total.large_output == 0 || self.of(vhost).large_output + 2 * size <= self.free()
+        // Each client is charged for a message that several share, but it is in memory only once.
+        let held = self.of(vhost).large_output.min(self.store);
+        self.total.large_output == 0 || held + size <= self.free()
     }
 }

@@ -18,8 +18,8 @@ pub enum Wait {
     Disk(LaneKey),
     /// The store must catch up on writing before it is given more.
     Store,
-    /// The next message is large, and too many others are still being sent.
-    Memory,
+    /// The next message has this many bytes, and too many large ones are still being sent.
+    Memory(usize),
 }
 
 #[derive(Default)]
@@ -44,7 +44,8 @@ pub struct PendingWork {
     pub waiting_for_store: BTreeSet<Destination>,
     /// These wait until the store is below its memory budget again.
     pub waiting_for_store_memory: BTreeSet<Destination>,
-    pub waiting_for_memory: BTreeSet<Destination>,
+    /// Each with the size of the message that it is to deliver.
+    pub waiting_for_memory: BTreeMap<Destination, usize>,
     /// Queues with dead letters that have no route. A new binding or queue may give them one.
     pub waiting_for_route: BTreeSet<QueueKey>,
 }
@@ -68,7 +69,7 @@ impl PendingWork {
             Wait::NextTurn => self.wake(waiter),
             Wait::Disk(lane) => _ = self.waiting_for_disk.insert(lane, waiter),
             Wait::Store => _ = self.waiting_for_store.insert(waiter),
-            Wait::Memory => _ = self.waiting_for_memory.insert(waiter),
+            Wait::Memory(size) => _ = self.waiting_for_memory.insert(waiter, size),
         }
     }
 

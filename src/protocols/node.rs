@@ -65,6 +65,8 @@ impl Node {
         network.write(self); // Before the disk, so that deliveries do not wait for it.
         self.broker.write_to_disk()?; // One sync covers every publisher of this turn.
         self.broker.do_background_work()?;
+        self.handle_events();
+        self.unblock_publishers();
         self.protocols.firehose.publish_copies(&mut self.broker);
         Ok(())
     }
@@ -78,9 +80,8 @@ impl Node {
 
     /// When the next turn is due if no input comes. It is not later than now if work is left over.
     pub fn next_deadline(&self) -> Option<Moment> {
-        let Protocols { with_output, resumed, to_flush, blocked, .. } = &self.protocols;
-        let has_work = !(with_output.is_empty() && resumed.is_empty() && to_flush.is_empty())
-            || (!blocked.is_empty() && self.broker.shortage().is_none());
+        let Protocols { with_output, resumed, to_flush, .. } = &self.protocols;
+        let has_work = !(with_output.is_empty() && resumed.is_empty() && to_flush.is_empty());
         if has_work { Some(self.broker.now().moment) } else { self.broker.next_deadline() }
     }
 
@@ -152,6 +153,12 @@ impl Node {
                 Event::Synced => protocols.to_flush_after_sync.move_to(&mut protocols.to_flush),
             }
         }
+        protocols.firehose.describe_deliveries(broker);
+    }
+
+    /// Lets blocked publishers go on, if the shortage of memory or disk is over.
+    fn unblock_publishers(&mut self) {
+        let Self { broker, protocols, .. } = self;
         while broker.shortage().is_none()
             && let Some(client) = protocols.blocked.pop()
         {
@@ -162,7 +169,6 @@ impl Node {
             });
             protocols.resumed.push(client);
         }
-        protocols.firehose.describe_deliveries(broker);
     }
 
     fn flush(&mut self) {

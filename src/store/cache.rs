@@ -103,7 +103,6 @@ impl Cache {
         if chunk.references > 0 {
             return;
         }
-        self.in_transit.note_removed(chunk);
         if chunk.in_write_queue {
             self.unwritten_bytes -= chunk.unwritten().len();
         }
@@ -223,14 +222,9 @@ impl Cache {
         }
     }
 
-    /// Frees the large entries that have been delivered. At most `limit` bytes may be in transit.
-    pub fn collect_delivered(&mut self, limit: usize) {
-        self.in_transit.collect(limit, &mut self.requests, &mut self.heap);
-    }
-
-    /// Whether this is a large entry that must wait until others have been delivered.
-    pub fn is_withheld(&self, key: ChunkKey) -> bool {
-        self.chunks.get(key).is_some_and(|chunk| self.in_transit.withholds(chunk))
+    /// Frees the large entries that have been delivered.
+    pub fn collect_delivered(&mut self) {
+        self.in_transit.collect(&mut self.heap);
     }
 
     /// Puts a chunk at the back of the eviction queue, unless it is in that queue already.

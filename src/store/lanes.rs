@@ -115,7 +115,7 @@ impl Lanes {
         let Some((index, slot)) = choose(lane) else { return Fetch::Empty };
         let page = &mut lane.pages[index];
         let chunk = &self.cache.chunks[page.chunk];
-        if !chunk.has_cached(slot) || self.cache.in_transit.withholds(chunk) {
+        if !chunk.has_cached(slot) {
             request_entry((key, lane), (index, slot), access, &mut self.cache);
             return Fetch::Loading;
         }
@@ -354,7 +354,7 @@ fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layou
 fn request_entry(lane: (LaneKey, &Lane), place: (usize, u16), access: Access, cache: &mut Cache) {
     let ((key, lane), (index, slot)) = (lane, place);
     let chunk = &mut cache.chunks[lane.pages[index].chunk];
-    chunk.pinned = false; // A withheld entry must not hold up other loads.
+    chunk.pinned = false; // Its pin must not hold up the load that is asked for now.
     // A page with a block index was evicted while in use, so the cache has no room to spare.
     let reads_ahead =
         access == Access::Sequential && chunk.block_index.is_none() && cache.waiters.is_empty();

@@ -116,13 +116,8 @@ impl Loader {
                 return;
             }
             let Some(request) = cache.requests.pop_front() else { return };
-            if cache.is_withheld(request.chunk) {
-                cache.in_transit.postponed.push_back(request);
-                self.loaded.extend(&cache.waiters[&request]); // Some may not want to wait that long.
-            } else {
-                taken += cache.size_of(request);
-                self.loads.push_back((request, Reader::default()));
-            }
+            taken += cache.size_of(request);
+            self.loads.push_back((request, Reader::default()));
         }
     }
 

@@ -67,9 +67,6 @@ use crate::time::Moment;
 /// Just under the size at which allocators map memory afresh for each buffer.
 const LARGEST_PAGE: usize = 120 << 10;
 
-/// In segments: how much the caller may keep of large entries that have left the cache.
-const MOST_IN_TRANSIT: usize = 64;
-
 /// Every call with a stale key is harmless.
 pub type LaneKey = Key<Lane>;
 
@@ -115,8 +112,7 @@ pub struct Entry<'a> {
 
 pub enum Fetch<T> {
     Ready(T),
-    /// On its way from disk, or large while too many others are [kept](Entry::shared). The lane
-    /// will come out of [`Store::poll_loaded`].
+    /// On its way from disk. The lane will come out of [`Store::poll_loaded`].
     Loading,
     Empty,
 }
@@ -174,6 +170,7 @@ pub struct Store {
     durable: Option<Box<Durable>>,
     evictor: Evictor,
     memory_budget: usize,
+    index_limit: usize,
     memory_is_short: bool,
     next_record: RecordId,
     /// Something changed late in the turn that the caller has yet to see.
@@ -189,6 +186,7 @@ impl Store {
             durable: None,
             evictor: Evictor::default(),
             memory_budget,
+            index_limit: usize::MAX,
             memory_is_short: false,
             next_record: RecordId(1),
             has_news: false,
@@ -323,12 +321,6 @@ impl Store {
         self.durable.as_mut()?.loader.loaded.pop_front()
     }
 
-    /// Whether a lane that said [`Fetch::Loading`] waits for the caller to give entries back.
-    pub fn is_withholding(&self, lane: LaneKey) -> bool {
-        let cache = &self.lanes.cache;
-        cache.waiters.iter().any(|(it, lanes)| cache.is_withheld(it.chunk) && lanes.contains(&lane))
-    }
-
     /// Opens an atomic section: all changes from now until [`end_atomic`](Self::end_atomic) are
     /// recovered together or not at all, however many turns they take. Sections may overlap.
     ///
@@ -388,8 +380,8 @@ impl Store {
         let before = self.outlook();
         self.memory_is_short |= self.memory_held() > self.memory_limit();
         self.lanes.free_discarded();
-        let (allowance, most_in_transit) = (self.allowance(), self.most_in_transit());
-        self.lanes.cache.collect_delivered(most_in_transit);
+        self.lanes.cache.collect_delivered();
+        let allowance = self.allowance();
         if let Some(durable) = &mut self.durable {
             durable.do_chores(&mut self.lanes, self.next_record, allowance, now)?;
         }
@@ -449,6 +441,12 @@ impl Store {
     pub fn set_memory_budget(&mut self, bytes: usize) {
         self.memory_budget = bytes;
         self.has_news = true;
+    }
+
+    /// With a disk, there is a shortage when the index of the entries takes more memory than this,
+    /// or than the budget if that is larger.
+    pub fn set_index_limit(&mut self, bytes: usize) {
+        self.index_limit = bytes;
     }
 
     pub fn set_disk_free_limit(&mut self, bytes: u64) {
@@ -522,14 +520,12 @@ impl Store {
         cache.index_bytes() + if self.durable.is_some() { 0 } else { entries }
     }
 
-    /// Without a disk, entries in transit count against the budget instead.
-    fn most_in_transit(&self) -> usize {
-        let segment = self.durable.as_ref().map(|durable| durable.log.sizes().segment as usize);
-        segment.map_or(usize::MAX, |segment| self.memory_budget.max(MOST_IN_TRANSIT * segment))
-    }
-
     /// With a disk, only the index of a vast backlog can reach this.
     fn memory_limit(&self) -> usize {
-        if self.durable.is_some() { self.memory_budget.max(256 << 20) } else { self.memory_budget }
+        if self.durable.is_some() {
+            self.memory_budget.max(self.index_limit)
+        } else {
+            self.memory_budget
+        }
     }
 }

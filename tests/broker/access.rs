@@ -148,6 +148,7 @@ fn a_virtual_host_made_again_is_empty_even_if_the_broker_stopped_in_between() {
     world.kill(client);
     world.broker.delete_vhost(vhost);
     world.broker.put_vhost("other", Default::default());
+    edit_app(&mut world, |user| drop(user.permissions.insert("other".into(), Permission::full())));
     world.restart();
     world.me = world.connect_to(url);
     assert_eq!(world.count("jobs"), None);

@@ -195,17 +195,16 @@ fn megabytes(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("{number:02}{}", " ".repeat(1 << 20))).collect()
 }
 
-/// With segments this small, large messages on their way out may take 4 MiB.
-fn with_little_to_lend() -> World {
+/// Under this memory limit, large messages on their way to one virtual host may take 4 MiB.
+fn with_little_memory() -> World {
     let mut world = World::paged();
-    world.disk.set_segment_size(64 << 10);
-    world.restart();
+    world.broker.edit_limits(|limits| limits.memory = 17_500 << 10);
     world
 }
 
 #[test]
 fn large_messages_wait_in_their_queue_while_too_many_are_unread_and_none_is_lost() {
-    let (mut world, bodies) = (with_little_to_lend(), megabytes(12));
+    let (mut world, bodies) = (with_little_memory(), megabytes(12));
     let listeners = deaf_listeners(&mut world, &bodies);
     assert!(listeners.iter().map(|&id| unsent(&mut world, id)).sum::<usize>() < 6 << 20);
 
@@ -226,7 +225,7 @@ fn large_messages_wait_in_their_queue_while_too_many_are_unread_and_none_is_lost
 
 #[test]
 fn large_messages_go_on_when_those_who_left_them_unread_are_gone() {
-    let (mut world, bodies) = (with_little_to_lend(), megabytes(6));
+    let (mut world, bodies) = (with_little_memory(), megabytes(6));
     for id in deaf_listeners(&mut world, &bodies).into_iter().rev() {
         world.hang_up(id);
         world.settle();
@@ -236,7 +235,7 @@ fn large_messages_go_on_when_those_who_left_them_unread_are_gone() {
 
 #[test]
 fn a_get_of_a_large_message_is_refused_while_too_many_are_unread() {
-    let (mut world, bodies) = (with_little_to_lend(), megabytes(5));
+    let (mut world, bodies) = (with_little_memory(), megabytes(5));
     let listeners = deaf_listeners(&mut world, &bodies[..4]);
     world.declare("other", table! {});
     world.send(world.me, ("", "other"), persistent(), &bodies[4]);
@@ -251,7 +250,7 @@ fn a_get_of_a_large_message_is_refused_while_too_many_are_unread() {
 
 #[test]
 fn a_large_message_that_is_fanned_out_counts_once_however_many_have_yet_to_read_it() {
-    let mut world = with_little_to_lend();
+    let mut world = with_little_memory();
     let listeners: Vec<_> = numbers(0..20)
         .iter()
         .map(|queue| {

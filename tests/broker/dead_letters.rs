@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use leveret::broker::outcome::DropReason;
 use leveret::message::TableBuf;
 use leveret::protocols::amqp::codec::method::*;
 use leveret::time::Time;
@@ -52,9 +53,11 @@ fn a_power_cut_finds_each_message_in_exactly_one_of_the_two_queues() {
             world.broker.request_sync();
             world.turn();
         }
+        partly_moved +=
+            usize::from(world.broker.dead_letters().get(DropReason::Rejected) % 600 > 0);
         world.cut_power();
+        world.wait(1000);
         let [dead, left] = ["dead", "jobs"].map(|queue| world.drain(queue));
-        partly_moved += usize::from(!dead.is_empty() && !left.is_empty());
         assert!([dead, left].concat() == kilobytes(0..600), "after {turns} turns");
     }
     assert!(partly_moved > 0, "no cut came in the middle");
@@ -78,10 +81,11 @@ fn at_least_once_keeps_letters_until_their_queue_exists_and_has_room() {
     world.wait(5000);
     world.cut_power();
     world.declare("dead", table! { "x-max-length": 2, "x-overflow": "reject-publish" });
-    for expected in [&["1", "2"][..], &["3"], &[]] {
-        world.wait(2000);
-        assert_eq!(world.drain("dead"), expected);
-    }
+    world.wait(2000);
+    assert_eq!(world.count("dead"), Some(2));
+    assert_eq!(world.drain("dead"), ["1", "2", "3"]);
+    world.wait(2000);
+    assert_eq!(world.drain("dead"), NOTHING);
 }
 
 #[test]

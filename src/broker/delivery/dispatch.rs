@@ -57,7 +57,11 @@ pub fn dispatch_queue(
             context.work.to_delete.extend(is_done.then_some(Destination::Queue(key)));
             break;
         }
-        round_robin(key, queue, clients, context, output)?;
+        match round_robin(key, queue, clients, context, output) {
+            // The message can still expire, or be pushed out, while it waits for memory.
+            Err(wait @ Wait::Memory(_)) => context.work.wake_after(wait, Destination::Queue(key)),
+            result => result?,
+        }
         if !drop_head_if_due(key, queue, context)? && !topology.admit_waiting(key, context)? {
             offer_room(key, topology, context);
             break;
@@ -149,7 +153,7 @@ pub fn check_memory(queue: &Queue, entry: &Entry, memory: &MemoryAccount) -> Res
     let needs_memory =
         entry.shared.is_some_and(|it| it.len() > LARGE_MESSAGE && Arc::strong_count(it) == 1);
     if needs_memory && !memory.has_room_for_large_output(Some(queue.vhost), entry.bytes.len()) {
-        return Err(Wait::Memory);
+        return Err(Wait::Memory(entry.bytes.len()));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::unacked::Origin;
-use crate::broker::keys::{SessionKey, VhostKey};
+use crate::broker::keys::{ClientKey, SessionKey, VhostKey};
 use crate::broker::outcome::Outcome;
 use crate::broker::queue::Settlement;
 use crate::broker::routing::Route;
@@ -59,6 +59,7 @@ impl Transaction {
 /// A transaction that is being applied. A large one takes several turns. It no longer depends on
 /// its session, since it must be finished even if the client goes away.
 pub struct Commit {
+    pub client: ClientKey,
     pub session: SessionKey,
     pub vhost: VhostKey,
     pub publishes: VecDeque<(Draft, Route)>,

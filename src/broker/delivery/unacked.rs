@@ -18,7 +18,8 @@ const MAX_RUNS: usize = 1 << 18;
 pub enum Deliveries {
     /// Those of these ids that are unacked.
     Ids(RangeInclusive<u64>),
-    OfConsumer(ConsumerKey),
+    /// Those of one consumer, up to and including this id.
+    OfConsumer(ConsumerKey, u64),
 }
 
 impl Deliveries {
@@ -26,6 +27,15 @@ impl Deliveries {
 
     pub fn one(id: u64) -> Self {
         Self::Ids(id..=id)
+    }
+
+    /// The first and the last id that can be meant.
+    #[inline]
+    fn bounds(&self) -> (u64, u64) {
+        match self {
+            Self::Ids(ids) => (*ids.start(), *ids.end()),
+            Self::OfConsumer(_, last) => (0, *last),
+        }
     }
 }
 
@@ -54,17 +64,15 @@ impl Run {
     /// The deliveries among `which` that the client can still settle.
     #[inline]
     fn mask_of(&self, which: &Deliveries) -> u64 {
-        let selected = match which {
-            Deliveries::Ids(ids) => {
-                let before = |id: u64| {
-                    !u64::MAX.unbounded_shl(id.saturating_sub(self.first_id).min(64) as u32)
-                };
-                before(ids.end().saturating_add(1)) & !before(*ids.start())
-            }
-            Deliveries::OfConsumer(key) if self.origin.consumer == Some(*key) => u64::MAX,
-            Deliveries::OfConsumer(_) => 0,
-        };
-        selected & self.unsettled & !self.staged
+        if let Deliveries::OfConsumer(key, _) = which
+            && self.origin.consumer != Some(*key)
+        {
+            return 0;
+        }
+        let before =
+            |id: u64| !u64::MAX.unbounded_shl(id.saturating_sub(self.first_id).min(64) as u32);
+        let (first, last) = which.bounds();
+        before(last.saturating_add(1)) & !before(first) & self.unsettled & !self.staged
     }
 }
 
@@ -165,10 +173,7 @@ impl Unacked {
 
     #[inline]
     fn for_each_run(&mut self, which: &Deliveries, mut visit: impl FnMut(&mut Run, u64)) {
-        let (first, last) = match which {
-            Deliveries::Ids(ids) => (*ids.start(), *ids.end()),
-            Deliveries::OfConsumer(_) => (0, u64::MAX),
-        };
+        let (first, last) = which.bounds();
         let mut position = self.position_of(first);
         while let Some(run) = self.runs.get_mut(position).filter(|run| run.first_id <= last) {
             let mask = run.mask_of(which);

@@ -97,6 +97,11 @@ impl QueueSettings {
             || (is_bounded && (self.overflow != Overflow::DropHead || self.dead_letter.is_some()))
     }
 
+    /// Whether a message that it refuses goes to its dead-letter exchange.
+    pub fn dead_letters_refused(&self) -> bool {
+        self.overflow == Overflow::RejectPublishDlx && self.dead_letter.is_some()
+    }
+
     /// The priority level of a message. A quorum queue knows only normal and high.
     #[inline]
     pub fn level_of(&self, priority: u8) -> u8 {

@@ -11,7 +11,7 @@ use crate::broker::context::Context;
 use crate::broker::keys::{Destination, QueueKey};
 use crate::broker::outcome::DropReason;
 use crate::broker::queue::dead_letter::{self, Death};
-use crate::broker::queue::{Overflow, SideLane, StoredMessage};
+use crate::broker::queue::{SideLane, StoredMessage};
 use crate::broker::trace::Transition;
 use crate::broker::work::Wait;
 use crate::message::{Draft, Envelope, Message, Value};
@@ -187,7 +187,7 @@ impl Topology {
         let (queue, message) = (&self.queues[source], letter.message());
         let at_least_once = queue.settings.dead_letter.as_ref().is_some_and(|it| it.at_least_once);
         // What one full queue has refused, the next must not pass on: the copies would multiply.
-        let passes_on_refused = queue.settings.overflow == Overflow::RejectPublishDlx
+        let passes_on_refused = queue.settings.dead_letters_refused()
             && message.broker_header("x-last-death-reason").and_then(Value::as_str)
                 == Some(DropReason::MaxLength.name());
         let when_full = if passes_on_refused { WhenFull::Drop } else { WhenFull::Refuse };

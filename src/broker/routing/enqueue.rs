@@ -30,7 +30,8 @@ pub enum WhenFull {
     /// The same, but it is never dead-lettered.
     Drop,
     /// The message is kept, and enters the queue when there is room. This is for a message that has
-    /// been confirmed already, so that its publisher can no longer be told.
+    /// been confirmed already, so that its publisher can no longer be told. A `reject-publish-dlx`
+    /// queue dead-letters it instead, as its owner has asked.
     Wait,
 }
 
@@ -67,18 +68,14 @@ impl Topology {
                     .trace
                     .emit(&queue.vhost_name, || Transition::Queued { queue: queue.name.clone() });
                 self.targets.push(queue.admit(envelope, store));
-            } else if when_full == WhenFull::Wait {
+            } else if when_full == WhenFull::Wait && !queue.settings.dead_letters_refused() {
                 self.targets.push(queue.target(SideLane::WaitingForRoom as u16, envelope, store));
             } else {
                 was_refused = true;
                 context
                     .trace
                     .emit(&queue.vhost_name, || Transition::Refused { queue: queue.name.clone() });
-                let has_exchange = queue.settings.dead_letter.is_some();
-                if queue.settings.overflow == Overflow::RejectPublishDlx
-                    && has_exchange
-                    && when_full == WhenFull::Refuse
-                {
+                if queue.settings.dead_letters_refused() && when_full != WhenFull::Drop {
                     self.targets.push(queue.target(SideLane::Refused as u16, envelope, store));
                     context.work.urgent_queues.push(key);
                 }

@@ -93,7 +93,7 @@ impl Topology {
     pub(super) fn schedule_dead_letter_retry(&self, key: QueueKey, context: &mut Context) {
         let Some(queue) = self.queues.get(key) else { return };
         let letters = queue.lanes.side_count(SideLane::UndeliveredDeadLetters, &context.store);
-        let pause = Duration::from_millis(500 + letters / 10);
+        let pause = Duration::from_millis(100 + letters / 20);
         context.schedule.set(Timer::RetryDeadLetters(key), context.now.moment + pause);
     }
 }

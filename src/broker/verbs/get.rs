@@ -87,9 +87,9 @@ impl Broker {
                 self.paused_for_disk.push(client);
             }
             // That wait has no end in sight, and it would hold up all the client's other requests.
-            Err(Wait::Memory) => {
+            Err(Wait::Memory(_)) => {
                 let what = "large messages that consumers have yet to read";
-                return Err(broker_error!(LimitReached, "the memory limit on {what} is reached"));
+                return Err(broker_error!(LimitReached, "the limit on {what} is reached"));
             }
         }
         Ok(Fetched::Later)

@@ -97,7 +97,7 @@ impl Broker {
     /// Zero blocks publishers for as long as it stands.
     pub fn set_memory_budget(&mut self, bytes: usize) {
         self.context.store.set_memory_budget(bytes);
-        self.context.update_memory_account();
+        self.context.apply_memory_limit();
     }
 
     pub fn set_disk_free_limit(&mut self, bytes: u64) {
@@ -121,7 +121,7 @@ impl Broker {
 
     pub fn edit_limits(&mut self, edit: impl FnOnce(&mut Limits)) {
         edit(&mut self.context.limits);
-        self.context.update_memory_account();
+        self.context.apply_memory_limit();
     }
 
     fn force_close_all(&mut self, reason: &str, which: impl Fn(&Client) -> bool) {

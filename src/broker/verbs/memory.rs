@@ -1,11 +1,13 @@
 //! Keeps the process under its memory limit, by refusing the client that holds the most.
 
+use std::mem;
 use std::time::Duration;
 
 use super::Broker;
+use crate::broker::context::Context;
 use crate::broker::delivery::{Event, MemoryUse};
 use crate::broker::error::Error;
-use crate::broker::keys::{ClientKey, SessionKey};
+use crate::broker::keys::{ClientKey, Destination, SessionKey};
 use crate::broker::memory::{Charges, Pressure};
 use crate::broker::schedule::Timer;
 use crate::broker_error;
@@ -84,19 +86,24 @@ impl Broker {
         }
     }
 
-    /// Called in each turn in which deliveries wait for memory. They try again if some is free.
+    /// Called in each turn in which deliveries wait for memory. Wakes those that now have room.
     pub(super) fn check_memory_waiters(&mut self) {
-        let (memory, work) = (&self.context.memory, &mut self.context.work);
-        let has_more = memory.total().large_output < self.memory_when_tried.0
-            || memory.free() > self.memory_when_tried.1.saturating_add(1 << 20);
-        self.memory_when_tried.0 = memory.total().large_output;
-        self.memory_when_tried.1 =
-            if has_more { memory.free() } else { self.memory_when_tried.1.min(memory.free()) };
-        if has_more || memory.total().large_output == 0 {
-            let waiters = std::mem::take(&mut work.waiting_for_memory);
-            work.wake_all(waiters);
+        let Context { memory, work, schedule, now, .. } = &mut self.context;
+        schedule.set(Timer::MemoryWait, now.moment + PROGRESS_TIME);
+        let state = (memory.total().large_output, memory.free() >> 18);
+        if mem::replace(&mut self.memory_when_checked, state) == state {
+            return;
         }
-        self.context.schedule.set(Timer::MemoryWait, self.context.now.moment + PROGRESS_TIME);
+        work.waiting_for_memory.retain(|&waiter, &mut size| {
+            let Destination::Queue(key) = waiter else { return false };
+            let Some(queue) = self.topology.queues.get(key) else { return false };
+            // Twice the size, since reading the message from disk uses up that much of what is free.
+            let has_room = memory.has_room_for_large_output(Some(queue.vhost), 2 * size);
+            if has_room {
+                work.queues.push(key);
+            }
+            !has_room
+        });
     }
 
     /// Closes the clients that hold large messages and have stopped reading, if others wait for that
@@ -108,7 +115,7 @@ impl Broker {
             let MemoryUse { large_output, written, .. } = client.memory;
             let checked =
                 (others_wait && large_output > 0 && !client.is_evicted).then_some(written);
-            let before = std::mem::replace(&mut client.written_at_last_check, checked);
+            let before = mem::replace(&mut client.written_at_last_check, checked);
             stalled.extend(
                 before
                     .zip(checked)

@@ -54,8 +54,8 @@ pub struct Broker {
     paused_for_disk: RunQueue<tag::Client>,
     /// The virtual hosts whose settings say `tracing`.
     traced_vhosts: Vec<VhostKey>,
-    /// The large output and the free memory when deliveries that wait for memory last tried.
-    memory_when_tried: (usize, usize),
+    /// The large output and the free memory when the deliveries that wait for memory were last checked.
+    memory_when_checked: (usize, usize),
     /// What the store said when it was last asked.
     synced: SyncPoint,
     shortage: Option<Shortage>,
@@ -76,7 +76,7 @@ impl Broker {
             paused_for_store: RunQueue::default(),
             paused_for_disk: RunQueue::default(),
             traced_vhosts: Vec::new(),
-            memory_when_tried: (0, 0),
+            memory_when_checked: (0, 0),
             shortage: None,
         }
     }

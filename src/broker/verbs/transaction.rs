@@ -47,6 +47,7 @@ impl Broker {
                         (origin, Settlement { tickets, mask, outcome })
                     });
                 self.commits.push_back(Commit {
+                    client,
                     session: key,
                     vhost,
                     settlements: settlements.collect(),
@@ -136,12 +137,17 @@ impl Broker {
         store.end_atomic();
         let sync_point = if commit.is_persistent { store.barrier() } else { SyncPoint::default() };
         self.context.memory.change_definitions(commit.vhost, commit.size, 0);
-        let Ok(session) = self.open(commit.session) else { return };
-        session.transaction =
-            TransactionState::Committed(Committed { was_refused: commit.was_refused, sync_point });
-        let client = session.client;
-        if mem::take(&mut self.clients.clients[client].is_paused) {
-            self.events.push_back(Event::Resumed(client));
+        if let Ok(session) = self.open(commit.session) {
+            let committed = Committed { was_refused: commit.was_refused, sync_point };
+            session.transaction = TransactionState::Committed(committed);
+        }
+        if self
+            .clients
+            .clients
+            .get_mut(commit.client)
+            .is_some_and(|it| mem::take(&mut it.is_paused))
+        {
+            self.events.push_back(Event::Resumed(commit.client));
         }
     }
 }

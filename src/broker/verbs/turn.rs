@@ -175,6 +175,8 @@ impl Broker {
         self.handle_store_events();
         if !self.context.work.waiting_for_memory.is_empty() {
             self.check_memory_waiters();
+        } else {
+            self.memory_when_checked = Default::default();
         }
         Ok(())
     }
