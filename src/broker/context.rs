@@ -7,7 +7,7 @@ use super::keys::VhostKey;
 use super::limits::{LONG_ARGUMENTS, Limits, check_count};
 use super::memory::MemoryAccount;
 use super::schedule::Schedule;
-use super::stats::{ByReason, Traffic};
+use super::stats::{Activity, ByReason, Traffic};
 use super::trace::Trace;
 use super::work::{PendingWork, Wait};
 use crate::broker_error;
@@ -35,6 +35,7 @@ pub struct Context {
     pub traffic: Traffic,
     pub drops: ByReason,
     pub dead_letters: ByReason,
+    pub activity: Activity,
     /// Once this is synced, so is every declaration, deletion and setting so far.
     pub definitions_saved: SyncPoint,
     /// The bytes that count against [`LONG_ARGUMENTS`].
@@ -59,6 +60,7 @@ impl Context {
             traffic: Traffic::default(),
             drops: ByReason::default(),
             dead_letters: ByReason::default(),
+            activity: Activity::default(),
             definitions_saved: SyncPoint::default(),
             long_arguments: 0,
             has_stored: false,

@@ -12,6 +12,7 @@ pub struct Traffic {
     pub fetched: u64,
     pub redelivered: u64,
     pub acked: u64,
+    /// Dropped for lack of a route. Those that went back to their publishers are not included.
     pub unroutable: u64,
 }
 
@@ -34,6 +35,42 @@ impl Traffic {
         self.delivered += 1;
         self.fetched += u64::from(fetched);
         self.redelivered += u64::from(redelivered);
+    }
+}
+
+/// Further counts for monitoring, which are kept only for the whole broker.
+#[derive(Default)]
+pub struct Activity {
+    /// Each message counts once for each queue that it was routed to.
+    pub routed: u64,
+    pub returned: u64,
+    pub confirms_requested: u64,
+    pub confirmed: u64,
+    /// The deliveries that need no ack: to consumers, and to clients that asked for one message.
+    pub consumed_without_ack: u64,
+    pub fetched_without_ack: u64,
+    /// Requests for one message that found the queue empty.
+    pub empty_fetches: u64,
+    /// These include the declarations of a queue that exists already.
+    pub queue_declarations: u64,
+    pub body_sizes: SizeHistogram,
+}
+
+#[derive(Default)]
+pub struct SizeHistogram {
+    /// How many sizes fell in each bucket. The last bucket has no upper bound.
+    pub counts: [u64; Self::UPPER_BOUNDS.len() + 1],
+    pub sum: u64,
+}
+
+impl SizeHistogram {
+    pub const UPPER_BOUNDS: [usize; 8] =
+        [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+
+    #[inline]
+    pub fn add(&mut self, size: usize) {
+        self.counts[Self::UPPER_BOUNDS.iter().take_while(|&&bound| size > bound).count()] += 1;
+        self.sum += size as u64;
     }
 }
 

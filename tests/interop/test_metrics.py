@@ -2,10 +2,11 @@
 
 from urllib.request import ProxyHandler, build_opener
 
+import pika
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import PATIENCE_SECONDS, wait_until
+from support import PATIENCE_SECONDS, ready_count, wait_until
 
 DEPTHS = ("queue_messages_ready", "queue_messages_unacked", "queue_messages")
 
@@ -64,3 +65,44 @@ def test_a_counter_follows_what_is_published(broker, channel):
 def test_each_queue_has_series_of_its_own(broker, busy_queue, path, prefix):
     series = [prefix + each for each in DEPTHS]
     wait_until(lambda: values(broker.metrics_url + path, series, vhost="/", queue=busy_queue), [2, 1, 3])
+
+
+def test_each_way_to_publish_and_to_take_a_message_has_its_counter(broker, channel, name):
+    expected = {
+        "received_confirm": 6,
+        "confirmed": 6,
+        "routed": 4,
+        "unroutable_dropped": 1,
+        "unroutable_returned": 1,
+        "delivered_get_auto_ack": 1,
+        "delivered_get_manual_ack": 1,
+        "delivered_consume_manual_ack": 1,
+        "delivered_consume_auto_ack": 1,
+        "get_empty": 1,
+    }
+
+    def counts():
+        samples = [sample for sample in scrape(broker.metrics_url) if sample.labels.get("protocol") == "amqp091"]
+        totals = {key: f"rabbitmq_global_messages_{key}_total" for key in expected}
+        found = {key: sum(it.value for it in samples if it.name == series) for key, series in totals.items()}
+        buckets = {float(it.labels["le"]): it.value for it in samples if "le" in it.labels}
+        return found | {bound: buckets[bound] for bound in (100, 1000)}
+
+    before = counts()
+    channel.queue_declare(name, durable=True)
+    for size, mode in [(100, 1), (101, 2), (1000, 2), (1001, 1)]:
+        channel.basic_publish("", name, bytes(size), pika.BasicProperties(delivery_mode=mode))
+    channel.basic_publish("", "nowhere", b"")
+    with pytest.raises(pika.exceptions.UnroutableError):
+        channel.basic_publish("", "nowhere", b"", mandatory=True)
+    channel.basic_get(name, auto_ack=True)
+    channel.basic_get(name)
+    channel.basic_qos(prefetch_count=1)
+    channel.basic_consume(name, lambda *_: None)
+    wait_until(lambda: ready_count(channel, name), 1)
+    channel.basic_consume(name, lambda *_: None, auto_ack=True)
+    wait_until(lambda: ready_count(channel, name), 0)
+    channel.basic_get(name)
+    wait_until(lambda: {key: count - before[key] for key, count in counts().items()}, expected | {100: 3, 1000: 5})
+    assert values(broker.metrics_url, ["rabbitmq_global_publishers"], protocol="amqp091") == [1]
+    channel.queue_delete(name)

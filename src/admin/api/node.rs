@@ -88,7 +88,7 @@ pub fn churn(broker: &Broker) -> [(&'static str, u64); 7] {
         ("channel_created", channels.insertions()),
         ("channel_closed", channels.insertions() - channels.len() as u64),
         ("queue_created", queues.insertions()),
-        ("queue_declared", queues.insertions()),
+        ("queue_declared", broker.activity().queue_declarations),
         ("queue_deleted", queues.insertions() - queues.len() as u64),
     ]
 }

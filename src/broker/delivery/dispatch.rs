@@ -222,6 +222,10 @@ pub fn await_ack(
     });
     let client = session.client;
     if recipient.auto_ack {
+        match recipient.consumer {
+            Some(_) => context.activity.consumed_without_ack += 1,
+            None => context.activity.fetched_without_ack += 1,
+        }
         context.store.settle(message.lane, message.ticket);
     } else {
         if queue.settings.counts_deliveries {

@@ -80,6 +80,10 @@ impl Session {
         self.shared_credit.allows_delivery(self.shared_unacked) && !self.has_too_many_unacked()
     }
 
+    pub fn has_published(&self) -> bool {
+        !self.allowed_exchanges.exchanges.is_empty()
+    }
+
     #[inline]
     pub fn has_too_many_unacked(&self) -> bool {
         self.unacked.is_full(self.unacked_memory_limit)

@@ -39,6 +39,7 @@ impl Broker {
             owner,
             &mut self.context,
         )?;
+        self.context.activity.queue_declarations += 1;
         owner.into_iter().for_each(|owner| self.note_exclusive(owner, key));
         Ok(key)
     }

@@ -79,7 +79,10 @@ impl Broker {
                 );
                 return Ok(Fetched::Sent);
             }
-            Ok(None) => return Ok(Fetched::Empty),
+            Ok(None) => {
+                self.context.activity.empty_fetches += 1;
+                return Ok(Fetched::Empty);
+            }
             Err(Wait::NextTurn) => {}
             Err(Wait::Store) => self.pause_for_store(client),
             Err(Wait::Disk(_)) => {

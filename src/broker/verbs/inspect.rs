@@ -7,7 +7,7 @@ use crate::broker::keys::{ClientKey, VhostKey};
 use crate::broker::limits::Limits;
 use crate::broker::memory::MemoryAccount;
 use crate::broker::routing::Topology;
-use crate::broker::stats::{ByReason, Traffic};
+use crate::broker::stats::{Activity, ByReason, Traffic};
 use crate::broker::trace::Trace;
 use crate::random::Random;
 use crate::store::{Shortage, Store, SyncPoint};
@@ -60,6 +60,10 @@ impl Broker {
 
     pub fn traffic(&self) -> Traffic {
         self.context.traffic
+    }
+
+    pub fn activity(&self) -> &Activity {
+        &self.context.activity
     }
 
     /// The messages that have been dropped, over all queues and exchanges.

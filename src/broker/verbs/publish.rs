@@ -116,6 +116,19 @@ impl Broker {
             .cloned()
     }
 
+    /// Notes that the message which `publish` has just found unroutable goes back to its publisher.
+    pub fn count_return(&mut self) {
+        self.context.traffic.unroutable -= 1;
+        self.context.activity.returned += 1;
+    }
+
+    /// Counts publishes that have asked for a confirm, and those that have been given one.
+    #[inline]
+    pub fn count_confirms(&mut self, requested: u64, confirmed: u64) {
+        self.context.activity.confirms_requested += requested;
+        self.context.activity.confirmed += confirmed;
+    }
+
     /// Looks up an exchange that the caller may publish to.
     pub fn find_writable_exchange(
         &self,
@@ -223,6 +236,8 @@ fn route<'a>(
     });
     let route = router.route(topology, key, message, context)?;
     context.traffic.unroutable += u64::from(route.is_empty());
+    context.activity.routed += route.queues.len() as u64;
+    context.activity.body_sizes.add(message.body.len());
     Ok(route)
 }
 

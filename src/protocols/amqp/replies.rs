@@ -83,7 +83,9 @@ impl Replies {
     /// publishes are waiting for a sync.
     pub fn send_confirms(&mut self, channel: &mut Channel, context: &mut Context) -> bool {
         let Mode::Confirm(confirms) = &mut channel.mode else { return false };
+        let were_waiting = confirms.unconfirmed();
         if let Some(tags) = confirms.take_due(context.broker.synced()) {
+            context.broker.count_confirms(0, were_waiting - confirms.unconfirmed());
             self.confirm(channel.number, *tags.start(), *tags.end(), context);
         }
         confirms.is_waiting()

@@ -5,11 +5,15 @@ use crate::admin::Node;
 use crate::admin::api::node;
 use crate::broker::Broker;
 use crate::broker::outcome::DropReason;
+use crate::broker::stats::SizeHistogram;
 use crate::shovel::Status;
 use crate::store::Shortage;
 
 /// A metric's name, its help text and its value.
 type Metric = (&'static str, &'static str, u64);
+
+/// RabbitMQ counts traffic for each protocol. Here one series covers them all, under this label.
+const PROTOCOL: (&str, &str) = ("protocol", "amqp091");
 
 /// RabbitMQ's dashboards join every other series with these two.
 pub fn write_identity(broker: &Broker, endpoint: &str, writer: &mut Writer) {
@@ -35,9 +39,11 @@ pub fn write_broker(broker: &Broker, node: &Node, writer: &mut Writer) {
         writer.single(name, help, value);
     }
     for (name, help, value) in traffic(broker) {
-        writer.header(name, help);
-        writer.sample(name, &[("protocol", "amqp091")], value);
+        let name = format!("rabbitmq_global_{name}");
+        writer.header(&name, help);
+        writer.sample(&name, &[PROTOCOL], value);
     }
+    write_sizes(&broker.activity().body_sizes, writer);
     write_drops(broker, writer);
     write_shovels(&node.shovels, writer);
     let name = "leveret_certificate_expiry_timestamp_seconds";
@@ -85,7 +91,8 @@ fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
         ("leveret_alarms_damage", "1 from when damage is found on disk until the alarm is cleared", store.damage().is_some().into()),
         ("leveret_unreadable_extents", "Pieces of the log whose last read failed", usage.unreadable_extents),
         ("rabbitmq_memory_used_bytes", "Memory that messages take", usage.memory_used),
-        ("rabbitmq_resident_memory_limit_bytes", "The memory budget", usage.memory_budget),
+        ("leveret_memory_budget_bytes", "Memory that messages may take", usage.memory_budget),
+        ("rabbitmq_resident_memory_limit_bytes", "Memory that the process may take", broker.limits().memory as u64),
         ("rabbitmq_process_resident_memory_bytes", "Resident memory of the process", node.process_memory().resident),
         ("rabbitmq_process_open_fds", "Descriptors that clients' connections take", connections as u64),
         ("rabbitmq_process_max_fds", "Descriptors that clients' connections may take", max_connections as u64),
@@ -98,15 +105,42 @@ fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
 
 #[rustfmt::skip]
 fn traffic(broker: &Broker) -> Vec<Metric> {
-    let traffic = broker.traffic();
+    let (traffic, activity, clients) = (broker.traffic(), broker.activity(), broker.clients());
+    let publishers = clients.sessions.iter().filter(|(_, session)| session.has_published()).count();
+    let consumed_with_ack = traffic.delivered - traffic.fetched - activity.consumed_without_ack;
+    let fetched_with_ack = traffic.fetched - activity.fetched_without_ack;
     vec![
-        ("rabbitmq_global_consumers", "Consumers", broker.clients().consumers.len() as u64),
-        ("rabbitmq_global_messages_received_total", "Messages published", traffic.published),
-        ("rabbitmq_global_messages_unroutable_dropped_total", "Messages dropped for lack of a route", traffic.unroutable),
-        ("rabbitmq_global_messages_delivered_total", "Messages delivered or fetched", traffic.delivered),
-        ("rabbitmq_global_messages_redelivered_total", "Messages delivered again", traffic.redelivered),
-        ("rabbitmq_global_messages_acknowledged_total", "Messages acked", traffic.acked),
+        ("publishers", "Open channels that have published", publishers as u64),
+        ("consumers", "Consumers", clients.consumers.len() as u64),
+        ("messages_received_total", "Messages published", traffic.published),
+        ("messages_received_confirm_total", "Messages published in confirm mode", activity.confirms_requested),
+        ("messages_confirmed_total", "Messages confirmed to publishers", activity.confirmed),
+        ("messages_routed_total", "Messages routed, once for each queue", activity.routed),
+        ("messages_unroutable_dropped_total", "Messages dropped for lack of a route", traffic.unroutable),
+        ("messages_unroutable_returned_total", "Messages returned for lack of a route", activity.returned),
+        ("messages_delivered_total", "Messages delivered or fetched", traffic.delivered),
+        ("messages_delivered_consume_manual_ack_total", "Deliveries that need an ack", consumed_with_ack),
+        ("messages_delivered_consume_auto_ack_total", "Deliveries that need no ack", activity.consumed_without_ack),
+        ("messages_delivered_get_manual_ack_total", "Gets that need an ack", fetched_with_ack),
+        ("messages_delivered_get_auto_ack_total", "Gets that need no ack", activity.fetched_without_ack),
+        ("messages_get_empty_total", "Gets that found no message", activity.empty_fetches),
+        ("messages_redelivered_total", "Messages delivered again", traffic.redelivered),
+        ("messages_acknowledged_total", "Messages acked", traffic.acked),
     ]
+}
+
+fn write_sizes(sizes: &SizeHistogram, writer: &mut Writer) {
+    // RabbitMQ's dashboard selects the buckets by these spellings of their bounds.
+    let bounds: [_; SizeHistogram::UPPER_BOUNDS.len() + 1] =
+        ["100.0", "1000.0", "10000.0", "100000.0", "1e+06", "1e+07", "5e+07", "1e+08", "+Inf"];
+    writer.typed_header("rabbitmq_message_size_bytes", "histogram", "Sizes of published bodies");
+    let mut count = 0;
+    for (bound, in_bucket) in bounds.into_iter().zip(sizes.counts) {
+        count += in_bucket;
+        writer.sample("rabbitmq_message_size_bytes_bucket", &[PROTOCOL, ("le", bound)], count);
+    }
+    writer.sample("rabbitmq_message_size_bytes_count", &[PROTOCOL], count);
+    writer.sample("rabbitmq_message_size_bytes_sum", &[PROTOCOL], sizes.sum);
 }
 
 fn write_drops(broker: &Broker, writer: &mut Writer) {

@@ -64,6 +64,9 @@ fn publish(handler: &mut ChannelHandler) -> Result<(), Exception> {
     let published = handler.context.broker.publish(channel.session, &mut channel.assembly.draft)?;
     let must_return = published == Published::Unroutable && channel.assembly.mandatory;
     let returned = must_return.then(|| Draft::from(channel.assembly.draft.message()));
+    if must_return {
+        handler.context.broker.count_return();
+    }
     if let Mode::Transaction(transaction) = &mut channel.mode {
         transaction.publishes += 1;
         transaction.returns_size +=
@@ -88,6 +91,8 @@ fn confirm(handler: &mut ChannelHandler, published: Published) {
     if handler.replies.confirming.last() != Some(&number) {
         handler.replies.confirming.push(number);
     }
+    let needs_no_sync = matches!(published, Published::Accepted | Published::Unroutable);
+    handler.context.broker.count_confirms(1, needs_no_sync.into());
     match published {
         Published::AcceptedOnceSynced => confirms.accept_at(handler.context.broker.request_sync()),
         Published::Accepted | Published::Unroutable => {
