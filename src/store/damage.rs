@@ -25,7 +25,11 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub fn new(damage: Damage) -> Self {
+    /// The alarm as a start finds it.
+    pub fn recovered(damage: Damage) -> Self {
+        for finding in &damage.findings {
+            ::log::warn!("earlier damage, whose alarm has not been cleared: {finding}");
+        }
         Self { damage, is_unsaved: false }
     }
 

@@ -80,7 +80,7 @@ pub fn open(
     let mut log =
         Log::new(files, space, listing.segments, Place { position: end, salt: listing.salt });
     lanes.cache.chunks.iter().flat_map(|(_, chunk)| &chunk.extents).for_each(|&it| log.retain(it));
-    log.alarm = Alarm::new(mem::take(&mut replay.damage));
+    log.alarm = Alarm::recovered(mem::take(&mut replay.damage));
     let is_damaged = !replay.gaps.is_empty() || !incomplete.is_empty();
     replay.gaps.iter().for_each(|gap| log.set_aside(gap.clone()));
     for (applies, finding) in

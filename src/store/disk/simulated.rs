@@ -171,7 +171,7 @@ impl SimulatedDisk {
     /// As when the process is killed: all that it wrote is still there, and as unsynced as it was.
     pub fn kill(&self) {
         let mut state = self.state();
-        (state.sync, state.power_fails_at) = (None, None);
+        (state.sync, state.power_fails_at, state.next_sync_fails) = (None, None, false);
     }
 
     /// Cuts the power and restores it. The store that was using the disk must be dropped.
@@ -204,9 +204,22 @@ impl SimulatedDisk {
 
     /// Every file, as a reader would see it.
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
-        let Image { names, contents } = &self.state().visible;
-        let content = |inode| contents.get(inode).cloned().unwrap_or_default();
-        names.iter().map(|(name, inode)| (name.clone(), content(inode))).collect()
+        self.state().visible.files()
+    }
+
+    /// Every file, as far as it is certain to survive a power cut.
+    pub fn synced_files(&self) -> BTreeMap<String, Vec<u8>> {
+        self.state().durable.files()
+    }
+
+    /// Changes one synced bit, both on the device and in the cache.
+    pub fn flip_bit(&self, name: &str, offset: usize, bit: u8) {
+        let state = &mut *self.state();
+        let inode = state.durable.names[name];
+        for image in [&mut state.visible, &mut state.durable] {
+            let byte = image.contents.get_mut(&inode).and_then(|content| content.get_mut(offset));
+            byte.into_iter().for_each(|byte| *byte ^= 1 << bit);
+        }
     }
 
     /// Replaces or removes a file behind the store's back, for good. Cut the power first.
@@ -248,6 +261,11 @@ impl Image {
                 }
             }
         }
+    }
+
+    fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        let content = |inode| self.contents.get(inode).cloned().unwrap_or_default();
+        self.names.iter().map(|(name, inode)| (name.clone(), content(inode))).collect()
     }
 
     fn length(&self, inode: Inode) -> usize {
