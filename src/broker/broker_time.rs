@@ -83,7 +83,7 @@ impl BrokerTime {
         let fields = TableBuf::default().with("record", "time").with("time", Some(self.now));
         let bytes = fields.with("wall", Some(now.wall)).into_bytes();
         match self.record {
-            Some(id) => store.replace_record(id, bytes),
+            Some(id) => store.refresh_record(id, bytes),
             None => self.record = Some(store.insert_record(bytes)),
         }
     }

@@ -99,7 +99,7 @@ impl Context {
 
     /// Called when the memory limit or the store's budget has been set.
     pub fn apply_memory_limit(&mut self) {
-        let (limit, budget) = (self.limits.memory, self.store.usage().memory_budget as usize);
+        let (limit, budget) = (self.limits.memory, self.store.memory_budget());
         let largest = MemoryAccount::largest_store_budget(limit);
         if budget > largest {
             log::warn!(
@@ -113,8 +113,8 @@ impl Context {
 
     pub fn update_memory_account(&mut self) {
         // The store may grow to its budget at any time, so that much is never counted as free.
-        let usage = self.store.usage();
-        self.memory.update(self.limits.memory, usage.memory_budget.max(usage.memory_used) as usize);
+        let reserved = self.store.memory_budget().max(self.store.memory_used());
+        self.memory.update(self.limits.memory, reserved);
     }
 
     /// Checks that there is memory for one more definition of `size` bytes.

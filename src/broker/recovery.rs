@@ -53,9 +53,11 @@ pub fn restore(
             }
         }
     }
+    restorer.report_lost_vhosts();
     while let Some((&id, lanes)) = restorer.lanes.first_key_value() {
         let store = &restorer.context.store;
-        let count: u64 = lanes.iter().map(|&(_, lane)| store.counts(lane).ready).sum();
+        let counts = lanes.iter().map(|&(_, lane)| store.counts(lane));
+        let count: u64 = counts.map(|counts| counts.ready + counts.held).sum();
         if count > 0 && restorer.is_lost(id) {
             restorer.rescue(id, count);
         }
@@ -86,6 +88,16 @@ impl Restorer<'_> {
         self.losses.as_ref().is_some_and(|losses| losses.include(missing))
     }
 
+    /// A user's permissions name their virtual hosts, and are removed with them.
+    fn report_lost_vhosts(&mut self) {
+        let named = self.access.users().flat_map(|user| user.permissions.keys());
+        for name in
+            named.filter(|name| self.losses.is_some() && self.topology.vhost(name).is_none())
+        {
+            self.context.store.report_damage(format!("vhost '{name}' was lost"));
+        }
+    }
+
     fn delete_lanes(&mut self, id: RecordId) {
         let lanes = self.lanes.remove(&id).unwrap_or_default();
         lanes.into_iter().for_each(|(_, lane)| self.context.store.delete_lane(lane));
@@ -100,7 +112,9 @@ impl Restorer<'_> {
         let vhost = &self.topology.vhosts[key];
         let mut names = (id.0..).map(|number| format!("recovered-{number}"));
         let name = names.find(|name| vhost.queue(name).is_err()).expect("a free name");
-        log::warn!("{count} messages whose queue was lost are now in queue '{name}' in vhost '/'");
+        self.context.store.report_damage(format!(
+            "{count} message(s) whose queue was lost are now in queue '{name}' in vhost '/'"
+        ));
         let arguments = TableBuf::default().with("x-queue-type", QueueKind::Classic.name());
         let definition =
             QueueDefinition { name: &name, arguments: arguments.as_table(), ..Default::default() };
@@ -146,7 +160,8 @@ impl Restorer<'_> {
         }
         if self.is_lost(vhost) {
             let (kind, name) = (fields.text("record")?, fields.text("name")?);
-            log::warn!("dropping stored {kind} {name:?} (number {}): its vhost was lost", id.0);
+            let finding = format!("{kind} '{name}' (number {}) was lost with its vhost", id.0);
+            self.context.store.report_damage(finding);
         } else {
             self.delete_lanes(id); // Its virtual host was being deleted.
         }
@@ -211,8 +226,12 @@ impl Restorer<'_> {
                 self.topology.insert_binding(binding, Some(id), self.context);
             }
             (Err(missing), _) | (_, Err(missing)) => {
-                // One end was being deleted, or a repair lost it.
-                log::warn!("dropping a stored binding: {}", missing.reason());
+                // One end was being deleted, unless damage has lost it.
+                if self.losses.is_some() {
+                    let finding =
+                        format!("a binding was lost, since there is {}", missing.reason());
+                    self.context.store.report_damage(finding);
+                }
                 self.context.erase(Some(id));
             }
         }

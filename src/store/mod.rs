@@ -216,6 +216,14 @@ impl Store {
         }
     }
 
+    /// Like `replace_record`, for a record that changes all the time and whose previous version
+    /// would do after damage. Its commit gets no padding, and waits for the sync interval.
+    pub fn refresh_record(&mut self, id: RecordId, bytes: Vec<u8>) {
+        let was_critical = self.lanes.changes.is_critical;
+        self.replace_record(id, bytes);
+        self.lanes.changes.is_critical = was_critical;
+    }
+
     pub fn remove_record(&mut self, id: RecordId) {
         if self.durable.as_mut().is_some_and(|durable| durable.records.remove(&id).is_some()) {
             self.lanes.changes.push(&format::Statement::RecordRemoved(id));
@@ -489,11 +497,19 @@ impl Store {
         self.lanes.lost.pop_first()
     }
 
-    pub fn usage(&self) -> Usage {
+    pub fn memory_used(&self) -> usize {
         let cache = &self.lanes.cache;
+        cache.resident_bytes + cache.in_transit.bytes + cache.index_bytes()
+    }
+
+    pub fn memory_budget(&self) -> usize {
+        self.memory_budget
+    }
+
+    /// For reports. It makes a system call, so it is too slow for every turn.
+    pub fn usage(&self) -> Usage {
         Usage {
-            memory_used: (cache.resident_bytes + cache.in_transit.bytes + cache.index_bytes())
-                as u64,
+            memory_used: self.memory_used() as u64,
             memory_budget: self.memory_budget as u64,
             ..self.durable.as_ref().map(|durable| durable.log.usage()).unwrap_or_default()
         }

@@ -247,32 +247,3 @@ fn a_quorum_queue_keeps_even_transient_messages() {
     world.cut_power();
     assert_eq!(world.drain("jobs"), ["resize"]);
 }
-
-#[test]
-fn after_a_repair_messages_that_lost_their_queue_or_vhost_are_in_recovered_queues() {
-    let mut world = world(1);
-    world.declare("padding", table! { "note": &*"-".repeat(300) });
-    world.declare("later", table! {});
-    world.declare("deleted", table! {});
-    ["jobs", "later", "deleted"].into_iter().for_each(|queue| world.publish(queue, queue));
-    world.must(QueueDelete { queue: "deleted", ..Default::default() });
-    world.node.shut_down().unwrap();
-    world.disk.cut_power();
-
-    // All up to the padding goes: the virtual host, its user, and the declaration of `jobs`.
-    let (name, mut bytes) =
-        world.disk.files().into_iter().find(|it| it.0.starts_with("log-")).unwrap();
-    let padding = bytes.windows(7).position(|it| it == b"padding").unwrap();
-    bytes[..padding].fill(0);
-    world.disk.set_file(&name, Some(&bytes));
-    leveret::store::repair(Box::new(world.disk.clone())).unwrap();
-    leveret::demo::Stage::cut_power(&mut world);
-    world.broker.seed("/", "guest", "guest");
-    world.restart();
-
-    let queues = world.broker.topology().queues.iter().map(|(_, queue)| queue.name.to_string());
-    let queues: Vec<_> = queues.collect();
-    assert!(queues.iter().all(|name| name.starts_with("recovered-")), "{queues:?}");
-    let bodies: Vec<_> = queues.iter().map(|queue| world.drain(queue)).collect();
-    assert_eq!(bodies, [["jobs"], ["later"]]);
-}

@@ -3,6 +3,7 @@
 mod access;
 mod backpressure;
 mod crowds;
+mod damage;
 mod dead_letters;
 mod delays;
 mod durability;

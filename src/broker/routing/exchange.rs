@@ -6,11 +6,13 @@ use std::collections::{BTreeSet, BinaryHeap};
 use super::bindings::{Bindings, Group};
 use super::topic::ActiveNodes;
 use super::{consistent_hash, headers};
+use crate::broker::context::Context;
 use crate::broker::definitions::arguments::{self, OF_EXCHANGES, check_equivalent, check_same};
 use crate::broker::definitions::{AppliedPolicy, ExchangeDefinition};
 use crate::broker::error::Error;
 use crate::broker::keys::{Destination, ExchangeKey, VhostKey};
 use crate::broker::name::{Name, Resource};
+use crate::broker::outcome::DropReason;
 use crate::broker::stats::ByReason;
 use crate::broker_error;
 use crate::message::{Message, Table, TableBuf, Value};
@@ -114,6 +116,14 @@ pub struct Exchange {
 impl Exchange {
     pub fn resource(&self) -> Resource<'_> {
         Resource::exchange(&self.name, &self.vhost_name)
+    }
+
+    /// Only a delayed exchange holds messages, and so can drop any.
+    pub fn count_drops(&mut self, reason: DropReason, count: u64, context: &mut Context) {
+        let resource = Resource::exchange(&self.name, &self.vhost_name);
+        if let Some(delay) = &mut self.delay {
+            delay.drops.count_drops(&mut context.drops, resource, reason, count);
+        }
     }
 
     /// The type as it was declared.

@@ -5,6 +5,7 @@
 
 mod bindings;
 mod consistent_hash;
+mod damage;
 mod dead_letters;
 mod declare;
 mod delay;

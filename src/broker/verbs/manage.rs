@@ -23,10 +23,14 @@ impl Broker {
         self.topology.parameters.get(&ParameterName::global(CLUSTER_ID)).is_none()
     }
 
-    /// Gives a new broker its first virtual host and an administrator.
-    pub fn seed(&mut self, vhost: &str, user: &str, password: &str) {
+    pub(super) fn set_cluster_id(&mut self) {
         let id = format!("\"leveret-{}\"", self.context.random.token());
         self.set_parameter(ParameterName::global(CLUSTER_ID), id);
+    }
+
+    /// Gives a new broker its first virtual host and an administrator.
+    pub fn seed(&mut self, vhost: &str, user: &str, password: &str) {
+        self.set_cluster_id();
         let description = "Default virtual host".into();
         self.put_vhost(vhost, VirtualHostSettings { description, ..Default::default() });
         let password = PasswordHash::new(password, Hashing::default(), &mut self.context.random);

@@ -83,6 +83,12 @@ impl Broker {
 
     /// Brings back the definitions and the queues that the store has recovered.
     pub fn restore(&mut self, recovered: Recovered) -> Result<(), UnreadableRecord> {
-        recovery::restore(&mut self.topology, &mut self.context, &mut self.access, recovered)
+        let is_damaged = recovered.losses.is_some();
+        recovery::restore(&mut self.topology, &mut self.context, &mut self.access, recovered)?;
+        if is_damaged && self.is_new() {
+            // It only looks new. Setting it up again would bring back a deleted default user.
+            self.set_cluster_id();
+        }
+        Ok(())
     }
 }

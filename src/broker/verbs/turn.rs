@@ -223,6 +223,9 @@ impl Broker {
 
     /// Wakes whoever was waiting for the store: for a sync, for a read, or for room.
     fn handle_store_events(&mut self) {
+        while let Some((lane, count)) = self.context.store.poll_lost() {
+            self.topology.count_damaged(lane, count, &mut self.context);
+        }
         let (store, work) = (&mut self.context.store, &mut self.context.work);
         if mem::replace(&mut self.synced, store.synced()) != self.synced {
             self.context.trace.emit(None, || Transition::Synced);

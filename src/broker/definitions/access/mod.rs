@@ -94,8 +94,11 @@ impl Access {
         let user = self.users.entry(name.into()).or_default();
         user.name = name.into();
         let result = edit(user);
-        let fields = user.to_record();
+        let (fields, existed) = (user.to_record(), user.record.is_some());
         context.save(&mut user.record, fields);
+        if existed {
+            context.store.note_revocation(); // Any change may take something away.
+        }
         self.version += 1;
         result
     }
@@ -103,6 +106,7 @@ impl Access {
     pub fn remove_user(&mut self, context: &mut Context, name: &str) -> Option<User> {
         let user = self.users.remove(name.as_bytes())?;
         context.erase(user.record);
+        context.store.note_revocation();
         self.version += 1;
         Some(user)
     }
