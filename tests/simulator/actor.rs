@@ -40,6 +40,9 @@ pub struct Actor {
     pub client: Client,
     /// It neither reads nor writes before this.
     pub stalled_until: Moment,
+    pub was_closed_by_operator: bool,
+    /// When its bytes last reached the broker's end.
+    last_sent: Moment,
     inbox: Inbox,
     /// Written by the client, and not yet at the broker's end.
     in_flight: Vec<u8>,
@@ -71,6 +74,8 @@ impl Actor {
             link: Link::connect(node, random),
             client: Client::new(&url, "actor", node.broker.now().moment),
             stalled_until: Moment::default(),
+            was_closed_by_operator: false,
+            last_sent: Moment::default(),
             inbox: Inbox::default(),
             in_flight: Vec::new(),
             state: State::Opening,
@@ -83,6 +88,13 @@ impl Actor {
 
     pub fn is_waiting(&self) -> bool {
         self.state != State::Open || self.channels.values().any(Channel::is_waiting)
+    }
+
+    /// Whether it has just sent something, and the broker has no reason to close its connection.
+    pub fn is_alive(&self, now: Moment) -> bool {
+        let is_open = self.state == State::Open && self.link.session.is_some();
+        let is_ending = self.link.has_hung_up || self.was_closed_by_operator;
+        is_open && !is_ending && now.since(self.last_sent).as_millis() < 1500
     }
 
     /// Moves some bytes each way. Returns whether there were any.
@@ -108,6 +120,9 @@ impl Actor {
         let sent = self.in_flight.len().min(to_send);
         self.link.send(&self.in_flight[..sent]);
         self.in_flight.drain(..sent);
+        if sent > 0 {
+            self.last_sent = now;
+        }
         sent + received > 0
     }
 

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
+use std::time::Duration;
 
 use fastrand::Rng;
 use leveret::message::{Properties, TableBuf};
@@ -150,6 +151,7 @@ impl Channel {
         let Stage { client, plan, history, random, .. } = stage;
         let (id, route) = (history.messages.len(), &plan.routes[route_id]);
         let largest = if random.u8(..8) == 0 { plan.largest_body } else { 40 };
+        let delay = random.u32(..500);
         let message = Message {
             publisher: self.id,
             route: route_id,
@@ -158,9 +160,12 @@ impl Channel {
             is_persistent: random.u8(..4) > 0,
             published: history.tick(),
             status: if self.mode == Mode::Transaction { Status::Staged } else { Status::Sent },
+            // The broker counts whole milliseconds.
+            due: (route.exchange == DELAYED)
+                .then(|| history.time + Duration::from_millis(delay.saturating_sub(2).into())),
         };
         let may_expire = route.queues.iter().all(|&queue| plan.queues[queue].morgue.is_some());
-        let delay = TableBuf::default().with("x-delay", random.i64(0..500));
+        let delay = TableBuf::default().with("x-delay", i64::from(delay));
         let properties = Properties {
             delivery_mode: Some(1 + u8::from(message.is_persistent)),
             priority: Some(message.priority),
@@ -250,7 +255,10 @@ impl Channel {
             stage.history.settle(delivery, now, verdict);
             delivery
         });
-        let awaited = Awaited::Commit(staged, settled.collect());
+        let settled: Vec<_> = settled.collect();
+        let (messages, era) = (staged.clone(), stage.history.era);
+        stage.history.transactions.push(Transaction { messages, settled: settled.clone(), era });
+        let awaited = Awaited::Commit(staged, settled);
         self.ask_for(awaited, stage, TxCommit {});
     }
 

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use leveret::time::Moment;
+
 use crate::plan::{DELAYED, Plan, QueueId};
 
 /// Puts all that clients do and see in one order.
@@ -20,6 +22,8 @@ pub enum Status {
     /// In a transaction that has not been committed.
     Staged,
     Sent,
+    /// In a transaction that got no answer, but some other part of which took effect.
+    Applied,
     Confirmed,
 }
 
@@ -32,6 +36,16 @@ pub struct Message {
     pub is_persistent: bool,
     pub published: Tick,
     pub status: Status,
+    /// If it is delayed, the earliest time at which it may arrive.
+    pub due: Option<Moment>,
+}
+
+/// What one `tx.commit` asked for.
+pub struct Transaction {
+    pub messages: Vec<MessageId>,
+    pub settled: Vec<DeliveryId>,
+    /// How many crashes came before it.
+    pub era: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,10 +72,14 @@ pub struct Delivery {
 #[derive(Default)]
 pub struct History {
     now: Tick,
-    era: u32,
+    pub era: u32,
+    /// By the monotonic clock, which no fault changes.
+    pub time: Moment,
     last_restart: Tick,
+    last_crash: Tick,
     pub messages: Vec<Message>,
     pub deliveries: Vec<Delivery>,
+    pub transactions: Vec<Transaction>,
     /// For each channel: what it sent up to here was handled while it was open.
     heard_until: Vec<Tick>,
     /// A queue may have lost what was published before this.
@@ -96,6 +114,12 @@ impl History {
         let message = self.messages.get(id).expect("no message is invented");
         assert!(bytes == body(id, message.size), "message {id} arrives as it was sent");
         assert!(message.status != Status::Staged, "message {id} was never committed");
+        // A crash may come between a step of the wall clock and the record of it.
+        let is_early = message.due.is_some_and(|due| self.time < due);
+        assert!(
+            !is_early || message.published < self.last_crash,
+            "message {id} waits out its delay"
+        );
         id
     }
 
@@ -146,22 +170,21 @@ impl History {
 
     pub fn restart(&mut self, plan: &Plan, is_crash: bool) {
         (self.last_restart, self.era) = (self.tick(), self.era + u32::from(is_crash));
+        if is_crash {
+            self.last_crash = self.last_restart;
+        }
         (0..plan.homes).filter(|&id| !plan.queues[id].is_durable).for_each(|id| self.doubt(id));
     }
 
-    /// For the end, when every queue has been drained.
-    pub fn check(&self, plan: &Plan) {
-        // A dead letter carries on the life that its message had in the queue where it died.
-        let mut lives = BTreeMap::<_, Vec<_>>::new();
-        for delivery in &self.deliveries {
-            let died_in = plan.queues.iter().position(|it| it.morgue == Some(delivery.queue));
-            let home = died_in.unwrap_or(delivery.queue);
-            lives.entry((delivery.message, home)).or_default().push(delivery);
-        }
+    /// For the end, when every queue has been drained. The broker has reported that it lost
+    /// `damaged` messages.
+    pub fn check(&mut self, plan: &Plan, mut damaged: u64) {
+        self.complete_transactions(plan, damaged > 0);
+        let mut lives = self.lives(plan);
         for (id, message) in self.messages.iter().enumerate() {
             for &home in &plan.routes[message.route].queues {
                 let life = lives.remove(&(id, home)).unwrap_or_default();
-                if let Err(promise) = self.check_life(plan, message, home, &life) {
+                if let Err(promise) = self.check_life(plan, message, home, &life, &mut damaged) {
                     let queue = &plan.queues[home].name;
                     panic!("{promise}: message {id} in {queue}\n{message:?}\n{life:#?}");
                 }
@@ -170,12 +193,61 @@ impl History {
         assert!(lives.is_empty(), "a message goes only where it is routed: {lives:#?}");
     }
 
+    /// Which message went where, in order.
+    pub fn outline(&self) -> Vec<(MessageId, QueueId, Tick)> {
+        self.deliveries.iter().map(|it| (it.message, it.queue, it.received)).collect()
+    }
+
+    /// The deliveries of each message in each queue that it was routed to, dead letters included.
+    fn lives(&self, plan: &Plan) -> BTreeMap<(MessageId, QueueId), Vec<&Delivery>> {
+        let mut lives = BTreeMap::<_, Vec<_>>::new();
+        for delivery in &self.deliveries {
+            lives
+                .entry((delivery.message, plan.home_of(delivery.queue)))
+                .or_default()
+                .push(delivery);
+        }
+        lives
+    }
+
+    /// Where some part of a transaction is known to have lasted, expects all of it to have.
+    fn complete_transactions(&mut self, plan: &Plan, has_damage: bool) {
+        let lives = self.lives(plan);
+        let has_lasted = |transaction: &Transaction| {
+            let was_published = |&id: &MessageId| {
+                let mut deliveries = lives.range((id, 0)..(id + 1, 0)).flat_map(|(_, life)| life);
+                deliveries.any(|it| it.era > transaction.era || it.era == self.era)
+            };
+            // Without its ack, a message that had to be kept would have come again.
+            let was_acked = |&id: &DeliveryId| {
+                let Delivery { message, queue, settled, .. } = self.deliveries[id];
+                let home = plan.home_of(queue);
+                matches!(settled, Some((_, Verdict::Ack)))
+                    && lives[&(message, home)].len() == 1
+                    && self.messages[message].status == Status::Confirmed
+                    && self.is_owed(plan, &self.messages[message], home)
+            };
+            transaction.messages.iter().any(was_published)
+                || !has_damage && transaction.settled.iter().any(was_acked)
+        };
+        let lasted: Vec<_> = self.transactions.iter().map(has_lasted).collect();
+        for (transaction, _) in self.transactions.iter().zip(lasted).filter(|it| it.1) {
+            transaction.settled.iter().for_each(|&id| self.deliveries[id].is_committed = true);
+            for &id in &transaction.messages {
+                if self.messages[id].status == Status::Sent {
+                    self.messages[id].status = Status::Applied;
+                }
+            }
+        }
+    }
+
     fn check_life(
         &self,
         plan: &Plan,
         message: &Message,
         home: QueueId,
         life: &[&Delivery],
+        damaged: &mut u64,
     ) -> Result<(), &'static str> {
         // The tick at which a client asked for the message to be gone for good.
         let end_of = |delivery: &Delivery| match delivery.settled? {
@@ -184,10 +256,15 @@ impl History {
             _ => None,
         };
         if self.is_owed(plan, message, home) && life.iter().all(|it| end_of(it).is_none()) {
-            return Err("a confirmed message is not lost");
+            let promise = match message.status {
+                Status::Applied => "a transaction is all or nothing",
+                _ => "a confirmed message is not lost",
+            };
+            *damaged = damaged.checked_sub(1).ok_or(promise)?;
         }
-        let has_ended =
-            |it: &Delivery| end_of(it).is_some_and(|at| at <= self.heard_until[it.channel]);
+        let has_ended = |it: &Delivery| {
+            end_of(it).is_some_and(|at| it.is_committed || at <= self.heard_until[it.channel])
+        };
         for (index, later) in life.iter().enumerate() {
             for earlier in &life[..index] {
                 let is_same_era = earlier.era == later.era;
@@ -215,8 +292,7 @@ impl History {
         let (queue, is_delayed) =
             (&plan.queues[home], plan.routes[message.route].exchange == DELAYED);
         let is_safe = message.is_persistent || (queue.is_quorum && !is_delayed);
-        message.status == Status::Confirmed
-            && !(is_delayed && queue.refuses)
+        (message.status == Status::Confirmed || message.status == Status::Applied && !queue.refuses)
             && message.published >= self.excused_until[&home]
             && (is_safe || message.published > self.last_restart)
     }

@@ -1,11 +1,13 @@
 //! The real broker and store among random clients and faults, all decided by one seed.
 //!
-//! `world` is the loop and the faults, and `link` a socket. An `actor` is a client, with `channel`s
-//! that work on the queues of the `plan`, and one that makes `noise`. All that they see goes into
-//! the `history`, which knows nothing of how the broker works. `story` is the course of a run.
+//! `world` is the loop, `faults` what goes wrong, and `link` a socket. An `actor` is a client, with
+//! `channel`s that work on the queues of the `plan`, and one that makes `noise`. All that they see
+//! goes into the `history`, which knows nothing of how the broker works. `story` is the course of a
+//! run.
 
 mod actor;
 mod channel;
+mod faults;
 mod history;
 mod link;
 mod noise;

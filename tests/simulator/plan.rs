@@ -22,7 +22,7 @@ pub struct Queue {
     pub max_priority: u8,
     /// Where its dead letters go. Only a queue that has one is given limits.
     pub morgue: Option<QueueId>,
-    /// When full it turns messages away, a delayed one too, long after that was confirmed.
+    /// When full it refuses publishes, which a transaction that gets no answer cannot know.
     pub refuses: bool,
     /// It may be purged, deleted and read without acks, each of which excuses losses.
     pub is_expendable: bool,
@@ -84,6 +84,11 @@ impl Plan {
             appetite: pick(random, &[2, 15, 60]),
             faults: random.u32(..) | random.u32(..),
         }
+    }
+
+    /// The queue that was published to, for a queue that may hold its dead letters.
+    pub fn home_of(&self, queue: QueueId) -> QueueId {
+        self.queues.iter().position(|it| it.morgue == Some(queue)).unwrap_or(queue)
     }
 }
 

@@ -5,21 +5,34 @@ use std::time::Duration;
 use crate::actor::{Actor, Role};
 use crate::world::World;
 
-/// Longer than any delay or time to live, with all the jumps of the wall clock on top.
-const AGES: Duration = Duration::from_secs(3600);
+/// Longer than any delay or time to live, and shorter than the largest steps of the wall clock.
+const AGES: Duration = Duration::from_secs(1800);
 
 /// Returns a digest of all that the broker sent and stored.
 pub fn run(seed: u64) -> u32 {
-    let mut world = World::new(seed);
+    let mut world = play(World::new(seed));
+    // With a disk, saving a step of the clock takes a write, which shifts all that follows.
+    if world.scene.plan.is_in_memory {
+        let mut twin = World::new(seed);
+        twin.faults.omits_clock_steps = true;
+        let is_same = play(twin).scene.history.outline() == world.scene.history.outline();
+        assert!(is_same, "setting the wall clock changes nothing");
+    }
+    world.disk.files().values().for_each(|bytes| world.scene.digest.update(bytes));
+    world.scene.digest.finalize()
+}
+
+fn play(mut world: World) -> World {
     world.connect(Role::Janitor);
     world.run_for(Duration::from_secs(1));
     storm(&mut world);
     calm(&mut world);
     drain(&mut world);
-    world.scene.history.check(&world.scene.plan);
+    let damage = world.node.broker.store().damage();
+    assert!(damage.is_none() || world.faults.damaged_file.is_some(), "a false alarm: {damage:?}");
+    world.scene.history.check(&world.scene.plan, damage.map_or(0, |it| it.entries_lost));
     check_nothing_is_left(&world);
-    world.disk.files().values().for_each(|bytes| world.scene.digest.update(bytes));
-    world.scene.digest.finalize()
+    world
 }
 
 fn storm(world: &mut World) {
@@ -34,7 +47,7 @@ fn storm(world: &mut World) {
             let actor = world.scene.random.usize(..world.actors.len());
             world.actors[actor].act(&mut world.scene);
         }
-        world.tempt_fate();
+        world.maybe_inject_fault();
         world.step();
         let pause = world.scene.random.u64(..4000);
         world.advance(Duration::from_micros(pause));
@@ -79,6 +92,8 @@ fn check_nothing_is_left(world: &World) {
     assert_eq!((topology.queues.len(), topology.binding_count), (0, 1));
     let store = world.node.broker.store();
     assert_eq!((store.usage().memory_used, store.shortage()), (0, None), "memory comes back");
-    let segments = world.disk.used() / world.scene.plan.segment_size;
+    let files = world.disk.files().into_iter().filter(|(name, _)| !name.starts_with("damaged-"));
+    let segments =
+        files.map(|(_, bytes)| bytes.len() as u64).sum::<u64>() / world.scene.plan.segment_size;
     assert!(segments <= 8, "files come back, but {segments} segments are left");
 }

@@ -1,24 +1,21 @@
-//! The broker on a virtual clock and a simulated disk, the loop around it, and the faults.
+//! The broker on a virtual clock and a simulated disk, and the loop around it.
 
 use std::io::ErrorKind;
 use std::time::Duration;
 
 use fastrand::Rng;
 use leveret::broker::Broker;
-use leveret::broker::definitions::Policy;
-use leveret::broker::definitions::Rank;
 use leveret::broker::limits::Limits;
-use leveret::message::TableBuf;
 use leveret::protocols::{Network, Node, Settings};
 use leveret::store::{self, SimulatedDisk, Store};
 use leveret::time::{Moment, Time};
 use leveret::transport::SocketHandler;
 
 use crate::actor::{Actor, Role, Scene};
+use crate::faults::Faults;
 use crate::link::Link;
-use crate::plan::{LIMITS, Plan, pick};
+use crate::plan::Plan;
 
-const ROOMY: u64 = 1 << 30;
 /// A broker that needs more turns than this to come to rest is spinning.
 const PATIENCE: usize = 200_000;
 
@@ -28,9 +25,7 @@ pub struct World {
     pub actors: Vec<Actor>,
     pub scene: Scene,
     pub now: Time,
-    /// Whether the disk has been told to fail. At any other time, an error of the store is a bug.
-    is_power_failing: bool,
-    is_disk_slow: bool,
+    pub faults: Faults,
 }
 
 impl World {
@@ -42,8 +37,7 @@ impl World {
         node.broker.seed("/", "guest", "guest");
         let (history, digest) = Default::default();
         let scene = Scene { plan, history, random, digest, is_calm: true };
-        let (is_power_failing, is_disk_slow) = (false, false);
-        Self { node, disk, actors: Vec::new(), scene, now, is_power_failing, is_disk_slow }
+        Self { node, disk, actors: Vec::new(), scene, now, faults: Faults::default() }
     }
 
     pub fn connect(&mut self, role: Role) {
@@ -55,6 +49,7 @@ impl World {
         let moment = self.now.moment + time;
         self.now =
             Time { moment, wall: self.now.wall + moment.0 / 1000 - self.now.moment.0 / 1000 };
+        self.scene.history.time = moment;
     }
 
     /// Moves bytes, and gives the broker a turn if it is due one. Returns whether anything happened.
@@ -64,10 +59,10 @@ impl World {
             has_moved |= actor.exchange(&mut self.scene, self.now.moment);
         }
         let is_due = self.actors.iter().any(|actor| actor.link.is_ready())
-            || (self.disk.is_syncing() && !self.is_disk_slow)
+            || (self.disk.is_syncing() && !self.faults.is_disk_slow)
             || self.node.next_deadline().is_some_and(|at| at <= self.now.moment);
         if is_due && let Err(error) = self.turn() {
-            self.expect_power_cut(&error);
+            self.expect_disk_failure(&error);
             self.restart(true);
         }
         let gone = self.actors.extract_if(.., |actor| actor.link.is_over());
@@ -127,82 +122,8 @@ impl Network for Links<'_> {
     }
 }
 
-/// The faults.
+/// Stopping and starting.
 impl World {
-    /// Now and then, one of those that the plan allows.
-    pub fn tempt_fate(&mut self) {
-        let Scene { plan, random, .. } = &mut self.scene;
-        let (fault, victim) = (random.u32(..12), random.usize(..self.actors.len()));
-        let (actor, has_disk) = (&mut self.actors[victim], !plan.is_in_memory);
-        let pause = Duration::from_millis(pick(random, &[20, 200, 1500, 6000]));
-        match fault {
-            _ if plan.faults & 1 << fault == 0 || random.u8(..25) > 0 => {}
-            0 => actor.link.hang_up(),
-            1 => actor.stalled_until = self.now.moment + pause,
-            2 => self.advance(pause),
-            3 => self.now.wall = self.now.wall + random.u64(..10_000) - 5000,
-            4 => self.change_policy(),
-            5 => self.set_disk_slow(!self.is_disk_slow),
-            6 => self.disk.set_capacity(self.disk.used() + pick(random, &[0, 30_000, ROOMY])),
-            7 if has_disk && random.bool() => self.restart(true),
-            8 if has_disk && random.bool() => self.fail_power_soon(),
-            9 if has_disk && random.bool() => self.restart(false),
-            10 => self.node.broker.set_disk_free_limit(pick(random, &[0, 50_000_000])),
-            11 if random.bool() => {
-                let session = actor.link.session;
-                self.node.begin_turn(self.now);
-                if let Some(client) = session {
-                    self.node
-                        .broker
-                        .force_close(client, leveret::broker_error!(Forced, "by chance"));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    pub fn stop_faults(&mut self) {
-        self.scene.is_calm = true;
-        if self.is_power_failing {
-            self.restart(true);
-        }
-        self.set_disk_slow(false);
-        self.disk.set_capacity(ROOMY);
-        if self.scene.plan.is_in_memory {
-            // Otherwise a blocked client's own backlog may keep it blocked, rightly, for ever.
-            self.node.broker.set_memory_budget(ROOMY as usize);
-        }
-    }
-
-    fn set_disk_slow(&mut self, is_slow: bool) {
-        self.is_disk_slow = is_slow;
-        self.disk.hold_syncs(is_slow);
-    }
-
-    fn fail_power_soon(&mut self) {
-        self.is_power_failing = true;
-        self.disk.fail_after(self.scene.random.u64(..12));
-    }
-
-    fn expect_power_cut(&self, error: &store::Error) {
-        let is_cut = self.is_power_failing && error.to_string().contains("the power is off");
-        assert!(is_cut, "the store keeps going: {error}");
-    }
-
-    fn change_policy(&mut self) {
-        let (random, vhost) =
-            (&mut self.scene.random, self.node.broker.topology().vhost("/").unwrap());
-        let ((limit, most), rank) =
-            (pick(random, &LIMITS), pick(random, &[Rank::User, Rank::Operator]));
-        let definition = TableBuf::default().with(limit, random.i64(0..most));
-        let policy = Policy::new("limit", rank, "^mortal", "queues", 0, definition.as_table());
-        self.node.begin_turn(self.now);
-        match random.bool() {
-            true => self.node.broker.set_policy(vhost, policy.unwrap()),
-            false => drop(self.node.broker.clear_policy(vhost, rank, "limit")),
-        }
-    }
-
     pub fn restart(&mut self, mut is_crash: bool) {
         if !is_crash {
             match self.node.shut_down() {
@@ -212,7 +133,7 @@ impl World {
                     is_crash = true;
                 }
                 Err(error) => {
-                    self.expect_power_cut(&error);
+                    self.expect_disk_failure(&error);
                     is_crash = true;
                 }
             }
@@ -227,21 +148,21 @@ impl World {
         self.boot();
     }
 
-    /// The power may go again during recovery.
+    /// The disk may fail again during recovery.
     fn boot(&mut self) {
         loop {
-            if self.scene.random.u8(..4) == 0 {
+            if self.scene.random.u8(..3) == 0 {
                 self.disk.kill()
             } else {
                 self.disk.cut_power()
             }
-            self.is_power_failing = false;
+            self.faults.is_disk_failing = false;
             if !self.scene.is_calm && self.scene.random.u8(..6) == 0 {
-                self.fail_power_soon();
+                self.fail_disk_soon();
             }
             match start(&self.scene.plan, &self.disk, &mut self.scene.random, self.now) {
                 Ok(node) => return self.node = node,
-                Err(error) => self.expect_power_cut(&error),
+                Err(error) => self.expect_disk_failure(&error),
             }
         }
     }
