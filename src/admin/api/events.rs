@@ -15,6 +15,8 @@ use crate::broker::outcome::{self, Blocked};
 use crate::broker::trace::{Event, Hop, Transition};
 
 const LEASE: Duration = Duration::from_secs(3);
+/// A browser on a busy machine can be late with its next request.
+const SAMPLE_LEASE: Duration = Duration::from_secs(10);
 const DEFAULT_LIMIT: usize = 1000;
 
 pub fn list(call: &mut Call) -> Outcome {
@@ -26,13 +28,13 @@ pub fn list(call: &mut Call) -> Outcome {
     if shows_frames && !call.caller_is(Role::Monitoring) {
         return Err(Failure::not_allowed("Not monitor user"));
     }
-    let until = call.broker().now().moment + LEASE;
+    let reads_sample = call.request.flag("sample");
+    let until = call.broker().now().moment + if reads_sample { SAMPLE_LEASE } else { LEASE };
     let trace = call.backend.broker.trace_mut();
     trace.listen_until(until);
     if shows_frames {
         trace.listen_to_wire_until(until);
     }
-    let reads_sample = call.request.flag("sample");
     let end = if reads_sample { call.backend.sample.end() } else { trace.end() };
     job::later(Reading {
         caller: call.caller.clone(),

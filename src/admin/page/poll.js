@@ -1,6 +1,6 @@
 // Repeats a step while the tab is visible. Steps never overlap, and a slow broker is asked less often.
 
-/** No longer, or a hung broker would go unnoticed, and a slow one would stop tracing between two steps. */
+/** No longer, or a hung broker would go unnoticed for more than five seconds. */
 const LONGEST_REST_MILLISECONDS = 2500;
 
 /** @param {() => Promise<number>} step Returns how many milliseconds to rest. */

@@ -106,8 +106,9 @@ class PageBroker(Leveret):
         try:
             return json.loads(self.request("GET", f"/api/{path}"))
         except HTTPError as refusal:
-            assert refusal.code == 404
-            return None
+            if refusal.code == 404:
+                return None
+            raise
 
     def add_user(self, name, tags="", **rights):
         self.put(f"users/{name}", password="secret", tags=tags)
@@ -146,7 +147,7 @@ def broker(browser, tmp_path_factory):
 
 @pytest.fixture
 def visitor(browser, broker):
-    """A new tab. No test may cause a script error, break the security policy or load from elsewhere."""
+    """The page, newly loaded. No test may cause a script error, break the security policy or load from elsewhere."""
     browser.do("open", broker.page_url)
     yield browser
     assert browser.do("problems") == []

@@ -38,27 +38,36 @@ const LAUNCHERS = {
 
 async function main(kind, executablePath) {
   const browser = await LAUNCHERS[kind](executablePath);
-  let page, problems, requests;
+  let page, problems, requests, hasOwnClock;
+
+  async function newTab() {
+    await page?.close();
+    page = await browser.newPage({ ignoreHTTPSErrors: true });
+    page.setDefaultTimeout(30_000);
+    page.on("pageerror", (error) => problems.push(error.message));
+    page.on("request", (request) => requests.push(request.url()));
+    page.on("console", (message) => {
+      // Chromium also logs each refusal by the API, which is the page's to explain.
+      const isRefusal = message.location().url.includes("/api/");
+      if (message.type() === "error" && !isRefusal) problems.push(message.text());
+    });
+  }
 
   const verbs = {
+    // Starting a tab takes longer than most tests, so one is used again, unless its clock has been replaced.
     async open(url) {
-      await page?.close();
-      page = await browser.newPage({ ignoreHTTPSErrors: true });
-      page.setDefaultTimeout(30_000);
-      [problems, requests] = [[], []];
-      page.on("pageerror", (error) => problems.push(error.message));
-      page.on("request", (request) => requests.push(request.url()));
-      page.on("console", (message) => {
-        // Chromium also logs each refusal by the API, which is the page's to explain.
-        const isRefusal = message.location().url.includes("/api/");
-        if (message.type() === "error" && !isRefusal) problems.push(message.text());
-      });
-      return (await page.goto(url)).headers();
+      if (!page || hasOwnClock) await newTab();
+      else await page.evaluate(() => sessionStorage.clear());
+      [problems, requests, hasOwnClock] = [[], [], false];
+      await page.setViewportSize({ width: 1280, height: 720 });
+      const response = await page.goto(url);
+      requests = requests.slice(requests.findLastIndex((each) => each === response.url()));
+      return response.headers();
     },
     go: (hash) => page.evaluate((to) => void (location.hash = to), hash),
     address: () => page.evaluate(() => location.href),
     refresh: () => page.evaluate(() => dispatchEvent(new Event("refresh"))),
-    controlClock: () => page.clock.install(),
+    controlClock: () => page.clock.install().then(() => (hasOwnClock = true)),
     stopClock: async () => page.clock.pauseAt((await page.evaluate(() => Date.now())) + 60_000),
     runClock: (milliseconds) => page.clock.runFor(milliseconds),
     click: (selector) => page.click(selector),
@@ -88,6 +97,7 @@ async function main(kind, executablePath) {
         return drawing.getScreenCTM().a * Math.min(...texts.map((text) => parseFloat(getComputedStyle(text).fontSize)));
       }),
     texts: (selector) => page.locator(selector).allTextContents(),
+    evaluate: (expression) => page.evaluate(expression),
     problems: () => problems,
     requests: () => requests,
   };

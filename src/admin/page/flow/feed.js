@@ -1,28 +1,28 @@
-// The broker's events, as far as one page can follow them. When it falls behind it skips to the present.
+// Reads the broker's sample of its trace, and marks where events may be missing.
 
 import { get } from "../api.js";
 
-const MOST_EVENTS = 300;
+/** @typedef {import("../api.js").Item} Item */
+
+const MOST_EVENTS = 20_000;
+/** The broker stops recording this long after the last request, as happens while the tab is hidden. */
+const LEASE_MILLISECONDS = 10_000;
 
 export class Feed {
   /** @type {number | undefined} */
   #position;
-  /** Whether the last read left events out. */
-  isSample = false;
-  #hasSampled = false;
+  #lastRead = 0;
 
   /**
+   * The events since the last call.
    * @param {string} vhost
-   * @param {string | undefined} onlyQueue If just one is on show, other queues' traffic need not drown its own.
-   * @returns {Promise<import("../api.js").Item[]>}
+   * @returns {Promise<Item[]>}
    */
-  async read(vhost, onlyQueue) {
-    const queue = this.#hasSampled ? onlyQueue : undefined;
-    const { events, next, dropped } = await get("events", { since: this.#position, vhost, queue, limit: MOST_EVENTS });
-    const isBehind = events.length >= MOST_EVENTS;
-    this.isSample = isBehind || (dropped > 0 && events.length > 0);
-    this.#hasSampled ||= this.isSample;
-    this.#position = isBehind ? (await get("events", { vhost })).next : next;
-    return events;
+  async read(vhost) {
+    const since = this.#position;
+    const { events, next, dropped } = await get("events", { sample: true, since, vhost, limit: MOST_EVENTS });
+    const hasLapsed = since !== undefined && (performance.now() - this.#lastRead > LEASE_MILLISECONDS || next < since);
+    [this.#position, this.#lastRead] = [next, performance.now()];
+    return dropped || hasLapsed ? [{ type: "gap", time: Date.now() }, ...events] : events;
   }
 }

@@ -4,12 +4,12 @@ import { publish } from "../actions/messages.js";
 import { exchangePath, request } from "../api.js";
 import { amend } from "../route.js";
 import { html } from "../ui/dom.js";
-import { counted, exchangeName, reasonOf } from "../ui/format.js";
+import { counted, exchangeName, reasonOf, visible } from "../ui/format.js";
 import { parsePairs } from "../ui/pairs.js";
 import { button, choice, searchBox } from "../ui/widgets.js";
 
 /** @typedef {import("../api.js").Item} Item */
-/** @typedef {{key: string, headers: string, queues: string[], hops: Item[], verdict: string}} Probe */
+/** @typedef {{exchange: string, key: string, headers: string, queues: string[], hops: Item[], verdict: string}} Probe */
 
 const MOST_NAMED = 6;
 
@@ -19,7 +19,7 @@ const parseHeaders = (headers) => parsePairs(headers.split(","));
 /** @param {string[]} queues */
 function reached(queues) {
   const more = queues.length > MOST_NAMED ? "…" : "";
-  return `Reaches ${counted(queues.length, "queue")}: ${queues.slice(0, MOST_NAMED).join(", ")}${more}`;
+  return `Reaches ${counted(queues.length, "queue")}: ${queues.slice(0, MOST_NAMED).map(visible).join(", ")}${more}`;
 }
 
 /**
@@ -30,7 +30,7 @@ function reached(queues) {
  * @returns {Promise<Probe>}
  */
 export async function probe(vhost, exchange, key, headers) {
-  const asked = { key, headers };
+  const asked = { exchange, key, headers };
   try {
     const body = { routing_key: key, headers: parseHeaders(headers) };
     const { queues, hops, reason } = (await request("POST", exchangePath(vhost, exchange, "explain"), { body })).value;
@@ -40,10 +40,19 @@ export async function probe(vhost, exchange, key, headers) {
   }
 }
 
-/** @param {string} vhost @param {Item[]} exchanges @param {string} exchange The chosen one. @param {Probe} [found] */
-export function probeBar(vhost, exchanges, exchange, found) {
+/**
+ * @param {string} vhost
+ * @param {Item[]} exchanges
+ * @param {string} exchange The chosen one.
+ * @param {Probe | undefined} found
+ * @param {boolean} mayPublish
+ */
+export function probeBar(vhost, exchanges, exchange, found, mayPublish) {
   /** @type {[string, string][]} */
-  const options = exchanges.map(({ name }) => [name, exchangeName(name)]);
+  const options = [...new Set([...exchanges.map(({ name }) => name), exchange])].map((name) => [
+    name,
+    exchangeName(name),
+  ]);
   const readsHeaders = exchanges.some(({ name, type }) => name === exchange && type === "headers");
   /** @param {string} name @param {import("../api.js").Query} changes */
   const ask = (name, changes) => amend({ exchange: name || "amq.default", ...changes });
@@ -59,6 +68,9 @@ export function probeBar(vhost, exchanges, exchange, found) {
       {},
       found?.verdict ?? "Its path lights up. Nothing is published.",
     ),
-    found && [button("Publish…", tryIt), button("Clear", () => amend({ exchange: "", key: "", headers: "" }), "quiet")],
+    found && [
+      mayPublish && button("Publish…", tryIt),
+      button("Clear", () => amend({ exchange: "", key: "", headers: "" }), "quiet"),
+    ],
   );
 }

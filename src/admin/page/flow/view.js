@@ -1,24 +1,17 @@
 // The flow view: a few queues at a time, what feeds and drains them, and the messages on their way.
 
 import { declareQueue } from "../actions/topology.js";
-import { path } from "../api.js";
 import { amend, route } from "../route.js";
-import { oneVhost } from "../session.js";
+import { mayUse, oneVhost, rightsTo } from "../session.js";
 import { html } from "../ui/dom.js";
-import { clock, counted } from "../ui/format.js";
-import { loadPage, pager } from "../ui/table.js";
-import { badge, button, card, choice, empty, heading, searchBox } from "../ui/widgets.js";
-import { diagram } from "./diagram.js";
-import { Feed } from "./feed.js";
-import { Graph } from "./graph.js";
+import { counted, visible } from "../ui/format.js";
+import { pager } from "../ui/table.js";
+import { button, card, choice, empty, heading, link, searchBox } from "../ui/widgets.js";
+import { LiveSource } from "./live.js";
+import { Player } from "./player.js";
 import { probe, probeBar } from "./probe.js";
-import { Survey } from "./survey.js";
-import { Traffic } from "./traffic.js";
 
-/** @typedef {import("../api.js").Item} Item */
-
-const QUEUES_AT_ONCE = 8;
-const LOG_LINES = 100;
+const MOST_NAMED = 5;
 
 /** @type {[string, string][]} */
 const ORDERS = [
@@ -27,131 +20,105 @@ const ORDERS = [
   ["consumers", "Most consumers first"],
 ];
 
-const LEGEND = { ready: "Published", unacked: "Delivered", acked: "Acked", bad: "Returned or dropped" };
+/** @type {[string, string][]} */
+const SPEEDS = [
+  ["0.5", "Slow"],
+  ["", "Normal speed"],
+  ["4", "Fast"],
+];
 
-/** What the view remembers about one vhost. */
-class Flow {
-  #feed = new Feed();
-  #traffic = new Traffic();
-  /** @type {Item[]} Newest first. */
-  #log = [];
-  #isLogHeld = false;
-  /** @type {Set<string>} Every queue is bound to the default exchange. That is drawn for those seen to use it. */
-  #reachedByName = new Set();
+const LEGEND = { ready: "Published", unacked: "Delivered", acked: "Acked", bad: "Returned, dead or dropped" };
 
-  /** @param {string} vhost */
-  constructor(vhost) {
-    this.vhost = vhost;
-    this.survey = new Survey(vhost);
+/** @param {LiveSource} source @param {Awaited<ReturnType<LiveSource["update"]>>} selected */
+function flowHeading({ vhost, selection: { queue, name, sort } }, { page, isComplete }) {
+  const place = `Vhost ${visible(vhost)} · `;
+  if (!page) {
+    const scope = `queue ${visible(queue)} and ${isComplete ? "all" : "the nearest of what is"} up- and downstream`;
+    return heading("Flow", [place, scope, " · ", link("Show all queues", ["flow"])]);
   }
-
-  /** @param {Record<string, string>} query */
-  async load({ queue, name = queue, sort, page, exchange, key = "", headers = "" }) {
-    const wanted = {
-      name,
-      page,
-      page_size: QUEUES_AT_ONCE,
-      sort,
-      sort_reverse: Boolean(sort),
-      columns: "name",
-    };
-    const [found, exchanges] = await Promise.all([
-      loadPage(path("queues", this.vhost), wanted),
-      this.survey.exchanges(),
-    ]);
-    const listed = found.items.map((queue) => queue.name);
-    const events = await this.#feed.read(this.vhost, listed.length === 1 ? listed[0] : undefined);
-    const chosen = exchange === "amq.default" ? "" : exchange;
-    const probed = exchange ? await probe(this.vhost, chosen, key, headers) : undefined;
-    const names = new Set([...listed, ...(probed?.queues.slice(0, QUEUES_AT_ONCE) ?? [])]);
-    this.#note(events, names);
-
-    const graph = await this.#graph([...names], exchanges);
-    if (probed) graph.light(chosen, probed.hops);
-    const picture = names.size ? diagram(graph, this.vhost, Boolean(probed)) : nothing(name);
-    const offered = chosen ?? graph.boxesOf("exchange")[0]?.item.name ?? "";
-    this.#traffic.play(graph, events);
-    return [
-      heading(
-        "Flow",
-        `Vhost ${this.vhost} · ${counted(found.filtered_count, "queue")}`,
-        searchBox("Search queues", name, (text) => amend({ name: text, page: "" })),
-        choice("Order", ORDERS, sort ?? "", (order) => amend({ sort: order, page: "" })),
-      ),
-      html("section.card", {}, probeBar(this.vhost, exchanges, offered, probed), picture, this.#footer(found)),
-      this.#logCard(),
-    ];
-  }
-
-  /** @param {Item[]} events @param {Set<string>} shown */
-  #note(events, shown) {
-    const relevant = events.filter(({ queue }) => queue === undefined || shown.has(queue));
-    const byName = relevant
-      .filter(({ type, exchange }) => type === "matched" && exchange === "")
-      .map(({ queue }) => queue);
-    this.#reachedByName = new Set([...this.#reachedByName, ...byName].filter((queue) => shown.has(queue)));
-    if (!this.#isLogHeld) this.#log = [...relevant.reverse(), ...this.#log].slice(0, LOG_LINES);
-  }
-
-  /** @param {string[]} names @param {Item[]} exchanges */
-  async #graph(names, exchanges) {
-    const graph = new Graph(exchanges);
-    const queues = await this.survey.queues(names);
-    graph.addQueues(queues);
-    for (const { name, bindings } of queues) {
-      const showsDefault = bindings.length === 1 || this.#reachedByName.has(name);
-      for (const binding of bindings) if (binding.source || showsDefault) graph.addBinding(binding);
-    }
-    const upstream = await this.survey.upstreamOf(graph.boxesOf("exchange").map(({ item }) => item.name));
-    for (const binding of upstream) graph.addBinding(binding);
-    graph.addAsides();
-    return graph;
-  }
-
-  /** @param {import("../ui/table.js").Page} found */
-  #footer(found) {
-    const keys = Object.entries(LEGEND).map(([tone, text]) => html(`span.key.${tone}`, {}, text));
-    const sampled = this.#feed.isSample && badge("Heavy traffic: this is a sample");
-    return html(
-      "footer.toolbar",
-      {},
-      html("div.actions", {}, keys, sampled),
-      pager(found, (page) => amend({ page })),
-    );
-  }
-
-  #logCard() {
-    const lines = this.#log.map(({ time, type, text }) =>
-      html("li", { "data-type": type }, html("time", {}, clock(time)), text),
-    );
-    const hold = () => (this.#isLogHeld = !this.#isLogHeld);
-    return card(
-      "Decisions",
-      lines.length
-        ? html("ol.log", { tabindex: 0 }, lines)
-        : empty("All quiet", "Each decision that the broker makes about a message appears here."),
-      button(this.#isLogHeld ? "Resume" : "Hold", hold, "quiet"),
-    );
-  }
+  return heading(
+    "Flow",
+    place + counted(page.filtered_count, "queue"),
+    searchBox("Search queues", name, (text) => amend({ name: text, page: "" })),
+    choice("Order", ORDERS, sort ?? "", (order) => amend({ sort: order, page: "" })),
+  );
 }
 
-/** @param {string | undefined} searched */
-const nothing = (searched) =>
-  searched
-    ? empty("No match", `No queue's name contains “${searched}”.`)
-    : empty(
-        "Nothing flows yet",
-        "Declare a queue, and watch messages find their way to it.",
-        button("New queue", declareQueue, "primary"),
-      );
+/** @param {import("./live.js").Selection} selection */
+function nothing({ queue, name }) {
+  if (queue) return empty("No such queue", `There is no queue ${visible(queue)} at present.`);
+  if (name) return empty("No match", `No queue's name contains “${name}”.`);
+  const advice = "Declare a queue, and watch messages find their way to it.";
+  return empty("Nothing flows yet", advice, mayUse("configure") && button("New queue", declareQueue, "primary"));
+}
+
+/** @param {LiveSource} source */
+function decisions({ vhost, player, busyElsewhere }) {
+  const busy = busyElsewhere();
+  const links = busy
+    .slice(0, MOST_NAMED)
+    .map((queue, index) => [index > 0 && ", ", link(queue, ["flow"], { vhost, queue })]);
+  const isQuiet = !player.hasEvents && !busy.length;
+  return card("Decisions", [
+    html(
+      "p.elsewhere",
+      {},
+      busy.length > 0 && [
+        "Outside this diagram, messages flow in ",
+        links,
+        busy.length > MOST_NAMED ? " and others." : ".",
+      ],
+    ),
+    isQuiet ? empty("All quiet", "Each decision that the broker makes about a message appears here.") : player.log(),
+  ]);
+}
+
+/** @param {LiveSource} source @param {Record<string, string>} query */
+async function load(source, { exchange, key = "", headers = "", speed = "" }) {
+  const { vhost, player } = source;
+  const chosen = exchange === "amq.default" ? "" : exchange;
+  const probed = exchange ? await probe(vhost, chosen, key, headers) : undefined;
+  const mayPublish = probed && (await rightsTo(vhost, chosen)).write;
+  player.speed = Number(speed) > 0 ? Number(speed) : 1;
+  const selected = await source.update(probed);
+
+  const exchanges = player.graph.boxesOf("exchange");
+  const firstExchange = exchanges.find(({ exists }) => exists)?.name;
+  const isEmpty = !exchanges.length && !player.graph.boxesOf("queue").length;
+  const keys = Object.entries(LEGEND).map(([tone, text]) => html(`span.key.${tone}`, {}, text));
+  return [
+    flowHeading(source, selected),
+    html(
+      "section.card",
+      {},
+      probeBar(vhost, await source.topology.exchanges(), chosen ?? firstExchange ?? "", probed, mayPublish),
+      isEmpty ? nothing(source.selection) : player.diagram(),
+      html(
+        "footer.toolbar",
+        {},
+        html(
+          "div.actions",
+          {},
+          choice("Speed", SPEEDS, speed, (to) => amend({ speed: to })),
+          player.controls(),
+        ),
+        html("div.actions", {}, keys),
+        selected.page && pager(selected.page, (page) => amend({ page })),
+      ),
+    ),
+    decisions(source),
+  ];
+}
 
 export function flow() {
-  /** @type {Flow | undefined} */
-  let shown;
+  /** @type {LiveSource | undefined} */
+  let source;
   return () => {
-    const { query } = route();
-    const vhost = query.vhost ?? oneVhost();
-    if (shown?.vhost !== vhost) shown = new Flow(vhost);
-    return shown.load(query);
+    const [{ query }, vhost] = [route(), oneVhost()];
+    const selection = { queue: query.queue, name: query.name, sort: query.sort, page: query.page };
+    if (source?.vhost !== vhost || JSON.stringify(source.selection) !== JSON.stringify(selection)) {
+      source = new LiveSource(vhost, selection, new Player(vhost));
+    }
+    return load(source, query);
   };
 }

@@ -110,7 +110,7 @@ export const connection = (name) => async () => {
     listing({
       target: path("connections", name, "channels"),
       noun: "channels",
-      columns: [{ title: "Number", field: "number" }, ...CHANNEL_COLUMNS],
+      columns: [{ title: "Number", field: "number", cell: ({ number }) => `Channel ${number}` }, ...CHANNEL_COLUMNS],
       none: empty("No channels", "This client has connected, but has no channel open."),
     }),
   ]);
