@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.error import HTTPError
 
 import pika
@@ -22,8 +22,8 @@ CERTIFICATES = ROOT / "tests/cli/certificates"
 class Browser:
     """Drives programs/browser.cjs."""
 
-    def __init__(self, kind, process):
-        self.kind, self.process = kind, process
+    def __init__(self, kind, process, downloads):
+        self.kind, self.process, self.downloads = kind, process, downloads
 
     def do(self, *command):
         print(json.dumps(command), file=self.process.stdin, flush=True)
@@ -73,6 +73,12 @@ class Browser:
         """Waits until the dialog has closed or shows a notice, and returns the notice's text."""
         wait_until(lambda: not self.do("texts", "dialog:not(:has([role=alert]))"))
         return " ".join(self.do("texts", "dialog [role=alert]"))
+
+    def has_downloaded(self, content):
+        """Playwright reports no download by Firefox, so this looks at the files."""
+        with suppress(FileNotFoundError):  # A browser renames a file once it is complete.
+            return any(file.read_bytes() == content for file in self.downloads.iterdir())
+        return False
 
     def sign_in(self, user="guest", password="guest"):
         self.submit("Sign in", {"User name": user, "Password": password})
@@ -127,15 +133,16 @@ class PageBroker(Leveret):
 
 
 @pytest.fixture(scope="session", params=PACKAGES)
-def browser(pytestconfig, request):
+def browser(pytestconfig, request, tmp_path_factory):
     if pytestconfig.getoption("rabbitmq"):
         pytest.skip("the page is Leveret's own")
     package = PACKAGES[request.param]
     debian_packages({package: package})
     command = ["env", f"NODE_PATH={node_packages(HERE)}", "node", PROGRAMS / "browser.cjs"]
-    command += [request.param, shutil.which(package)]
+    downloads = tmp_path_factory.mktemp("downloads")
+    command += [request.param, shutil.which(package), downloads]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield Browser(request.param, process)
+        yield Browser(request.param, process, downloads)
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +163,9 @@ def visitor(browser, broker):
 
 @pytest.fixture
 def page(visitor):
-    visitor.sign_in()
+    """Signed in as guest, without the time that typing takes."""
+    visitor.do("evaluate", 'import("./page/api.js").then((api) => api.remember("guest", "guest"))')
+    visitor.refresh()
     visitor.shows("h1", "Overview")
     return visitor
 

@@ -1,7 +1,6 @@
 """The page's views and lists, while pika publishes and consumes."""
 
 import json
-from pathlib import Path
 
 import pika
 import pytest
@@ -153,7 +152,7 @@ def test_a_long_list_is_paged_and_sorted_by_the_broker(page, channel, name):
     page.shows("tr:first-child td:first-child", f"{name}-33")
 
 
-def test_definitions_are_imported_and_exported(page, channel, name, tmp_path):
+def test_definitions_are_imported_and_exported(page, broker, channel, name, tmp_path):
     saved = tmp_path / "definitions.json"
     saved.write_text(json.dumps({"queues": [{"vhost": "/", "name": name}]}), "utf-8-sig")
     page.press("Import definitions")
@@ -162,8 +161,10 @@ def test_definitions_are_imported_and_exported(page, channel, name, tmp_path):
     page.shows("dialog")
     assert ready_count(channel, name) == 0
     page.press("Export definitions")
-    exported = json.loads(Path(page.do("download", "form >> text=Export")).read_bytes())
-    assert name in [queue["name"] for queue in exported["queues"]]
+    page.submit("Export")
+    exported = broker.request("GET", "/api/definitions")
+    assert name.encode() in exported
+    wait_until(lambda: page.has_downloaded(exported))
 
 
 def test_a_user_made_on_the_page_sees_only_what_their_tag_allows(page, name):
@@ -293,7 +294,8 @@ def test_peek_gives_a_whole_body_and_tells_kinds_of_value_apart(page, channel, q
     page.shows(".message:nth-child(1) :is(pre, code.badge)", "number = 5", 'text = "5"', "00 01")
     page.press("Show all", ".message:nth-child(2)")
     page.shows(".message:nth-child(2) pre", long_text)
-    assert Path(page.do("download", ".message:nth-child(3) >> text=Download")).read_bytes() == binary
+    page.press("Download", ".message:nth-child(3)")
+    wait_until(lambda: page.has_downloaded(binary))
     channel.basic_get(queue, auto_ack=True)
     page.press("Download", ".message:nth-child(3)")
     page.says(".message >> role=alert", "no longer at its place")

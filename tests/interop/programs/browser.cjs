@@ -1,5 +1,5 @@
-// A headless Chromium or Firefox that obeys its standard input: a JSON list `[verb, ...arguments]` a line, answered by a line of
-// `{"result": ...}` or `{"error": ...}`. Selectors are Playwright's.
+// A headless Chromium or Firefox that obeys its standard input: a JSON list `[verb, ...arguments]` a line, answered by
+// a line of `{"result": ...}` or `{"error": ...}`. Selectors are Playwright's.
 
 const readline = require("node:readline");
 const { chromium, firefox } = require("playwright-core");
@@ -31,13 +31,13 @@ function watchDots() {
 }
 
 const LAUNCHERS = {
-  chromium: (executablePath) => chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] }),
+  chromium: (options) => chromium.launch({ ...options, args: ["--disable-gpu", "--disable-quic"] }),
   // This channel drives an unpatched Firefox, over WebDriver BiDi.
-  firefox: (executablePath) => firefox.launch({ executablePath, channel: "moz-firefox" }),
+  firefox: (options) => firefox.launch({ ...options, channel: "moz-firefox" }),
 };
 
-async function main(kind, executablePath) {
-  const browser = await LAUNCHERS[kind](executablePath);
+async function main(kind, executablePath, downloadsPath) {
+  const browser = await LAUNCHERS[kind]({ executablePath, downloadsPath });
   let page, problems, requests, hasOwnClock;
 
   async function newTab() {
@@ -84,10 +84,6 @@ async function main(kind, executablePath) {
         return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
       }),
     upload: (path) => page.setInputFiles("input[type=file]", path),
-    async download(selector) {
-      const [download] = await Promise.all([page.waitForEvent("download"), page.click(selector)]);
-      return download.path();
-    },
     watchDots: () => page.evaluate(watchDots),
     dots: () => page.evaluate(() => window.endedDots),
     // In pixels on the screen, whatever the drawing is scaled by.
