@@ -6,9 +6,21 @@
 /** @typedef {import("../api.js").Item} Item */
 /** @typedef {import("./events.js").Group} Group */
 
-/** How many events of one queue may wait to be played. This is enough for 150 messages. */
-const MOST_WAITING = 1000;
-const MOST_WAITING_IF_BUSY = 24;
+/** How many events may wait to be played, for each stage of each queue. This is enough for 200 messages. */
+const MOST_WAITING = 400;
+const MOST_WAITING_IF_BUSY = 12;
+
+/**
+ * A busy queue takes in many messages before it delivers any, so one allowance for both would show only publishes.
+ * @type {Record<string, string>}
+ */
+const STAGES = {
+  published: "arrival",
+  matched: "arrival",
+  queued: "arrival",
+  delivered: "delivery",
+  passed_over: "delivery",
+};
 
 /**
  * An event that names no queue counts for its exchange.
@@ -29,23 +41,26 @@ export function thin(groups, waiting, hadGap) {
   /** @type {Set<string>} */
   const marked = new Set();
   /** @param {Item} event */
-  const count = (event) => counts.set(ownerOf(event), (counts.get(ownerOf(event)) ?? 0) + 1);
-  /** @param {Item} owner */
-  function hasRoom(owner) {
+  const allowanceOf = (event) => `${STAGES[event.type]} ${ownerOf(event)}`;
+  /** @param {Item} event */
+  const count = (event) => counts.set(allowanceOf(event), (counts.get(allowanceOf(event)) ?? 0) + 1);
+  /** @param {Item} owner @param {string} type */
+  function hasRoom(owner, type) {
     const isBusy = gaps.has(ownerOf(owner)) || hadGap(owner);
-    return (counts.get(ownerOf(owner)) ?? 0) < (isBusy ? MOST_WAITING_IF_BUSY : MOST_WAITING);
+    return (counts.get(allowanceOf({ ...owner, type })) ?? 0) < (isBusy ? MOST_WAITING_IF_BUSY : MOST_WAITING);
   }
 
   waiting.forEach(count);
   return groups.flatMap((group) => {
     const owners = group.queues.length ? group.queues.map((queue) => ({ queue })) : [{ exchange: group.exchange }];
-    if (group.events[0].type !== "gap" && owners.some(hasRoom)) {
+    const [{ type, time }] = group.events;
+    if (type !== "gap" && owners.some((owner) => hasRoom(owner, type))) {
       group.events.forEach(count);
       return group;
     }
     const unmarked = owners.filter((owner) => !marked.has(ownerOf(owner)));
     for (const owner of unmarked) marked.add(ownerOf(owner));
-    const events = unmarked.map((owner) => ({ ...owner, type: "gap", time: group.events[0].time }));
+    const events = unmarked.map((owner) => ({ ...owner, type: "gap", time }));
     return events.length ? { ...group, events } : [];
   });
 }
