@@ -95,6 +95,16 @@ export class Layout {
   }
 
   /**
+   * An ack of a message that was delivered before the view opened comes from the consumers, but from none in particular.
+   * @param {import("./timeline.js").Move} move
+   */
+  pathOf({ from, to, isBack }) {
+    if (to || !from || !isBack) return this.curve(from, to);
+    const { right, middle } = this.frame(from);
+    return between([right, middle], [this.columns.consumer.x, middle]);
+  }
+
+  /**
    * With no `from` it comes in from the left edge, and with no `to` it falls off.
    * @param {Box | undefined} from
    * @param {Box | undefined} to

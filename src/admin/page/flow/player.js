@@ -142,7 +142,7 @@ export class Player {
         this.#dots.get(move) ??
         svg(`circle.dot.${move.tone}`, { r: move.tone === "acked" ? 4 : 6, "data-type": move.type });
       const part = Math.min(1, (time - move.start) / (move.end - move.start));
-      const [x, y] = pointOn(this.#layout.curve(move.from, move.to), move.isBack ? 1 - part : part);
+      const [x, y] = pointOn(this.#layout.pathOf(move), move.isBack ? 1 - part : part);
       dot.setAttribute("cx", x.toFixed(1));
       dot.setAttribute("cy", y.toFixed(1));
       if (!dot.isConnected) layer.append(dot);

@@ -202,7 +202,9 @@ export class Timeline {
    * @param {Box} queue
    */
   #onlyPossibleHolder(queue) {
-    const acking = this.graph.targetsOf(queue, "consumer").filter(({ item }) => item.ack_required !== false);
+    const acking = this.graph
+      .targetsOf(queue, "consumer")
+      .filter(({ item }) => item.ack_required !== false && item.active !== false);
     const gone = acking.filter(({ exists, counts }) => !exists && counts.unacked > 0);
     return [gone, acking].find((candidates) => candidates.length === 1)?.[0];
   }
