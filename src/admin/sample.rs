@@ -11,8 +11,8 @@ use crate::broker::name::Name;
 use crate::broker::trace::{Event, Hop, Trace, Transition};
 use crate::time::Moment;
 
-/// A queue's share in each period: enough for a burst of 150 messages, from publish to ack.
-const EVENTS_PER_PERIOD: usize = 1000;
+/// A queue's share of each stage in each period: enough for a burst of 200 messages.
+const EVENTS_PER_PERIOD: usize = 400;
 const PERIOD: Duration = Duration::from_secs(2);
 const CAPACITY: usize = 16_384;
 
@@ -22,10 +22,29 @@ const LARGEST_BACKLOG: u64 = 512;
 #[derive(Clone)]
 pub enum Entry {
     Event(Event),
-    /// This event was left out, and so are the further ones of its queue in this period.
+    /// This event was left out, and so are the further ones of its queue and stage in this period.
     Gap(Event),
     /// Events of any queue may be missing here, because the trace overflowed within one turn.
     Overflow,
+}
+
+/// A busy queue takes in many messages before it delivers any. With one share for both, its
+/// sample would hold only publishes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Arrival,
+    Delivery,
+    Other,
+}
+
+impl Stage {
+    fn of(transition: &Transition) -> Self {
+        match transition {
+            Transition::Routed(_) | Transition::Queued { .. } => Self::Arrival,
+            Transition::Delivered { .. } | Transition::PassedOver { .. } => Self::Delivery,
+            _ => Self::Other,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -36,8 +55,8 @@ pub struct Sample {
     /// The position in the trace of the next event to copy.
     copied: u64,
     period_ends: Moment,
-    /// The events seen in this period, by virtual host and by queue or exchange.
-    counts: BTreeMap<(Option<Name>, Option<Name>), usize>,
+    /// The events seen in this period, by virtual host, queue or exchange, and stage.
+    counts: BTreeMap<(Option<Name>, Option<Name>, Stage), usize>,
     /// The latest message's way through the exchanges. It is kept if its arrival in a queue is.
     route: Vec<Event>,
 }
@@ -81,7 +100,8 @@ impl Sample {
             | Transition::Routed(Hop::Delayed { exchange, .. }) => Some(exchange),
             other => queue_of(other),
         };
-        let count = self.counts.entry((event.vhost.clone(), owner.cloned())).or_default();
+        let share = (event.vhost.clone(), owner.cloned(), Stage::of(&event.transition));
+        let count = self.counts.entry(share).or_default();
         *count += 1;
         let count = *count;
         if !matches!(event.transition, Transition::Routed(_) | Transition::Unroutable { .. }) {

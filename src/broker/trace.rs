@@ -11,7 +11,8 @@ use super::outcome::{Blocked, DropReason, Outcome};
 use crate::message::TableBuf;
 use crate::time::{Moment, Time};
 
-const RING_SIZE: usize = 8192;
+/// Room for a turn at full load, so that a reader that looks after every turn misses nothing.
+const RING_SIZE: usize = 32_768;
 
 #[derive(Clone, Debug)]
 pub struct Event {

@@ -88,7 +88,7 @@ fn a_busy_queue_does_not_crowd_a_quiet_one_out_of_the_sample() {
     rig.add_queue("busy", json!({}));
     let start = rig.get("/api/events?sample=true")["next"].clone();
     rig.publish("quiet", &["early"]);
-    rig.publish("busy", &["load"; 3000]);
+    rig.publish("busy", &["load"; 500]);
     rig.publish("quiet", &["late"]);
 
     let read = rig.get(&format!("/api/events?sample=true&since={start}&limit=10000"));

@@ -49,8 +49,8 @@ export class Timeline {
   #departures = new WeakMap();
   /** @type {Map<string, {time: number, holder?: Box}>} When each message's latest move ends, and who has it. */
   #messages = new Map();
-  /** @type {Set<string>} What is about to happen to the messages of this batch. */
-  #outcomes = new Set();
+  /** @type {Set<string>} The messages that this batch dead-letters. */
+  #deadLetters = new Set();
 
   /** @param {import("./graph.js").Graph} graph */
   constructor(graph) {
@@ -62,9 +62,8 @@ export class Timeline {
    * @param {import("./events.js").Group[]} groups
    */
   schedule(groups) {
-    const outcome = (/** @type {Item} */ event) =>
-      `${SETTLEMENTS.includes(event.type) ? "settled" : event.type} ${messageKey(event)}`;
-    this.#outcomes = new Set(groups.flatMap(({ events }) => events.map(outcome)));
+    const deadLetters = groups.filter(({ events }) => events[0].type === "dead_lettered");
+    this.#deadLetters = new Set(deadLetters.map(({ events }) => messageKey(events[0])));
     this.#hasGaps =
       groups.some(({ events }) => events[0].type === "gap") ||
       this.graph.boxesOf("queue").some(({ gapUntil = 0 }) => gapUntil > this.now);
@@ -163,10 +162,8 @@ export class Timeline {
     this.#remember(event, { time: end, holder: consumer });
     consumer.returnsAt = undefined;
     this.#change(queue, "ready", -1, start);
-    // Of a consumer that no snapshot has, only a settlement tells that it acks.
-    if (!consumer.standsFor && !consumer.exists)
-      consumer.item.ack_required ??= this.#outcomes.has(`settled ${messageKey(event)}`);
-    if (consumer.item.ack_required ?? this.#outcomes.has(`settled ${messageKey(event)}`)) {
+    if (!consumer.standsFor) consumer.item.ack_required ??= event.ack_required;
+    if (event.ack_required) {
       this.#change(queue, "unacked", 1, start);
       this.#change(consumer, "unacked", 1, end);
     }
@@ -216,8 +213,7 @@ export class Timeline {
    */
   #drop(event, queue) {
     const isKept =
-      settingOf(queue.item, "dead-letter-exchange") !== undefined ||
-      this.#outcomes.has(`dead_lettered ${messageKey(event)}`);
+      settingOf(queue.item, "dead-letter-exchange") !== undefined || this.#deadLetters.has(messageKey(event));
     const after = this.#timeOf(event, queue);
     const time = isKept ? this.#startTime(after, queue, 0) : this.#fall("died", queue, after).start;
     this.#remember(event, { time });
