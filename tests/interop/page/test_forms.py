@@ -241,3 +241,13 @@ def test_a_move_that_stops_early_says_so(page, channel, queue):
     page.press("Move")
     page.submit("Move", {"To queue": f"{queue}-small"})
     assert "Moved only 2 of 5 messages" in page.outcome()
+
+
+def test_a_move_of_several_batches_moves_as_many_as_were_asked_for(page, channel, queue, worker):
+    channel.queue_declare(f"{queue}-far", durable=True)
+    for _ in range(2200):
+        worker.basic_publish("", queue, "task")
+    wait_until(lambda: ready_count(channel, queue), 2200)
+    page.go(f"queues/%2F/{queue}")
+    page.complete("Move", "Move", {"To queue": f"{queue}-far", "How many": "2100"})
+    assert [ready_count(channel, each) for each in (queue, f"{queue}-far")] == [100, 2100]

@@ -323,3 +323,16 @@ def test_a_reader_is_offered_only_reading_and_is_refused_in_sentences(visitor, b
     visitor.shows(".heading button, .card > header button", "Peek", "Purge")
     visitor.go("shovels")
     visitor.shows("main p", "This needs a user with the monitoring tag.")
+
+
+def test_the_damage_alarm_is_shown_until_it_is_cleared(page, broker, channel, queue):
+    for body in (b"to be damaged", b"intact"):
+        channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2))
+    broker.stop()
+    for log in broker.data_directory.rglob("log-*"):
+        log.write_bytes(log.read_bytes().replace(b"to be damaged", b"to be DAMAGED"))
+    broker.start()
+    broker.request("POST", f"/api/queues/%2F/{queue}/peek", {"count": 2})
+    page.says("main >> role=alert", "Damage was found")
+    page.complete("Clear the alarm", "Clear")
+    page.shows("main >> role=alert")

@@ -1,11 +1,12 @@
 // The whole broker at a glance.
 
+import { askToRemove } from "../actions/changes.js";
 import { exportDefinitions, importDefinitions } from "../actions/definitions.js";
-import { get } from "../api.js";
+import { get, path } from "../api.js";
 import { mayActAs } from "../session.js";
 import { depthFigures, trafficCharts } from "../ui/chart.js";
 import { html } from "../ui/dom.js";
-import { bytes, count, duration } from "../ui/format.js";
+import { bytes, count, counted, duration } from "../ui/format.js";
 import { table } from "../ui/table.js";
 import { button, card, facts, heading, notice, tiles } from "../ui/widgets.js";
 
@@ -22,6 +23,29 @@ const alarms = (node) => [
   node.mem_alarm && notice("warn", "Memory is at its budget.", "Publishers wait until consumers catch up."),
   node.disk_free_alarm && notice("warn", "The disk is nearly full.", "Publishers wait until there is room."),
 ];
+
+/** @param {Item} node */
+const clearDamageAlarm = (node) =>
+  askToRemove({
+    verb: "Clear",
+    what: "the damage alarm",
+    text: "What was lost stays lost. The alarm is raised again if more damage is found.",
+    target: () => path("nodes", node.name, "damage"),
+  });
+
+/** @param {Item | undefined} node Only a user with the monitoring tag gets the details. */
+const damageAlarm = (node) =>
+  notice("bad", "Damage was found in the data directory.", [
+    node?.damage && [
+      `${counted(node.damage.messages_lost, "message")} lost.`,
+      html(
+        "ul",
+        {},
+        node.damage.findings.map((/** @type {string} */ finding) => html("li", {}, finding)),
+      ),
+    ],
+    node && mayActAs("administrator") && button("Clear the alarm", () => clearDamageAlarm(node)),
+  ]);
 
 /** @param {Item} node */
 const resources = (node) =>
@@ -49,7 +73,7 @@ export function overview() {
           button("Export definitions", exportDefinitions),
         ],
       ),
-      html("div", {}, node && alarms(node)),
+      html("div", {}, node && alarms(node), broker.damage_alarm && damageAlarm(node)),
       tiles([
         ...depthFigures(broker.queue_totals),
         ["Queues", count(queues)],
