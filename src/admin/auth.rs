@@ -115,7 +115,7 @@ fn log_in(
 ) -> Result<Caller, Failure> {
     let Some((remote, _)) = peer.addresses else { return Ok(Caller(Identity::Host)) };
     let (name, password) = credentials(request).ok_or_else(Failure::not_logged_in)?;
-    match broker.access().log_in(&name, Some(&password), is_local, &broker.limits()) {
+    match broker.access().log_in(&name, Some(&password), is_local, broker.limits()) {
         Ok(user) => Ok(Caller(Identity::User(user.name.clone()))),
         Err(refusal) => {
             let name = String::from_utf8_lossy(&name[..name.len().min(255)]);

@@ -103,7 +103,7 @@ impl Admin {
     /// When the next turn is due if no input comes and no sync completes.
     pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
         let has_work = !(self.resumed.is_empty() && self.with_output.is_empty());
-        if has_work || self.sample.needs_update(&broker.trace()) {
+        if has_work || self.sample.needs_update(broker.trace()) {
             return Some(Moment::default());
         }
         self.sessions.iter().filter_map(|(_, it)| it.deadline(broker, self.is_full())).min()
@@ -146,7 +146,7 @@ impl Service<'_> {
     /// ends the connections whose time is up. It belongs between reading and writing.
     pub fn advance(&mut self) {
         let (now, is_full) = (self.broker.now().moment, self.admin.is_full());
-        self.admin.sample.update(&self.broker.trace(), now);
+        self.admin.sample.update(self.broker.trace(), now);
         let is_due = |it: &Session| it.deadline(self.broker, is_full).is_some_and(|at| at <= now);
         let due = self.admin.sessions.iter().filter(|(_, session)| is_due(session));
         let due: Vec<_> = due.map(|(key, _)| key).collect();

@@ -134,12 +134,12 @@ fn between(call: &Call) -> Result<Vec<BindingId>, Failure> {
 
 pub fn list(call: &mut Call) -> Outcome {
     let sources = super::exchanges::keys(&call.vhosts()?).into_iter();
-    let bindings = sources.flat_map(|source| from_exchange(&call.broker().topology(), source));
+    let bindings = sources.flat_map(|source| from_exchange(call.broker().topology(), source));
     Rows::new(bindings, describe).list(call)
 }
 
 pub fn list_from_exchange(call: &mut Call) -> Outcome {
-    Rows::new(from_exchange(&call.broker().topology(), call.exchange("name")?), describe).list(call)
+    Rows::new(from_exchange(call.broker().topology(), call.exchange("name")?), describe).list(call)
 }
 
 pub fn list_to_exchange(call: &mut Call) -> Outcome {

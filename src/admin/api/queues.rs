@@ -23,7 +23,7 @@ pub fn keys(vhosts: &[&VirtualHost]) -> Vec<QueueKey> {
 
 pub fn totals(broker: &Broker, vhosts: &[&VirtualHost]) -> Counts {
     let queues = vhosts.iter().flat_map(|vhost| vhost.queues.values());
-    queues.map(|&key| broker.topology().queues[key].counts(&broker.store())).sum()
+    queues.map(|&key| broker.topology().queues[key].counts(broker.store())).sum()
 }
 
 pub fn describe_depth(counts: Counts, object: &mut Object) {

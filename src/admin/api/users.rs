@@ -93,7 +93,7 @@ fn read_password(call: &mut Call) -> Result<Option<PasswordHash>, Failure> {
         ("", "") if !(fields.has("password") || fields.has("password_hash")) => return Ok(None),
         ("", hash) => BASE64_STANDARD.decode(hash).ok(),
         (password, "") => {
-            Some(PasswordHash::new(password, hashing, &mut call.backend.broker.random()).bytes)
+            Some(PasswordHash::new(password, hashing, call.backend.broker.random()).bytes)
         }
         _ => return Err(Failure::bad("give 'password' or 'password_hash', not both")),
     };
