@@ -94,8 +94,8 @@ fn clients_beyond_the_descriptors_wait_quietly_while_the_store_goes_on() {
     let mut broker = Process::start_after("ulimit -n 64", &flags);
     let (mut first, address) = (broker.connect(), broker.address());
     let crowd: Vec<_> = (1..32).map(|_| broker.connect()).collect(); // Half of the files are for clients.
-    let mut last = Connection::dial(address);
     let latecomers: Vec<_> = (0..70).map(|_| Connection::dial(address)).collect();
+    let mut last = Connection::dial(address);
     wait_for(|| broker.log().contains("must wait").then_some(()));
     broker.wait_until_at_rest();
 
