@@ -1,6 +1,6 @@
 //! Accepting new connections within the limit on their number.
 //!
-//! At the limit, the oldest socket that has not logged in is closed to make room. If all have
+//! At the limit, a socket that has not logged in is closed to make room. If all have
 //! logged in, new clients wait in the kernel's queue until one leaves.
 
 use std::io::{self, ErrorKind};
@@ -57,7 +57,11 @@ impl<S> Sockets<S> {
             self.accept_at = self.accept_at.into_iter().chain(retry_at).min();
             all_are_accepted = false;
         }
-        self.waiting_since.take_if(|_| all_are_accepted);
+        if all_are_accepted {
+            self.waiting_since = None;
+        } else {
+            self.listeners.rotate_left(1); // Or the first would get every place that is freed.
+        }
     }
 
     fn accept_from(
@@ -67,10 +71,10 @@ impl<S> Sockets<S> {
         handler: &mut impl SocketHandler<Session = S>,
         now: Moment,
     ) -> Stopped {
-        let (limit, must_log_in) = match self.listeners[listener] {
-            Listener::Pipe(_) => (usize::MAX, false),
-            Listener::Unix(_) => (self.limit.saturating_add(KEPT_FOR_CONTROL), false),
-            _ => (self.limit, true),
+        let limit = match self.listeners[listener] {
+            Listener::Pipe(_) => usize::MAX,
+            Listener::Unix(_) => self.limit.saturating_add(KEPT_FOR_CONTROL),
+            _ => self.limit,
         };
         for _ in 0..ACCEPTS_PER_TURN {
             let is_full = self.descriptors >= limit;
@@ -98,9 +102,12 @@ impl<S> Sockets<S> {
             if let Some(displaced) = displaced {
                 self.close(registry, handler, displaced);
             }
+            let addresses = peer.addresses; // A peer without any is trusted, and needs no login.
             let session = handler.connect(peer);
-            if self.adopt(registry, handler, stream, session) && must_log_in {
-                self.pending_logins.insert(session, now);
+            if self.adopt(registry, handler, stream, session)
+                && let Some((remote, local)) = addresses
+            {
+                self.pending_logins.insert(session, (remote.ip(), local.port()), now);
                 let tls_time = self.listeners[listener].tls_handshake_time();
                 self.timers.extend(tls_time.map(|time| (now + time, Timer::TlsHandshake, session)));
             }
@@ -116,7 +123,8 @@ impl<S> Sockets<S> {
     ) -> Result<Key<S>, Option<Moment>> {
         loop {
             let waiting_since = self.waiting_since.unwrap_or(now);
-            let (session, may_close_at) = self.pending_logins.oldest(waiting_since).ok_or(None)?;
+            let (session, may_close_at) =
+                self.pending_logins.next_to_close(waiting_since).ok_or(None)?;
             if handler.is_logged_in(session) {
                 self.pending_logins.remove(session);
             } else if may_close_at > now {
