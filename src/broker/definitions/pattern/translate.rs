@@ -79,7 +79,7 @@ struct Flags {
 /// What a character or an escape stands for.
 enum Item {
     Byte(u8),
-    Set(ByteSet),
+    Set(Box<ByteSet>),
 }
 
 struct Parser<'a> {
@@ -258,7 +258,7 @@ impl Parser<'_> {
         };
         let set = ByteSet::named(name.as_bytes()).filter(|_| is_posix && self.take(":]"));
         let set = set.ok_or(r"that POSIX class is not supported; for a plain '[', write \[")?;
-        Ok(Item::Set(set.negated_if(is_negated)))
+        Ok(Item::Set(set.negated_if(is_negated).into()))
     }
 
     /// Reads a character or an escape.
@@ -275,7 +275,7 @@ impl Parser<'_> {
             _ => None,
         };
         if let Some(set) = class {
-            return Ok(Item::Set(set.negated_if(letter.is_ascii_uppercase())));
+            return Ok(Item::Set(set.negated_if(letter.is_ascii_uppercase()).into()));
         }
         Ok(Item::Byte(match letter {
             b't' => b'\t',
@@ -295,7 +295,7 @@ impl Parser<'_> {
     fn set_of(&self, item: Item) -> ByteSet {
         match item {
             Item::Byte(byte) => self.literals(byte, byte),
-            Item::Set(set) => set,
+            Item::Set(set) => *set,
         }
     }
 
