@@ -14,7 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::http::{Failure, Request};
 use super::routes::{self, Route};
 use crate::broker::Broker;
-use crate::broker::definitions::access::Identity;
+use crate::broker::definitions::access::{Identity, Source};
 use crate::transport::Peer;
 
 /// What a route requires of its caller.
@@ -81,7 +81,11 @@ impl Authorized {
     }
 }
 
-pub fn authorize(request: &Request, peer: &Peer, broker: &Broker) -> Result<Authorized, Failure> {
+pub fn authorize(
+    request: &Request,
+    peer: &Peer,
+    broker: &mut Broker,
+) -> Result<Authorized, Failure> {
     let (route, names) = routes::find(request)?;
     if route.role != Role::Anyone && is_from_another_origin(request) {
         return Err(Failure::new(403, "forbidden", "a page from another origin may not ask this"));
@@ -111,12 +115,13 @@ fn log_in(
     request: &Request,
     peer: &Peer,
     is_local: bool,
-    broker: &Broker,
+    broker: &mut Broker,
 ) -> Result<Caller, Failure> {
     let Some((remote, _)) = peer.addresses else { return Ok(Caller(Identity::Host)) };
     let (name, password) = credentials(request).ok_or_else(Failure::not_logged_in)?;
-    match broker.access().log_in(&name, Some(&password), is_local, broker.limits()) {
-        Ok(user) => Ok(Caller(Identity::User(user.name.clone()))),
+    let source = Source { address: Some(remote.ip()), is_local };
+    match broker.authenticate(&name, Some(&password), source) {
+        Ok(identity) => Ok(Caller(identity)),
         Err(refusal) => {
             let name = String::from_utf8_lossy(&name[..name.len().min(255)]);
             let hint = match peer.is_loopback() && !is_local {
@@ -124,7 +129,7 @@ fn log_in(
                 false => "",
             };
             log::warn!("{remote}: HTTP login refused for user {name:?}: {refusal}{hint}");
-            Err(Failure::not_logged_in())
+            Err(Failure::not_logged_in().delayed_until(refusal.delayed_until))
         }
     }
 }

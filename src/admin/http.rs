@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::broker::{Error, ErrorKind};
 use crate::text::percent_decode;
+use crate::time::Moment;
 
 pub const MAX_HEAD_SIZE: usize = 32 << 10;
 const MAX_HEADERS: usize = 64;
@@ -158,11 +159,17 @@ pub struct Failure {
     pub status: u16,
     error: &'static str,
     pub reason: String,
+    /// The response must not be sent before this.
+    pub not_before: Option<Moment>,
 }
 
 impl Failure {
     pub fn new(status: u16, error: &'static str, reason: impl Display) -> Self {
-        Self { status, error, reason: reason.to_string() }
+        Self { status, error, reason: reason.to_string(), not_before: None }
+    }
+
+    pub fn delayed_until(self, not_before: Option<Moment>) -> Self {
+        Self { not_before, ..self }
     }
 
     pub fn bad(reason: impl Display) -> Self {

@@ -232,7 +232,10 @@ impl Session {
                 self.state = State::Saving { response, point: broker.request_sync() };
             }
             Ok(response) => self.send(response, broker.now().moment),
-            Err(failure) => self.send(failure.response(&self.request), broker.now().moment),
+            Err(failure) => {
+                self.outbox.delay_until(failure.not_before);
+                self.send(failure.response(&self.request), broker.now().moment);
+            }
         }
     }
 

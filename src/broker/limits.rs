@@ -15,8 +15,6 @@ pub struct Limits {
     pub message_size: u64,
     /// How long a delivery may stay unacked, where no argument or policy says.
     pub consumer_timeout: Option<Duration>,
-    /// The users who may log in only from this machine.
-    pub loopback_users: Vec<String>,
     /// These count over the whole broker.
     pub connections: usize,
     pub sessions: usize,
@@ -36,7 +34,6 @@ impl Default for Limits {
             memory: usize::MAX,
             message_size: 16 << 20,
             consumer_timeout: None,
-            loopback_users: vec!["guest".into()],
             connections: 65_536,
             sessions: 250_000,
             consumers: 250_000,

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::heard::{Heard, Letter};
 use crate::broker::Broker;
+use crate::broker::definitions::access::DefaultUser;
 use crate::broker::keys::ClientKey;
 use crate::broker::limits::Limits;
 use crate::protocols::amqp::client::{Client, Inbox};
@@ -74,7 +75,7 @@ impl Stage {
     fn around(store: Store, disk: SimulatedDisk) -> Self {
         let now = Time { moment: Moment(0), wall: OPENING_TIME };
         let mut broker = Broker::new(store, Limits::default(), [0; 32], now);
-        broker.seed("/", "guest", "guest");
+        broker.seed("/", Some(&DefaultUser::guest()));
         let mut stage = Self {
             node: Node::new(broker, Settings::default()),
             disk,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Binding, Exchange, Queue};
-use crate::broker::definitions::access::DefaultUser;
+use crate::broker::definitions::access::{DefaultUser, LoginRules};
 use crate::broker::limits::Limits;
 use crate::protocols;
 use crate::server::{self, Endpoint, Service};
@@ -48,6 +48,7 @@ pub struct Config {
     pub(crate) connections: protocols::Settings,
     #[cfg(feature = "admin")]
     pub(crate) resolver: server::ResolverLocation,
+    pub(crate) logins: LoginRules,
     /// These two seed a new broker.
     pub(crate) default_vhost: String,
     pub(crate) default_user: Option<DefaultUser>,
@@ -74,12 +75,13 @@ impl Config {
             busy_poll: false,
             // As in RabbitMQ, a certificate is a login only where the operator says so.
             connections: protocols::Settings {
-                mechanisms: vec!["PLAIN", "AMQPLAIN"],
+                mechanisms: vec!["PLAIN", "AMQPLAIN", "ANONYMOUS"],
                 ..Default::default()
             },
             limits: Limits::default(),
             #[cfg(feature = "admin")]
             resolver: Default::default(),
+            logins: LoginRules::default(),
             default_vhost: "/".into(),
             default_user: Some(DefaultUser::guest()),
             users: Vec::new(),

@@ -5,9 +5,8 @@ use mio::{Interest, Registry, Token};
 
 use super::{Config, Server};
 use crate::broker::Broker;
-use crate::broker::definitions::access::{GUEST, Hashing, PasswordHash, Permission};
+use crate::broker::definitions::access::Permission;
 use crate::protocols::Node;
-use crate::random::Random;
 use crate::server::{Error, ErrorKind, EventLoop};
 use crate::store::{FileDisk, Store};
 use crate::time::Time;
@@ -53,16 +52,10 @@ fn open_broker(
 /// Makes the users and the topology that `config` names.
 pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     let Config { default_vhost: vhost, users, exchanges, queues, bindings, .. } = config;
-    if server.event_loop.node.broker.is_new() {
-        server.event_loop.node.broker.seed(vhost, GUEST, GUEST);
-        let broker = &mut server.event_loop.node.broker;
-        broker.delete_user(GUEST);
-        if let Some(default) = &config.default_user {
-            let mut random = Random::new(broker.random().bytes());
-            broker.edit_user(&default.name, |user| {
-                default.fill_in(user, vhost, Hashing::default(), &mut random);
-            });
-        }
+    let broker = &mut server.event_loop.node.broker;
+    broker.set_login_rules(config.logins.clone());
+    if broker.is_new() {
+        broker.seed(vhost, config.default_user.as_ref());
     }
     if users.len() + exchanges.len() + queues.len() + bindings.len() == 0 {
         return Ok(());
@@ -74,7 +67,7 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     drop(link);
     let broker = &mut server.event_loop.node.broker;
     for (name, password) in users {
-        let password = PasswordHash::new(password, Hashing::default(), broker.random());
+        let password = broker.hash_password(password);
         broker.edit_user(name, |user| {
             user.password = password;
             user.permissions.insert(vhost.as_str().into(), Permission::full());

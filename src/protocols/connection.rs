@@ -38,7 +38,7 @@ pub enum Status {
     Handshake,
     /// It has logged in and opened a virtual host.
     Open,
-    /// The broker has told the client to close, and waits briefly for its answer.
+    /// The broker waits briefly for the client to answer a close, or to close the socket.
     Closing,
     /// The socket is closed as soon as the output has been sent.
     Closed,

@@ -18,6 +18,7 @@ mod connection;
 mod firehose;
 mod liveness;
 mod protocol;
+mod sasl;
 mod settings;
 mod trace_text;
 
@@ -26,4 +27,4 @@ pub use connection::{Connection, Details, Heartbeat, ProtocolKind, Status};
 pub use node::{Network, Node};
 pub use protocol::{Context, Protocol};
 pub use registry::Protocols;
-pub use settings::Settings;
+pub use settings::{Product, Settings};

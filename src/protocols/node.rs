@@ -228,6 +228,7 @@ impl SocketHandler for Node {
                 let connection = &mut *context.connection;
                 (connection.last_received, connection.next_input) = (now, next);
                 connection.unhandled_input = rest.len();
+                connection.outbox.delay_until(context.broker.client(client).refusal_delayed_until);
                 next
             });
             let was_interrupted = next == Some(Next::Turn) && self.broker.must_yield();

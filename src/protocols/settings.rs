@@ -2,8 +2,22 @@
 
 use std::time::Duration;
 
+/// What the broker tells clients that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Product {
+    pub name: &'static str,
+    pub version: &'static str,
+}
+
+impl Product {
+    pub const LEVERET: Self = Self { name: "Leveret", version: env!("CARGO_PKG_VERSION") };
+    /// The release whose behaviour Leveret follows.
+    pub const RABBITMQ: Self = Self { name: "RabbitMQ", version: "4.2.5" };
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub product: Product,
     /// These three are offered to each client, which may ask for less.
     pub frame_max: u32,
     pub channel_max: u16,
@@ -18,11 +32,12 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            product: Product::LEVERET,
             frame_max: 128 << 10,
             channel_max: 2047,
             heartbeat: 60,
             handshake_time: Duration::from_secs(10),
-            mechanisms: vec!["PLAIN", "AMQPLAIN", "EXTERNAL"],
+            mechanisms: vec!["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"],
         }
     }
 }

@@ -232,3 +232,27 @@ fn a_user_deleted_while_its_body_comes_is_refused() {
     assert_eq!(rig.answer(session).unwrap().status, 401);
     assert_eq!(column(&rig.get("/api/users"), "name"), json!(["guest"]));
 }
+
+#[test]
+fn password_guesses_are_answered_late_even_through_a_proxy() {
+    let mut rig = Rig::new();
+    for guess in 0..10 {
+        let headers = login("guest", &guess.to_string()) + "X-Forwarded-For: 192.0.2.1\r\n";
+        let session = rig.begin(peer_at("127.0.0.1"), &request("GET /api/whoami", &headers, ""));
+        assert_eq!(rig.service().outbox(session).take_delay().is_some(), guess >= 8);
+        assert_eq!(rig.answer(session).unwrap().status, 401);
+    }
+}
+
+#[test]
+fn the_configured_hashing_is_used_for_new_passwords_and_for_hashes_that_name_none() {
+    use leveret::broker::definitions::access::{Hashing, LoginRules};
+    let mut rig = Rig::new();
+    rig.stage.broker.set_login_rules(LoginRules { hashing: Hashing::Sha512, ..Default::default() });
+    rig.add_user("ann", "administrator", "");
+    let ann = rig.get("/api/users/ann");
+    assert_eq!(ann["hashing_algorithm"], "rabbit_password_hashing_sha512");
+    let user = json!({ "name": "ann", "password_hash": ann["password_hash"] });
+    rig.run("POST /api/definitions", json!({ "users": [user] }));
+    assert_eq!(rig.ask_as("ann", "GET /api/whoami", json!({})).status, 200);
+}

@@ -1,11 +1,12 @@
 //! Who gets in, what they may do, and what becomes of them when that changes.
 
 use leveret::broker::definitions::access::{
-    Hashing, PasswordHash, Permission, TopicPermission, User,
+    AnonymousUser, Hashing, LoginRules, PasswordHash, Permission, TopicPermission, User,
 };
 use leveret::demo::ActorId;
 use leveret::message::{ArrayBuf, Properties};
 use leveret::protocols::amqp::codec::method::*;
+use leveret::transport::Peer;
 
 use crate::table;
 use crate::world::*;
@@ -49,6 +50,49 @@ fn a_login_needs_the_password_a_permission_and_for_guest_this_machine() {
         assert_eq!(world.is_connected(client), refusal.is_none(), "{url} from {from}");
         refusal.into_iter().for_each(|refusal| assert_has(&world.complaint(client), refusal));
     }
+}
+
+#[test]
+fn a_flood_of_guesses_is_no_longer_checked_and_shuts_out_only_its_own_address_for_a_moment() {
+    let mut world = World::in_memory();
+    permit(&mut world, ["", "", ""]);
+    for guess in 0..50 {
+        world.log_in(&format!("amqp://app:{guess}@"), ELSEWHERE);
+    }
+    let (guesser, other) = (app(&mut world), world.log_in("amqp://app:secret@", "192.0.2.2"));
+    assert!(!world.is_connected(guesser) && world.is_connected(other));
+    world.wait(1);
+    let later = app(&mut world);
+    assert!(world.is_connected(later));
+}
+
+#[test]
+fn a_client_with_no_name_is_guest_only_on_this_machine_and_with_the_default_password() {
+    fn name(world: &mut World, from: &str) -> Option<String> {
+        let address = (from.parse::<std::net::IpAddr>().unwrap(), 5672).into();
+        let client =
+            world.broker.connect(Peer { addresses: Some((address, address)), ..Peer::default() });
+        world.broker.log_in_anonymously(client).ok()?;
+        Some(world.broker.client(client).user().into())
+    }
+    let mut world = World::in_memory();
+    permit(&mut world, ["", "", ""]);
+    let app =
+        |password: &str| AnonymousUser::Named { name: "app".into(), password: password.into() };
+    for (anonymous_user, here, elsewhere) in [
+        (AnonymousUser::Nobody, None, None),
+        (app("secret"), Some("app"), Some("app")),
+        (app("wrong"), None, None),
+        (AnonymousUser::LocalGuest, Some("guest"), None),
+    ] {
+        let rules = LoginRules { anonymous_user, loopback_users: Vec::new(), ..Default::default() };
+        world.broker.set_login_rules(rules);
+        assert_eq!(name(&mut world, "127.0.0.1").as_deref(), here);
+        assert_eq!(name(&mut world, ELSEWHERE).as_deref(), elsewhere);
+    }
+    let password = world.broker.hash_password("changed");
+    world.broker.edit_user("guest", |guest| guest.password = password);
+    assert_eq!(name(&mut world, "127.0.0.1"), None);
 }
 
 #[test]

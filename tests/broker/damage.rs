@@ -1,5 +1,6 @@
 //! Damage on disk costs only what it hit, and the alarm says what that was.
 
+use leveret::broker::definitions::access::DefaultUser;
 use leveret::broker::outcome::DropReason;
 use leveret::message::Properties;
 use leveret::protocols::amqp::codec::method::*;
@@ -95,7 +96,7 @@ fn a_broker_that_has_lost_its_first_definitions_keeps_their_messages_and_is_not_
     leveret::demo::Stage::cut_power(&mut world);
     assert!(!world.broker.is_new(), "or it would make the default user again");
     assert_has(&findings(&world), "queue 'later' (number");
-    world.broker.seed("/", "guest", "guest");
+    world.broker.seed("/", Some(&DefaultUser::guest()));
     world.restart();
 
     let queues = world.broker.topology().queues.iter().map(|(_, queue)| queue.name.to_string());

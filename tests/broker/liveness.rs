@@ -1,6 +1,7 @@
 //! Deadlines: the handshake, heartbeats and the time for an ack.
 
 use leveret::protocols::amqp::codec::method::*;
+use leveret::transport::SocketHandler;
 
 use crate::table;
 use crate::world::*;
@@ -84,4 +85,19 @@ fn a_consumer_timeout_counts_from_each_delivery_and_requeues() {
         assert_has(&world.complaint(worker), "406 PRECONDITION_FAILED - delivery acknowledgement");
         assert_eq!(world.drain("jobs"), ["slow"]);
     }
+}
+
+#[test]
+fn after_close_ok_the_client_has_a_moment_to_close_the_socket_first() {
+    let mut world = World::in_memory();
+    let client = world.log_in("amqp://", "127.0.0.1");
+    let key = world[client].connection.unwrap();
+    let mut close = leveret::outbox::Outbox::default();
+    close.method(0, ConnectionClose { reply_code: 200, ..Default::default() });
+    world.handle_input(key, &close.take_bytes());
+    assert!(!world.outbox(key).take_bytes().is_empty());
+    world.wait(2900);
+    assert!(world.is_connected(client));
+    world.wait(200);
+    assert!(!world.is_connected(client));
 }

@@ -135,7 +135,7 @@ fn a_guard_that_cannot_be_honoured_stops_the_start_and_shows_no_secret() {
         ("definitions.import_backend = https", "only from local files"),
         ("default_password = hush", "cannot honour default_password"),
         ("ssl_options.versions.1 = tlsv2", "not tlsv1.3 or tlsv1.2"),
-        ("auth_mechanisms.1 = ANONYMOUS", "not PLAIN or"),
+        ("auth_mechanisms.1 = GSSAPI", "not PLAIN or"),
         ("default_pass hush", "line 1: expected `key = value`"),
         ("default_pass = 'hush", "does not end at its quote"),
         ("default_pass = #hush", "has no value"),
@@ -277,6 +277,38 @@ fn the_older_management_listener_keys_say_where_http_is_served() {
     let mut broker = Process::start(&file.flags());
     broker.address();
     assert_says(&broker.log(), "http://127.0.0.2:");
+}
+
+#[test]
+fn refusals_of_guessed_passwords_are_delayed_and_the_right_one_still_works() {
+    let mut broker = Process::start(&["--in-memory"]);
+    let (address, start) = (broker.address(), std::time::Instant::now());
+    for guess in 0..10 {
+        assert!(!logs_in(address, &format!("amqp://guest:{guess}@")));
+    }
+    // The first eight are free. A slow machine only makes this take longer.
+    assert!(start.elapsed().as_millis() >= 500);
+    assert!(logs_in(address, "amqp://guest:guest@"));
+}
+
+#[test]
+fn the_name_and_the_mechanisms_that_clients_see_follow_the_settings() {
+    let greeting = |flags: &[&str]| {
+        let mut broker = Process::start(flags);
+        Connection::dial(broker.address()).expect(|event| match event {
+            Event::Method(_, Method::ConnectionStart(start)) => {
+                let property = |name| start.server_properties.text(name).unwrap();
+                let mechanisms = String::from_utf8_lossy(start.mechanisms.0);
+                Some(format!("{} {}: {mechanisms}", property("product"), property("version")))
+            }
+            _ => None,
+        })
+    };
+    let own = format!("Leveret {}: PLAIN AMQPLAIN ANONYMOUS", env!("CARGO_PKG_VERSION"));
+    assert_eq!(greeting(&["--in-memory"]), own);
+    let file = ConfigFile::new("anonymous_login_user = none");
+    let flags = [&file.flags()[..], &["--announce", "rabbitmq"]].concat();
+    assert_eq!(greeting(&flags), "RabbitMQ 4.2.5: PLAIN AMQPLAIN");
 }
 
 #[test]

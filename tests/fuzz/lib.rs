@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use leveret::broker::definitions::access::DefaultUser;
 use leveret::arena::Key;
 use leveret::broker::Broker;
 use leveret::broker::limits::Limits;
@@ -13,7 +14,7 @@ use leveret::transport::{Peer, SocketHandler};
 pub fn broker() -> Node {
     let mut broker =
         Broker::new(Store::in_memory(1 << 20), Limits::default(), [0; 32], Time::default());
-    broker.seed("/", "guest", "guest");
+    broker.seed("/", Some(&DefaultUser::guest()));
     Node::new(broker, Settings::default())
 }
 

@@ -22,3 +22,7 @@ def test_jobs_are_confirmed_delivered_and_requeued(client, broker, channel, name
         "300000 bytes, redelivered false",
     ]
     assert ready_count(channel, name) == 0
+
+
+def test_closing_a_connection_never_fails(client, broker):
+    subprocess.run([client, "close", broker.url, "30"], check=True)

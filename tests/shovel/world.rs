@@ -6,6 +6,7 @@ use std::time::Duration;
 use leveret::arena::Key;
 use leveret::broker::Broker;
 use leveret::broker::definitions::ParameterName;
+use leveret::broker::definitions::access::DefaultUser;
 use leveret::broker::keys::ClientKey;
 use leveret::broker::limits::Limits;
 use leveret::message::{Properties, TableBuf};
@@ -90,7 +91,7 @@ impl World {
         let brokers =
             [(512 << 20, Limits::default()), (memory_budget, limits)].map(|(budget, limits)| {
                 let mut broker = Broker::new(Store::in_memory(budget), limits, [7; 32], now);
-                broker.seed("/", "guest", "guest");
+                broker.seed("/", Some(&DefaultUser::guest()));
                 Node::new(broker, Settings::default())
             });
         let (shovels, dials, pipes) = Default::default();

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leveret::broker::Broker;
+use leveret::broker::definitions::access::DefaultUser;
 use leveret::broker::limits::Limits;
 use leveret::protocols::{Network, Node, Settings};
 use leveret::store::{self, SimulatedDisk, Store};
@@ -34,7 +35,7 @@ impl World {
         let (plan, now) = (Plan::new(&mut random), Time { moment: Moment(1), wall: 1 << 40 });
         disk.set_segment_size(plan.segment_size);
         let mut node = start(&plan, &disk, &mut random, now).expect("a new store opens");
-        node.broker.seed("/", "guest", "guest");
+        node.broker.seed("/", Some(&DefaultUser::guest()));
         let (history, digest) = Default::default();
         let scene = Scene { plan, history, random, digest, is_calm: true };
         Self { node, disk, actors: Vec::new(), scene, now, faults: Faults::default() }

@@ -13,6 +13,7 @@ use crate::admin::json::{self, Object};
 use crate::admin::listing::Rows;
 use crate::broker::definitions::Rank;
 use crate::broker::keys::Destination;
+use crate::protocols::Product;
 
 type Section = (&'static str, fn(&Call) -> Result<Rows, Failure>, &'static str);
 
@@ -81,7 +82,7 @@ impl Job for Export {
         if output.is_empty() {
             Object::open(output, |object| {
                 let format = if self.is_whole { "cluster" } else { "single_virtual_host" };
-                node::describe_product(object);
+                node::describe_product(Product::LEVERET, object);
                 object
                     .field("rabbit_version", node::RABBITMQ_VERSION)
                     .field("rabbitmq_definition_format", format)

@@ -12,27 +12,29 @@ use crate::admin::{Backend, Role, rates};
 use crate::broker::Broker;
 use crate::broker::definitions::ParameterName;
 use crate::broker::stats::Traffic;
+use crate::protocols::Product;
 use crate::store::Shortage;
 
 pub const NAME: &str = crate::broker::NODE_NAME;
 
 /// The release whose API this is. Tools choose their requests by it.
-pub const RABBITMQ_VERSION: &str = "4.2.5";
+pub const RABBITMQ_VERSION: &str = Product::RABBITMQ.version;
 
 pub fn cluster_name(broker: &Broker) -> String {
     let value = broker.topology().parameters.get(&ParameterName::global("cluster_name"));
     value.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| NAME.into())
 }
 
-pub fn describe_product(object: &mut Object) {
+pub fn describe_product(product: Product, object: &mut Object) {
     object
-        .field("product_name", "Leveret")
-        .field("product_version", env!("CARGO_PKG_VERSION"))
+        .field("product_name", product.name)
+        .field("product_version", product.version)
         .field("rabbitmq_version", RABBITMQ_VERSION);
 }
 
 /// Its totals cover what the caller may see.
 pub fn overview(call: &mut Call) -> Outcome {
+    let product = call.backend.protocols.settings.product;
     let (broker, vhosts) = (call.broker(), call.vhosts()?);
     let depth = queues::totals(broker, &vhosts);
     let queues = || queues::keys(&vhosts).into_iter().map(|key| &broker.topology().queues[key]);
@@ -53,7 +55,7 @@ pub fn overview(call: &mut Call) -> Outcome {
     };
     let now = broker.now().moment;
     Object::write(&mut body, &[], |object| {
-        describe_product(object);
+        describe_product(product, object);
         object
             .field("management_version", RABBITMQ_VERSION)
             .field("erlang_version", "")

@@ -85,7 +85,8 @@ pub fn put(call: &mut Call) -> Outcome {
 
 fn read_password(call: &mut Call) -> Result<Option<PasswordHash>, Failure> {
     let fields = call.fields;
-    let algorithm = fields.text_or("hashing_algorithm", Hashing::default().name())?;
+    let algorithm =
+        fields.text_or("hashing_algorithm", call.broker().access().rules.hashing.name())?;
     let hashing = Hashing::from_name(algorithm).ok_or_else(|| {
         Failure::bad(format!("'{algorithm}' is not supported: use SHA-256, SHA-512 or MD5"))
     })?;
@@ -117,7 +118,8 @@ pub fn delete_many(call: &mut Call) -> Outcome {
 
 pub fn authenticate(call: &mut Call) -> Outcome {
     let (name, password) = (call.fields.text("user")?, call.fields.text("password")?);
-    let login = call.backend.broker.authenticate(name.as_bytes(), Some(password.as_bytes()), None);
+    let login =
+        call.backend.broker.authenticate(name.as_bytes(), Some(password.as_bytes()), None.into());
     login.map_err(Failure::bad).and(job::no_content())
 }
 

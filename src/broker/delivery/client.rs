@@ -7,7 +7,7 @@ use crate::broker::definitions::access::Identity;
 use crate::broker::keys::{ConsumerKey, QueueKey, SessionKey, VhostKey};
 use crate::broker::memory::Charges;
 use crate::broker::name::Name;
-use crate::time::Time;
+use crate::time::{Moment, Time};
 use crate::transport::Peer;
 
 /// What a protocol holds in memory for one client, in bytes.
@@ -25,6 +25,8 @@ pub struct Client {
     pub peer: Peer,
     /// Set by the login.
     pub identity: Option<Identity>,
+    /// It has guessed too many passwords, and must not be answered before this.
+    pub refusal_delayed_until: Option<Moment>,
     /// Set from when it opens a virtual host until it is closed.
     pub vhost: Option<VhostKey>,
     /// The name that the client gave itself.
@@ -58,6 +60,7 @@ impl Client {
         Self {
             peer,
             identity: None,
+            refusal_delayed_until: None,
             vhost: None,
             given_name: None,
             connected_at: now,

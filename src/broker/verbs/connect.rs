@@ -1,9 +1,7 @@
 //! How a client arrives: it connects, logs in, opens a virtual host, and opens sessions.
 
-use std::net::IpAddr;
-
 use super::Broker;
-use crate::broker::definitions::access::{Identity, Refusal};
+use crate::broker::definitions::access::{Identity, Refusal, Source};
 use crate::broker::delivery::{Client, Session};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, SessionKey, VhostKey};
@@ -39,30 +37,44 @@ impl Broker {
     }
 
     /// Checks a user's password. With no password, the caller vouches that a certificate has proved
-    /// the name. `source` is `None` for a request that did not come over the network.
+    /// the name.
     pub fn authenticate(
         &mut self,
         name: &[u8],
         password: Option<&[u8]>,
-        source: Option<IpAddr>,
+        source: Source,
     ) -> Result<Identity, Refusal> {
-        let is_local = source.is_none_or(|address| address.to_canonical().is_loopback());
-        let user = self.access.log_in(name, password, is_local, &self.context.limits)?;
-        Ok(Identity::User(user.name.clone()))
+        self.access.log_in(name, password, source, self.context.now.moment)
     }
 
-    /// A client in the broker's own process is trusted, whatever name it gives.
+    /// The same for a client, which then has that identity.
     pub fn log_in(
         &mut self,
         client: ClientKey,
         name: &[u8],
         password: Option<&[u8]>,
     ) -> Result<(), Refusal> {
-        let identity = match self.clients.clients[client].peer.addresses {
-            Some((remote, _)) => self.authenticate(name, password, Some(remote.ip()))?,
-            None => Identity::Host,
+        self.log_in_with(client, |broker, source| broker.authenticate(name, password, source))
+    }
+
+    /// For a client that gives no user name.
+    pub fn log_in_anonymously(&mut self, client: ClientKey) -> Result<(), Refusal> {
+        self.log_in_with(client, |broker, source| broker.access.log_in_anonymously(source))
+    }
+
+    /// A client in the broker's own process is trusted, whatever name it gives.
+    fn log_in_with(
+        &mut self,
+        key: ClientKey,
+        check: impl FnOnce(&mut Self, Source) -> Result<Identity, Refusal>,
+    ) -> Result<(), Refusal> {
+        let login = match self.clients.clients[key].peer.addresses {
+            Some((remote, _)) => check(self, Some(remote.ip()).into()),
+            None => Ok(Identity::Host),
         };
-        self.clients.clients[client].identity = Some(identity);
+        let client = &mut self.clients.clients[key];
+        let identity = login.inspect_err(|it| client.refusal_delayed_until = it.delayed_until)?;
+        client.identity = Some(identity);
         Ok(())
     }
 

@@ -15,6 +15,7 @@ impl Broker {
         for (_, vhost) in topology.vhosts.iter() {
             copy.put_vhost(&vhost.name, vhost.settings.clone());
         }
+        copy.set_login_rules(access.rules.clone());
         access.users().for_each(|user| copy.edit_user(&user.name, |_| {}));
         copy.topology.binding_count = topology.binding_count;
         copy

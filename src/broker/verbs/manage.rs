@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Broker;
 use crate::broker::definitions::access::{
-    Hashing, Identity, PasswordHash, Permission, Right, User,
+    DefaultUser, Identity, LoginRules, PasswordHash, Right, User,
 };
 use crate::broker::definitions::{ParameterName, Policy, Rank, VirtualHostSettings};
 use crate::broker::delivery::Client;
@@ -28,16 +28,25 @@ impl Broker {
         self.set_parameter(ParameterName::global(CLUSTER_ID), id);
     }
 
-    /// Gives a new broker its first virtual host and an administrator.
-    pub fn seed(&mut self, vhost: &str, user: &str, password: &str) {
+    /// Gives a new broker its first virtual host and its first user if it is to have one.
+    pub fn seed(&mut self, vhost: &str, first_user: Option<&DefaultUser>) {
         self.set_cluster_id();
         let description = "Default virtual host".into();
         self.put_vhost(vhost, VirtualHostSettings { description, ..Default::default() });
-        let password = PasswordHash::new(password, Hashing::default(), &mut self.context.random);
-        self.edit_user(user, |user| {
-            (user.password, user.tags) = (password, vec!["administrator".into()]);
-            user.permissions.insert(vhost.into(), Permission::full());
+        let Some(DefaultUser { name, password, tags, permission }) = first_user else { return };
+        let password = password.as_ref().map(|it| self.hash_password(it)).unwrap_or_default();
+        self.edit_user(name, |user| {
+            (user.password, user.tags) = (password, tags.clone());
+            user.permissions.insert(vhost.into(), permission.clone());
         });
+    }
+
+    pub fn set_login_rules(&mut self, rules: LoginRules) {
+        self.access.rules = rules;
+    }
+
+    pub fn hash_password(&mut self, password: &str) -> PasswordHash {
+        PasswordHash::new(password, self.access.rules.hashing, &mut self.context.random)
     }
 
     /// Adds a virtual host, or changes the settings of one that exists.

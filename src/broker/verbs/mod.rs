@@ -68,7 +68,7 @@ impl Broker {
             clients: Clients::default(),
             topology: Topology::default(),
             router: Router::default(),
-            access: Access::default(),
+            access: Access::new(seed),
             synced: store.synced(),
             context: Context::new(store, limits, seed, now),
             events: VecDeque::new(),

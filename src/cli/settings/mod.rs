@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use getopts::{HasArg, Matches, Occur, Options};
 use table::{SETTINGS, Setting};
 
-use crate::broker::definitions::access::{DefaultUser, GUEST};
+use crate::broker::definitions::access::{AnonymousUser, DefaultUser, GUEST};
 use crate::tls::{AlternativeName, LoginName};
 use crate::{Config, tls};
 
@@ -31,6 +31,8 @@ pub struct Settings {
     definitions_path: Option<PathBuf>,
     /// An empty name means that none was given.
     default_user: DefaultUser,
+    anonymous_user: Option<String>,
+    anonymous_password: String,
     alternative_name: (AlternativeName, usize),
     in_memory: bool,
     control_dir: Option<PathBuf>,
@@ -96,6 +98,8 @@ impl Settings {
             definitions: Default::default(),
             definitions_path: None,
             default_user: DefaultUser::administrator("", None),
+            anonymous_user: None,
+            anonymous_password: GUEST.into(),
             alternative_name: Default::default(),
             wants_https: false,
             amqp_ip: None,
@@ -170,6 +174,15 @@ impl Settings {
         }
         self.finish_admin()?;
         self.finish_default_user();
+        self.config.logins.anonymous_user = match self.anonymous_user.take() {
+            None if self.anonymous_password == GUEST => AnonymousUser::LocalGuest,
+            None => {
+                log::warn!("anonymous_login_pass has no effect without anonymous_login_user");
+                AnonymousUser::LocalGuest
+            }
+            Some(name) if name == "none" => AnonymousUser::Nobody,
+            Some(name) => AnonymousUser::Named { name, password: self.anonymous_password.clone() },
+        };
         Ok(self)
     }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{Given, Settings};
-use crate::broker::definitions::access::Right;
+use crate::broker::definitions::access::{Hashing, Right};
+use crate::protocols::Product;
 use crate::tls::{AlternativeName, LoginName, Version};
 
 type Apply = fn(&mut Settings, &Given) -> Result<(), String>;
@@ -92,6 +93,14 @@ const LISTENING: &[Setting] = &[
         "the older management.listener keys are for HTTPS (false)",
         |to, given| set(&mut to.wants_https, given.switch()?),
     ),
+    setting(
+        &["--announce NAME"],
+        "rabbitmq, for clients that insist on it (leveret)",
+        |to, given| {
+            let products = [("leveret", Product::LEVERET), ("rabbitmq", Product::RABBITMQ)];
+            set(&mut to.config.connections.product, given.choice(&products)?)
+        },
+    ),
 ];
 
 const DATA: &[Setting] = &[
@@ -171,17 +180,35 @@ const LOGINS: &[Setting] = &[
     setting(
         &["--loopback-users NAME", "loopback_users"],
         "who may log in only from this machine, or none (guest)",
-        |to, given| given.add_to(&mut to.config.limits.loopback_users, Given::name),
+        |to, given| given.add_to(&mut to.config.logins.loopback_users, Given::name),
     ),
     setting(&["loopback_users.*"], "the same for one user: true or false", |to, given| {
-        given.switch_member(&mut to.config.limits.loopback_users)
+        given.switch_member(&mut to.config.logins.loopback_users)
+    }),
+    setting(
+        &["anonymous_login_user"],
+        "who a client with no user name is, or none (guest, from this machine)",
+        |to, given| set(&mut to.anonymous_user, Some(given.name()?)),
+    ),
+    setting(&["anonymous_login_pass"], "that user's password (guest)", |to, given| {
+        set(&mut to.anonymous_password, given.text.into())
+    }),
+    setting(&["password_hashing_module"], "for new passwords (SHA-256)", |to, given| {
+        let known = [Hashing::Sha256, Hashing::Sha512, Hashing::Md5].map(|it| (it.name(), it));
+        set(&mut to.config.logins.hashing, given.choice(&known)?)
     }),
     setting(
         &["--auth-mechanism NAME", "auth_mechanisms.*"],
-        "PLAIN, AMQPLAIN or EXTERNAL; may be repeated (the first two)",
+        "PLAIN, AMQPLAIN, ANONYMOUS or EXTERNAL; may be repeated (the first three)",
         |to, given| {
-            let known = ["PLAIN", "AMQPLAIN", "EXTERNAL"].map(|name| (name, name));
-            given.add_to(&mut to.config.connections.mechanisms, |it| it.choice(&known))
+            let known = ["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"].map(|name| (name, name));
+            let mechanisms = &mut to.config.connections.mechanisms;
+            if given.text == "RABBIT-CR-DEMO" {
+                log::warn!("the mechanism {} is never offered", given.text);
+                mechanisms.retain(|_| !given.is_first);
+                return Ok(());
+            }
+            given.add_to(mechanisms, |it| it.choice(&known))
         },
     ),
     setting(

@@ -64,7 +64,10 @@ const VERDICTS: &[(&str, Verdict)] = &[
         Ignore("users are only looked up among the broker's own"),
     ),
     ("default_users.*", Ignore("put these users in a definitions file")),
-    ("default_policies.* default_limits.*", Ignore("set these on each virtual host")),
+    (
+        "default_policies.* default_limits.* default_queue_type",
+        Ignore("set these on each virtual host"),
+    ),
     ("credential_validator.*", Refuse("new passwords are not checked against rules")),
     ("definitions.import_backend", Refuse("definitions are read only from local files")),
     ("definitions.skip_if_unchanged", Ignore("definitions are imported at every start")),

@@ -13,10 +13,11 @@ use super::codec::method::{
 use super::codec::{Method, MethodId};
 use super::connection::{AmqpConnection, Phase, has_capability, send_close};
 use crate::exception;
-use crate::message::{LongString, Table, TableBuf, Value};
+use crate::message::{LongString, TableBuf};
 use crate::protocols::connection::{Heartbeat, Status};
 use crate::protocols::protocol::Context;
-use crate::protocols::settings::Settings;
+use crate::protocols::sasl;
+use crate::protocols::settings::{Product, Settings};
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -47,12 +48,13 @@ impl Handshake<'_, '_> {
             return self.refuse(&format!("'{}' is not AMQP 0-9-1{hint}", header.escape_ascii()));
         }
         let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, true)).collect();
+        let Product { name, version } = self.context.settings.product;
         let properties = TableBuf::default()
             .with("capabilities", &capabilities)
-            .with("product", "Leveret")
-            .with("version", env!("CARGO_PKG_VERSION"))
+            .with("product", name)
+            .with("version", version)
             .with("platform", "Rust");
-        let mechanisms = self.mechanisms().join(" ");
+        let mechanisms = sasl::mechanisms(self.context).join(" ");
         self.advance(
             Phase::AwaitingStartOk,
             ConnectionStart {
@@ -81,41 +83,25 @@ impl Handshake<'_, '_> {
         self.state.end(Phase::Ended, Status::Closed, self.context);
     }
 
-    fn mechanisms(&self) -> Vec<&'static str> {
-        let peer = &self.context.broker.client(self.context.client).peer;
-        let mut offered = self.context.settings.mechanisms.clone();
-        offered.retain(|&name| name != "EXTERNAL" || peer.certificate_name.is_some());
-        if peer.is_trusted() && !offered.contains(&"PLAIN") {
-            offered.push("PLAIN"); // The broker's own clients know no other.
-        }
-        offered
-    }
-
     fn log_in(&mut self, start_ok: ConnectionStartOk) {
-        let mechanism = start_ok.mechanism;
-        if !self.mechanisms().contains(&mechanism) {
-            return self.refuse(&format!("mechanism '{mechanism}' was not offered"));
-        }
-        let Context { broker, client, connection, settings } = self.context;
-        connection.details.client_properties = start_ok.client_properties.to_buf();
-        broker.set_given_name(*client, start_ok.client_properties.text("connection_name"));
-        let certificate_name = broker.client(*client).peer.certificate_name.clone();
-        let Some((name, password)) = credentials(start_ok, certificate_name.as_deref()) else {
-            return self.refuse(&format!("no user could be read with mechanism '{mechanism}'"));
-        };
-        if let Err(refusal) = broker.log_in(*client, name, password) {
-            if has_capability(connection, "authentication_failure_close") {
+        let ConnectionStartOk { mechanism, response, client_properties, .. } = start_ok;
+        let context = &mut *self.context;
+        context.connection.details.client_properties = client_properties.to_buf();
+        context.broker.set_given_name(context.client, client_properties.text("connection_name"));
+        if let Err(reason) = sasl::log_in(mechanism, response.0, context) {
+            if has_capability(context.connection, "authentication_failure_close")
+                && sasl::mechanisms(context).contains(&mechanism)
+            {
                 let exception = exception!(
                     AccessRefused,
                     "Login was refused using authentication mechanism {mechanism}. \
                      For details see the broker logfile."
                 );
-                send_close(&exception, MethodId::default(), connection);
+                send_close(&exception, MethodId::default(), context.connection);
             }
-            let name = String::from_utf8_lossy(&name[..name.len().min(255)]);
-            return self.refuse(&format!("login refused for user '{name}': {refusal}"));
+            return self.refuse(&reason);
         }
-        let Settings { channel_max, frame_max, heartbeat, .. } = **settings;
+        let Settings { channel_max, frame_max, heartbeat, .. } = *context.settings;
         self.advance(Phase::AwaitingTuneOk, ConnectionTune { channel_max, frame_max, heartbeat });
     }
 
@@ -156,25 +142,5 @@ impl Handshake<'_, '_> {
     fn advance(&mut self, phase: Phase, method: impl Encode) {
         self.state.phase = phase;
         self.context.connection.outbox.method(0, method);
-    }
-}
-
-/// The user's name, and its password unless a certificate stands for that.
-fn credentials<'a>(
-    start_ok: ConnectionStartOk<'a>,
-    certificate_name: Option<&'a str>,
-) -> Option<(&'a [u8], Option<&'a [u8]>)> {
-    match start_ok.mechanism {
-        "PLAIN" => {
-            let mut parts = start_ok.response.0.splitn(3, |&byte| byte == 0).skip(1);
-            Some((parts.next()?, Some(parts.next()?)))
-        }
-        "AMQPLAIN" => {
-            let fields = Table::parse(start_ok.response.0).ok()?;
-            let field = |name| fields.get(name).and_then(Value::as_bytes);
-            Some((field("LOGIN")?, Some(field("PASSWORD")?)))
-        }
-        "EXTERNAL" => Some((certificate_name?.as_bytes(), None)),
-        _ => None,
     }
 }

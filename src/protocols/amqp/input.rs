@@ -8,8 +8,7 @@ use std::mem;
 use super::channel::Channel;
 use super::codec::frame::{self, Frame};
 use super::codec::method::{
-    ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecret,
-    ConnectionUpdateSecretOk,
+    ChannelCloseOk, ChannelOpenOk, ConnectionCloseOk, ConnectionUpdateSecretOk,
 };
 use super::codec::{Exception, Method, MethodId};
 use super::connection::{AmqpConnection, ChannelSlot, Deferred, Phase, Shared};
@@ -161,8 +160,9 @@ impl<'b> Input<'_, 'b> {
                 self.state.end(Phase::Ended, Status::Closed, self.context)
             }
             (Phase::AwaitingCloseOk, ..) => {}
-            (Phase::Open, 0, Method::ConnectionUpdateSecret(update)) => {
-                self.update_secret(update).map_err(failure)?
+            (Phase::Open, 0, Method::ConnectionUpdateSecret(_)) => {
+                // It renews a token. A password does not expire, so RabbitMQ accepts any secret.
+                self.context.connection.outbox.method(0, ConnectionUpdateSecretOk {})
             }
             (Phase::Open, 0, _) => {
                 return Err(failure(exception!(
@@ -211,22 +211,13 @@ impl<'b> Input<'_, 'b> {
     }
 
     /// Passwords do not expire, so there is nothing to renew. But a wrong one is refused.
-    fn update_secret(&mut self, update: ConnectionUpdateSecret) -> Result<(), Exception> {
-        let broker = &self.context.broker;
-        let user = broker.access().user(broker.client(self.context.client).user());
-        if user.is_some_and(|user| !user.password.accepts(update.new_secret.0)) {
-            return Err(exception!(NotAllowed, "New secret was refused"));
-        }
-        self.context.connection.outbox.method(0, ConnectionUpdateSecretOk {});
-        Ok(())
-    }
-
     /// The client's exclusive queues are gone before `close-ok` is sent, and that is its last frame.
+    /// The client is left to close the socket, since some report an error if the broker is first.
     fn acknowledge_close(&mut self) -> Progress {
         if !self.context.broker.close_client(self.context.client) {
             return Progress::Retry;
         }
-        self.state.end(Phase::Ended, Status::Closed, self.context);
+        self.state.end(Phase::Ended, Status::Closing, self.context);
         let replies = &mut self.state.replies;
         replies.held_until().into_iter().for_each(|point| replies.hold(0, point));
         replies.send(0, ConnectionCloseOk {}, self.context.connection);

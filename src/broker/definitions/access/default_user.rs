@@ -1,7 +1,6 @@
 //! The user that a new broker starts with.
 
-use super::{Hashing, PasswordHash, Permission, User};
-use crate::random::Random;
+use super::Permission;
 
 /// The name and the password of the user that exists unless the operator says otherwise.
 pub const GUEST: &str = "guest";
@@ -24,11 +23,5 @@ impl DefaultUser {
 
     pub fn guest() -> Self {
         Self::administrator(GUEST, Some(GUEST))
-    }
-
-    pub fn fill_in(&self, user: &mut User, vhost: &str, hashing: Hashing, random: &mut Random) {
-        let password = self.password.as_ref().map(|it| PasswordHash::new(it, hashing, random));
-        (user.password, user.tags) = (password.unwrap_or_default(), self.tags.clone());
-        user.permissions.insert(vhost.into(), self.permission.clone());
     }
 }

@@ -4,21 +4,21 @@
 //! effect on clients that are already connected.
 
 mod default_user;
+mod login;
 mod password;
 mod throttle;
 mod user;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 pub use default_user::{DefaultUser, GUEST};
+pub use login::{AnonymousUser, LoginRules, Refusal, Source};
 pub use password::{Hashing, PasswordHash};
 pub use throttle::Throttle;
 pub use user::{Permission, Right, TopicPermission, User};
 
 use crate::broker::Error;
 use crate::broker::context::Context;
-use crate::broker::limits::Limits;
 use crate::broker::name::{Name, Resource};
 use crate::broker_error;
 use crate::message::Table;
@@ -41,37 +41,21 @@ impl Identity {
     }
 }
 
-/// Why a login failed. This is for the log; the client is told less.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    UnknownUser,
-    WrongPassword,
-    NotFromLoopback,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::UnknownUser => "there is no such user; add one with `leveret ctl add_user`",
-            Self::WrongPassword => {
-                "the password is wrong; set a new one with `leveret ctl change_password`"
-            }
-            Self::NotFromLoopback => {
-                "this user may connect only from this machine; for other machines, \
-                 add a user with `leveret ctl add_user` and `leveret ctl set_permissions`"
-            }
-        })
-    }
-}
-
-#[derive(Default)]
 pub struct Access {
+    pub rules: LoginRules,
+    throttle: Throttle,
     users: BTreeMap<Name, User>,
     /// Rises with each change, so that sessions know to repeat the checks that they have cached.
     version: u64,
 }
 
 impl Access {
+    /// `secret` keeps clients from predicting the throttle's hashes.
+    pub fn new(secret: [u8; 32]) -> Self {
+        let (rules, throttle) = (LoginRules::default(), Throttle::new(secret));
+        Self { rules, throttle, users: BTreeMap::new(), version: 0 }
+    }
+
     pub fn users(&self) -> impl ExactSizeIterator<Item = &User> {
         self.users.values()
     }
@@ -129,28 +113,6 @@ impl Access {
         let user = User::from_record(id, fields)?;
         self.users.insert(user.name.clone(), user);
         Some(())
-    }
-
-    /// With no password, the caller vouches that a certificate has proved the name.
-    pub fn log_in(
-        &self,
-        name: &[u8],
-        password: Option<&[u8]>,
-        from_loopback: bool,
-        limits: &Limits,
-    ) -> Result<&User, Refusal> {
-        let (user, nobody) = (self.users.get(name), PasswordHash::default());
-        // Hash even for an unknown name, so that the time taken does not tell which names exist.
-        let hash = user.map_or(&nobody, |user| &user.password);
-        let accepted = password.is_none_or(|password| hash.accepts(password));
-        let user = user.ok_or(Refusal::UnknownUser)?;
-        if !accepted {
-            return Err(Refusal::WrongPassword);
-        }
-        if !from_loopback && limits.loopback_users.iter().any(|only| **only == *user.name) {
-            return Err(Refusal::NotFromLoopback);
-        }
-        Ok(user)
     }
 
     pub fn may_enter(&self, who: &Identity, vhost: &str) -> bool {

@@ -8,6 +8,7 @@ use crate::broker::name::Name;
 use crate::broker::queue::DIRECT_REPLY_TO;
 use crate::exception;
 use crate::outbox::Outbox;
+use crate::protocols::Product;
 use crate::protocols::amqp::codec::method::{
     BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicGet, BasicGetEmpty, BasicGetOk,
     BasicQos, BasicQosOk,
@@ -28,7 +29,8 @@ pub fn qos(handler: &mut ChannelHandler, qos: BasicQos) -> Result<(), Exception>
     // Celery sets `global` only for a server called RabbitMQ. Of any other it expects, as the
     // specification has it, that a new limit also reaches the consumers that are running.
     let product = handler.context.connection.details.client_properties.as_table().text("product");
-    if !qos.global && product == Some("py-amqp") {
+    let is_called_rabbitmq = handler.context.settings.product == Product::RABBITMQ;
+    if !qos.global && product == Some("py-amqp") && !is_called_rabbitmq {
         for &key in channel.consumers.values() {
             if broker.clients().consumers.get(key).is_some_and(|consumer| !consumer.auto_ack) {
                 broker.grant(key, Credit::prefetch(limit.into()));
