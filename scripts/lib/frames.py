@@ -99,11 +99,17 @@ def get(queue: str) -> bytes:
 
 
 def publish(
-    key: str, size: int = 100, *, exchange: str = "", persistent: bool = True, headers: Table | None = None
+    key: str,
+    size: int = 100,
+    *,
+    exchange: str = "",
+    persistent: bool = True,
+    mandatory: bool = False,
+    headers: Table | None = None,
 ) -> bytes:
     properties = _fields(delivery_mode=1 + persistent) | (_fields(headers=headers) if headers else {})
     return (
-        method("basic.publish", exchange=exchange, routing_key=key)
+        method("basic.publish", exchange=exchange, routing_key=key, mandatory=mandatory)
         + frame(HEADER, 1, amqp.encode_header(size, properties))
         + b"".join(frame(BODY, 1, piece) for piece in amqp.split_body(bytes(size), FRAME_MAX))
     )

@@ -22,7 +22,7 @@ const GUARANTEED: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
     Low,
-    /// More than is free. Buffers are kept small, and clients that hold much get no deliveries.
+    /// More than is free. Input and output buffers are kept small.
     High,
     /// Over four times what is free. The client that holds the most is refused.
     Critical,
@@ -38,6 +38,13 @@ pub struct Charges {
     /// Large messages on their way to its clients. These are sent straight from the store's memory,
     /// and so are counted there and not a second time here.
     pub large_output: usize,
+}
+
+impl Charges {
+    /// What closing the clients would free.
+    pub fn held(self) -> usize {
+        self.clients + self.large_output
+    }
 }
 
 #[derive(Default)]
@@ -123,14 +130,6 @@ impl MemoryAccount {
     }
 
     #[inline]
-    pub fn pressure(&self, vhost: Option<VhostKey>) -> Pressure {
-        match self.overall_pressure() {
-            Pressure::Low => Pressure::Low,
-            _ => self.pressure_of(self.of(vhost)),
-        }
-    }
-
-    #[inline]
     fn pressure_of(&self, Charges { clients, .. }: Charges) -> Pressure {
         match self.free() {
             free if clients <= free.max(GUARANTEED / 2) => Pressure::Low,
@@ -139,9 +138,15 @@ impl MemoryAccount {
         }
     }
 
-    /// The virtual host whose clients hold the most.
-    pub fn largest_holder(&self) -> Option<VhostKey> {
-        *self.by_vhost.iter().max_by_key(|(_, charges)| charges.clients)?.0
+    /// If any virtual host is under critical pressure, returns the one whose clients hold the most.
+    pub fn largest_holder_if_critical(&self) -> Option<Option<VhostKey>> {
+        self.by_vhost.values().find(|&&charges| self.pressure_of(charges) == Pressure::Critical)?;
+        self.by_vhost.iter().max_by_key(|(_, charges)| charges.held()).map(|(&vhost, _)| vhost)
+    }
+
+    /// Only memory that is held by large output is worth waiting for, since that frees itself.
+    pub fn has_room_for_large_input(&self, size: usize) -> bool {
+        self.total.large_output == 0 || size + size / 2 <= self.free()
     }
 
     /// Definitions cannot be taken back the way a client can be closed, so they get less room.

@@ -21,7 +21,7 @@ pub enum Timer {
     RetryDeadLetters(QueueKey),
     /// The next message in a delayed exchange is due.
     Delay(ExchangeKey),
-    /// Deliveries are waiting for memory, so clients that hold it without reading are closed.
+    /// Somebody is waiting for memory, so clients that hold it without reading are closed.
     MemoryWait,
 }
 

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::memory_limit::default_memory_limit;
 use super::{Binding, Exchange, Queue};
 use crate::broker::definitions::access::{DefaultUser, LoginRules};
 use crate::broker::limits::Limits;
+use crate::broker::memory::MemoryAccount;
 use crate::protocols;
 use crate::server::{self, Endpoint, Service};
 
@@ -40,6 +42,7 @@ pub struct Config {
     /// Where a broker with no data directory has its control socket, if anywhere.
     #[cfg(feature = "admin")]
     pub(crate) control_dir: Option<PathBuf>,
+    pub(crate) memory_limit: Option<usize>,
     pub(crate) memory_budget: Option<usize>,
     pub(crate) disk_free_limit: Option<u64>,
     pub(crate) sync_interval: Duration,
@@ -69,6 +72,7 @@ impl Config {
             data_dir: None,
             #[cfg(feature = "admin")]
             control_dir: None,
+            memory_limit: None,
             memory_budget: None,
             disk_free_limit: None,
             sync_interval: Duration::ZERO,
@@ -128,6 +132,12 @@ impl Config {
         (self.amqp.tls.certificate, self.amqp.tls.key) =
             (Some(certificate.into()), Some(key.into()));
         self
+    }
+
+    /// The bytes of memory for all that the broker holds. The host's own memory does not count.
+    /// The default follows the process's control group and resource limits, and the machine.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
     }
 
     /// The bytes of memory for messages. Past it, a durable broker keeps them on disk alone (the
@@ -204,9 +214,16 @@ impl Config {
         }
     }
 
-    /// With no disk to spill to, the budget is where publishers are blocked, so it is far larger.
-    pub(crate) fn memory_budget_or_default(&self) -> usize {
-        self.memory_budget.unwrap_or(if self.data_dir.is_some() { 16 << 20 } else { 512 << 20 })
+    /// The memory limit and the memory budget, with the defaults filled in.
+    pub(crate) fn memory(&self) -> (usize, usize) {
+        // A budget that was asked for is kept, unless a limit was asked for too.
+        let for_budget = self.memory_budget.map_or(0, MemoryAccount::limit_for_store_budget);
+        let limit = self.memory_limit.unwrap_or_else(|| default_memory_limit().max(for_budget));
+        let share = MemoryAccount::store_share(limit);
+        // With no disk to spill to, the budget is where publishers are blocked, so it is far larger.
+        let default =
+            if self.data_dir.is_some() { share.min(16 << 20) } else { (2 * share).min(512 << 20) };
+        (limit, self.memory_budget.unwrap_or(default))
     }
 }
 

@@ -4,6 +4,7 @@
 mod config;
 mod handle;
 mod link;
+mod memory_limit;
 mod server;
 mod start;
 

@@ -6,6 +6,7 @@ use mio::{Interest, Registry, Token};
 use super::{Config, Server};
 use crate::broker::Broker;
 use crate::broker::definitions::access::Permission;
+use crate::broker::limits::Limits;
 use crate::protocols::Node;
 use crate::server::{Error, ErrorKind, EventLoop};
 use crate::store::{FileDisk, Store};
@@ -29,7 +30,8 @@ fn open_broker(
 ) -> Result<Broker, Error> {
     let mut seed = [0; 32];
     getrandom::getrandom(&mut seed).map_err(|error| Error::new(ErrorKind::Io, error))?;
-    let (budget, limits) = (config.memory_budget_or_default(), config.limits.clone());
+    let (memory, budget) = config.memory();
+    let limits = Limits { memory, ..config.limits.clone() };
     let Some(directory) = &config.data_dir else {
         return Ok(Broker::new(Store::in_memory(budget), limits, seed, now));
     };

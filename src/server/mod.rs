@@ -77,6 +77,8 @@ pub struct EventLoop {
     /// The last poll filled `events`, so the kernel may have more.
     has_more_events: bool,
     clock: Clock,
+    #[cfg(target_os = "linux")]
+    _wall_clock_watch: std::os::fd::OwnedFd,
     /// The sockets of messaging clients.
     clients: Sockets<tag::Client>,
     /// How many descriptors clients and shovels may have together.
@@ -155,6 +157,8 @@ impl EventLoop {
     ) -> Result<Self, Error> {
         let (poll, clock) = (Poll::new()?, Clock::start());
         let node = open_node(poll.registry(), DISK, clock.now())?;
+        #[cfg(target_os = "linux")]
+        let wall_clock_watch = clock::watch_wall_clock(poll.registry(), WAKE_UP)?;
         let pipes = Pipes::new(Waker::new(poll.registry(), WAKE_UP)?);
         let room_for_clients = descriptors::room_for_clients();
         let max_connections = room_for_clients.min(settings.max_connections);
@@ -168,6 +172,8 @@ impl EventLoop {
             ready: Vec::new(),
             has_more_events: false,
             clock,
+            #[cfg(target_os = "linux")]
+            _wall_clock_watch: wall_clock_watch,
             clients,
             #[cfg(feature = "admin")]
             room_for_clients,

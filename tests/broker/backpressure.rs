@@ -197,9 +197,7 @@ fn megabytes(count: usize) -> Vec<String> {
 
 /// Under this memory limit, large messages on their way to one virtual host may take 4 MiB.
 fn with_little_memory() -> World {
-    let mut world = World::paged();
-    world.broker.edit_limits(|limits| limits.memory = 17_500 << 10);
-    world
+    World::paged().with_memory_limit(17_500 << 10)
 }
 
 #[test]

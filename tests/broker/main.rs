@@ -2,6 +2,7 @@
 
 mod access;
 mod backpressure;
+mod clock;
 mod crowds;
 mod damage;
 mod dead_letters;
@@ -10,12 +11,15 @@ mod durability;
 mod expiry;
 mod limits;
 mod liveness;
+mod memory;
+mod neighbours;
 mod patterns;
 mod policies;
 mod priorities;
 mod routing;
 mod slices;
 mod throttle;
+mod unattended;
 mod wire;
 mod work_queue;
 mod world;

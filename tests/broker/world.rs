@@ -72,6 +72,11 @@ impl World {
         self
     }
 
+    pub fn with_memory_limit(mut self, bytes: usize) -> Self {
+        self.broker.edit_limits(|limits| limits.memory = bytes);
+        self
+    }
+
     /// Runs a test once in memory, and once on a disk with little memory.
     pub fn each(test: impl Fn(Self)) {
         [Self::in_memory(), Self::paged()].into_iter().for_each(test);
@@ -170,6 +175,11 @@ impl World {
         let heard = self.heard(id);
         let found = heard.iter().find_map(|line| Some(line.split_once("closed: ")?.1.into()));
         found.unwrap_or_else(|| panic!("nothing was closed: {heard:?}"))
+    }
+
+    pub fn close_by_operator(&mut self, id: ActorId) {
+        let client = self[id].connection.unwrap();
+        self.broker.force_close(client, leveret::broker_error!(Forced, "by an operator"));
     }
 
     pub fn is_connected(&self, id: ActorId) -> bool {

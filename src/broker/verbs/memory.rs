@@ -8,11 +8,11 @@ use crate::broker::context::Context;
 use crate::broker::delivery::{Event, MemoryUse};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, Destination, SessionKey};
-use crate::broker::memory::{Charges, Pressure};
+use crate::broker::memory::{Charges, LARGE_MESSAGE, Pressure};
 use crate::broker::schedule::Timer;
 use crate::broker_error;
 
-/// While deliveries wait for memory, a client that holds a large message must read this much in
+/// While others wait for memory, a client that holds a large message must read this much in
 /// this time, or it is closed.
 const MIN_PROGRESS: u64 = 64 << 10;
 const PROGRESS_TIME: Duration = Duration::from_secs(5);
@@ -46,6 +46,19 @@ impl Broker {
         }
     }
 
+    /// Called before the body of a message of `size` bytes is received. If large deliveries that are
+    /// still being sent hold the memory for it, this pauses the client until they are done, and
+    /// returns true.
+    #[inline]
+    pub fn pause_for_memory(&mut self, key: ClientKey, size: usize) -> bool {
+        let must_wait = size > LARGE_MESSAGE && !self.context.memory.has_room_for_large_input(size);
+        if must_wait {
+            self.clients.clients[key].is_paused = true;
+            self.paused_for_memory.push((key, size));
+        }
+        must_wait
+    }
+
     /// Charges memory that belongs to no client, such as that of HTTP requests.
     pub fn report_other_memory(&mut self, old: usize, new: usize) {
         let charges = |definitions| Charges { definitions, ..Charges::default() };
@@ -53,13 +66,10 @@ impl Broker {
     }
 
     fn refuse_largest_holder(&mut self) {
-        let vhost = self.context.memory.largest_holder();
-        if self.context.memory.pressure(vhost) < Pressure::Critical {
-            return;
-        }
+        let Some(vhost) = self.context.memory.largest_holder_if_critical() else { return };
         self.context.budget.spend(self.clients.clients.len() / 4);
         let holders = self.clients.clients.iter().filter(|(_, client)| client.charged.0 == vhost);
-        let Some((key, client)) = holders.max_by_key(|(key, it)| (it.charged.1.clients, *key))
+        let Some((key, client)) = holders.max_by_key(|(key, it)| (it.charged.1.held(), *key))
         else {
             return;
         };
@@ -72,7 +82,7 @@ impl Broker {
         let (total, largest) =
             (unfinished.clone().map(|(size, _)| size).sum::<usize>(), unfinished.max());
         let limit = format!("the memory limit of {} bytes", self.context.limits.memory);
-        match largest.filter(|_| total > client.charged.1.clients / 2) {
+        match largest.filter(|_| total > client.charged.1.held() / 2) {
             Some((_, session)) => {
                 self.fail_session(session, too_much_unfinished(format_args!("{limit}")))
             }
@@ -86,8 +96,11 @@ impl Broker {
         }
     }
 
-    /// Called in each turn in which deliveries wait for memory. Wakes those that now have room.
+    /// Called once a turn. Wakes the queues and the clients that waited for memory and now have room.
     pub(super) fn check_memory_waiters(&mut self) {
+        if !self.is_anyone_waiting_for_memory() {
+            return self.memory_when_checked = Default::default();
+        }
         let Context { memory, work, schedule, now, .. } = &mut self.context;
         schedule.set(Timer::MemoryWait, now.moment + PROGRESS_TIME);
         let state = (memory.total().large_output, memory.free() >> 18);
@@ -104,12 +117,19 @@ impl Broker {
             }
             !has_room
         });
+        let has_room = |&mut (_, size): &mut _| memory.has_room_for_large_input(size);
+        let resumed: Vec<_> = self.paused_for_memory.extract_if(.., has_room).collect();
+        resumed.into_iter().for_each(|(client, _)| self.resume_input(client));
+    }
+
+    fn is_anyone_waiting_for_memory(&self) -> bool {
+        !(self.context.work.waiting_for_memory.is_empty() && self.paused_for_memory.is_empty())
     }
 
     /// Closes the clients that hold large messages and have stopped reading, if others wait for that
     /// memory. A client is never closed for being slow while nobody waits.
     pub(super) fn close_stalled_readers(&mut self) {
-        let others_wait = !self.context.work.waiting_for_memory.is_empty();
+        let others_wait = self.is_anyone_waiting_for_memory();
         let mut stalled = Vec::new();
         for (key, client) in self.clients.clients.iter_mut() {
             let MemoryUse { large_output, written, .. } = client.memory;
@@ -124,8 +144,7 @@ impl Broker {
             );
         }
         for key in stalled {
-            let why =
-                "it has stopped reading a large message, and other deliveries wait for the memory";
+            let why = "it has stopped reading a large message, and others wait for the memory";
             self.evict(key, broker_error!(Forced, "{why}"));
         }
     }

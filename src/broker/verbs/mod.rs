@@ -27,7 +27,7 @@ pub use publish::Published;
 use super::context::Context;
 use super::definitions::access::Access;
 use super::delivery::{Clients, Commit, Event};
-use super::keys::{VhostKey, tag};
+use super::keys::{ClientKey, VhostKey, tag};
 use super::limits::Limits;
 use super::recovery::{self, UnreadableRecord};
 use super::routing::{Router, Topology};
@@ -52,9 +52,11 @@ pub struct Broker {
     /// Clients whose input waits for the store to catch up, and for a read from disk.
     paused_for_store: RunQueue<tag::Client>,
     paused_for_disk: RunQueue<tag::Client>,
+    /// Clients that wait for memory, each with the size of the message that it is about to send.
+    paused_for_memory: Vec<(ClientKey, usize)>,
     /// The virtual hosts whose settings say `tracing`.
     traced_vhosts: Vec<VhostKey>,
-    /// The large output and the free memory when the deliveries that wait for memory were last checked.
+    /// The large output and the free memory when those who wait for memory were last checked.
     memory_when_checked: (usize, usize),
     /// What the store said when it was last asked.
     synced: SyncPoint,
@@ -75,6 +77,7 @@ impl Broker {
             commits: VecDeque::new(),
             paused_for_store: RunQueue::default(),
             paused_for_disk: RunQueue::default(),
+            paused_for_memory: Vec::new(),
             traced_vhosts: Vec::new(),
             memory_when_checked: (0, 0),
             shortage: None,

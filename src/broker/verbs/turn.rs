@@ -173,11 +173,7 @@ impl Broker {
         context.store.do_chores(context.now.moment)?;
         context.update_memory_account();
         self.handle_store_events();
-        if !self.context.work.waiting_for_memory.is_empty() {
-            self.check_memory_waiters();
-        } else {
-            self.memory_when_checked = Default::default();
-        }
+        self.check_memory_waiters();
         Ok(())
     }
 
@@ -262,7 +258,7 @@ impl Broker {
         resumed.into_iter().for_each(|client| self.resume_input(client));
     }
 
-    fn resume_input(&mut self, key: ClientKey) {
+    pub(super) fn resume_input(&mut self, key: ClientKey) {
         if let Some(client) = self.clients.clients.get_mut(key) {
             client.is_paused = false;
             self.events.push_back(Event::Resumed(key));

@@ -128,6 +128,11 @@ const DATA: &[Setting] = &[
         |to, given| set(&mut to.definitions_path, given.path()?),
     ),
     setting(
+        &["--memory-limit SIZE"],
+        "memory for the whole process (by the cgroup, the resource limits and the machine)",
+        |to, given| set(&mut to.config.memory_limit, Some(given.size("16MiB", "16TiB")?)),
+    ),
+    setting(
         &["--memory-budget SIZE", "vm_memory_high_watermark.absolute"],
         "memory for messages (16MiB; 512MiB with --in-memory)",
         |to, given| set(&mut to.config.memory_budget, Some(given.size("64KiB", "16TiB")?)),

@@ -36,7 +36,7 @@ impl Assembly {
     }
 
     #[inline]
-    pub fn handle_header(&mut self, class: u16, body_size: u64) -> Result<(), Exception> {
+    pub fn check_header(&self, class: u16) -> Result<(), Exception> {
         if self.stage != Stage::AwaitingHeader {
             return Err(self.unexpected());
         }
@@ -46,8 +46,13 @@ impl Assembly {
                 "expected content header for class 60, got one for class {class} instead"
             ));
         }
-        self.await_body(body_size); // An empty message has no body frame.
         Ok(())
+    }
+
+    #[inline]
+    pub fn handle_header(&mut self, properties: &[u8], body_size: u64) {
+        self.draft.set_properties(properties);
+        self.await_body(body_size); // An empty message has no body frame.
     }
 
     /// Memory grows with the bytes that arrive, never by the size that was declared.

@@ -76,9 +76,7 @@ impl ChannelHandler<'_, '_> {
                     )
                 }
                 frame::METHOD => Err(self.channel.assembly.unexpected()),
-                frame::HEADER => {
-                    publish::handle_header(self, frame.payload).map(|()| Progress::Continue)
-                }
+                frame::HEADER => publish::handle_header(self, frame.payload),
                 frame::BODY => {
                     publish::handle_body(self, frame.payload).map(|()| Progress::Continue)
                 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::handler::ChannelHandler;
+use super::handler::{ChannelHandler, Progress};
 use crate::broker::Published;
 use crate::exception;
 use crate::message::{Draft, Message};
@@ -43,12 +43,19 @@ pub fn handle_method(handler: &mut ChannelHandler, publish: BasicPublish) -> Res
 
 /// The second has its properties and the size of its body.
 #[inline]
-pub fn handle_header(handler: &mut ChannelHandler, payload: &[u8]) -> Result<(), Exception> {
+pub fn handle_header(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Progress, Exception> {
     let (header, assembly) = (ContentHeader::parse(payload)?, &mut handler.channel.assembly);
-    assembly.handle_header(header.class, header.body_size)?;
-    handler.context.broker.limits().check_message_size(header.body_size)?;
-    assembly.draft.set_properties(header.properties);
-    if assembly.is_idle() { publish(handler) } else { Ok(()) }
+    let broker = &mut *handler.context.broker;
+    assembly.check_header(header.class)?;
+    broker.limits().check_message_size(header.body_size)?;
+    if broker.pause_for_memory(handler.context.client, header.body_size as usize) {
+        return Ok(Progress::Retry);
+    }
+    assembly.handle_header(header.properties, header.body_size);
+    if assembly.is_idle() {
+        publish(handler)?;
+    }
+    Ok(Progress::Continue)
 }
 
 /// The rest carry the body.

@@ -1,0 +1,47 @@
+//! The default memory limit, worked out from what the system allows the process.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+
+/// Where nothing can be found out about the machine.
+const FALLBACK: u64 = 1 << 30;
+
+/// Three quarters of the smallest limit on the process, or 60% of the machine's memory if that is
+/// less. The rest is for what the kernel charges too, such as socket buffers, and for other programs.
+pub fn default_memory_limit() -> usize {
+    let resource_limits =
+        [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
+    let process = resource_limits.into_iter().flatten().chain(cgroup_limit()).min();
+    let machine = machine_memory().map_or(FALLBACK, |bytes| bytes / 5 * 3);
+    let limit = process.map_or(machine, |bytes| machine.min(bytes / 4 * 3));
+    // A 32-bit process cannot address more, whatever the machine has.
+    limit.min(usize::MAX as u64 / 2) as usize
+}
+
+fn machine_memory() -> Option<u64> {
+    let text = fs::read_to_string("/proc/meminfo").ok()?;
+    let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:")?.strip_suffix("kB"))?;
+    Some(total.trim().parse::<u64>().ok()? << 10)
+}
+
+/// The smallest limit of the process's control group and those above it, in version 2 or 1.
+fn cgroup_limit() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let mut limits = Vec::new();
+    for line in groups.lines() {
+        let (root, files, group): (_, &[_], _) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("/sys/fs/cgroup", &["memory.max", "memory.high"], group),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", &["memory.limit_in_bytes"], group),
+            _ => continue,
+        };
+        for group in Path::new(group.trim_start_matches('/')).ancestors() {
+            let texts = files
+                .iter()
+                .flat_map(|file| fs::read_to_string(Path::new(root).join(group).join(file)));
+            limits.extend(texts.flat_map(|text| text.trim().parse::<u64>()));
+        }
+    }
+    limits.into_iter().min()
+}
