@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 LEVERET, FLOOR, RABBITMQ, LAVINMQ = "Leveret", "floor", "RabbitMQ", "LavinMQ"
 WATCHED = "overview"
+FASTER_PEER = "the faster peer"  # Of RabbitMQ and LavinMQ, as far as they were measured.
 KIB, MIB = 2**10, 2**20
 
 
@@ -92,6 +93,11 @@ RATES = [
     Row("durable-50", rate(2, 6), quorum=True),
     Row("durable-1", rate(2, 2), quorum=True),
 ]
+TWICE_THE_FASTER = Target(2, FASTER_PEER)
+STREAMS = [
+    Row("stream", figure("fill rate", TWICE_THE_FASTER) + figure("drain rate", TWICE_THE_FASTER)),
+    Row("stream-tail", figure("rate", TWICE_THE_FASTER)),
+]
 LATENCY = [
     Row("ping", latency(1.1, 1.2), floor=True),
     Row("ping-busy", latency(0.9, None), workload="ping", brokers=(LEVERET, FLOOR), leveret_flags=("--busy-poll",)),
@@ -111,11 +117,12 @@ FURTHER = [
     ),
 ]
 
-MAIN = FOOTPRINT + BACKLOG + RATES + LATENCY
+MAIN = FOOTPRINT + BACKLOG + RATES + STREAMS + LATENCY
 GROUPS = {
     "main": MAIN,
     "footprint": FOOTPRINT,
     "rates": RATES,
+    "streams": STREAMS,
     "latency": LATENCY,
     "further": FURTHER,
     "all": MAIN + FURTHER,

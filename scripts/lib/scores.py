@@ -59,7 +59,9 @@ class Scores:
     def limit(self, row: Row, figure: Figure, target: Target) -> float | None:
         if not target.broker:
             return target.amount
-        reference = self.medians(target.row or row.name, figure.metric).get(target.broker)
+        medians = self.medians(target.row or row.name, figure.metric)
+        medians[FASTER_PEER] = max(medians.get(RABBITMQ, 0), medians.get(LAVINMQ, 0))
+        reference = medians.get(target.broker)
         return reference and target.amount * reference
 
     def judge(self, row: Row, figure: Figure) -> Line:

@@ -33,11 +33,11 @@ pub fn run<'a, C: Client<'a>>(network: &mut Network<'a, C>) -> Result<Vec<Report
     for index in 0..workload.publishers.max(workload.consumers) {
         let queue = index % workload.queues;
         if index < workload.publishers {
-            let link = flow.open(network, Role::Publisher { index, queue }, queue)?;
+            let link = flow.open(network, Role::Publisher { index, queue }, index)?;
             flow.publishers.push(Publisher::new(link, index, workload));
         }
         if index < workload.consumers {
-            flow.open(network, Role::Consumer { index, queue }, queue)?;
+            flow.open(network, Role::Consumer { index, queue }, index)?;
         }
     }
     let mut reports = Vec::new();
@@ -61,11 +61,11 @@ impl<'a> Flow<'a> {
         &mut self,
         network: &mut Network<'a, C>,
         role: Role,
-        queue: usize,
+        index: usize,
     ) -> Result<LinkKey> {
         let link = network.open(role)?;
         self.links.resize_with(link.0, || None);
-        self.links.push(Some((role, self.ledger.reader(queue))));
+        self.links.push(Some((role, self.ledger.reader(index))));
         Ok(link)
     }
 

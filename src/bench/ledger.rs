@@ -64,7 +64,7 @@ impl Seen {
 
 /// One reader's place in the ledger.
 pub struct Reader {
-    /// Which copy of a fanned-out message it gets.
+    /// Which copy of each message it gets.
     copy: usize,
     /// By publisher, the least number that would be in order. Empty if no order is promised.
     in_order_from: Vec<u64>,
@@ -99,9 +99,10 @@ impl Ledger {
         }
     }
 
-    pub fn reader(&self, queue: usize) -> Reader {
+    /// Consumers are shared out among the queues in turn, so `consumer` also says which it reads.
+    pub fn reader(&self, consumer: usize) -> Reader {
         let in_order_from = vec![0; if self.ordered { self.accounts.len() } else { 0 }];
-        Reader { copy: queue % self.copies as usize, in_order_from }
+        Reader { copy: consumer % self.copies as usize, in_order_from }
     }
 
     /// How many of a publisher's messages have a copy still on its way.

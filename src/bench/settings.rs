@@ -30,6 +30,8 @@ pub const NAMED: &[(&str, &str)] = &[
     ("durable-50", "durable --publishers 50 --confirm 1"),
     ("durable-1", "durable --confirm 1"),
     ("backlog", "durable --backlog --count 1000000 --confirm 5000"),
+    ("stream", "backlog --queue-type stream"),
+    ("stream-tail", "durable --queue-type stream --consumers 10"),
     ("ping", "--window 1"),
     ("paced-20k", "--rate 20000"),
     ("paced-200k", "--rate 200000"),
@@ -86,7 +88,7 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         load.exchange = exchange(text)?;
     "bindings" "N" "per queue; each message matches the next"
         load.bindings = within(text, 1..=100_000)?;
-    "queue-type" "TYPE" "classic or quorum"
+    "queue-type" "TYPE" "classic, quorum or stream"
         load.add_argument("x-queue-type", text);
     "queue-argument" "KEY=VALUE" "such as x-max-length=1000; may be repeated" {
         let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;

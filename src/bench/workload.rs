@@ -63,9 +63,14 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// How many queues get each message.
+    /// How often each message is delivered: to every reader of a stream, or from every queue of a
+    /// fanout.
     pub(super) fn copies(&self) -> u64 {
-        if self.exchange == Exchange::Fanout { self.queues as u64 } else { 1 }
+        match self.exchange {
+            _ if self.is_stream() => self.consumers as u64,
+            Exchange::Fanout => self.queues as u64,
+            _ => 1,
+        }
     }
 
     /// How many messages one publisher may have sent that have not arrived yet.
@@ -80,7 +85,15 @@ impl Workload {
     }
 
     pub(super) fn is_durable(&self) -> bool {
-        self.persistent || self.queue_arguments.as_table().text("x-queue-type") == Some("quorum")
+        self.persistent || matches!(self.queue_type(), Some("quorum" | "stream"))
+    }
+
+    pub(super) fn is_stream(&self) -> bool {
+        self.queue_type() == Some("stream")
+    }
+
+    fn queue_type(&self) -> Option<&str> {
+        self.queue_arguments.as_table().text("x-queue-type")
     }
 
     /// Refuses settings that contradict each other.
@@ -113,6 +126,14 @@ impl Workload {
                 "--ack must not exceed --prefetch",
             ),
             (self.requeue && self.ack == 0, "--requeue needs --ack"),
+            (
+                self.is_stream() && (self.prefetch == 0 || self.ack == 0),
+                "a stream needs --prefetch and --ack",
+            ),
+            (
+                self.is_stream() && (self.queues > 1 || self.get || self.requeue || self.reply),
+                "a stream excludes --queues, --get, --requeue and --reply",
+            ),
             (
                 self.reply && (fanout || self.backlog),
                 "--reply excludes --backlog and a fanout exchange",

@@ -134,6 +134,7 @@ fn settings_that_could_never_finish_are_refused() {
         ("queues=2 publishers=2", "--consumers"),
         ("backlog= count=5", "--confirm"),
         ("churn=binding", "--exchange"),
+        ("queue-type=stream", "--prefetch"),
     ] {
         let error = workload("custom", settings).check(false).unwrap_err().to_string();
         assert!(error.contains(cause), "{settings}: {error}");

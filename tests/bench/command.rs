@@ -76,9 +76,9 @@ fn every_named_workload_accounts_for_its_messages() {
         let reports = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
         let counts: Vec<_> = reports.map(|report| report.unwrap()["count"].clone()).collect();
         let expected: &[u64] = match *name {
-            "fanout" => &[500],
+            "fanout" | "stream-tail" => &[500],
             "fan-out" => &[5000],
-            "backlog" => &[50, 50],
+            "backlog" | "stream" => &[50, 50],
             _ => &[50],
         };
         assert_eq!(counts, expected, "{name}");

@@ -3,7 +3,7 @@
 use super::topology::CHANNEL;
 use crate::bench::Result;
 use crate::bench::workload::Workload;
-use crate::message::Properties;
+use crate::message::{Properties, TableBuf};
 use crate::protocols::amqp::client::{Client, Message, NO_PROPERTIES};
 use crate::protocols::amqp::codec::method::*;
 
@@ -26,9 +26,14 @@ impl<'a> Consumer<'a> {
         if self.workload.get {
             client.send(CHANNEL, BasicGet { queue, no_ack, ..Default::default() });
         } else {
+            let mut arguments = TableBuf::default();
+            if self.workload.is_stream() {
+                arguments.push("x-stream-offset", "first");
+            }
+            let (consumer_tag, arguments) = ("bench", arguments.as_table());
             client.send(
                 CHANNEL,
-                BasicConsume { queue, no_ack, consumer_tag: "bench", ..Default::default() },
+                BasicConsume { queue, no_ack, consumer_tag, arguments, ..Default::default() },
             );
         }
     }
