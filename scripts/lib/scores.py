@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lib.contenders import Sample
-from lib.rows import KIB, LAVINMQ, LEVERET, MIB, RABBITMQ, Figure, Row, Target
+from lib.rows import FASTER_PEER, KIB, LAVINMQ, LEVERET, MIB, RABBITMQ, Figure, Row, Target
 
 # For each kind of metric: what the table calls it, and its units from the largest down.
 UNITS: dict[str, tuple[str, list[tuple[float, str]]]] = {
