@@ -47,3 +47,13 @@ pub fn is_unprintable(character: char) -> bool {
     );
     character.is_control() || is_separator || changes_direction
 }
+
+/// Reads an interval such as `30s` or `7D` as RabbitMQ does, in milliseconds. Zero is refused.
+pub fn parse_interval(text: &str) -> Option<u64> {
+    const DAY: u64 = 86_400;
+    let units = [('s', 1), ('m', 60), ('h', 3600), ('D', DAY), ('M', 30 * DAY), ('Y', 365 * DAY)];
+    let (number, seconds) =
+        units.iter().find_map(|&(unit, it)| Some((text.strip_suffix(unit)?, it)))?;
+    let number: u32 = number.parse().ok().filter(|&number| number > 0)?;
+    u64::from(number).checked_mul(seconds * 1000).filter(|&total| total < 1 << 62)
+}

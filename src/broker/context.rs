@@ -71,11 +71,16 @@ impl Context {
 
     /// Saves a durable definition, replacing what `record` held before.
     pub fn save(&mut self, record: &mut Option<RecordId>, fields: TableBuf) {
+        self.save_lazily(record, fields);
+        self.definitions_saved = self.store.barrier();
+    }
+
+    /// Like `save`, for something that nobody waits for. It reaches the disk with the next sync.
+    pub fn save_lazily(&mut self, record: &mut Option<RecordId>, fields: TableBuf) {
         match *record {
             Some(id) => self.store.replace_record(id, fields.into_bytes()),
             None => *record = Some(self.store.insert_record(fields.into_bytes())),
         }
-        self.definitions_saved = self.store.barrier();
     }
 
     pub fn erase(&mut self, record: Option<RecordId>) {

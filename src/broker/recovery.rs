@@ -13,7 +13,7 @@ use super::definitions::access::Access;
 use super::definitions::{
     ExchangeDefinition, Policy, QueueDefinition, QueueKind, Rank, VirtualHostSettings, records,
 };
-use super::keys::{Destination, VhostKey};
+use super::keys::{Destination, QueueKey, VhostKey};
 use super::name::Resource;
 use super::outcome::DropReason;
 use super::queue::StoredMessage;
@@ -41,7 +41,15 @@ pub fn restore(
     found: Recovered,
 ) -> Result<(), UnreadableRecord> {
     let (vhosts, lanes) = (BTreeMap::new(), BTreeMap::new());
-    let mut restorer = Restorer { topology, context, access, vhosts, lanes, losses: found.losses };
+    let mut restorer = Restorer {
+        topology,
+        context,
+        access,
+        vhosts,
+        streams: BTreeMap::new(),
+        lanes,
+        losses: found.losses,
+    };
     for (owner, lane) in found.lanes {
         restorer.lanes.entry(owner.record).or_default().push((owner.index, lane));
     }
@@ -77,6 +85,7 @@ struct Restorer<'a> {
     context: &'a mut Context,
     access: &'a mut Access,
     vhosts: BTreeMap<RecordId, VhostKey>,
+    streams: BTreeMap<RecordId, QueueKey>,
     /// Those that no record has claimed yet, each with its index.
     lanes: BTreeMap<RecordId, Vec<(u16, LaneKey)>>,
     losses: Option<Losses>,
@@ -125,7 +134,6 @@ impl Restorer<'_> {
     fn insert_queue(&mut self, vhost: VhostKey, id: RecordId, definition: &QueueDefinition) {
         let key = self.topology.insert_queue(vhost, definition, self.context);
         let queue = &mut self.topology.queues[key];
-        queue.record = Some(id);
         for (index, lane) in self.lanes.remove(&id).unwrap_or_default() {
             queue.lanes.insert(index, lane);
             for (ticket, mark) in self.context.store.marked(lane) {
@@ -134,6 +142,8 @@ impl Restorer<'_> {
                 queue.pending_dead_letters.push_back((StoredMessage { lane, ticket }, *reason));
             }
         }
+        queue.set_record(id, &mut self.context.store);
+        self.streams.extend(queue.stream.is_some().then_some((id, key)));
     }
 }
 
@@ -148,6 +158,7 @@ impl Restorer<'_> {
                 return Some(());
             }
             "vhost" => return self.vhost(id, fields),
+            "offset" => return self.offset(id, fields),
             "queue" => Self::queue,
             "exchange" => Self::exchange,
             "binding" => Self::binding,
@@ -193,6 +204,15 @@ impl Restorer<'_> {
             ..Default::default()
         };
         self.insert_queue(vhost, id, &definition);
+        Some(())
+    }
+
+    fn offset(&mut self, id: RecordId, fields: Table) -> Option<()> {
+        let (queue, offset) = (RecordId(fields.count("queue")?), fields.count("offset")?);
+        match self.streams.get(&queue).and_then(|&key| self.topology.queues[key].stream.as_mut()) {
+            Some(stream) => stream.restore(id, fields.text("consumer"), offset, self.context),
+            None => self.context.erase(Some(id)), // Its stream was lost, or was being deleted.
+        }
         Some(())
     }
 

@@ -41,6 +41,8 @@ pub struct PendingWork {
     pub to_delete: VecDeque<Destination>,
 
     pub waiting_for_disk: BTreeMap<LaneKey, Destination>,
+    /// Streams with messages that their readers may have once they are synced.
+    pub waiting_for_sync: BTreeSet<Destination>,
     pub waiting_for_store: BTreeSet<Destination>,
     /// These wait until the store is below its memory budget again.
     pub waiting_for_store_memory: BTreeSet<Destination>,

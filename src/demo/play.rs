@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::{ActorId, Heard, Stage};
-use crate::message::Properties;
+use crate::message::{Properties, TableBuf};
 use crate::protocols::amqp::codec::method::*;
 use crate::time::Moment;
 
@@ -92,6 +92,19 @@ impl Play {
         self.send(worker, BasicQos { prefetch_count, ..Default::default() });
         self.send(worker, BasicConsume { queue: "jobs", consumer_tag: name, ..Default::default() });
         worker
+    }
+
+    /// A consumer of the stream `log` from `offset` on, with a prefetch of 1.
+    pub fn reader(&mut self, name: &'static str, offset: i64) -> ActorId {
+        let (reader, start) =
+            (self.enter(name, 0), TableBuf::default().with("x-stream-offset", offset));
+        self.send(reader, BasicQos { prefetch_count: 1, ..Default::default() });
+        let arguments = start.as_table();
+        self.send(
+            reader,
+            BasicConsume { queue: "log", consumer_tag: name, arguments, ..Default::default() },
+        );
+        reader
     }
 
     pub fn publish(&mut self, actor: ActorId, exchange: &str, key: &str, body: &str, mode: Mode) {

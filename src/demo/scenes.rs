@@ -2,6 +2,7 @@
 
 use super::Stage;
 use super::play::{Mode, Play};
+use crate::message::TableBuf;
 use crate::protocols::amqp::codec::method::*;
 
 pub struct Scene {
@@ -17,12 +18,13 @@ impl Scene {
     }
 }
 
-pub const SCENES: [Scene; 5] = [
+pub const SCENES: [Scene; 6] = [
     Scene { name: "round-robin", about: "consumers of a queue take turns", script: round_robin },
     Scene { name: "fair-dispatch", about: "prefetch spares a busy worker", script: fair_dispatch },
     Scene { name: "worker-crash", about: "unacked messages come back", script: worker_crash },
     Scene { name: "routing", about: "a topic exchange and its bindings", script: routing },
     Scene { name: "durability", about: "what a confirm promises", script: durability },
+    Scene { name: "stream", about: "a stream beside a queue", script: stream },
 ];
 
 fn round_robin() -> Play {
@@ -145,5 +147,33 @@ fn durability() -> Play {
         "The transient message is gone. The persistent one is marked redelivered, because the\n\
          journal does not record deliveries: some consumer may have seen it.",
     );
+    play
+}
+
+fn stream() -> Play {
+    let mut play = Play::on(Stage::in_memory());
+    let producer = play.producer();
+    let kind = TableBuf::default().with("x-queue-type", "stream");
+    let arguments = kind.as_table();
+    play.send(
+        producer,
+        QueueDeclare { queue: "log", durable: true, arguments, ..Default::default() },
+    );
+    play.say("The same two messages go to the queue \"jobs\" and to the stream \"log\".");
+    for (queue, body) in [("jobs", "18 C"), ("jobs", "21 C"), ("log", "18 C"), ("log", "21 C")] {
+        play.publish(producer, "", queue, body, Mode::Transient);
+    }
+
+    play.say("A worker acks the queue's messages, which removes them. A second worker gets none.");
+    let worker = play.worker("worker-1", 2, 0);
+    play.send(worker, BasicAck { delivery_tag: 2, multiple: true });
+    play.worker("worker-2", 2, 0);
+
+    play.say("A reader starts at the stream's offset 0. Its ack only gives credit for the next.");
+    let reader = play.reader("reader-1", 0);
+    play.ack(reader, 1);
+
+    play.say("Nothing was removed, so a second reader can start anywhere: here, at offset 1.");
+    play.reader("reader-2", 1);
     play
 }

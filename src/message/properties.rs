@@ -35,10 +35,16 @@ macro_rules! properties {
 
             pub fn encode(&self) -> Vec<u8> {
                 let mut bytes = Vec::new();
-                let mut writer = Writer::new(&mut bytes);
+                self.encode_into(&mut bytes);
+                bytes
+            }
+
+            /// Replaces what `bytes` held.
+            pub fn encode_into(&self, bytes: &mut Vec<u8>) {
+                bytes.clear();
+                let mut writer = Writer::new(bytes);
                 writer.write(0 $(| u16::from(self.$name.is_some()) << $bit)*);
                 $(if let Some(value) = self.$name { writer.write(value); })*
-                bytes
             }
         }
     };

@@ -316,6 +316,15 @@ impl TableBuf {
         value.into().write(Writer::new(&mut self.0).write(key.as_ref()));
     }
 
+    /// Becomes a copy of `table` without `key`, in the memory that it already has.
+    pub fn replace_with(&mut self, table: Table, key: &str) {
+        self.0.clear();
+        match table.get(key) {
+            None => self.0.extend_from_slice(table.0),
+            Some(_) => *self = table.without(&[key]),
+        }
+    }
+
     pub fn with<'a>(mut self, key: &str, value: impl Into<Value<'a>>) -> Self {
         self.push(key, value);
         self

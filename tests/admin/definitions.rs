@@ -140,12 +140,27 @@ fn a_vhost_with_more_queues_than_its_limit_is_imported_whole() {
 }
 
 #[test]
-fn a_policy_for_streams_is_skipped_with_a_warning() {
-    let policy = json!({
-        "name": "old", "pattern": "", "apply-to": "streams", "definition": { "max-age": "1D" }
+fn streams_and_their_policies_go_both_ways() {
+    let arguments = json!({ "x-max-age": "7D", "x-queue-type": "stream" });
+    let file = json!({
+        "vhosts": [{ "name": "logs", "metadata": { "default_queue_type": "stream" } }],
+        "permissions": [{ "user": "guest", "vhost": "logs", "configure": ".*", "write": ".*", "read": ".*" }],
+        "queues": [
+            { "name": "audit", "vhost": "logs", "durable": true, "arguments": arguments },
+            { "name": "plain", "vhost": "logs", "durable": true }
+        ],
+        "policies": [{
+            "name": "old", "vhost": "logs", "pattern": "", "apply-to": "streams",
+            "definition": { "max-age": "1D", "stream-max-segment-size-bytes": 1000 }
+        }]
     });
-    let answer = Rig::new().run("POST /api/definitions/%2F", json!({ "policies": [policy] }));
-    assert!(answer["warnings"].to_string().contains("streams"));
+    let (mut first, mut second) = (Rig::new(), Rig::new());
+    first.run("POST /api/definitions", file);
+    second.run("POST /api/definitions", first.get("/api/definitions"));
+    let queues = second.get("/api/queues/logs");
+    assert_eq!(column(&queues, "type"), json!(["stream", "stream"]));
+    assert_eq!(column(&queues, "policy"), json!(["old", "old"]));
+    assert_eq!(queues[0]["arguments"], arguments);
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod policies;
 mod priorities;
 mod routing;
 mod slices;
+mod streams;
 mod throttle;
 mod unattended;
 mod wire;

@@ -306,10 +306,6 @@ fn adapt_user(user: &mut Fields, mut warn: impl FnMut(String)) -> Result<(), Fai
 
 /// Drops the keys for clusters. Returns whether anything of the policy applies here.
 fn trim_policy(policy: &mut Fields, mut warn: impl FnMut(String)) -> Result<bool, Failure> {
-    if policy.text_or("apply-to", "all")? == "streams" {
-        warn("skipped, since it applies only to streams".into());
-        return Ok(false);
-    }
     let mut definition = policy.object("definition")?;
     let keys = definition.iter().map(|(key, _)| key.clone());
     let dropped: Vec<_> =

@@ -5,12 +5,13 @@
 
 use std::fmt::Display;
 
-use super::queue_kind::QueueKind::{self, Classic, Quorum};
+use super::queue_kind::QueueKind::{self, Classic, Quorum, Stream};
 use crate::broker::error::Error;
 use crate::broker::limits::{ARGUMENTS_SIZE, LONGEST_WAIT};
 use crate::broker::name::Resource;
 use crate::broker_error;
 use crate::message::{Table, Value};
+use crate::text::parse_interval;
 
 #[derive(Clone, Copy)]
 enum Accepts {
@@ -19,27 +20,37 @@ enum Accepts {
     Boolean,
     Name,
     OneOf(&'static [&'static str]),
+    /// Such as `7D`.
+    Interval,
+    /// Where in a stream to start.
+    Offset,
+    /// A string, or an array of them.
+    Strings,
 }
 
 pub struct Argument {
     pub name: &'static str,
     accepts: Accepts,
-    /// The one type of queue that takes it, if not both.
-    only: Option<QueueKind>,
+    /// The types of queue that take it.
+    kinds: &'static [QueueKind],
     /// Whether a policy may set it.
     by_policy: bool,
 }
 
 const fn argument(name: &'static str, accepts: Accepts) -> Argument {
-    Argument { name, accepts, only: None, by_policy: false }
+    Argument { name, accepts, kinds: &[Classic, Quorum, Stream], by_policy: false }
 }
 
 const fn or_policy(name: &'static str, accepts: Accepts) -> Argument {
     Argument { by_policy: true, ..argument(name, accepts) }
 }
 
-const fn only(kind: QueueKind, argument: Argument) -> Argument {
-    Argument { only: Some(kind), ..argument }
+const fn only(kinds: &'static [QueueKind], argument: Argument) -> Argument {
+    Argument { kinds, ..argument }
+}
+
+const fn no_stream(argument: Argument) -> Argument {
+    only(&[Classic, Quorum], argument)
 }
 
 const LONGEST: i64 = LONGEST_WAIT as i64;
@@ -47,29 +58,36 @@ const COUNT: Accepts = Accepts::Integer(0, i64::MAX);
 const CONSUMER_TIMEOUT: Argument = or_policy("x-consumer-timeout", Accepts::Integer(1, LONGEST));
 
 pub const OF_QUEUES: &[Argument] = &[
-    argument("x-queue-type", Accepts::OneOf(&["classic", "quorum"])),
-    or_policy("x-expires", Accepts::Integer(1, LONGEST)),
-    or_policy("x-message-ttl", Accepts::Integer(0, LONGEST)),
-    or_policy("x-dead-letter-exchange", Accepts::Name),
-    or_policy("x-dead-letter-routing-key", Accepts::Name),
-    or_policy("x-max-length", COUNT),
+    argument("x-queue-type", Accepts::OneOf(&["classic", "quorum", "stream"])),
+    no_stream(or_policy("x-expires", Accepts::Integer(1, LONGEST))),
+    no_stream(or_policy("x-message-ttl", Accepts::Integer(0, LONGEST))),
+    no_stream(or_policy("x-dead-letter-exchange", Accepts::Name)),
+    no_stream(or_policy("x-dead-letter-routing-key", Accepts::Name)),
+    no_stream(or_policy("x-max-length", COUNT)),
     or_policy("x-max-length-bytes", COUNT),
-    or_policy("x-overflow", Accepts::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"])),
-    or_policy("x-delivery-limit", Accepts::Integer(i64::MIN, i64::MAX)),
-    argument("x-single-active-consumer", Accepts::Boolean),
+    no_stream(or_policy(
+        "x-overflow",
+        Accepts::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]),
+    )),
+    no_stream(or_policy("x-delivery-limit", Accepts::Integer(i64::MIN, i64::MAX))),
+    no_stream(argument("x-single-active-consumer", Accepts::Boolean)),
     CONSUMER_TIMEOUT,
-    only(Classic, argument("x-max-priority", Accepts::Integer(0, 255))),
+    only(&[Classic], argument("x-max-priority", Accepts::Integer(0, 255))),
     only(
-        Quorum,
+        &[Quorum],
         or_policy("x-dead-letter-strategy", Accepts::OneOf(&["at-most-once", "at-least-once"])),
     ),
+    only(&[Stream], or_policy("x-max-age", Accepts::Interval)),
+    only(&[Stream], or_policy("x-stream-max-segment-size-bytes", COUNT)),
     // The rest tune RabbitMQ's storage and clustering. They are checked, and change nothing.
-    only(Classic, or_policy("x-queue-mode", Accepts::OneOf(&["default", "lazy"]))),
-    only(Classic, or_policy("x-queue-version", Accepts::Integer(1, 2))),
-    only(Quorum, argument("x-quorum-initial-group-size", Accepts::Integer(1, i64::MAX))),
-    or_policy("x-max-in-memory-length", COUNT),
-    or_policy("x-max-in-memory-bytes", COUNT),
+    only(&[Classic], or_policy("x-queue-mode", Accepts::OneOf(&["default", "lazy"]))),
+    only(&[Classic], or_policy("x-queue-version", Accepts::Integer(1, 2))),
+    only(&[Quorum], argument("x-quorum-initial-group-size", Accepts::Integer(1, i64::MAX))),
+    no_stream(or_policy("x-max-in-memory-length", COUNT)),
+    no_stream(or_policy("x-max-in-memory-bytes", COUNT)),
     or_policy("x-target-group-size", COUNT),
+    or_policy("x-stream-filter-size-bytes", COUNT),
+    or_policy("x-initial-cluster-size", COUNT),
     or_policy("x-queue-leader-locator", Accepts::Name),
 ];
 
@@ -81,9 +99,13 @@ pub const OF_EXCHANGES: &[Argument] = &[
 ];
 
 pub const OF_CONSUMERS: &[Argument] = &[
-    argument("x-priority", Accepts::Integer(i64::MIN, i64::MAX)),
+    no_stream(argument("x-priority", Accepts::Integer(i64::MIN, i64::MAX))),
     argument("x-cancel-on-ha-failover", Accepts::Boolean),
     CONSUMER_TIMEOUT,
+    only(&[Stream], argument("x-stream-offset", Accepts::Offset)),
+    only(&[Stream], argument("x-stream-filter", Accepts::Strings)),
+    only(&[Stream], argument("x-stream-match-unfiltered", Accepts::Boolean)),
+    only(&[Stream], argument("x-stream-automatic-offset-tracking", Accepts::Boolean)),
 ];
 
 impl Accepts {
@@ -99,6 +121,20 @@ impl Accepts {
             Self::Boolean if value.as_bool().is_some() => Ok(()),
             Self::Name if text.is_some_and(|text| text.len() <= 255) => Ok(()),
             Self::OneOf(words) if text.is_some_and(|text| words.contains(&text)) => Ok(()),
+            Self::Interval | Self::Offset if text.and_then(parse_interval).is_some() => Ok(()),
+            Self::Offset if matches!(text, Some("first" | "last" | "next")) => Ok(()),
+            Self::Offset if integer.is_some() || matches!(value, Value::Timestamp(_)) => Ok(()),
+            Self::Strings if value.as_bytes().is_some() => Ok(()),
+            Self::Strings
+                if value
+                    .as_array()
+                    .is_some_and(|it| it.iter().all(|it| it.as_bytes().is_some())) =>
+            {
+                Ok(())
+            }
+            Self::Interval => Err("a number above 0 and one of the units s, m, h, D, M, Y".into()),
+            Self::Offset => Err("first, last, next, an integer, a timestamp or an interval".into()),
+            Self::Strings => Err("a string or an array of strings".into()),
             Self::Integer(i64::MIN, _) => Err("an integer".into()),
             Self::Integer(least, i64::MAX) => Err(format!("an integer of {least} or more")),
             Self::Integer(least, most) => Err(format!("an integer from {least} to {most}")),
@@ -137,10 +173,27 @@ pub fn check(known: &[Argument], given: Table, resource: Resource) -> Result<(),
     Ok(())
 }
 
-/// The first argument in `given` that only the other type of queue takes.
-pub fn foreign_to(kind: QueueKind, given: Table) -> Option<&'static str> {
-    let foreign = OF_QUEUES.iter().filter(|argument| argument.only.is_some_and(|it| it != kind));
-    foreign.map(|argument| argument.name).find(|name| given.get(name).is_some())
+/// Checks that a queue of type `kind` takes each known argument in `given`.
+pub fn check_kind(
+    known: &[Argument],
+    kind: QueueKind,
+    given: Table,
+    resource: Resource,
+) -> Result<(), Error> {
+    match known.iter().find(|it| !it.kinds.contains(&kind) && given.get(it.name).is_some()) {
+        Some(it) => Err(invalid(it.name, resource, format_args!(" of queue type {}", kind.name()))),
+        None => Ok(()),
+    }
+}
+
+/// Whether a policy's definition has a key that streams take and `kind` does not, or the reverse.
+/// Such a policy was written for the other sort of queue, so none of it should apply.
+pub fn confuses_streams(kind: QueueKind, definition: Table) -> bool {
+    OF_QUEUES.iter().any(|argument| {
+        !argument.kinds.contains(&kind)
+            && (kind == Stream || argument.kinds == [Stream])
+            && definition.get(policy_key(argument.name)).is_some()
+    })
 }
 
 /// Checks one key of a policy's definition.

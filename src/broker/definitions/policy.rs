@@ -65,8 +65,10 @@ impl Policy {
                 | ("queues", Some(_))
                 | ("classic_queues", Some(QueueKind::Classic))
                 | ("quorum_queues", Some(QueueKind::Quorum))
+                | ("streams", Some(QueueKind::Stream))
         );
-        in_scope && self.pattern.matches(name)
+        let is_foreign = |kind| arguments::confuses_streams(kind, self.definition.as_table());
+        in_scope && !kind.is_some_and(is_foreign) && self.pattern.matches(name)
     }
 }
 

@@ -34,37 +34,29 @@ impl QueueDefinition<'_> {
     /// Checks that a new queue of type `kind` can be declared like this.
     pub fn check(&self, kind: QueueKind, resource: Resource) -> Result<(), Error> {
         let (given, kind_name) = (self.arguments, kind.name());
-        if given.text("x-queue-type") == Some("stream") {
-            return Err(arguments::invalid(
-                "x-queue-type",
-                resource,
-                ": streams are not supported",
-            ));
-        }
         arguments::check(OF_QUEUES, given, resource)?;
         let dead_letters = given.get("x-dead-letter-exchange").is_some();
         if !dead_letters && given.get("x-dead-letter-routing-key").is_some() {
             let why = ": x-dead-letter-exchange is not set";
             return Err(arguments::invalid("x-dead-letter-routing-key", resource, why));
         }
-        if let Some(name) = arguments::foreign_to(kind, given) {
-            return Err(arguments::invalid(
-                name,
-                resource,
-                format_args!(" of queue type {kind_name}"),
-            ));
-        }
+        arguments::check_kind(OF_QUEUES, kind, given, resource)?;
         if given.get("x-delivery-limit").is_some() && !(self.durable || dead_letters) {
             let why = " of queue type classic, unless it is durable or has a dead-letter exchange";
             return Err(arguments::invalid("x-delivery-limit", resource, why));
         }
+        if kind == QueueKind::Stream {
+            check_stream_sizes(given)?;
+        }
         match (kind, self.classic_only_flag()) {
-            (QueueKind::Quorum, Some(flag)) => {
+            (QueueKind::Classic, _) => Ok(()),
+            (_, Some(flag)) => {
                 Err(broker_error!(Invalid, "invalid property '{flag}' for {resource}"))
             }
-            (QueueKind::Quorum, None) if self.name.is_empty() => {
-                Err(broker_error!(Invalid, "Cannot declare a server-named queue for type quorum"))
-            }
+            (_, None) if self.name.is_empty() => Err(broker_error!(
+                Invalid,
+                "Cannot declare a server-named queue for type {kind_name}"
+            )),
             _ => Ok(()),
         }
     }
@@ -78,4 +70,18 @@ impl QueueDefinition<'_> {
             _ => None,
         }
     }
+}
+
+/// The refusals are worded as RabbitMQ words them.
+fn check_stream_sizes(given: Table) -> Result<(), Error> {
+    if given.count("x-stream-max-segment-size-bytes").is_some_and(|size| size > 3_000_000_000) {
+        return Err(broker_error!(
+            Invalid,
+            "Exceeded max value for x-stream-max-segment-size-bytes"
+        ));
+    }
+    if given.count("x-stream-filter-size-bytes").is_some_and(|size| !(16..=255).contains(&size)) {
+        return Err(broker_error!(Invalid, "Invalid value for  x-stream-filter-size-bytes"));
+    }
+    Ok(())
 }

@@ -6,6 +6,8 @@ pub enum QueueKind {
     Classic,
     /// As on a single RabbitMQ node: durable, with every message persistent. Not replicated.
     Quorum,
+    /// Durable too. Its consumers each read every message, and remove none.
+    Stream,
 }
 
 impl QueueKind {
@@ -13,10 +15,11 @@ impl QueueKind {
         match self {
             Self::Classic => "classic",
             Self::Quorum => "quorum",
+            Self::Stream => "stream",
         }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Classic, Self::Quorum].into_iter().find(|kind| kind.name() == name)
+        [Self::Classic, Self::Quorum, Self::Stream].into_iter().find(|kind| kind.name() == name)
     }
 }

@@ -8,6 +8,7 @@ use super::queue::QueueDefinition;
 use super::vhost::VirtualHost;
 use crate::broker::name::Resource;
 use crate::message::{ArrayBuf, Table, TableBuf};
+use crate::store::RecordId;
 
 pub fn of_vhost(vhost: &VirtualHost) -> TableBuf {
     let settings = &vhost.settings;
@@ -32,6 +33,16 @@ fn within(vhost: &VirtualHost, kind: &str, name: &str, arguments: Table) -> Tabl
 
 pub fn of_queue(vhost: &VirtualHost, queue: &QueueDefinition) -> TableBuf {
     within(vhost, "queue", queue.name, queue.arguments).with("auto-delete", queue.auto_delete)
+}
+
+/// An offset in the stream that is saved as `queue`: where `consumer` has got to, or else the end.
+pub fn of_offset(queue: RecordId, consumer: Option<&str>, offset: u64) -> TableBuf {
+    let mut fields = TableBuf::default()
+        .with("record", "offset")
+        .with("queue", Some(queue.0))
+        .with("offset", Some(offset));
+    consumer.into_iter().for_each(|name| fields.push("consumer", name));
+    fields
 }
 
 pub fn of_exchange(vhost: &VirtualHost, exchange: &ExchangeDefinition) -> TableBuf {

@@ -12,6 +12,7 @@ use super::session::Session;
 use super::unacked::{Deliveries, Origin};
 use crate::arena::Arena;
 use crate::broker::context::Context;
+use crate::broker::definitions::QueueKind;
 use crate::broker::keys::{ClientKey, ConsumerKey, SessionKey, tag};
 use crate::broker::outcome::{Blocked, Outcome};
 use crate::broker::queue::{Queue, Settlement};
@@ -51,6 +52,15 @@ impl Clients {
             *shared_unacked -=
                 return_credit(run.origin, mask, &mut self.consumers, queues, context);
             let Some(queue) = queues.get_mut(run.origin.queue) else { return };
+            if queue.settings.kind == QueueKind::Stream {
+                return queue.settle_in_stream(
+                    run.origin.consumer,
+                    &run.tickets,
+                    mask,
+                    outcome,
+                    context,
+                );
+            }
             let is_postponed = context.budget.is_spent();
             if is_postponed {
                 queue.pending_settlements.push_back(Settlement {

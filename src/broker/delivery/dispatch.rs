@@ -107,7 +107,7 @@ fn is_deliverable(queue: &Queue, entry: &Entry, now: u64) -> bool {
 /// The first consumer in line that can take a message. Those before it leave the line, and return
 /// when whatever blocks them is over.
 #[inline]
-fn next_with_credit(
+pub fn next_with_credit(
     queue: &mut Queue,
     clients: &mut Clients,
     trace: &mut Trace,

@@ -11,6 +11,7 @@ mod consumer;
 pub mod dispatch;
 mod output;
 mod session;
+mod stream;
 mod transaction;
 mod unacked;
 
@@ -19,5 +20,6 @@ pub use clients::{Clients, Usage};
 pub use consumer::{Consumer, ConsumerState, Credit, Subscription};
 pub use output::{Delivery, Event, Output, Room};
 pub use session::Session;
+pub use stream::dispatch_stream;
 pub use transaction::{Commit, Committed, Transaction, TransactionState};
 pub use unacked::Deliveries;

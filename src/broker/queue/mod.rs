@@ -2,16 +2,19 @@
 //!
 //! A message is either *ready* for a consumer or *held*: delivered and not yet acked, or about to
 //! be dead-lettered. It keeps its place until it is removed, so one that is requeued leaves again
-//! before anything that was published after it.
+//! before anything that was published after it. A [`Stream`] is the exception: reading it
+//! removes nothing.
 
 pub mod dead_letter;
 mod lanes;
 mod round_robin;
 mod settings;
 mod state;
+mod stream;
 mod tickets;
 
 pub use lanes::SideLane;
 pub use settings::{DeadLetterRoute, Overflow, QueueSettings};
 pub use state::{DIRECT_REPLY_TO, DeadLetterRetry, Queue, Settlement, StoredMessage};
+pub use stream::{OffsetLabeller, Reader, Stream};
 pub use tickets::Tickets;

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use super::stream::Retention;
 use crate::broker::definitions::{QueueKind, arguments};
 use crate::broker::name::Name;
 use crate::message::{Table, Value};
+use crate::text::parse_interval;
 
 /// RabbitMQ's default for quorum queues. Here it applies only if there is a dead-letter exchange.
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
@@ -44,6 +46,8 @@ pub struct QueueSettings {
     pub counts_deliveries: bool,
     pub delivery_limit: Option<u64>,
     pub consumer_timeout: Option<Duration>,
+    /// Only a stream has any.
+    pub retention: Retention,
 }
 
 impl QueueSettings {
@@ -54,6 +58,16 @@ impl QueueSettings {
         let count = |name| value(name)?.as_integer().and_then(|it| u64::try_from(it).ok());
 
         let kind = text("x-queue-type").and_then(QueueKind::from_name).unwrap_or_default();
+        let consumer_timeout = count("x-consumer-timeout").map(Duration::from_millis);
+        if kind == QueueKind::Stream {
+            let ages = [own.text("x-max-age"), policy.text("max-age")];
+            let retention = Retention {
+                max_age: ages.into_iter().flatten().filter_map(parse_interval).min(),
+                max_bytes: count("x-max-length-bytes"),
+                segment_size: count("x-stream-max-segment-size-bytes"),
+            };
+            return Self { kind, retention, consumer_timeout, ..Self::default() };
+        }
         let is_quorum = kind == QueueKind::Quorum;
         let overflow = match text("x-overflow") {
             Some("reject-publish") => Overflow::RejectPublish,
@@ -84,7 +98,8 @@ impl QueueSettings {
             single_active_consumer: own.flag("x-single-active-consumer"),
             counts_deliveries: is_quorum || limits_deliveries,
             delivery_limit,
-            consumer_timeout: count("x-consumer-timeout").map(Duration::from_millis),
+            consumer_timeout,
+            retention: Retention::default(),
         }
     }
 
@@ -108,6 +123,7 @@ impl QueueSettings {
         match self.kind {
             QueueKind::Classic => priority.min(self.max_priority),
             QueueKind::Quorum => (priority > 4).into(),
+            QueueKind::Stream => 0,
         }
     }
 }

@@ -5,12 +5,13 @@ use std::collections::{BTreeSet, VecDeque};
 use super::lanes::{QueueLanes, SideLane};
 use super::round_robin::RoundRobin;
 use super::settings::{Overflow, QueueSettings};
+use super::stream::Stream;
 use super::tickets::Tickets;
 use crate::broker::context::Context;
 use crate::broker::definitions::arguments::{OF_QUEUES, check_equivalent, check_same};
 use crate::broker::definitions::{AppliedPolicy, QueueDefinition, QueueKind, VirtualHost};
 use crate::broker::error::Error;
-use crate::broker::keys::{ClientKey, ExchangeKey, QueueKey, VhostKey};
+use crate::broker::keys::{ClientKey, ConsumerKey, ExchangeKey, QueueKey, VhostKey};
 use crate::broker::name::{Name, Resource};
 use crate::broker::outcome::{DropReason, Outcome};
 use crate::broker::stats::{ByReason, Traffic};
@@ -69,6 +70,8 @@ pub struct Queue {
     pub inbound: BTreeSet<(ExchangeKey, Name)>,
     pub lanes: QueueLanes,
     pub consumers: RoundRobin,
+    /// Set if it is a stream, until it is deleted.
+    pub stream: Option<Box<Stream>>,
     /// It has been deleted, and stays for a few turns to finish its dead letters and bindings.
     pub is_deleted: bool,
     /// The head has not changed since it was last checked for expiry, and its timer is set. A queue
@@ -106,6 +109,7 @@ impl Queue {
             inbound: BTreeSet::new(),
             lanes: QueueLanes::default(),
             consumers: RoundRobin::default(),
+            stream: None,
             is_deleted: false,
             head_is_checked: false,
             last_used: now,
@@ -116,6 +120,27 @@ impl Queue {
             traffic: Traffic::default(),
             drops: ByReason::default(),
             expired_while_down: 0,
+        }
+    }
+
+    /// Completes a durable queue, once any lanes that it had before a restart are back.
+    pub fn set_record(&mut self, record: RecordId, store: &mut Store) {
+        self.record = Some(record);
+        if self.settings.kind == QueueKind::Stream {
+            let lane = self.lanes.get_or_create(0, self.record, store);
+            self.stream = Some(Box::new(Stream::new(lane, self.vhost, record, store)));
+        }
+    }
+
+    /// Refuses an `operation` that removes messages if this is a stream.
+    pub fn check_not_stream(&self, operation: &str) -> Result<(), Error> {
+        match self.settings.kind {
+            QueueKind::Stream => Err(broker_error!(
+                Unsupported,
+                "{operation} not supported by stream queues {}",
+                self.resource()
+            )),
+            _ => Ok(()),
         }
     }
 
@@ -209,10 +234,10 @@ impl Queue {
         }
     }
 
-    /// Whether the message counts as persistent. In a quorum queue every message does.
+    /// Whether the message counts as persistent. In a quorum queue or a stream every message does.
     #[inline]
     pub fn keeps_safe(&self, envelope: Envelope) -> bool {
-        envelope.persistent || self.settings.kind == QueueKind::Quorum
+        envelope.persistent || self.settings.kind != QueueKind::Classic
     }
 
     /// Whether it rejects publishes and is full. Messages that already wait for room go first.
@@ -314,6 +339,26 @@ impl Queue {
     ) {
         for ticket in tickets.select(mask) {
             self.settle(StoredMessage { lane: tickets.lane, ticket }, outcome, context);
+        }
+    }
+
+    /// Like `settle_all`, for a stream. Its messages stay, whatever the outcome.
+    pub fn settle_in_stream(
+        &mut self,
+        consumer: Option<ConsumerKey>,
+        tickets: &Tickets,
+        mask: u64,
+        outcome: Outcome,
+        context: &mut Context,
+    ) {
+        context.budget.spend(1);
+        if outcome == Outcome::Acked {
+            self.traffic.acked += u64::from(mask.count_ones());
+            context.traffic.acked += u64::from(mask.count_ones());
+        }
+        if let (Some(stream), Some(consumer)) = (&mut self.stream, consumer) {
+            let offsets = tickets.select(mask).map(|ticket| ticket.sequence);
+            stream.positions.settle(consumer, offsets, outcome, context);
         }
     }
 

@@ -60,7 +60,8 @@ impl Topology {
             context.save(&mut record, records::of_queue(vhost, &definition));
         }
         let key = self.insert_queue(vhost_key, &definition, context);
-        (self.queues[key].owner, self.queues[key].record) = (owner, record);
+        self.queues[key].owner = owner;
+        record.into_iter().for_each(|it| self.queues[key].set_record(it, &mut context.store));
         Ok(key)
     }
 

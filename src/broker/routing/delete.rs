@@ -27,7 +27,7 @@ pub struct DeleteIf {
 }
 
 impl Topology {
-    /// Returns how many ready messages were deleted with it.
+    /// Returns how many ready messages were deleted with it. As in RabbitMQ, a stream reports none.
     pub fn delete_queue(
         &mut self,
         key: QueueKey,
@@ -50,8 +50,9 @@ impl Topology {
         if only_if.unused && !queue.consumers.members().is_empty() {
             return Err(broker_error!(Invalid, "{resource} in use"));
         }
+        let is_stream = queue.settings.kind == QueueKind::Stream;
         self.remove(Destination::Queue(key), context);
-        Ok(ready)
+        Ok(if is_stream { 0 } else { ready })
     }
 
     /// Deletes the queue if it has been unused for as long as `x-expires` allows, and otherwise
@@ -124,6 +125,7 @@ impl Topology {
                     vhost.reply_queues.remove(&queue.name);
                 }
                 queue.is_deleted = true;
+                queue.stream.take().into_iter().for_each(|mut it| it.erase_records(context));
                 queue.purge(DropReason::Deleted, context);
                 queue.record.take()
             }

@@ -34,6 +34,7 @@ impl Broker {
         let Some(queue) = self.topology.queues.get_mut(consumer.queue) else { return };
         session.reply_queue.take_if(|name| *name == queue.name);
         queue.consumers.remove(key);
+        queue.stream.iter_mut().for_each(|stream| stream.remove_reader(key));
         queue.last_used = self.context.now.moment;
         match queue.consumers.members().first() {
             Some(&next) if self.clients.consumers[next].state == ConsumerState::Standby => {

@@ -153,15 +153,19 @@ impl Broker {
     ) -> Result<(), Error> {
         let (queue, resource) = (&self.topology.queues[key], self.topology.queues[key].resource());
         arguments::check(OF_CONSUMERS, subscription.arguments, resource)?;
+        arguments::check_kind(OF_CONSUMERS, queue.settings.kind, subscription.arguments, resource)?;
         let shares_credit = self.clients.sessions[session].shared_credit != Credit::Unlimited;
-        if queue.settings.kind == QueueKind::Quorum && shares_credit {
+        if let Some(stream) = &queue.stream {
+            self.check_reader(stream, subscription, resource)?;
+        }
+        if queue.settings.kind != QueueKind::Classic && shares_credit {
             return Err(broker_error!(Unsupported, "{resource} does not support global qos"));
         }
         let is_taken = match queue.consumers.members().first() {
             Some(&other) => subscription.exclusive || self.clients.consumers[other].exclusive,
             None => subscription.exclusive && queue.settings.single_active_consumer,
         };
-        if is_taken {
+        if is_taken && queue.stream.is_none() {
             return Err(broker_error!(AccessRefused, "{resource} in exclusive use"));
         }
         Ok(())
@@ -184,7 +188,10 @@ impl Broker {
             priority: arguments.integer("x-priority").unwrap_or(0),
             arguments: arguments.to_buf(),
             timeout: arguments.count("x-consumer-timeout").map(Duration::from_millis),
-            credit,
+            credit: match credit {
+                Credit::Prefetch(_) if auto_ack => Credit::Unlimited,
+                _ => credit,
+            },
             unacked: 0,
             state: ConsumerState::Standby,
         };
@@ -194,6 +201,7 @@ impl Broker {
         self.clients.sessions[session].consumers.insert(key);
         self.clients.update_session_memory(session);
 
+        self.add_reader(key);
         let queue = &mut self.topology.queues[queue];
         queue.consumers.add(key);
         if !queue.settings.single_active_consumer || queue.consumers.members().len() == 1 {

@@ -69,6 +69,7 @@ impl Broker {
     pub fn purge_queue(&mut self, caller: &Caller, name: &str) -> Result<u64, Error> {
         let key = self.find_queue(caller, name, Some(Right::Read))?;
         let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
+        queue.check_not_stream("queue.purge")?;
         let purged = queue.purge(DropReason::Purged, context);
         if queue.is_durable() {
             context.definitions_saved = context.store.barrier();

@@ -47,6 +47,7 @@ impl Broker {
         mut send: impl FnMut(&Delivery, u64),
     ) -> Result<Fetched, Error> {
         let client = self.open(session)?.client;
+        self.topology.queues[key].check_not_stream("basic.get")?;
         if !auto_ack && self.clients.sessions[session].has_too_many_unacked() {
             return Err(broker_error!(LimitReached, "there are too many unacknowledged messages"));
         }
@@ -161,11 +162,11 @@ impl Broker {
     }
 
     /// Clears away all that comes before the first deliverable message. Returns false if the queue
-    /// is gone.
+    /// is gone, or is a stream, from which nothing can be taken.
     fn prepare_head(&mut self, key: QueueKey) -> Result<bool, Wait> {
         let (topology, context) = (&mut self.topology, &mut self.context);
         context.work.queues.push(key); // Whatever is left undone here, dispatch finishes.
-        while topology.queues.contains(key) {
+        while topology.queues.get(key).is_some_and(|queue| queue.stream.is_none()) {
             dispatch::finish_pending(key, topology, &mut self.router, context)?;
             let queue = &mut topology.queues[key];
             queue.head_is_checked = false; // Its timer may be due later in this very turn.

@@ -14,6 +14,7 @@ mod manage;
 mod memory;
 mod properties;
 mod publish;
+mod stream;
 mod transaction;
 mod turn;
 

@@ -4,6 +4,7 @@
 use std::mem;
 
 use super::Broker;
+use crate::broker::definitions::QueueKind;
 use crate::broker::delivery::{Commit, Committed, Event, TransactionState};
 use crate::broker::error::Error;
 use crate::broker::keys::SessionKey;
@@ -122,7 +123,12 @@ impl Broker {
             let queues = &mut self.topology.queues;
             self.clients.return_credit(commit.session, origin, mask, queues, context);
             let Some(queue) = queues.get_mut(origin.queue) else { return };
-            queue.settle_all(&tickets, mask, outcome, context);
+            match queue.settings.kind {
+                QueueKind::Stream => {
+                    queue.settle_in_stream(origin.consumer, &tickets, mask, outcome, context)
+                }
+                _ => queue.settle_all(&tickets, mask, outcome, context),
+            }
             commit.is_persistent |= queue.is_durable();
             if outcome != Outcome::Acked {
                 context.work.queues.push(origin.queue);

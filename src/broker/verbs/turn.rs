@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Broker;
 use crate::broker::budget::{Budget, PHASE, SLICE};
 use crate::broker::delivery::dispatch::dispatch_queue;
-use crate::broker::delivery::{Event, Output};
+use crate::broker::delivery::{Event, Output, dispatch_stream};
 use crate::broker::keys::{ClientKey, Destination, QueueKey};
 use crate::broker::queue::Settlement;
 use crate::broker::schedule::Timer;
@@ -207,7 +207,13 @@ impl Broker {
     fn dispatch_one(&mut self, key: QueueKey, output: &mut impl Output) {
         let Self { topology, router, clients, context, .. } = self;
         context.budget.spend(16);
-        match dispatch_queue(key, topology, router, clients, context, output) {
+        let result = match topology.queues.get_mut(key) {
+            Some(queue) if queue.stream.is_some() => {
+                dispatch_stream(key, queue, clients, context, output)
+            }
+            _ => dispatch_queue(key, topology, router, clients, context, output),
+        };
+        match result {
             // It has only made way for an urgent queue, and goes on after that one.
             Err(Wait::NextTurn) if !context.budget.is_spent() => {
                 context.work.urgent_queues.push(key)
@@ -226,6 +232,8 @@ impl Broker {
         if mem::replace(&mut self.synced, store.synced()) != self.synced {
             self.context.trace.emit(None, || Transition::Synced);
             self.events.push_back(Event::Synced);
+            let waiters = mem::take(&mut work.waiting_for_sync);
+            work.wake_all(waiters);
         }
         let mut resumed = Vec::new();
         while let Some(lane) = store.poll_loaded() {

@@ -52,7 +52,7 @@ pub fn consume(handler: &mut ChannelHandler, consume: BasicConsume) -> Result<()
     let subscription = Subscription {
         tag: &tag,
         token: 0,
-        credit: Credit::prefetch(if consume.no_ack { 0 } else { handler.channel.prefetch.into() }),
+        credit: Credit::prefetch(handler.channel.prefetch.into()),
         auto_ack: consume.no_ack,
         exclusive: consume.exclusive,
         arguments: consume.arguments,

@@ -1,0 +1,210 @@
+//! Applies a stream's retention, and sends its messages to its readers, each from its own place.
+//!
+//! Readers take turns in the queue's line, a batch each. One that must wait, for new messages or for
+//! the disk, leaves the line, so it never holds up the others.
+
+use std::mem;
+
+use super::clients::Clients;
+use super::dispatch::{Recipient, await_ack, check_memory, next_with_credit, send};
+use super::output::{Delivery, Output};
+use crate::broker::context::Context;
+use crate::broker::keys::{ConsumerKey, Destination, QueueKey};
+use crate::broker::outcome::DropReason;
+use crate::broker::queue::{OffsetLabeller, Queue, Reader, StoredMessage, Stream};
+use crate::broker::schedule::Timer;
+use crate::broker::work::Wait;
+use crate::message::Message;
+use crate::store::{Fetch, LaneKey};
+
+/// How many messages a reader gets before the next reader has its turn.
+const BATCH: usize = 256;
+
+/// Why a reader's turn has ended.
+enum TurnEnd {
+    BatchDone,
+    /// It can take no more, and has left the line already.
+    Blocked,
+    CaughtUp,
+    Stalled(Wait),
+}
+
+/// A stream and all that delivering from it needs.
+struct Dispatcher<'a, O> {
+    key: QueueKey,
+    queue: &'a mut Queue,
+    clients: &'a mut Clients,
+    context: &'a mut Context,
+    output: &'a mut O,
+    labeller: OffsetLabeller,
+}
+
+/// Works on a stream until it has nothing left to do, or must wait.
+pub fn dispatch_stream(
+    key: QueueKey,
+    queue: &mut Queue,
+    clients: &mut Clients,
+    context: &mut Context,
+    output: &mut impl Output,
+) -> Result<(), Wait> {
+    // It is taken out for a moment, so that it and the rest of the queue can both be changed.
+    let Some(mut stream) = queue.stream.take() else { return Ok(()) };
+    let mut dispatcher =
+        Dispatcher { key, queue, clients, context, output, labeller: OffsetLabeller::default() };
+    if let Err(wait) = dispatcher.apply_retention(&mut stream) {
+        dispatcher.context.work.wake_after(wait, Destination::Queue(key));
+    }
+    let result = dispatcher.serve_readers(&mut stream);
+    queue.stream = Some(stream);
+    result
+}
+
+impl<O: Output> Dispatcher<'_, O> {
+    fn serve_readers(&mut self, stream: &mut Stream) -> Result<(), Wait> {
+        if stream.readers.is_empty() {
+            return Ok(());
+        }
+        let mut returning = mem::take(&mut stream.stalled);
+        if stream.follow_syncs(&mut self.context.store) {
+            returning.append(&mut stream.caught_up);
+        }
+        if stream.has_unsynced_messages() {
+            self.context.work.waiting_for_sync.insert(Destination::Queue(self.key));
+        }
+        self.context.budget.spend(returning.len());
+        returning.into_iter().for_each(|consumer| self.queue.consumers.join_line(consumer, 0));
+
+        while let Some(recipient) = self.next_with_credit()
+            && let Some(consumer) = recipient.consumer
+        {
+            match self.serve_reader(stream, consumer, recipient) {
+                TurnEnd::BatchDone => self.queue.consumers.rotate(),
+                TurnEnd::Blocked => {}
+                TurnEnd::CaughtUp => {
+                    self.queue.consumers.leave_line();
+                    stream.caught_up.insert(consumer);
+                }
+                TurnEnd::Stalled(wait) => {
+                    self.queue.consumers.leave_line();
+                    stream.stalled.insert(consumer);
+                    self.context.work.wake_after(wait, Destination::Queue(self.key));
+                }
+            }
+            stream.positions.save(consumer, self.context);
+            self.context.check_budget()?;
+        }
+        Ok(())
+    }
+
+    /// Gives the reader that is first in line its turn.
+    fn serve_reader(
+        &mut self,
+        stream: &mut Stream,
+        consumer: ConsumerKey,
+        recipient: Recipient,
+    ) -> TurnEnd {
+        let (lane, end) = (stream.lane, stream.synced_end());
+        let reader = stream.readers.get_mut(&consumer).expect("a stream's consumer is a reader");
+        if let Err(wait) = reader.find_start(lane, self.context) {
+            return TurnEnd::Stalled(wait);
+        }
+        let mut position = stream.positions.of(consumer);
+        let turn_end = (0..BATCH).find_map(|_| {
+            match self.send_next(reader, lane, end, recipient) {
+                Ok(sent) => position
+                    .iter_mut()
+                    .filter(|_| !recipient.auto_ack)
+                    .for_each(|it| it.unacked.extend(sent)),
+                Err(turn_end) => return Some(turn_end),
+            }
+            if self.next_with_credit().is_none_or(|next| next.consumer != recipient.consumer) {
+                return Some(TurnEnd::Blocked);
+            }
+            self.context.check_budget().is_err().then_some(TurnEnd::BatchDone)
+        });
+        position.into_iter().for_each(|position| position.next = Some(reader.next));
+        turn_end.unwrap_or(TurnEnd::BatchDone)
+    }
+
+    /// Moves the reader past its next message below the offset `end`. Returns that message's offset
+    /// if it was sent, or `None` if the reader's filter left it out.
+    fn send_next(
+        &mut self,
+        reader: &mut Reader,
+        lane: LaneKey,
+        end: u64,
+        recipient: Recipient,
+    ) -> Result<Option<u64>, TurnEnd> {
+        let Self { key, queue, clients, context, output, labeller } = self;
+        if reader.next >= end {
+            return Err(TurnEnd::CaughtUp);
+        }
+        let entry = match context.store.ready_from(lane, reader.next) {
+            Fetch::Ready(entry) if entry.ticket.sequence < end => entry,
+            Fetch::Loading => return Err(TurnEnd::Stalled(Wait::Disk(lane))),
+            Fetch::Ready(_) | Fetch::Empty => return Err(TurnEnd::CaughtUp),
+        };
+        let ticket = entry.ticket;
+        context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
+        let is_wanted = reader.wants(&Message::view(entry.bytes));
+        if is_wanted {
+            check_memory(queue, &entry, &context.memory).map_err(TurnEnd::Stalled)?;
+            let mut labelled = |delivery: &Delivery| {
+                let message = labeller.label(delivery.message, ticket.sequence);
+                output.deliver(&Delivery { message, redelivered: false, ..*delivery })
+            };
+            send(recipient, queue, &entry, clients, &mut labelled);
+            await_ack(
+                recipient,
+                *key,
+                queue,
+                (StoredMessage { lane, ticket }, false),
+                clients,
+                context,
+            );
+        }
+        reader.next = ticket.sequence + 1;
+        Ok(is_wanted.then_some(ticket.sequence))
+    }
+
+    fn next_with_credit(&mut self) -> Option<Recipient> {
+        next_with_credit(self.queue, self.clients, &mut self.context.trace)
+    }
+
+    fn apply_retention(&mut self, stream: &mut Stream) -> Result<(), Wait> {
+        let retention = self.queue.settings.retention;
+        self.count_drops(stream, DropReason::MaxLength, |stream, context| {
+            stream.limit_size(retention, context)
+        })?;
+        if let Some(max_age) = retention.max_age.filter(|_| !self.queue.head_is_checked)
+            && let Some(next) =
+                self.count_drops(stream, DropReason::Expired, |stream, context| {
+                    stream.limit_age(max_age, context)
+                })?
+        {
+            let moment = self.context.broker_time.moment_of(next);
+            self.context.schedule.set(Timer::MessageExpiry(self.key), moment);
+            self.queue.head_is_checked = true;
+        }
+        Ok(())
+    }
+
+    /// Runs `drop`, and counts the messages that it removes.
+    fn count_drops<T>(
+        &mut self,
+        stream: &mut Stream,
+        reason: DropReason,
+        drop: impl FnOnce(&mut Stream, &mut Context) -> T,
+    ) -> T {
+        let before = self.context.store.counts(stream.lane).ready;
+        let result = drop(stream, self.context);
+        let left = self.context.store.counts(stream.lane).ready;
+        if left < before {
+            self.queue.count_drops(reason, before - left, self.context);
+            if left == 0 {
+                stream.save_end(self.context);
+            }
+        }
+        result
+    }
+}
