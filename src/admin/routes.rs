@@ -168,6 +168,7 @@ routes! {
     PUT    "/api/queues/{vhost}/{name}"                Management    queues::put;
     DELETE "/api/queues/{vhost}/{name}"                Management    queues::delete;
     DELETE "/api/queues/{vhost}/{name}/contents"       Management    queues::purge;
+    DELETE "/api/queues/{vhost}/{name}/positions/{consumer}" Management queues::forget_position;
     GET    "/api/queues/{vhost}/{name}/bindings"       Management    bindings::list_to_queue;
     POST   "/api/queues/{vhost}/{name}/get"            Management    messages::get;
     QUERY  "/api/queues/{vhost}/{name}/peek"           Management    messages::peek;

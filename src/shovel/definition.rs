@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value as Json;
 
 use super::properties::PropertyChanges;
+use super::stream_cursor::StreamCursor;
 use crate::broker::Error;
 use crate::broker::name::Name;
 use crate::broker_error;
@@ -24,10 +25,11 @@ const OLD_KEYS: [(&str, &str); 4] = [
 /// The keys that both ends have, after `src-` or `dest-`.
 const END_KEYS: [&str; 7] =
     ["protocol", "uri", "queue", "queue-args", "predeclared", "exchange", "exchange-key"];
-const OTHER_KEYS: [&str; 8] = [
+const OTHER_KEYS: [&str; 9] = [
     "ack-mode",
     "reconnect-delay",
     "src-consumer-args",
+    "src-consumer-name",
     "src-prefetch-count",
     "src-delete-after",
     "dest-add-forward-headers",
@@ -42,6 +44,8 @@ pub struct Definition {
     pub(super) source: Place,
     pub(super) destination: Place,
     pub(super) consumer_arguments: TableBuf,
+    /// If it is empty, the source makes one up.
+    pub(super) consumer_tag: String,
     pub(super) prefetch: u16,
     /// Zero means that a failed end stays down.
     pub(super) reconnect_delay: Duration,
@@ -114,10 +118,20 @@ impl Definition {
         })?;
         // The weaker modes differ only in that they may lose messages, so all get the strongest.
         check_one_of(&fields, "ack-mode", &["on-confirm", "on-publish", "no-ack"])?;
+        let consumer_arguments = read_arguments(&fields, "src-consumer-args")?;
+        let consumer_tag = fields.text_or("src-consumer-name", "")?.to_owned();
+        let reads_stream = StreamCursor::for_consumer(consumer_arguments.as_table()).is_some();
+        if !consumer_tag.is_empty() && (!reads_stream || consumer_tag.len() > 255) {
+            return Err(broker_error!(
+                Invalid,
+                "'src-consumer-name' is a tag of up to 255 bytes for a stream, and needs x-stream-offset in 'src-consumer-args'"
+            ));
+        }
         Ok(Self {
             source: Place::read(&fields, "src")?,
             destination: Place::read(&fields, "dest")?,
-            consumer_arguments: read_arguments(&fields, "src-consumer-args")?,
+            consumer_arguments,
+            consumer_tag,
             prefetch: match fields.integer("src-prefetch-count")?.unwrap_or(DEFAULT_PREFETCH) {
                 0 => u16::MAX,
                 count => count,

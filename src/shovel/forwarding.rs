@@ -9,6 +9,7 @@ use super::end::{End, Stage};
 use super::in_flight::{HeldMessage, InFlight};
 use super::properties::PropertyChanges;
 use super::source::{Consumer, Source};
+use super::stream_cursor::StreamCursor;
 use crate::broker::definitions::ParameterName;
 use crate::message::TableBuf;
 use crate::time::{Moment, Time};
@@ -78,7 +79,9 @@ impl Shovel {
             text: text.into(),
             source: Source {
                 end: end(definition.source, "source", quota == Quota::QueueLength),
+                cursor: StreamCursor::for_consumer(definition.consumer_arguments.as_table()),
                 arguments: definition.consumer_arguments,
+                consumer_tag: definition.consumer_tag,
                 prefetch: goal.clamp(1, prefetch.into()) as u16,
                 quota,
                 goal,

@@ -114,9 +114,14 @@ impl InFlight {
         self.waiting.push_back(message);
     }
 
+    /// The source's tag of the oldest message held, or more than any tag.
+    pub fn oldest_held(&self) -> u64 {
+        self.held.first().copied().unwrap_or(u64::MAX)
+    }
+
     /// One ack covers all that come before the oldest message held. The others get one each.
     pub fn take_acks(&mut self) -> impl Iterator<Item = BasicAck> {
-        let oldest = self.held.first().copied().unwrap_or(u64::MAX);
+        let oldest = self.oldest_held();
         let together = self.confirmed.iter().copied().filter(|&tag| tag < oldest).max();
         let singly = self.confirmed.drain(..).filter(move |&tag| tag > oldest);
         (together.map(|tag| (tag, true)).into_iter().chain(singly.map(|tag| (tag, false))))

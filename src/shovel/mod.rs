@@ -14,6 +14,7 @@ mod forwarding;
 mod in_flight;
 mod properties;
 mod source;
+mod stream_cursor;
 
 use std::collections::{BTreeSet, VecDeque};
 

@@ -4,6 +4,7 @@ use super::connections::Connections;
 use super::definition::Quota;
 use super::end::{CHANNEL, End, EndEvent, Failure, Handled};
 use super::in_flight::{HeldMessage, InFlight};
+use super::stream_cursor::StreamCursor;
 use crate::message::TableBuf;
 use crate::protocols::amqp::client::{Event, Message};
 use crate::protocols::amqp::codec::Method;
@@ -15,6 +16,9 @@ use crate::time::Moment;
 pub struct Source {
     pub end: End,
     pub arguments: TableBuf,
+    pub consumer_tag: String,
+    /// Set if it reads a stream.
+    pub cursor: Option<StreamCursor>,
     pub prefetch: u16,
     pub quota: Quota,
     /// How many messages are to have been forwarded in the end.
@@ -76,6 +80,9 @@ impl Source {
                 EndEvent::Client(Event::Message(
                     message @ Message { method: Method::BasicDeliver(delivery), .. },
                 )) => {
+                    if let Some(cursor) = &mut self.cursor {
+                        cursor.note_delivery(delivery.delivery_tag, message.properties);
+                    }
                     in_flight.add(copy(delivery, message)?);
                     Ok(if wants_more(in_flight, self.goal) {
                         Handled::Continue
@@ -87,27 +94,35 @@ impl Source {
             });
         if received.is_err() {
             self.consumer = Consumer::default();
+            self.cursor.iter_mut().for_each(StreamCursor::forget_deliveries);
             in_flight.handle_source_lost();
         }
     }
 
     /// Subscribes if it has not. Messages that are set aside stay unacked and use up a consumer's
-    /// prefetch, so once they have taken half of it, a new consumer replaces the old.
+    /// prefetch, so once they have taken half of it, a new consumer replaces the old. In a stream
+    /// that would only start at the same messages again.
     pub fn consume(&mut self, connections: &mut Connections, in_flight: &InFlight) {
         let (set_aside, half) =
             (in_flight.set_aside_count(), usize::from(self.prefetch).div_ceil(2));
         let before = self.consumer.set_aside_before;
-        if before.is_none_or(|before| set_aside >= before + half)
+        if before.is_none_or(|before| set_aside >= before + half && self.cursor.is_none())
             && let Some(client) = self.end.client(connections)
         {
             let queue = self.end.place.queue.as_deref().unwrap_or_default();
-            let arguments = self.arguments.as_table();
-            client.send(CHANNEL, BasicConsume { queue, arguments, ..Default::default() });
+            let resumed = self.cursor.as_ref().map(|it| it.resume(self.arguments.as_table()));
+            let arguments = resumed.as_ref().unwrap_or(&self.arguments).as_table();
+            let consumer_tag = &self.consumer_tag;
+            client.send(
+                CHANNEL,
+                BasicConsume { queue, consumer_tag, arguments, ..Default::default() },
+            );
             self.consumer.set_aside_before = Some(set_aside);
         }
     }
 
-    pub fn acknowledge(&self, connections: &mut Connections, in_flight: &mut InFlight) {
+    pub fn acknowledge(&mut self, connections: &mut Connections, in_flight: &mut InFlight) {
+        self.cursor.iter_mut().for_each(|cursor| cursor.advance(in_flight.oldest_held()));
         if let Some(client) = self.end.client(connections) {
             in_flight.take_acks().for_each(|ack| client.send(CHANNEL, ack));
         }
@@ -119,7 +134,13 @@ impl Source {
         for &delivery_tag in tags {
             client.send(CHANNEL, BasicReject { delivery_tag, requeue: true });
         }
-        if let Some(before) = &mut self.consumer.set_aside_before {
+        if let Some(cursor) = self.cursor.as_mut().filter(|_| !tags.is_empty()) {
+            // A stream does that only for a new consumer.
+            cursor.forget_deliveries();
+            if let Some(tag) = &std::mem::take(&mut self.consumer).tag {
+                client.send(CHANNEL, BasicCancel { consumer_tag: tag, no_wait: true });
+            }
+        } else if let Some(before) = &mut self.consumer.set_aside_before {
             *before = before.saturating_sub(tags.len());
         }
     }

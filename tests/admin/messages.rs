@@ -176,3 +176,56 @@ fn nothing_is_moved_into_an_exclusive_queue() {
     assert!(answer.reason().contains("exclusive"), "{answer:?}");
     assert_eq!(rig.payloads("jobs"), json!(["a", "b", "c"]));
 }
+
+#[test]
+fn a_stream_is_read_from_any_offset_and_nothing_is_taken_from_it() {
+    let mut rig = Rig::new();
+    rig.add_queue("log", json!({ "x-queue-type": "stream" }));
+    rig.add_queue("other", json!({}));
+    rig.publish("log", &["a", "b", "c", "d"]);
+    let seen = rig.run("POST /api/queues/%2F/log/peek", json!({ "count": 2, "offset": 1 }));
+    assert_eq!(column(&seen, "payload"), json!(["b", "c"]));
+    assert_eq!(column(&seen, "offset"), json!([1, 2]));
+    assert_eq!(column(&seen, "message_count"), json!([2, 1]));
+
+    let body = json!({ "ackmode": "ack_requeue_false", "destination": "other" });
+    for (verb, action) in [("POST", "get"), ("POST", "move"), ("DELETE", "contents")] {
+        let answer = rig.ask(&format!("{verb} /api/queues/%2F/log/{action}"), body.clone());
+        assert_eq!(answer.status, 400);
+        assert!(answer.reason().contains("not supported by stream queues"), "{}", answer.reason());
+    }
+    assert_eq!(rig.payloads("log"), json!(["a", "b", "c", "d"]));
+}
+
+#[test]
+fn the_lag_of_a_streams_consumer_is_shown_and_its_position_can_be_forgotten() {
+    use leveret::protocols::amqp::codec::method::{BasicAck, BasicConsume, BasicQos};
+
+    let mut rig = Rig::new();
+    rig.add_queue("log", json!({ "x-queue-type": "stream" }));
+    rig.publish("log", &["a", "b", "c", "d", "e"]);
+    let (id, arguments) = (rig.stage.connect(), leveret::message::TableBuf::default());
+    let arguments =
+        arguments.with("x-stream-offset", 0).with("x-stream-automatic-offset-tracking", true);
+    let consume = BasicConsume { queue: "log", consumer_tag: "audit", ..Default::default() };
+    rig.stage.call(id, BasicQos { prefetch_count: 2, ..Default::default() });
+    rig.stage.call(id, BasicConsume { arguments: arguments.as_table(), ..consume });
+    rig.stage.call(id, BasicAck { delivery_tag: 1, multiple: false });
+
+    let stream = rig.get("/api/queues/%2F/log");
+    assert_eq!([&stream["first_offset"], &stream["next_offset"]], [0, 5]);
+    assert_eq!(column(&stream["consumer_details"], "stream_lag"), json!([2]));
+    assert_eq!(stream["positions"], json!([{ "name": "audit", "offset": 1, "lag": 4 }]));
+    let metrics = rig.ask("GET /metrics/per-object", json!({})).body;
+    for line in [
+        r#"rabbitmq_stream_consumer_max_offset_lag{vhost="/",queue="log"} 2"#,
+        r#"leveret_stream_position_lag{vhost="/",queue="log",consumer="audit"} 4"#,
+    ] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
+
+    for status in [204, 404] {
+        assert_eq!(rig.ask("DELETE /api/queues/%2F/log/positions/audit", json!({})).status, status);
+    }
+    assert_eq!(rig.get("/api/queues/%2F/log")["positions"], json!([]));
+}

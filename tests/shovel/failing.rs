@@ -164,3 +164,33 @@ fn a_pause_of_the_process_is_not_taken_for_the_other_broker_s_silence() {
     world.pause_shovels(600);
     assert_eq!((world.status().state, world.error()), ("running", String::new()));
 }
+
+#[test]
+fn a_stream_is_forwarded_whole_across_cuts_and_goes_on_from_its_position() {
+    for is_tracked in [false, true] {
+        let mut world = World::new();
+        world.declare(Hub, "out", TableBuf::default().with("x-queue-type", "stream"));
+        world.publish(Hub, "", "out", 0..600, 8);
+        let definition = json!({
+            "src-uri": vec![Hub.uri(); 8], "dest-uri": Edge.uri(), "src-prefetch-count": 20,
+            "src-consumer-name": "edge-1",
+            "src-consumer-args": {
+                "x-stream-offset": "first", "x-stream-automatic-offset-tracking": is_tracked
+            },
+        });
+        world.set_shovel(definition.clone());
+        for _ in 0..6 {
+            (0..30).for_each(|_| _ = world.turn());
+            world.cut();
+        }
+        world.wait(60);
+        let arrived = world.drain(Edge, "in");
+        assert!(arrived.len() <= 600 + 6 * 2 * 20, "{} came", arrived.len());
+        assert_eq!(BTreeSet::from_iter(arrived), (0..600).collect());
+
+        world.clear_shovel();
+        world.publish(Hub, "", "out", 600..610, 8);
+        world.start_shovel(definition);
+        assert_eq!(world.drain(Edge, "in"), numbers(if is_tracked { 600..610 } else { 0..610 }));
+    }
+}

@@ -198,6 +198,9 @@ fn describe_consumer(broker: &Broker, key: ConsumerKey, object: &mut Object) -> 
         _ if queue.settings.single_active_consumer => "single_active",
         _ => "up",
     };
+    if let Some((offset, lag)) = broker.reader_progress(key) {
+        object.field("stream_offset", offset).field("stream_lag", lag);
+    }
     object
         .field("consumer_tag", &consumer.tag)
         .field("active", consumer.state != ConsumerState::Standby)

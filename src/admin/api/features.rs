@@ -15,6 +15,7 @@ const FLAGS: &[(&str, &str)] = &[
     ("drop_unroutable_metric", "Unroutable messages that are dropped are counted"),
     ("implicit_default_bindings", "The default exchange's bindings are not stored"),
     ("quorum_queue", "Queues of type quorum can be declared"),
+    ("stream_queue", "Queues of type stream can be declared"),
     ("user_limits", "A user's connections and channels can be limited"),
     ("virtual_host_metadata", "A virtual host has a description, tags and a default queue type"),
 ];

@@ -28,6 +28,8 @@ struct Showing {
     count: u64,
     in_base64: bool,
     truncate: Option<usize>,
+    /// Set for a stream.
+    shows_offsets: bool,
 }
 
 impl Showing {
@@ -38,7 +40,7 @@ impl Showing {
             _ => return Err(Failure::bad("'encoding' must be auto or base64")),
         };
         let count = fields.integer("count")?.unwrap_or(1).min(MOST_MESSAGES);
-        Ok(Self { count, in_base64, truncate: fields.integer("truncate")? })
+        Ok(Self { count, in_base64, truncate: fields.integer("truncate")?, shows_offsets: false })
     }
 
     fn wants_more(&self, backend: &Backend, output: &[u8]) -> bool {
@@ -61,10 +63,13 @@ impl Showing {
         Object::write(output, &[], |object| {
             object
                 .field("payload_bytes", message.body.len())
-                .field("redelivered", entry.redelivered)
+                .field("redelivered", entry.redelivered && !self.shows_offsets)
                 .field("exchange", message.exchange)
                 .field("routing_key", message.routing_key)
                 .field("message_count", behind);
+            if self.shows_offsets {
+                object.field("offset", entry.ticket.sequence);
+            }
             publish::describe_properties(message.properties(), object);
             match text.ok().filter(|_| !self.in_base64) {
                 Some(text) => object.field("payload_encoding", "string").field("payload", text),
@@ -88,13 +93,14 @@ fn close_list(output: &mut Vec<u8>) -> Step {
 
 pub fn peek(call: &mut Call) -> Outcome {
     let queue = &call.broker().topology().queues[queues::usable(call, Right::Read)?];
-    job::later(Peek {
-        showing: Showing::read(call.fields)?,
-        lanes: queue.lanes.iter().collect(),
-        sequence: 0,
-        to_skip: call.fields.integer("offset")?.unwrap_or(0),
-        behind: queue.counts(call.broker().store()).ready,
-    })
+    let (from, store) = (call.fields.integer("offset")?.unwrap_or(0), call.broker().store());
+    // In a stream it is the message's own offset, which takes no skipping to reach.
+    let (sequence, to_skip, behind) = match &queue.stream {
+        Some(stream) => (from, 0, stream.lag_at(from, store)),
+        None => (0, from, queue.counts(store).ready),
+    };
+    let showing = Showing { shows_offsets: queue.stream.is_some(), ..Showing::read(call.fields)? };
+    job::later(Peek { showing, lanes: queue.lanes.iter().collect(), sequence, to_skip, behind })
 }
 
 /// Reads the ready messages where they lie, the highest priority first.
@@ -140,6 +146,7 @@ pub fn get(call: &mut Call) -> Outcome {
         other => return Err(Failure::bad(format!("'{other}' is not an ackmode"))),
     };
     let (queue, showing) = (queues::usable(call, Right::Read)?, Showing::read(call.fields)?);
+    call.broker().topology().queues[queue].check_not_stream("basic.get")?;
     job::later(Get { queue, showing, outcome, held: Vec::new() })
 }
 
@@ -181,6 +188,7 @@ pub fn transfer(call: &mut Call) -> Outcome {
     let (source, destination) = (queues::usable(call, Right::Read)?, call.queue("destination")?);
     call.check(Right::Write, Destination::Exchange(call.vhost()?.exchange("")?))?;
     call.broker().topology().queues[destination].check_owner(None)?;
+    call.broker().topology().queues[source].check_not_stream("moving messages")?;
     if source == destination {
         return Err(Failure::bad("the destination is the queue itself"));
     }

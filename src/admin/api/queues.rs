@@ -61,6 +61,9 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         .field("policy", &queue.policy.name)
         .field("operator_policy", &queue.policy.operator_name)
         .field("effective_policy_definition", &queue.policy.definition);
+    if let Some(offsets) = queue.stream.as_ref().map(|stream| stream.offsets(broker.store())) {
+        object.field("first_offset", offsets.start).field("next_offset", offsets.end);
+    }
     if queue.traffic.published + queue.traffic.delivered > 0 {
         let ([counters @ .., _], now) = (rates::counters(&queue.traffic), broker.now().moment);
         object.object("message_stats", |it| {
@@ -85,8 +88,14 @@ pub fn get(call: &mut Call) -> Outcome {
     let key = call.queue("name").map_err(|_| Failure::not_found())?;
     let rows = Rows::new([key], |backend, key, object| {
         describe(backend, key, object)?;
-        let consumers = backend.broker.topology().queues[*key].consumers.members();
-        clients::describe_consumers(backend.broker, consumers.iter(), object);
+        let (queue, store) = (&backend.broker.topology().queues[*key], backend.broker.store());
+        clients::describe_consumers(backend.broker, queue.consumers.members().iter(), object);
+        if let Some(stream) = &queue.stream {
+            object.objects("positions", stream.positions.iter(), |(name, offset), position| {
+                let lag = stream.lag_at(offset, store);
+                position.field("name", name).field("offset", offset).field("lag", lag);
+            });
+        }
         Some(())
     });
     rows.first(call)
@@ -127,6 +136,15 @@ pub fn delete(call: &mut Call) -> Outcome {
 pub fn purge(call: &mut Call) -> Outcome {
     call.queue("name")?;
     dropped(call.backend.broker.purge_queue(&call.in_vhost()?, call.fields.text("name")?)?)
+}
+
+/// Forgets where a stream's named consumer has got to.
+pub fn forget_position(call: &mut Call) -> Outcome {
+    let key = usable(call, Right::Read)?;
+    match call.backend.broker.forget_position(key, call.fields.text("consumer")?) {
+        true => Ok(Reply::Now(Response::empty(204))),
+        false => Err(Failure::not_found()),
+    }
 }
 
 fn dropped(messages: u64) -> Outcome {

@@ -62,7 +62,9 @@ pub fn put(call: &mut Call) -> Outcome {
         settings.default_queue_type = match fields.text_or("default_queue_type", "")? {
             "" | "undefined" => settings.default_queue_type,
             kind => QueueKind::from_name(kind).ok_or_else(|| {
-                Failure::bad(format!("the default queue type '{kind}' is not classic or quorum"))
+                Failure::bad(format!(
+                    "the default queue type '{kind}' is not classic, quorum or stream"
+                ))
             })?,
         };
     }

@@ -86,8 +86,8 @@ pub const OF_QUEUES: &[Argument] = &[
     no_stream(or_policy("x-max-in-memory-length", COUNT)),
     no_stream(or_policy("x-max-in-memory-bytes", COUNT)),
     or_policy("x-target-group-size", COUNT),
-    or_policy("x-stream-filter-size-bytes", COUNT),
     or_policy("x-initial-cluster-size", COUNT),
+    or_policy("x-stream-filter-size-bytes", COUNT),
     or_policy("x-queue-leader-locator", Accepts::Name),
 ];
 

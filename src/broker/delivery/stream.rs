@@ -117,6 +117,9 @@ impl<O: Output> Dispatcher<'_, O> {
                     .for_each(|it| it.unacked.extend(sent)),
                 Err(turn_end) => return Some(turn_end),
             }
+            if reader.next >= end {
+                return Some(TurnEnd::CaughtUp);
+            }
             if self.next_with_credit().is_none_or(|next| next.consumer != recipient.consumer) {
                 return Some(TurnEnd::Blocked);
             }

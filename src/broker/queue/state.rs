@@ -352,13 +352,20 @@ impl Queue {
         context: &mut Context,
     ) {
         context.budget.spend(1);
+        let offsets = || tickets.select(mask).map(|ticket| ticket.sequence);
+        for sequence in offsets() {
+            context.trace.emit(&self.vhost_name, || Transition::Settled {
+                queue: self.name.clone(),
+                sequence,
+                outcome,
+            });
+        }
         if outcome == Outcome::Acked {
             self.traffic.acked += u64::from(mask.count_ones());
             context.traffic.acked += u64::from(mask.count_ones());
         }
         if let (Some(stream), Some(consumer)) = (&mut self.stream, consumer) {
-            let offsets = tickets.select(mask).map(|ticket| ticket.sequence);
-            stream.positions.settle(consumer, offsets, outcome, context);
+            stream.positions.settle(consumer, offsets(), outcome, context);
         }
     }
 

@@ -61,7 +61,7 @@ const QUEUES: &[Command] = &[
         .if_absent(BadData, NO_QUEUE),
     row("delete_queue <queue> [--if-empty] [--if-unused]", "", Run(messages::delete_queue))
         .if_absent(Usage, NO_QUEUE),
-    row("peek <queue> [<count>]", "Peeking at queue '<queue>' in vhost '<vhost>' ...",
+    row("peek <queue> [<count>] [--from OFFSET]", "Peeking at queue '<queue>' in vhost '<vhost>' ...",
         Run(messages::peek))
         .if_absent(BadData, NO_QUEUE),
     row("move <queue> <destination> [<count>]",

@@ -29,10 +29,13 @@ pub fn delete_queue(ctl: &Invocation) -> Outcome {
 }
 
 pub fn peek(ctl: &Invocation) -> Outcome {
-    let request =
-        json!({"count": ctl.count("count")?.unwrap_or(DEFAULT_PEEK_COUNT), "encoding": "auto"});
+    let (count, from) = (ctl.count("count")?.unwrap_or(DEFAULT_PEEK_COUNT), ctl.count("from")?);
+    let request = json!({"count": count, "offset": from.unwrap_or(0), "encoding": "auto"});
     let messages = ctl.call("POST", "queues/<vhost>/<queue>/peek", &request)?;
-    let columns = "exchange routing_key redelivered properties payload_encoding payload";
+    let columns = match messages[0].get("offset") {
+        Some(_) => "offset exchange routing_key properties payload_encoding payload",
+        None => "exchange routing_key redelivered properties payload_encoding payload",
+    };
     print_columns(ctl, columns, messages.as_array().map_or(&[], Vec::as_slice))
 }
 

@@ -3,6 +3,7 @@
 //! This file has the metrics of queues. There may be very many queues, so a job writes them.
 
 mod series;
+mod streams;
 mod text;
 
 use std::mem;
@@ -90,6 +91,8 @@ struct Scrape {
     next: usize,
     /// The sum of the current metric over the queues so far.
     sum: u64,
+    /// Written after the metrics of queues.
+    streams: streams::Progress,
 }
 
 impl Scrape {
@@ -100,7 +103,14 @@ impl Scrape {
         let vhosts =
             vhosts.filter(|vhost| named.is_empty() || named.iter().any(|it| **it == *vhost.name));
         let queues = super::queues::keys(&vhosts.collect::<Vec<_>>());
-        Self { endpoint, metrics: QUEUE_METRICS.iter().rev().collect(), queues, next: 0, sum: 0 }
+        Self {
+            endpoint,
+            metrics: QUEUE_METRICS.iter().rev().collect(),
+            queues,
+            next: 0,
+            sum: 0,
+            streams: Default::default(),
+        }
     }
 
     fn finish(&self, backend: &Backend, output: &mut Vec<u8>) -> Response {
@@ -120,6 +130,12 @@ impl Scrape {
 impl Job for Scrape {
     fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         let Some(metric) = self.metrics.last() else {
+            let start = output.len();
+            if self.endpoint == Endpoint::PerObject
+                && self.streams.write_next(backend.broker, &self.queues, &mut Writer(output))
+            {
+                return charge(backend, output, start);
+            }
             return Ok(Step::Done(self.finish(backend, output)));
         };
         let start = output.len();
@@ -138,7 +154,7 @@ impl Job for Scrape {
             return Ok(Step::Again);
         };
         self.next += 1;
-        let broker = &mut *backend.broker;
+        let broker = &*backend.broker;
         if let Some(queue) = broker.topology().queues.get(key) {
             let value = (metric.read)(queue, queue.counts(broker.store()));
             self.sum += value;
@@ -150,11 +166,12 @@ impl Job for Scrape {
                 );
             }
         }
-        broker.budget().spend(2 + (output.len() - start) / 8);
-        if output.len() > backend.max_bytes {
-            Err(Failure::out_of_memory())
-        } else {
-            Ok(Step::Again)
-        }
+        charge(backend, output, start)
     }
+}
+
+/// Accounts for a step that has written `output[start..]`.
+fn charge(backend: &mut Backend, output: &[u8], start: usize) -> Result<Step, Failure> {
+    backend.broker.budget().spend(2 + (output.len() - start) / 8);
+    if output.len() > backend.max_bytes { Err(Failure::out_of_memory()) } else { Ok(Step::Again) }
 }

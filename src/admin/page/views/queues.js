@@ -59,17 +59,30 @@ export const queues = async () => [
 const actions = (queue, may, mayPublish) => [
   mayPublish && button("Publish", () => publish(queue.vhost, "", queue.name), "primary"),
   may.read && button("Peek", () => peek(queue)),
-  may.read && mayPublish && button("Move", () => move(queue)),
-  may.read && button("Purge", () => purge(queue)),
+  may.read && mayPublish && queue.type !== "stream" && button("Move", () => move(queue)),
+  may.read && queue.type !== "stream" && button("Purge", () => purge(queue)),
   may.configure && button("Delete", () => deleteQueue(queue)),
 ];
 
+const READER_COLUMNS = [...CONSUMER_COLUMNS, countColumn("Offset", "stream_offset"), countColumn("Lag", "stream_lag")];
+
+/** @param {Item} stream */
+const positionCard = ({ positions }) =>
+  positions?.length > 0 &&
+  card(
+    "Kept positions",
+    table(
+      [{ title: "Consumer tag", field: "name", kind: "long" }, countColumn("Offset", "offset"), countColumn("Lag", "lag")],
+      positions.toSorted((/** @type {Item} */ a, /** @type {Item} */ b) => b.lag - a.lag).slice(0, MOST_CONSUMERS),
+    ),
+  );
+
 /** @param {Item} queue */
-const consumerCard = ({ vhost, name, consumer_details: consumers }) =>
+const consumerCard = ({ vhost, name, type, consumer_details: consumers }) =>
   card(
     "Consumers",
     consumers.length
-      ? table(CONSUMER_COLUMNS, consumers.slice(0, MOST_CONSUMERS))
+      ? table(type === "stream" ? READER_COLUMNS : CONSUMER_COLUMNS, consumers.slice(0, MOST_CONSUMERS))
       : empty("Nobody is consuming", "Messages wait here until a client calls basic.consume or basic.get."),
     consumers.length > MOST_CONSUMERS &&
       link(`The first ${MOST_CONSUMERS}. Search all`, ["consumers"], { vhost, name }),
@@ -94,6 +107,7 @@ export function queue(vhost, name) {
       tiles([...depthFigures(found), ["Consumers", count(found.consumers)], ["Size", bytes(found.message_bytes)]]),
       charts(found),
       consumerCard(found),
+      positionCard(found),
       card("Bindings", bound, may.write && button("Bind", () => bind(vhost, { destination: name }))),
       card(
         "Settings",
