@@ -24,6 +24,25 @@ impl Plan {
     pub fn queue(&self, index: usize) -> String {
         format!("{}-{index}", self.name)
     }
+
+    /// Refuses all but publishing straight to queues and consuming from them, for a protocol whose
+    /// client here does no more.
+    #[cfg(feature = "stomp")]
+    pub fn check_is_plain_queueing(&self, protocol: &str) -> Result<()> {
+        let workload = &self.workload;
+        let others = [
+            (self.is_relay, "relay"),
+            (workload.exchange != super::workload::Exchange::Default, "--exchange"),
+            (workload.transaction > 0, "--transaction"),
+            (workload.get, "--get"),
+            (workload.requeue, "--requeue"),
+            (workload.reply, "--reply"),
+        ];
+        match others.into_iter().find(|(is_asked, _)| *is_asked) {
+            Some((_, setting)) => Err(format!("over {protocol} there is no {setting}").into()),
+            None => Ok(()),
+        }
+    }
 }
 
 /// What a connection is for.

@@ -18,6 +18,8 @@ mod publisher;
 mod relay;
 mod report;
 mod settings;
+#[cfg(feature = "stomp")]
+mod stomp;
 mod stream;
 mod workload;
 
@@ -69,6 +71,8 @@ pub fn run(
         Scheme::Amqp => run_with::<amqp::Amqp>(Network::new(plan, clock, interrupted)?),
         #[cfg(feature = "mqtt")]
         Scheme::Mqtt => run_with::<mqtt::Mqtt>(Network::new(plan, clock, interrupted)?),
+        #[cfg(feature = "stomp")]
+        Scheme::Stomp => run_with::<stomp::Stomp>(Network::new(plan, clock, interrupted)?),
     }?;
     reports.iter_mut().for_each(|report| report.broker.clone_from(&target.name));
     Ok(reports)

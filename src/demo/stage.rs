@@ -51,6 +51,8 @@ pub struct Actor {
     /// While it is not, the broker's output for it piles up.
     pub is_reading: bool,
     pub sends_heartbeats: bool,
+    /// For a client of another protocol than AMQP 0-9-1: the broker's output, as it came.
+    pub raw_output: Option<Vec<u8>>,
     inbox: Inbox,
     /// Read by the broker's side, and not yet handled.
     unhandled: Vec<u8>,
@@ -148,6 +150,7 @@ impl Stage {
             connection: Some(self.node.connect(peer)),
             is_reading: true,
             sends_heartbeats: true,
+            raw_output: None,
             inbox: Inbox::default(),
             unhandled: Vec::new(),
             next: Next::MoreInput,
@@ -293,6 +296,9 @@ impl Actor {
     }
 
     fn hear(&mut self, bytes: &[u8]) {
+        if let Some(output) = &mut self.raw_output {
+            return output.extend_from_slice(bytes);
+        }
         self.inbox.extend(bytes);
         while let Some(event) = self.client.next_event(&mut self.inbox).expect("valid AMQP") {
             self.heard.push(event.into());

@@ -37,6 +37,9 @@ pub struct Config {
     pub(crate) bind: Vec<IpAddr>,
     pub(crate) amqp: Service,
     pub(crate) http: Service,
+    /// Its TLS settings are those of `amqp`.
+    #[cfg(feature = "stomp")]
+    pub(crate) stomp: Service,
     /// `None` keeps everything in memory.
     pub(crate) data_dir: Option<PathBuf>,
     /// Where a broker with no data directory has its control socket, if anywhere.
@@ -69,6 +72,8 @@ impl Config {
             bind: Vec::new(),
             amqp: Service { plain: vec![5672.into()], ..Service::default() },
             http: Service::default(),
+            #[cfg(feature = "stomp")]
+            stomp: Service::default(),
             data_dir: None,
             #[cfg(feature = "admin")]
             control_dir: None,
@@ -117,6 +122,25 @@ impl Config {
     #[cfg(feature = "admin")]
     pub fn http_port(mut self, port: u16) -> Self {
         self.http.plain = vec![port.into()];
+        self
+    }
+
+    /// Whether any protocol has a port with TLS.
+    pub(crate) fn has_secure_port(&self) -> bool {
+        let services = [
+            &self.amqp,
+            &self.http,
+            #[cfg(feature = "stomp")]
+            &self.stomp,
+        ];
+        services.iter().any(|service| !service.secure.is_empty())
+    }
+
+    /// Also serves STOMP on `port`. Zero picks a free one, which
+    /// [`Server::stomp_addresses`](crate::Server::stomp_addresses) gives.
+    #[cfg(feature = "stomp")]
+    pub fn stomp_port(mut self, port: u16) -> Self {
+        self.stomp.plain = vec![port.into()];
         self
     }
 

@@ -130,6 +130,12 @@ impl Server {
         self.ports("amqp").map_or(&[], |ports| &ports.secure)
     }
 
+    /// Where it listens for STOMP.
+    #[cfg(feature = "stomp")]
+    pub fn stomp_addresses(&self) -> &[SocketAddr] {
+        self.ports("stomp").map_or(&[], |ports| &ports.plain)
+    }
+
     /// Where it listens for HTTP, with the port that was picked if [`Config::http_port`] gave zero.
     #[cfg(feature = "admin")]
     pub fn http_addresses(&self) -> &[SocketAddr] {

@@ -81,6 +81,12 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
 /// Opens the ports that `config` names, and the control socket.
 pub fn listen(event_loop: &mut EventLoop, config: &Config) -> Result<(), Error> {
     event_loop.listen("amqp", &config.amqp, &config.bind)?;
+    #[cfg(feature = "stomp")]
+    {
+        let service =
+            crate::server::Service { tls: config.amqp.tls.clone(), ..config.stomp.clone() };
+        event_loop.listen("stomp", &service, &config.bind)?;
+    }
     #[cfg(feature = "admin")]
     {
         event_loop.listen_for_http(&config.http, &config.bind)?;

@@ -193,6 +193,14 @@ impl Draft {
         self.bytes.extend_from_slice(&routing_key[..key_size]);
     }
 
+    /// For a draft that is kept to be used again: frees its memory if a large message has grown it.
+    #[inline]
+    pub fn release_if_large(&mut self) {
+        if self.bytes.capacity() > 256 << 10 {
+            *self = Self::default();
+        }
+    }
+
     /// Keeps `bytes` with the message for `protocol` alone: what the common properties cannot
     /// express. If it is used, it comes between `begin` and `set_properties`.
     pub fn set_native_properties(&mut self, protocol: &str, bytes: &[u8]) {

@@ -19,12 +19,16 @@ const TLS_MEMORY: usize = 24 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProtocolKind {
     Amqp,
+    #[cfg(feature = "stomp")]
+    Stomp,
 }
 
 impl ProtocolKind {
     /// Each protocol that has ports of its own, with the URL scheme of those ports.
     const BY_SCHEME: &[(&str, Self)] = &[
         ("amqp", Self::Amqp), // Also for clients within the process, which name none.
+        #[cfg(feature = "stomp")]
+        ("stomp", Self::Stomp),
     ];
 
     pub fn for_scheme(scheme: &str) -> Self {
@@ -139,6 +143,17 @@ impl Connection {
     #[inline]
     pub fn has_unread_replies(&self) -> bool {
         self.outbox.len() + self.held_output > self.deliveries_end + MAX_UNSENT_REPLIES
+    }
+
+    /// A copy of the output that has not been shown in the trace yet.
+    pub fn take_untraced_output(&mut self) -> Vec<u8> {
+        let mut traced = std::mem::replace(&mut self.traced_output, self.outbox.len());
+        let mut untraced = Vec::new();
+        for slice in self.outbox.slices() {
+            untraced.extend_from_slice(slice.get(traced..).unwrap_or_default());
+            traced = traced.saturating_sub(slice.len());
+        }
+        untraced
     }
 
     pub(super) fn memory_use(&self, is_tls: bool) -> MemoryUse {

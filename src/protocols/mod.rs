@@ -12,6 +12,8 @@ pub mod amqp;
 #[cfg(feature = "mqtt")]
 pub mod mqtt;
 pub mod scheme;
+#[cfg(feature = "stomp")]
+pub mod stomp;
 
 mod confirms;
 mod connection;

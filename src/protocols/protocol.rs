@@ -120,6 +120,19 @@ impl Context<'_> {
         self.broker.budget().spend(256); // Writing to the log is slow.
     }
 
+    /// Adds a frame to the trace. `verb` is `sent` or `received`, and `what` names the frame.
+    pub fn trace_frame(&mut self, verb: &str, what: &str, channel: u16, size: usize) {
+        let connection = self.client.serial() as i64;
+        self.trace("frame", || {
+            let fields =
+                [("connection", connection), ("channel", channel.into()), ("size", size as i64)];
+            (
+                format!("{verb} {what} on connection {connection}, channel {channel}"),
+                TableBuf::from_iter(fields),
+            )
+        });
+    }
+
     /// Adds an event of the protocol's own to the trace, if that is on. `describe` gives its text
     /// and its fields.
     #[inline]

@@ -24,6 +24,8 @@ const MAX_SPARE_MEMORY: usize = 2 << 20;
 #[derive(Default)]
 pub struct Implementations {
     pub amqp: Amqp,
+    #[cfg(feature = "stomp")]
+    pub stomp: super::stomp::Stomp,
 }
 
 impl Implementations {
@@ -31,6 +33,8 @@ impl Implementations {
     fn of(&mut self, kind: ProtocolKind) -> &mut dyn Protocol {
         match kind {
             ProtocolKind::Amqp => &mut self.amqp,
+            #[cfg(feature = "stomp")]
+            ProtocolKind::Stomp => &mut self.stomp,
         }
     }
 }

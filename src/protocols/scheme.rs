@@ -8,6 +8,8 @@ pub enum Scheme {
     Amqp,
     #[cfg(feature = "mqtt")]
     Mqtt,
+    #[cfg(feature = "stomp")]
+    Stomp,
 }
 
 /// The name, the usual port without and with TLS, and the login of a URL that has none.
@@ -15,6 +17,8 @@ const SCHEMES: &[(Scheme, &str, [u16; 2], &str)] = &[
     (Scheme::Amqp, "amqp", [5672, 5671], "guest"),
     #[cfg(feature = "mqtt")]
     (Scheme::Mqtt, "mqtt", [1883, 8883], ""),
+    #[cfg(feature = "stomp")]
+    (Scheme::Stomp, "stomp", [61613, 61614], "guest"),
 ];
 
 impl Scheme {

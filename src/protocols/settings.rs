@@ -27,6 +27,8 @@ pub struct Settings {
     pub handshake_time: Duration,
     /// The SASL mechanisms. EXTERNAL is offered only to a client with a certificate.
     pub mechanisms: Vec<&'static str>,
+    #[cfg(feature = "stomp")]
+    pub stomp: super::stomp::Settings,
 }
 
 impl Default for Settings {
@@ -38,6 +40,8 @@ impl Default for Settings {
             heartbeat: 60,
             handshake_time: Duration::from_secs(10),
             mechanisms: vec!["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"],
+            #[cfg(feature = "stomp")]
+            stomp: Default::default(),
         }
     }
 }

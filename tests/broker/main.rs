@@ -18,6 +18,8 @@ mod policies;
 mod priorities;
 mod routing;
 mod slices;
+#[cfg(feature = "stomp")]
+mod stomp;
 mod streams;
 mod throttle;
 mod unattended;

@@ -128,6 +128,23 @@ impl World {
     }
 
     /// Logs in over the network, and returns the client whether or not it was let in.
+    /// A client from loopback, on the port of the protocol with this URL scheme.
+    #[cfg(feature = "stomp")]
+    pub fn open_raw_socket(&mut self, protocol: &'static str) -> ActorId {
+        let addresses = Some((([127, 0, 0, 1], 50000).into(), ([127, 0, 0, 1], 5672).into()));
+        let id = self.enter(Client::default(), Peer { addresses, protocol, ..Peer::default() });
+        (self[id].raw_output, self[id].sends_heartbeats) = (Some(Vec::new()), false);
+        id
+    }
+
+    /// Sends bytes on such a socket, and takes all that the broker has sent on it.
+    #[cfg(feature = "stomp")]
+    pub fn exchange_bytes(&mut self, id: ActorId, bytes: &[u8]) -> Vec<u8> {
+        self[id].client.outbox.raw(bytes);
+        self.rest();
+        self[id].raw_output.replace(Vec::new()).unwrap_or_default()
+    }
+
     pub fn log_in(&mut self, url: &str, from: &str) -> ActorId {
         let addresses = (format!("{from}:50000").parse().unwrap(), ([127, 0, 0, 1], 5672).into());
         let client = Client::new(&url.parse().unwrap(), "test", self.now.moment);

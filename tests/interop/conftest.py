@@ -21,16 +21,20 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session")
 def run_broker(pytestconfig):
-    """`with run_broker(config) as broker` runs the kind of broker under test with these rabbitmq.conf keys."""
+    """`with run_broker(config) as broker` runs the kind of broker under test with these rabbitmq.conf keys.
+
+    `flags` are for Leveret alone.
+    """
 
     @contextmanager
-    def run(config):
+    def run(config, flags=()):
         with TemporaryDirectory(prefix="leveret-") as scratch:
             if pytestconfig.getoption("rabbitmq"):
                 plugins = ["rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_shovel_management"]
+                plugins += [f"rabbitmq_{name}" for name in ("mqtt", "stomp") if f"{name}.listeners.tcp.1" in config]
                 broker = RabbitMQ(Path(scratch), config=config | {"collect_statistics_interval": 200}, plugins=plugins)
             else:
-                broker = Leveret(Path(scratch), config=config)
+                broker = Leveret(Path(scratch), flags=flags, config=config)
             with broker:
                 yield broker
 

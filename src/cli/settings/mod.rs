@@ -6,6 +6,8 @@
 mod definitions;
 mod environment;
 mod file;
+#[cfg(feature = "stomp")]
+mod stomp;
 mod table;
 mod unused;
 mod values;
@@ -144,7 +146,8 @@ impl Settings {
 
     /// Fills in what depends on more than one setting.
     fn finish(mut self) -> Result<Self, String> {
-        let Config { amqp, http, data_dir, connections, .. } = &mut self.config;
+        let has_secure_port = self.config.has_secure_port();
+        let Config { amqp, data_dir, connections, .. } = &mut self.config;
         match (self.in_memory, data_dir.take()) {
             (true, Some(_)) => return Err("give either --in-memory or --data-dir, not both".into()),
             (true, None) => {}
@@ -156,11 +159,7 @@ impl Settings {
         if amqp.plain.is_empty() && amqp.secure.is_empty() {
             return Err("nothing would listen for AMQP: give --port or --tls-port".into());
         }
-        if amqp.secure.is_empty()
-            && http.secure.is_empty()
-            && !self.wants_https
-            && amqp.tls != tls::Settings::default()
-        {
+        if !has_secure_port && !self.wants_https && amqp.tls != tls::Settings::default() {
             log::warn!(
                 "TLS is set up, but nothing listens with it: give --tls-port or --https-port"
             );

@@ -28,11 +28,11 @@ impl Setting {
     }
 }
 
-const fn setting(names: &'static [&'static str], help: &'static str, apply: Apply) -> Setting {
+pub const fn setting(names: &'static [&'static str], help: &'static str, apply: Apply) -> Setting {
     Setting { names, help, apply }
 }
 
-fn set<T>(place: &mut T, value: T) -> Result<(), String> {
+pub fn set<T>(place: &mut T, value: T) -> Result<(), String> {
     *place = value;
     Ok(())
 }
@@ -42,6 +42,8 @@ pub const SETTINGS: &[(&str, &[Setting])] = &[
     ("Data", DATA),
     ("Logins", LOGINS),
     ("TLS (SIGHUP reads the files again)", TLS),
+    #[cfg(feature = "stomp")]
+    ("STOMP", super::stomp::STOMP),
     ("Limits", LIMITS),
     ("Watching and tuning", WATCHING),
 ];

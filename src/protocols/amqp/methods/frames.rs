@@ -16,9 +16,6 @@ use crate::protocols::amqp::codec::method::{
 };
 use crate::protocols::amqp::codec::{Exception, Method, MethodId};
 
-/// The memory of a draft is used again for the next message, unless it is larger than this.
-const LARGEST_SPARE_DRAFT: usize = 256 << 10;
-
 /// An error, and the method that caused it.
 pub struct Failure {
     pub exception: Exception,
@@ -52,10 +49,8 @@ impl ChannelHandler<'_, '_> {
         }
         let result = self.handle_run(input);
         if self.channel.assembly.is_idle() {
-            let draft = mem::take(&mut self.channel.assembly.draft);
-            if draft.bytes.capacity() <= LARGEST_SPARE_DRAFT {
-                self.shared.spare_draft = draft;
-            }
+            self.shared.spare_draft = mem::take(&mut self.channel.assembly.draft);
+            self.shared.spare_draft.release_if_large();
         }
         self.context.broker.report_unfinished(self.channel.session, self.channel.unfinished_size());
         result
