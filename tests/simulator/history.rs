@@ -176,15 +176,15 @@ impl History {
         (0..plan.homes).filter(|&id| !plan.queues[id].is_durable).for_each(|id| self.doubt(id));
     }
 
-    /// For the end, when every queue has been drained. The broker has reported that it lost
-    /// `damaged` messages.
-    pub fn check(&mut self, plan: &Plan, mut damaged: u64) {
-        self.complete_transactions(plan, damaged > 0);
+    /// For the end, when every queue has been drained. The broker has accounted for
+    /// `missing` messages: they were damaged, or still wait for room.
+    pub fn check(&mut self, plan: &Plan, mut missing: u64) {
+        self.complete_transactions(plan, missing > 0);
         let mut lives = self.lives(plan);
         for (id, message) in self.messages.iter().enumerate() {
             for &home in &plan.routes[message.route].queues {
                 let life = lives.remove(&(id, home)).unwrap_or_default();
-                if let Err(promise) = self.check_life(plan, message, home, &life, &mut damaged) {
+                if let Err(promise) = self.check_life(plan, message, home, &life, &mut missing) {
                     let queue = &plan.queues[home].name;
                     panic!("{promise}: message {id} in {queue}\n{message:?}\n{life:#?}");
                 }
@@ -211,7 +211,7 @@ impl History {
     }
 
     /// Where some part of a transaction is known to have lasted, expects all of it to have.
-    fn complete_transactions(&mut self, plan: &Plan, has_damage: bool) {
+    fn complete_transactions(&mut self, plan: &Plan, some_are_missing: bool) {
         let lives = self.lives(plan);
         let has_lasted = |transaction: &Transaction| {
             let was_published = |&id: &MessageId| {
@@ -228,7 +228,7 @@ impl History {
                     && self.is_owed(plan, &self.messages[message], home)
             };
             transaction.messages.iter().any(was_published)
-                || !has_damage && transaction.settled.iter().any(was_acked)
+                || !some_are_missing && transaction.settled.iter().any(was_acked)
         };
         let lasted: Vec<_> = self.transactions.iter().map(has_lasted).collect();
         for (transaction, _) in self.transactions.iter().zip(lasted).filter(|it| it.1) {
@@ -247,7 +247,7 @@ impl History {
         message: &Message,
         home: QueueId,
         life: &[&Delivery],
-        damaged: &mut u64,
+        missing: &mut u64,
     ) -> Result<(), &'static str> {
         // The tick at which a client asked for the message to be gone for good.
         let end_of = |delivery: &Delivery| match delivery.settled? {
@@ -260,7 +260,7 @@ impl History {
                 Status::Applied => "a transaction is all or nothing",
                 _ => "a confirmed message is not lost",
             };
-            *damaged = damaged.checked_sub(1).ok_or(promise)?;
+            *missing = missing.checked_sub(1).ok_or(promise)?;
         }
         let has_ended = |it: &Delivery| {
             end_of(it).is_some_and(|at| it.is_committed || at <= self.heard_until[it.channel])

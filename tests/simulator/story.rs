@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use leveret::broker::queue::SideLane;
+
 use crate::actor::{Actor, Role};
 use crate::world::World;
 
@@ -27,10 +29,10 @@ fn play(mut world: World) -> World {
     world.run_for(Duration::from_secs(1));
     storm(&mut world);
     calm(&mut world);
-    drain(&mut world);
+    let waiting = drain(&mut world);
     let damage = world.node.broker.store().damage();
     assert!(damage.is_none() || world.faults.damaged_file.is_some(), "a false alarm: {damage:?}");
-    world.scene.history.check(&world.scene.plan, damage.map_or(0, |it| it.entries_lost));
+    world.scene.history.check(&world.scene.plan, waiting + damage.map_or(0, |it| it.entries_lost));
     check_nothing_is_left(&world);
     world
 }
@@ -71,17 +73,22 @@ fn calm(world: &mut World) {
     }
 }
 
-fn drain(world: &mut World) {
+/// Returns how many delayed messages still waited for a queue whose length is limited to zero.
+fn drain(world: &mut World) -> u64 {
     world.connect(Role::Drainer);
     world.run_for(AGES);
+    let (store, mut waiting) = (world.node.broker.store(), 0);
     for (_, queue) in world.node.broker.topology().queues.iter() {
-        let counts = queue.counts(world.node.broker.store());
-        assert_eq!(counts, Default::default(), "{} is drained", queue.name);
+        assert_eq!(queue.counts(store), Default::default(), "{} is drained", queue.name);
+        if queue.settings.max_length == Some(0) {
+            waiting += queue.lanes.side_count(SideLane::WaitingForRoom, store);
+        }
     }
     world.actors[0].delete_everything(&mut world.scene);
     world.run_for(AGES);
     world.actors[0].close();
     world.run_for(AGES);
+    waiting
 }
 
 fn check_nothing_is_left(world: &World) {
