@@ -78,7 +78,7 @@ impl Context {
     /// Like `save`, for something that nobody waits for. It reaches the disk with the next sync.
     pub fn save_lazily(&mut self, record: &mut Option<RecordId>, fields: TableBuf) {
         match *record {
-            Some(id) => self.store.replace_record(id, fields.into_bytes()),
+            Some(id) => self.store.refresh_record(id, fields.into_bytes()),
             None => *record = Some(self.store.insert_record(fields.into_bytes())),
         }
     }

@@ -204,3 +204,21 @@ fn dead_letters_that_wait_for_a_queue_count_towards_the_length_limit() {
     world.wait(2000);
     assert_eq!(world.drain("dead"), numbers(0..3));
 }
+
+#[test]
+fn room_that_comes_in_the_middle_of_a_retry_serves_the_letters_already_tried() {
+    const COUNT: usize = 5000;
+    let mut world = World::in_memory();
+    world.declare("dead", table! { "x-max-length": COUNT as i64, "x-overflow": "reject-publish" });
+    world.publish_all("dead", numbers(0..COUNT));
+    world.declare("jobs", at_least_once());
+    world.publish_all("jobs", numbers(0..COUNT));
+    world.wait(100);
+
+    // Any change to the routes has all the letters tried again, which takes several turns.
+    world.declare("unrelated", table! {});
+    world.now.moment = world.now.moment + std::time::Duration::from_secs(30);
+    world.turn();
+    world.must(QueuePurge { queue: "dead", ..Default::default() });
+    assert_eq!(world.count("dead"), Some(COUNT as u32));
+}

@@ -51,6 +51,8 @@ pub struct DeadLetterRetry {
     pub queues_with_room: Vec<QueueKey>,
     /// ...unless routes have changed, so that any letter might now get through.
     pub tries_all: bool,
+    /// Something changed after the pass had begun, so the letters already tried need another.
+    pub must_repeat: bool,
 }
 
 pub struct Queue {

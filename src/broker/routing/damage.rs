@@ -15,6 +15,9 @@ impl Topology {
                 let queue = &mut self.queues[key];
                 queue.count_drops(DropReason::Damaged, count, context);
                 queue.head_is_checked = false;
+                if let Some(stream) = &mut queue.stream {
+                    stream.save_end(context); // Or a restart could give lost offsets out again.
+                }
             }
             Destination::Exchange(key) => {
                 self.exchanges[key].count_drops(DropReason::Damaged, count, context);

@@ -77,6 +77,7 @@ impl Topology {
         let Some(queue) = self.queues.get_mut(key) else { return };
         let retry = queue.dead_letter_retry.get_or_insert_default();
         retry.remaining = queue.lanes.side_count(SideLane::UndeliveredDeadLetters, &context.store);
+        retry.must_repeat |= retry.next > 0;
         retry.tries_all |= with_room.is_none();
         retry.queues_with_room.extend(with_room);
         context.work.queues.push(key);
@@ -142,14 +143,14 @@ impl Topology {
         let (Some(lane), Some(retry)) =
             (lane, queue.dead_letter_retry.as_mut().filter(|it| it.remaining > 0))
         else {
-            queue.dead_letter_retry = None;
+            self.end_retry(key, context);
             return Ok(());
         };
         let (ticket, message) = match context.store.ready_from(lane, retry.next) {
             Fetch::Ready(entry) => (entry.ticket, Message::view(entry.bytes)),
             Fetch::Loading => return Err(Wait::Disk(lane)),
             Fetch::Empty => {
-                queue.dead_letter_retry = None;
+                self.end_retry(key, context);
                 return Ok(());
             }
         };
@@ -173,6 +174,16 @@ impl Topology {
             }
         }
         Ok(())
+    }
+
+    fn end_retry(&mut self, key: QueueKey, context: &Context) {
+        let queue = &mut self.queues[key];
+        let remaining = queue.lanes.side_count(SideLane::UndeliveredDeadLetters, &context.store);
+        let repeated = queue.dead_letter_retry.take().filter(|retry| retry.must_repeat);
+        queue.dead_letter_retry = repeated.map(|mut retry| {
+            (retry.next, retry.remaining, retry.must_repeat) = (0, remaining, false);
+            retry
+        });
     }
 
     /// Routes and enqueues a dead letter of the queue `source`. If the letter must be kept instead,
