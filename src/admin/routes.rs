@@ -101,6 +101,8 @@ routes! {
     PUT    "/api/vhosts/{name}"                        Administrator vhosts::put;
     DELETE "/api/vhosts/{vhost}"                       Administrator vhosts::delete;
     POST   "/api/vhosts/{vhost}/start/{node}"          Administrator node::nothing_to_do;
+    POST   "/api/vhosts/{vhost}/deletion/protection"   Administrator vhosts::set_protection;
+    DELETE "/api/vhosts/{vhost}/deletion/protection"   Administrator vhosts::set_protection;
     GET    "/api/vhost-limits"                         Management    vhosts::list_limits;
     GET    "/api/vhost-limits/{vhost}"                 Management    vhosts::list_limits;
     PUT    "/api/vhost-limits/{vhost}/{limit}"         Administrator vhosts::put_limit;

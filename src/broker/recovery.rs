@@ -18,6 +18,7 @@ use super::name::Resource;
 use super::outcome::DropReason;
 use super::queue::StoredMessage;
 use super::routing::{BindingId, ExchangeKind, Topology};
+use crate::broker::definitions::pattern::{Dialect, Pattern};
 use crate::message::{Table, TableBuf, Value};
 use crate::store::{LaneKey, Losses, RecordId, Recovered};
 
@@ -191,6 +192,7 @@ impl Restorer<'_> {
             default_queue_type: QueueKind::from_name(fields.text("default-queue-type")?)?,
             max_connections: fields.count("max-connections"),
             max_queues: fields.count("max-queues"),
+            is_protected: fields.flag("protected"),
             tracing: false,
         };
         Some(())
@@ -262,6 +264,8 @@ impl Restorer<'_> {
         let rank = if fields.flag("operator") { Rank::Operator } else { Rank::User };
         let (name, pattern) = (fields.text("name")?, fields.text("pattern")?);
         let (apply_to, priority) = (fields.text("apply-to")?, fields.integer("priority")?);
+        let pattern = Pattern::in_dialect(pattern, Dialect::from_flag(fields.flag("pcre"))).ok()?;
+        pattern.warn_if_outdated(format_args!("policy {name:?}"));
         let policy =
             Policy::new(name, rank, pattern, apply_to, priority, fields.table("arguments"));
         let policy = Policy { record: Some(id), ..policy.ok()? };

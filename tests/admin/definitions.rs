@@ -96,8 +96,9 @@ fn what_has_no_meaning_here_is_reported_and_skipped() {
         ],
         "parameters": [{ "component": "federation-upstream", "name": "far", "value": {} }]
     });
-    assert_eq!(rig.run("POST /api/definitions/%2F", file)["warnings"].as_array().unwrap().len(), 3);
-    assert_eq!(column(&rig.get("/api/policies"), "definition"), json!([{ "max-length": 1 }]));
+    assert_eq!(rig.run("POST /api/definitions/%2F", file)["warnings"].as_array().unwrap().len(), 4);
+    let for_classic_queues = json!({ "max-length": 1, "queue-mode": "default" });
+    assert_eq!(column(&rig.get("/api/policies"), "definition"), json!([for_classic_queues]));
 }
 
 #[test]
@@ -187,4 +188,35 @@ fn users_are_imported_as_old_releases_wrote_them_and_an_unusable_hash_fails_nobo
     let warnings = rig.run("POST /api/definitions", file)["warnings"].take();
     assert!(warnings[0].as_str().unwrap().contains("(\"bob\"): it has no password"), "{warnings}");
     assert_eq!(rig.ask_as("ann", "GET /api/users/bob", json!({})).json()["password_hash"], "");
+}
+
+#[test]
+fn a_protected_virtual_host_survives_export_import_and_restart_until_it_is_unprotected() {
+    let (mut old, mut new) = (Rig::new(), Rig::on(Stage::durable(1)));
+    old.run("PUT /api/vhosts/shop", json!({}));
+    old.run("POST /api/vhosts/shop/deletion/protection", json!({}));
+    new.run("POST /api/definitions", old.get("/api/definitions"));
+    new.run("PUT /api/vhosts/shop", json!({ "protected_from_deletion": false }));
+    new.stage.cut_power();
+    assert_eq!(new.ask("DELETE /api/vhosts/shop", json!({})).status, 412);
+    new.run("DELETE /api/vhosts/shop/deletion/protection", json!({}));
+    new.run("DELETE /api/vhosts/shop", json!({}));
+}
+
+#[test]
+fn an_imported_policy_keeps_to_the_queues_that_it_had_in_rabbitmq_or_gets_a_warning() {
+    let mut rig = Rig::new();
+    rig.add_queue("jobs", json!({ "x-queue-type": "quorum" }));
+    let policies = json!([
+        { "name": "mirror", "pattern": "", "definition": { "ha-mode": "all", "max-length": 2 } },
+        { "name": "poison", "pattern": "^x", "definition": { "delivery-limit": 3 } },
+    ]);
+    let answer = rig.run("POST /api/definitions/%2F", json!({ "policies": policies }));
+    assert!(answer["warnings"].to_string().contains("here it applies to them too"), "{answer}");
+    let queue = rig.get("/api/queues/%2F/jobs");
+    assert_eq!(queue["policy"], json!(null));
+    assert_eq!(
+        queue["skipped_policies"],
+        json!([{ "name": "mirror", "unsupported_key": "queue-mode" }])
+    );
 }

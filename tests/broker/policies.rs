@@ -2,6 +2,7 @@
 
 use leveret::broker::definitions::Policy;
 use leveret::broker::definitions::Rank;
+use leveret::broker::definitions::pattern::Pattern;
 use leveret::message::TableBuf;
 
 use crate::table;
@@ -13,12 +14,24 @@ fn put(world: &mut World, policy: Policy) {
 }
 
 pub fn set_policy(world: &mut World, name: &str, pattern: &str, definition: TableBuf) {
-    put(world, Policy::new(name, Rank::User, pattern, "all", 0, definition.as_table()).unwrap());
+    put(
+        world,
+        Policy::new(
+            name,
+            Rank::User,
+            Pattern::new(pattern).unwrap(),
+            "all",
+            0,
+            definition.as_table(),
+        )
+        .unwrap(),
+    );
 }
 
 fn limit(name: &str, rank: Rank, priority: i64, length: i64) -> Policy {
     let definition = table! { "max-length": length };
-    Policy::new(name, rank, "", "queues", priority, definition.as_table()).unwrap()
+    Policy::new(name, rank, Pattern::new("").unwrap(), "queues", priority, definition.as_table())
+        .unwrap()
 }
 
 /// How many of ten messages the queue keeps.
@@ -56,6 +69,35 @@ fn the_highest_priority_applies_and_the_lowest_limit_holds() {
 }
 
 #[test]
+fn a_policy_with_a_key_that_a_queue_s_type_lacks_is_skipped_for_the_next() {
+    let mut world = World::durable(1);
+    world.declare("classic", table! {});
+    world.declare("quorum", table! { "x-queue-type": "quorum" });
+    put(&mut world, limit("fallback", Rank::User, -1, 7));
+    for (definition, expected) in [
+        (table! { "queue-mode": "lazy" }, [2, 7]),
+        (table! { "dead-letter-strategy": "at-most-once" }, [7, 2]),
+        (table! { "delivery-limit": 3 }, [2, 2]),
+    ] {
+        set_policy(&mut world, "first", "", definition.with("max-length", 2));
+        assert_eq!(["classic", "quorum"].map(|queue| room_in(&mut world, queue)), expected);
+        world.crash_later();
+        assert_eq!(["classic", "quorum"].map(|queue| room_in(&mut world, queue)), expected);
+    }
+}
+
+#[test]
+fn a_policy_s_overflow_beats_the_argument_only_on_a_quorum_queue() {
+    let mut world = World::durable(1);
+    set_policy(&mut world, "full", "", table! { "overflow": "reject-publish", "max-length": 1 });
+    for (kind, kept) in [("classic", "last"), ("quorum", "first")] {
+        world.declare(kind, table! { "x-queue-type": kind, "x-overflow": "drop-head" });
+        world.publish_all(kind, ["first", "last"]);
+        assert_eq!(world.drain(kind), [kept]);
+    }
+}
+
+#[test]
 fn a_new_time_to_live_reaches_a_backlog_on_disk() {
     let mut world = World::paged();
     world.declare_mortal("jobs", table! {});
@@ -85,7 +127,8 @@ fn a_bad_policy_is_refused_by_name() {
         ("(", "all", table! { "max-length": 1 }, "pattern '('"),
     ];
     for (pattern, scope, definition, cause) in cases {
-        let policy = Policy::new("bad", Rank::User, pattern, scope, 0, definition.as_table());
+        let policy = Pattern::new(pattern)
+            .and_then(|it| Policy::new("bad", Rank::User, it, scope, 0, definition.as_table()));
         assert_has(policy.err().unwrap().reason(), cause);
     }
 }

@@ -245,3 +245,22 @@ fn under_any_mix_of_acks_and_requeues_exactly_the_unacked_messages_remain() {
         assert_eq!(world.drain("jobs"), numbers(remaining), "seed {seed}");
     }
 }
+
+#[test]
+fn an_outranked_single_active_consumer_goes_on_if_its_rival_leaves_before_the_handover() {
+    let mut world = World::durable(1);
+    world.declare(
+        "jobs",
+        crate::table! { "x-queue-type": "quorum", "x-single-active-consumer": true },
+    );
+    let first = world.worker("jobs", 2);
+    world.publish("jobs", "held");
+    let (rival, arguments) =
+        (world.log_in("amqp://", "127.0.0.1"), crate::table! { "x-priority": 1 });
+    let arguments = arguments.as_table();
+    world.subscribe(rival, BasicConsume { queue: "jobs", arguments, ..Default::default() });
+    world.publish("jobs", "waiting");
+    assert_eq!((world.received(first), world.received(rival)), (vec!["held".into()], vec![]));
+    world.kill(rival);
+    assert_eq!(world.received(first), ["waiting"]);
+}

@@ -117,6 +117,14 @@ def test_every_kind_of_object_is_declared_listed_and_deleted(run, channel, queue
         wait_until(lambda: outcome(words, expected))  # noqa: B023
 
 
+def test_a_protected_virtual_host_is_not_deleted(run, name):
+    assert run(f"vhosts declare --name {name}")[0] == 0
+    assert run(f"vhosts enable_deletion_protection --name {name}")[0] == 0
+    assert run(f"vhosts delete --name {name}")[0] != 0
+    assert run(f"vhosts disable_deletion_protection --name {name}")[0] == 0
+    assert run(f"vhosts delete --name {name}")[0] == 0
+
+
 def test_failed_health_checks_give_their_details(run, broker):
     port = free_port()
     for words, expected in [(f"port_listener --port {port}", str(port)), ("protocol_listener --protocol mqtt", "mqtt")]:

@@ -117,3 +117,18 @@ fn a_stored_permission_pattern_allows_what_it_allowed_before() {
     // Release 0.1 read `^[a-z]*+a` as `^[a-z]*a`.
     assert_eq!((declare("ba"), declare("bb")), (Ok(0), Err(403)));
 }
+
+#[test]
+fn importing_the_same_definitions_keeps_the_old_meanings_and_setting_a_policy_ends_them() {
+    let (mut operator, scratch) = (open("stopped"), TempDir::new().unwrap());
+    let file = scratch.path().join("definitions.json");
+    operator.ok(&format!("export_definitions {}", file.display()));
+    operator.ok(&format!("import_definitions {}", file.display()));
+    let client = &mut operator.broker.connect();
+    client.publish("capped", b"four");
+    assert_eq!(bodies(client, "capped"), ["three", "four"]);
+    assert!(operator.broker.log().contains("of user \"ann\" would now be refused"));
+
+    operator.ok(r#"set_policy --priority 9 lazy ^capped {"queue-mode":"lazy","max-length":2}"#);
+    assert!(operator.broker.log().contains("policy 'lazy' is skipped for queue 'capped'"));
+}

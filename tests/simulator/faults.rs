@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use leveret::broker::definitions::pattern::Pattern;
 use leveret::broker::definitions::{Policy, Rank};
 use leveret::broker_error;
 use leveret::message::TableBuf;
@@ -146,7 +147,14 @@ impl World {
         let ((limit, most), rank) =
             (pick(random, &LIMITS), pick(random, &[Rank::User, Rank::Operator]));
         let definition = TableBuf::default().with(limit, random.i64(0..most));
-        let policy = Policy::new("limit", rank, "^mortal", "queues", 0, definition.as_table());
+        let policy = Policy::new(
+            "limit",
+            rank,
+            Pattern::new("^mortal").unwrap(),
+            "queues",
+            0,
+            definition.as_table(),
+        );
         self.node.begin_turn(self.now);
         match random.bool() {
             true => self.node.broker.set_policy(vhost, policy.unwrap()),

@@ -6,21 +6,22 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::limits::NewLimits;
-use super::{bindings, exchanges, parameters, permissions, policies, queues, users, vhosts};
+use super::{
+    bindings, exchanges, import_entry, parameters, permissions, policies, queues, users, vhosts,
+};
 use crate::admin::Backend;
 use crate::admin::auth::Caller;
 use crate::admin::call::{Call, Handler};
 use crate::admin::http::{Failure, Request, Response};
 use crate::admin::job::{self, Job, Outcome, Step};
+use crate::broker::Broker;
 use crate::broker::definitions::Rank;
-use crate::broker::definitions::access::{Hashing, Identity, PasswordHash};
+use crate::broker::definitions::access::{Hashing, Identity};
 use crate::broker::keys::Destination;
-use crate::broker::{Broker, CLUSTER_ID};
 use crate::fields::{Fields, without_byte_order_mark};
 
 /// In the order in which they depend on each other. A virtual host's own file has the last six.
@@ -37,9 +38,6 @@ const SECTIONS: [(&str, Handler); 11] = [
     ("bindings", bindings::put),
     ("parameters", put_vhost_limits),
 ];
-
-/// The beginnings of the policy keys that tune a cluster or a federation.
-const CLUSTER_KEYS: [&str; 4] = ["ha-", "queue-master-locator", "federation-", "initial-cluster-"];
 
 const MOST_WARNINGS: usize = 100;
 
@@ -126,7 +124,7 @@ impl Job for Import {
         if backend.broker.store().journal_is_behind() {
             return Ok(Step::Wait);
         }
-        if self.file.apply_next(&mut self.sections, backend)? {
+        if self.file.apply_next(&mut self.sections, backend, None)? {
             return Ok(Step::Again);
         }
         Ok(Step::Done(match &self.file.warnings[..] {
@@ -156,8 +154,9 @@ impl Rehearsal {
             self.broker.copy_definition(backend.broker, original);
             return Ok(true);
         }
-        let mut backend = Backend { broker: &mut self.broker, ..backend.reborrow() };
-        file.apply_next(&mut self.sections, &mut backend)
+        let (broker, node, rates) = (&mut *self.broker, &mut *backend.node, &mut *backend.rates);
+        let mut scratch = Backend { broker, node, rates, ..*backend };
+        file.apply_next(&mut self.sections, &mut scratch, Some(backend.broker))
     }
 }
 
@@ -180,11 +179,13 @@ struct File {
 }
 
 impl File {
-    /// Takes one entry from the first section. Returns whether there is more to do.
+    /// Takes one entry from the first section. Returns whether there is more to do. In the
+    /// rehearsal, `backend` has the scratch broker and `real` is given.
     fn apply_next(
         &mut self,
         sections: &mut VecDeque<Section>,
         backend: &mut Backend,
+        real: Option<&Broker>,
     ) -> Result<bool, Failure> {
         let Some(section) = sections.front_mut() else { return Ok(false) };
         let reader = serde_json::Deserializer::from_slice(&self.text[section.rest.clone()]);
@@ -201,7 +202,7 @@ impl File {
             Fields::parse(entry.get().as_bytes()).map_err(|it| fault(&place, it.into()))?;
         let name = ["name", "user", "source"].into_iter().find_map(|it| fields.text(it).ok());
         let place = format!("{place} ({:?})", name.unwrap_or_default());
-        self.apply(section, fields, &place, backend).map_err(|it| fault(&place, it))?;
+        self.apply(section, fields, &place, backend, real).map_err(|it| fault(&place, it))?;
         Ok(true)
     }
 
@@ -211,6 +212,7 @@ impl File {
         mut fields: Fields,
         place: &str,
         backend: &mut Backend,
+        real: Option<&Broker>,
     ) -> Result<(), Failure> {
         self.vhost.iter().for_each(|vhost| fields.set("vhost", vhost.as_str()));
         if !fields.has("durable") {
@@ -230,91 +232,12 @@ impl File {
                 self.warnings.push(warning);
             }
         };
-        if is_wanted(section.name, &mut fields, backend.broker, warn)? {
+        let brokers = (&*backend.broker, real.unwrap_or(backend.broker));
+        if import_entry::is_wanted(section.name, &mut fields, brokers, warn)? {
             let backend = backend.reborrow();
             let (caller, request) = (Caller(Identity::Host), &Request::default());
             (section.handler)(&mut Call { backend, caller, request, fields: &fields })?;
         }
         Ok(())
     }
-}
-
-/// Whether an entry is to be applied. What has no meaning here is taken out of it, with a warning.
-fn is_wanted(
-    section: &str,
-    fields: &mut Fields,
-    broker: &Broker,
-    mut warn: impl FnMut(String),
-) -> Result<bool, Failure> {
-    let vhost = || vhosts::named(broker, fields.text("vhost").ok()?);
-    Ok(match section {
-        "users" => {
-            adapt_user(fields, warn)?;
-            true
-        }
-        "queues" if fields.text("name")?.starts_with("amq.") => {
-            warn("skipped, since only a broker may give a name that begins with 'amq.'".into());
-            false
-        }
-        "bindings" if fields.text("destination")?.starts_with("amq.gen-") => false,
-        // One that exists is left as it is, whatever the file says.
-        "queues" => vhost().is_none_or(|it| it.queue(fields.text("name").unwrap_or("")).is_err()),
-        "exchanges" => {
-            let name = fields.text("name")?;
-            !exchanges::is_standard(name) && vhost().is_none_or(|it| it.exchange(name).is_err())
-        }
-        "bindings" => !fields.text("source")?.is_empty(),
-        "global_parameters" => fields.text("name")? != CLUSTER_ID,
-        "policies" => trim_policy(fields, warn)?,
-        "parameters" => match fields.text("component")? {
-            parameters::OPERATOR_POLICY => {
-                let mut policy = fields.object("value")?;
-                let is_wanted = trim_policy(&mut policy, warn)?;
-                fields.set("value", policy);
-                is_wanted
-            }
-            known if parameters::COMPONENTS.contains(&known) => true,
-            other => {
-                warn(format!("skipped, since the component '{other}' is not supported"));
-                false
-            }
-        },
-        _ => true,
-    })
-}
-
-/// RabbitMQ imports a user whose hash no password can match, so one such user fails no import here.
-fn adapt_user(user: &mut Fields, mut warn: impl FnMut(String)) -> Result<(), Failure> {
-    if !user.has("tags") && user.has("administrator") {
-        user.set("tags", if user.flag_or("administrator", false)? { "administrator" } else { "" });
-    }
-    let Ok(bytes) = BASE64_STANDARD.decode(user.text_or("password_hash", "")?) else {
-        return Ok(());
-    };
-    // With no algorithm named, the broker's default one is meant, and that is checked later.
-    let named = user.text("hashing_algorithm").ok().map(Hashing::from_name);
-    let is_usable = |hashing| PasswordHash { hashing, bytes: bytes.clone() }.is_well_formed();
-    if !bytes.is_empty() && named.is_some_and(|hashing| !hashing.is_some_and(is_usable)) {
-        warn(
-            "it has no password, since the hash is not a salted SHA-256, SHA-512 or MD5 one".into(),
-        );
-        user.remove("hashing_algorithm");
-        user.set("password_hash", "");
-    }
-    Ok(())
-}
-
-/// Drops the keys for clusters. Returns whether anything of the policy applies here.
-fn trim_policy(policy: &mut Fields, mut warn: impl FnMut(String)) -> Result<bool, Failure> {
-    let mut definition = policy.object("definition")?;
-    let keys = definition.iter().map(|(key, _)| key.clone());
-    let dropped: Vec<_> =
-        keys.filter(|key| CLUSTER_KEYS.iter().any(|it| key.starts_with(it))).collect();
-    for key in &dropped {
-        warn(format!("'{key}' has no meaning on a single node, and is skipped"));
-        definition.remove(key);
-    }
-    let is_wanted = dropped.is_empty() || definition.iter().next().is_some();
-    policy.set("definition", Value::from(definition));
-    Ok(is_wanted)
 }

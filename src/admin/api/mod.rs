@@ -11,6 +11,7 @@ pub mod export;
 pub mod features;
 pub mod health;
 pub mod import;
+mod import_entry;
 mod limits;
 pub mod messages;
 pub mod metrics;

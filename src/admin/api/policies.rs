@@ -8,6 +8,7 @@ use crate::admin::json::Object;
 use crate::admin::listing::Rows;
 use crate::broker::definitions::Policy;
 use crate::broker::definitions::Rank;
+use crate::broker::definitions::pattern::Pattern;
 use crate::broker::limits::check_count;
 use crate::fields::Fields;
 
@@ -54,7 +55,7 @@ pub fn set(call: &mut Call, rank: Rank, fields: &Fields) -> Outcome {
     let policy = Policy::new(
         &name,
         rank,
-        fields.text("pattern")?,
+        Pattern::new(fields.text("pattern")?)?,
         fields.text_or("apply-to", "all")?,
         fields.integer("priority")?.unwrap_or(0),
         fields.table("definition")?.as_table(),

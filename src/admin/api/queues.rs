@@ -1,5 +1,7 @@
 //! Queues. Their counts are read from the store, so they are exact.
 
+use serde_json::json;
+
 use super::{clients, node};
 use crate::admin::call::Call;
 use crate::admin::http::{Failure, Response};
@@ -12,6 +14,7 @@ use crate::broker::definitions::QueueDefinition;
 use crate::broker::definitions::VirtualHost;
 use crate::broker::definitions::access::Right;
 use crate::broker::keys::QueueKey;
+use crate::broker::name::Name;
 use crate::broker::queue::{Queue, SideLane};
 use crate::broker::routing::DeleteIf;
 use crate::broker::stats::ByReason;
@@ -63,6 +66,11 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         .field("effective_policy_definition", &queue.policy.definition);
     if let Some(offsets) = queue.stream.as_ref().map(|stream| stream.offsets(broker.store())) {
         object.field("first_offset", offsets.start).field("next_offset", offsets.end);
+    }
+    if !queue.policy.skipped.is_empty() {
+        let describe = |(name, key): &(Name, _)| json!({ "name": &**name, "unsupported_key": key });
+        let skipped = queue.policy.skipped.iter().map(describe).collect::<serde_json::Value>();
+        object.field("skipped_policies", skipped);
     }
     if queue.traffic.published + queue.traffic.delivered > 0 {
         let ([counters @ .., _], now) = (rates::counters(&queue.traffic), broker.now().moment);

@@ -30,7 +30,8 @@ pub fn rows(call: &Call) -> Result<Rows, Failure> {
             object
                 .field("description", &vhost.settings.description)
                 .field("tags", &vhost.settings.tags)
-                .field("default_queue_type", vhost.settings.default_queue_type.name());
+                .field("default_queue_type", vhost.settings.default_queue_type.name())
+                .field("protected_from_deletion", vhost.settings.is_protected);
         };
         describe_settings(object.field("name", name));
         object.object("metadata", describe_settings).field("tracing", vhost.settings.tracing);
@@ -58,6 +59,8 @@ pub fn put(call: &mut Call) -> Outcome {
     for fields in [&call.fields.object("metadata")?, call.fields] {
         settings.description = fields.text_or("description", &settings.description)?.into();
         settings.tags = fields.words("tags")?.unwrap_or(settings.tags);
+        // An update can add the protection, but only `set_protection` takes it away.
+        settings.is_protected |= fields.flag_or("protected_from_deletion", false)?;
         settings.tracing = fields.flag_or("tracing", settings.tracing)?;
         settings.default_queue_type = match fields.text_or("default_queue_type", "")? {
             "" | "undefined" => settings.default_queue_type,
@@ -79,7 +82,22 @@ pub fn put(call: &mut Call) -> Outcome {
     job::stored(is_new)
 }
 
+/// POST protects a virtual host from deletion, and DELETE ends that.
+pub fn set_protection(call: &mut Call) -> Outcome {
+    let (name, settings) = (call.vhost()?.name.clone(), call.vhost()?.settings.clone());
+    let is_protected = call.request.method == "POST";
+    call.backend.broker.put_vhost(&name, VirtualHostSettings { is_protected, ..settings });
+    job::no_content()
+}
+
 pub fn delete(call: &mut Call) -> Outcome {
+    let VirtualHost { name, settings, .. } = call.vhost()?;
+    if settings.is_protected {
+        let reason = format!(
+            "Refusing to delete virtual host '{name}' because it is protected from deletion"
+        );
+        return Err(Failure::new(412, "precondition_failed", reason));
+    }
     let reason = format!("vhost '{}' is deleted", call.vhost()?.name);
     let closing = Closing { connections: clients::connections(call, Role::Administrator)?, reason };
     job::later(Deletion { key: call.vhost_key()?, closing })

@@ -186,16 +186,6 @@ pub fn check_kind(
     }
 }
 
-/// Whether a policy's definition has a key that streams take and `kind` does not, or the reverse.
-/// Such a policy was written for the other sort of queue, so none of it should apply.
-pub fn confuses_streams(kind: QueueKind, definition: Table) -> bool {
-    OF_QUEUES.iter().any(|argument| {
-        !argument.kinds.contains(&kind)
-            && (kind == Stream || argument.kinds == [Stream])
-            && definition.get(policy_key(argument.name)).is_some()
-    })
-}
-
 /// Checks one key of a policy's definition.
 pub fn check_policy_key(key: &str, value: Value) -> Result<(), Error> {
     let mut settable = OF_QUEUES.iter().chain(OF_EXCHANGES).filter(|argument| argument.by_policy);
@@ -250,6 +240,14 @@ pub fn check_equivalent(
     };
     for Argument { name, .. } in known {
         match (received.get(name), current.get(name)) {
+            // They are equal as numbers, but RabbitMQ tells them apart.
+            (
+                Some(float @ (Value::Double(_) | Value::Float(_))),
+                Some(current @ Value::Integer(..)),
+            ) => {
+                let received = format!("'{:?}'", float.as_number().unwrap_or_default());
+                return Err(inequivalent(name, resource, &received, &format!("'{current}'")));
+            }
             (received, current) if received == current => {}
             (Some(received), Some(current)) if received.type_name() == current.type_name() => {
                 check_same(name, resource, received, current)?;

@@ -19,6 +19,36 @@ impl QueueKind {
         }
     }
 
+    /// A policy with one of these keys is not for this type of queue, and is skipped as a whole.
+    /// The lists are RabbitMQ's, except that a classic queue here takes `delivery-limit`.
+    pub fn unsupported_policy_keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Classic => &[
+                "dead-letter-strategy",
+                "max-age",
+                "max-in-memory-bytes",
+                "max-in-memory-length",
+                "stream-max-segment-size-bytes",
+                "target-group-size",
+            ],
+            Self::Quorum => &["max-age", "queue-mode", "stream-max-segment-size-bytes"],
+            Self::Stream => &[
+                "dead-letter-exchange",
+                "dead-letter-routing-key",
+                "dead-letter-strategy",
+                "delivery-limit",
+                "expires",
+                "max-in-memory-bytes",
+                "max-in-memory-length",
+                "max-length",
+                "message-ttl",
+                "overflow",
+                "queue-mode",
+                "target-group-size",
+            ],
+        }
+    }
+
     pub fn from_name(name: &str) -> Option<Self> {
         [Self::Classic, Self::Quorum, Self::Stream].into_iter().find(|kind| kind.name() == name)
     }

@@ -20,6 +20,7 @@ pub fn of_vhost(vhost: &VirtualHost) -> TableBuf {
         .with("default-queue-type", settings.default_queue_type.name())
         .with("max-connections", settings.max_connections)
         .with("max-queues", settings.max_queues)
+        .with("protected", settings.is_protected)
 }
 
 /// A virtual host is named by its record, so that one made again under the same name is empty.
@@ -68,6 +69,7 @@ pub fn of_policy(vhost: &VirtualHost, policy: &Policy) -> TableBuf {
     within(vhost, "policy", &policy.name, policy.definition.as_table())
         .with("operator", policy.rank == Rank::Operator)
         .with("pattern", policy.pattern.source())
+        .with("pcre", !policy.has_old_meaning())
         .with("apply-to", policy.apply_to)
         .with("priority", policy.priority)
 }

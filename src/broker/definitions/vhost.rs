@@ -17,6 +17,8 @@ pub struct VirtualHostSettings {
     pub default_queue_type: QueueKind,
     pub max_connections: Option<u64>,
     pub max_queues: Option<u64>,
+    /// It cannot be deleted until this is cleared.
+    pub is_protected: bool,
     /// Whether messages are copied to `amq.rabbitmq.trace`. Not kept across a restart.
     pub tracing: bool,
 }

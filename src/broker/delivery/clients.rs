@@ -9,15 +9,16 @@ use std::mem;
 use super::client::Client;
 use super::consumer::{Consumer, ConsumerState};
 use super::session::Session;
+use super::single_active::choose_active_consumer;
 use super::unacked::{Deliveries, Origin};
 use crate::arena::Arena;
 use crate::broker::context::Context;
 use crate::broker::definitions::QueueKind;
-use crate::broker::keys::{ClientKey, ConsumerKey, SessionKey, tag};
+use crate::broker::keys::{ClientKey, ConsumerKey, QueueKey, SessionKey, tag};
 use crate::broker::outcome::{Blocked, Outcome};
 use crate::broker::queue::{Queue, Settlement};
 
-type Queues = Arena<Queue, tag::Queue>;
+pub(super) type Queues = Arena<Queue, tag::Queue>;
 
 /// What one user has open.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -111,6 +112,11 @@ impl Clients {
         join_line(key, &mut self.consumers, queues, context);
     }
 
+    /// Does nothing unless the queue has a single active consumer.
+    pub fn choose_active(&mut self, queue: QueueKey, queues: &mut Queues, context: &mut Context) {
+        choose_active_consumer(queue, &mut self.consumers, queues, context);
+    }
+
     /// Adds any change in the session's memory to its client's.
     #[inline]
     pub fn update_session_memory(&mut self, key: SessionKey) {
@@ -161,12 +167,14 @@ fn return_credit(
         consumer.unacked -= count;
         if consumer.state == ConsumerState::Blocked(Blocked::NoCredit) {
             join_line(key, consumers, queues, context);
+        } else if consumer.state == ConsumerState::Standby && consumer.unacked == 0 {
+            choose_active_consumer(origin.queue, consumers, queues, context);
         }
     }
     count
 }
 
-fn join_line(
+pub(super) fn join_line(
     key: ConsumerKey,
     consumers: &mut Arena<Consumer, tag::Consumer>,
     queues: &mut Queues,
@@ -195,5 +203,10 @@ fn unblock_all(
     let of_first = blocked.iter().take_while(|key| queue_of(key) == first).count();
     blocked.rotate_left(of_first);
     context.budget.spend(blocked.len());
-    blocked.drain(..).for_each(|key| join_line(key, consumers, queues, context));
+    for key in blocked.drain(..) {
+        // A single active consumer may have lost its place while it waited.
+        if consumers.get(key).is_some_and(|it| it.state != ConsumerState::Standby) {
+            join_line(key, consumers, queues, context);
+        }
+    }
 }

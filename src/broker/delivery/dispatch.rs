@@ -119,7 +119,7 @@ pub fn next_with_credit(
             let client = &mut clients.clients[session.client];
             let reason = if !consumer.credit.allows_delivery(consumer.unacked) {
                 Blocked::NoCredit
-            } else if !consumer.auto_ack && !session.has_credit() {
+            } else if !session.has_credit(consumer.auto_ack) && !queue.is_for_replies() {
                 session.blocked_consumers.push(key);
                 Blocked::SessionPrefetch
             } else if session.is_paused {

@@ -11,6 +11,7 @@ mod consumer;
 pub mod dispatch;
 mod output;
 mod session;
+mod single_active;
 mod stream;
 mod transaction;
 mod unacked;

@@ -74,10 +74,12 @@ impl Session {
         }
     }
 
-    /// Whether its consumers may be sent another message that needs an ack.
+    /// Whether its consumers may be sent another message. As in RabbitMQ, one that needs no ack does
+    /// not count against the shared prefetch limit, and yet waits while that is reached.
     #[inline]
-    pub fn has_credit(&self) -> bool {
-        self.shared_credit.allows_delivery(self.shared_unacked) && !self.has_too_many_unacked()
+    pub fn has_credit(&self, auto_ack: bool) -> bool {
+        self.shared_credit.allows_delivery(self.shared_unacked)
+            && (auto_ack || !self.has_too_many_unacked())
     }
 
     pub fn has_published(&self) -> bool {

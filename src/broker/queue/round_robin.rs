@@ -3,6 +3,7 @@
 //! Consumers of one priority form a line: the first gets a message and goes to the back. One that
 //! cannot take a message leaves the line until it can, so busy consumers cost the others nothing.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::broker::keys::ConsumerKey;
@@ -15,6 +16,9 @@ pub struct RoundRobin {
     lines: Vec<(i64, VecDeque<ConsumerKey>)>,
     /// How many members have been removed since the lines were last cleared of former members.
     removed: usize,
+    /// These two are used only by a queue that has a single active consumer.
+    pub active: Option<ConsumerKey>,
+    ranking: BTreeSet<(Reverse<i64>, ConsumerKey)>,
 }
 
 impl RoundRobin {
@@ -26,7 +30,22 @@ impl RoundRobin {
         self.members.insert(consumer);
     }
 
-    pub fn remove(&mut self, consumer: ConsumerKey) {
+    /// Makes a member a candidate for the place of the single active consumer.
+    pub fn add_candidate(&mut self, consumer: ConsumerKey, priority: i64) {
+        self.ranking.insert((Reverse(priority), consumer));
+    }
+
+    /// The oldest of the candidates with the highest priority.
+    pub fn highest_ranked(&self) -> Option<ConsumerKey> {
+        self.ranking.first().map(|&(_, consumer)| consumer)
+    }
+
+    pub fn clear_lines(&mut self) {
+        self.lines.clear();
+    }
+
+    pub fn remove(&mut self, consumer: ConsumerKey, priority: i64) {
+        self.ranking.remove(&(Reverse(priority), consumer));
         self.members.remove(&consumer);
         self.removed += 1;
         if self.removed > self.members.len() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::stream::Retention;
-use crate::broker::definitions::{QueueKind, arguments};
+use crate::broker::definitions::{AppliedPolicy, QueueKind, arguments};
 use crate::broker::name::Name;
 use crate::message::{Table, Value};
 use crate::text::parse_interval;
@@ -52,7 +52,8 @@ pub struct QueueSettings {
 
 impl QueueSettings {
     /// `own` holds the queue's arguments. Both tables have been checked.
-    pub fn new(own: Table, policy: Table) -> Self {
+    pub fn new(own: Table, applied: &AppliedPolicy) -> Self {
+        let policy = applied.definition.as_table();
         let value = |name| arguments::effective(name, own, policy);
         let text = |name| value(name).and_then(Value::as_str);
         let count = |name| value(name)?.as_integer().and_then(|it| u64::try_from(it).ok());
@@ -69,7 +70,8 @@ impl QueueSettings {
             return Self { kind, retention, consumer_timeout, ..Self::default() };
         }
         let is_quorum = kind == QueueKind::Quorum;
-        let overflow = match text("x-overflow") {
+        let overriding = policy.text("overflow").filter(|_| applied.overrides_overflow);
+        let overflow = match overriding.or(text("x-overflow")) {
             Some("reject-publish") => Overflow::RejectPublish,
             Some("reject-publish-dlx") => Overflow::RejectPublishDlx,
             _ => Overflow::DropHead,

@@ -18,7 +18,7 @@ use crate::broker::stats::{ByReason, Traffic};
 use crate::broker::trace::Transition;
 use crate::broker::work::{PendingWork, Wait};
 use crate::broker_error;
-use crate::message::{Envelope, Table, TableBuf};
+use crate::message::{Envelope, TableBuf};
 use crate::store::{Counts, Entry, Fetch, LaneKey, RecordId, Store, Target, Ticket};
 use crate::time::Moment;
 
@@ -107,7 +107,7 @@ impl Queue {
             record: None,
             arguments: definition.arguments.to_buf(),
             policy: AppliedPolicy::default(),
-            settings: QueueSettings::new(definition.arguments, Table::default()),
+            settings: QueueSettings::new(definition.arguments, &AppliedPolicy::default()),
             inbound: BTreeSet::new(),
             lanes: QueueLanes::default(),
             consumers: RoundRobin::default(),
@@ -171,7 +171,11 @@ impl Queue {
     }
 
     pub fn set_policy(&mut self, policy: AppliedPolicy) {
-        self.settings = QueueSettings::new(self.arguments.as_table(), policy.definition.as_table());
+        for (name, key) in policy.skipped.iter().filter(|it| !self.policy.skipped.contains(it)) {
+            let (queue, kind) = (self.resource(), self.settings.kind.name());
+            log::warn!("policy '{name}' is skipped for {queue}: a {kind} queue takes no '{key}'");
+        }
+        self.settings = QueueSettings::new(self.arguments.as_table(), &policy);
         self.policy = policy;
         self.head_is_checked = false;
     }

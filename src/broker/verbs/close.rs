@@ -6,7 +6,7 @@
 use std::mem;
 
 use super::Broker;
-use crate::broker::delivery::{ConsumerState, Deliveries, Event, TransactionState};
+use crate::broker::delivery::{Deliveries, Event, TransactionState};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ConsumerKey, Destination, SessionKey};
 use crate::broker::limits::long_arguments;
@@ -33,14 +33,14 @@ impl Broker {
 
         let Some(queue) = self.topology.queues.get_mut(consumer.queue) else { return };
         session.reply_queue.take_if(|name| *name == queue.name);
-        queue.consumers.remove(key);
+        queue.consumers.remove(key, consumer.priority);
         queue.stream.iter_mut().for_each(|stream| stream.remove_reader(key));
         queue.last_used = self.context.now.moment;
         match queue.consumers.members().first() {
-            Some(&next) if self.clients.consumers[next].state == ConsumerState::Standby => {
-                self.clients.join_line(next, &mut self.topology.queues, &mut self.context);
+            Some(_) => {
+                let (queues, context) = (&mut self.topology.queues, &mut self.context);
+                self.clients.choose_active(consumer.queue, queues, context);
             }
-            Some(_) => {}
             None if queue.auto_delete => {
                 self.topology.remove(Destination::Queue(consumer.queue), &mut self.context)
             }

@@ -15,7 +15,7 @@ use crate::broker::limits::{check_count, long_arguments};
 use crate::broker::name::Name;
 use crate::broker::outcome::{Blocked, Outcome, Requeue};
 use crate::broker::queue::DIRECT_REPLY_TO;
-use crate::broker::routing::Footprint;
+use crate::broker::routing::{Footprint, Topology};
 use crate::broker::schedule::Timer;
 use crate::broker_error;
 
@@ -202,10 +202,13 @@ impl Broker {
         self.clients.update_session_memory(session);
 
         self.add_reader(key);
-        let queue = &mut self.topology.queues[queue];
-        queue.consumers.add(key);
-        if !queue.settings.single_active_consumer || queue.consumers.members().len() == 1 {
-            self.clients.join_line(key, &mut self.topology.queues, &mut self.context);
+        let Self { clients, topology: Topology { queues, .. }, context, .. } = self;
+        queues[queue].consumers.add(key);
+        if queues[queue].settings.single_active_consumer {
+            queues[queue].consumers.add_candidate(key, clients.consumers[key].priority);
+            clients.choose_active(queue, queues, context);
+        } else {
+            clients.join_line(key, queues, context);
         }
         key
     }

@@ -151,6 +151,14 @@ const ACCESS: &[Command] = &[
         .requiring(&[vhost(BadData)]),
     row("delete_vhost <vhost>", "Deleting vhost \"<vhost>\" ...", Delete("vhosts/<vhost>"))
         .if_absent(BadData, NO_VHOST),
+    row("enable_vhost_protection_from_deletion <vhost>",
+        "Protecting virtual host \"<vhost>\" from removal...",
+        Set("vhosts/<vhost>", r#"{"protected_from_deletion": true}"#))
+        .requiring(&[vhost(BadData)]),
+    row("disable_vhost_protection_from_deletion <vhost>",
+        "Removing deletion protection from virtual host \"<vhost>\"...",
+        Delete("vhosts/<vhost>/deletion/protection"))
+        .if_absent(BadData, NO_VHOST),
     row("list_vhost_limits [--global]", "", Run(access::list_vhost_limits)),
     row("set_vhost_limits <definition>",
         "Setting vhost limits to \"<definition>\" for vhost \"<vhost>\" ...",

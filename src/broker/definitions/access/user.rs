@@ -40,7 +40,7 @@ impl Permission {
         Ok(Self([configure?, write?, read?]))
     }
 
-    fn is_pcre(&self) -> bool {
+    pub fn is_pcre(&self) -> bool {
         self.0[0].dialect() == Dialect::Pcre
     }
 
@@ -89,6 +89,10 @@ impl TopicPermission {
         };
         let expanded = Permission::in_dialect(["", &expand(write), &expand(read)], dialect)?;
         Ok(Self { write: write.into(), read: read.into(), expanded })
+    }
+
+    pub fn is_pcre(&self) -> bool {
+        self.expanded.is_pcre()
     }
 
     pub fn allows(&self, right: Right, routing_key: &str) -> bool {
