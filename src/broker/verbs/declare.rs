@@ -148,6 +148,9 @@ impl Broker {
     /// Creates a binding, unless it exists. Returns whether it is durable.
     pub fn bind(&mut self, caller: &Caller, definition: &BindingDefinition) -> Result<bool, Error> {
         let binding = self.resolve_binding(caller, definition)?;
+        // Checked as given, since `binding` has widened the integers and an error names their type.
+        let kind = self.topology.exchanges[binding.source].kind;
+        kind.check_binding(definition.key, definition.arguments)?;
         let is_durable = self.topology.is_durable(&binding);
         self.topology.bind(binding, &mut self.context).map(|()| is_durable)
     }

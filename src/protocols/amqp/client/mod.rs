@@ -5,7 +5,8 @@
 //! event. The handshake and the answer to a close are sent before the caller hears of them.
 //!
 //! ```
-//! # use leveret::{amqp::method::ChannelOpen, client::*, time::Moment};
+//! # use leveret::protocols::amqp::{client::*, codec::method::ChannelOpen};
+//! # use leveret::time::Moment;
 //! let url = "amqp://localhost".parse()?;
 //! let (mut client, mut inbox) = (Client::new(&url, "example", Moment(0)), Inbox::default());
 //! // Send `client.outbox`, put the answer into `inbox`, and then:
