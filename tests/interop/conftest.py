@@ -54,9 +54,14 @@ def name():
 
 
 @pytest.fixture
-def channel(broker):
+def channel_url(broker):
+    return broker.url
+
+
+@pytest.fixture
+def channel(channel_url):
     """A pika channel with publisher confirms, for preparing a test and checking its result."""
-    connection = pika.BlockingConnection(pika.URLParameters(f"{broker.url}?heartbeat=0"))
+    connection = pika.BlockingConnection(pika.URLParameters(f"{channel_url}?heartbeat=0"))
     opened = connection.channel()
     opened.confirm_delivery()
     yield opened

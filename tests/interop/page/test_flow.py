@@ -5,9 +5,7 @@ The browser notes every dot as it ends, so these tests do not depend on how fast
 
 import subprocess
 import sys
-from contextlib import suppress
 
-import pika
 import pytest
 
 from lib.brokers import ROOT
@@ -19,14 +17,9 @@ DELIVERED = ("delivered", "consumer worker")
 
 
 @pytest.fixture
-def channel(broker, vhost):
-    """In a vhost of its own, so that the diagram holds nothing else."""
-    connection = pika.BlockingConnection(pika.URLParameters(f"{broker.url_of(vhost)}?heartbeat=0"))
-    opened = connection.channel()
-    opened.confirm_delivery()
-    yield opened
-    with suppress(pika.exceptions.AMQPConnectionError):
-        connection.close()
+def channel_url(broker, vhost):
+    """Each test has a vhost of its own, so that the diagram holds nothing else."""
+    return broker.url_of(vhost)
 
 
 @pytest.fixture
