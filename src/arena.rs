@@ -94,6 +94,11 @@ impl<T, K> Arena<T, K> {
         self.contains(key).then(|| self.slots.remove(key.slot()).1)
     }
 
+    /// The key of the value that is now in `slot`.
+    pub fn key_at(&self, slot: usize) -> Option<Key<K>> {
+        self.slots.get(slot).map(|(key, _)| *key)
+    }
+
     pub fn contains(&self, key: Key<K>) -> bool {
         self.get(key).is_some()
     }

@@ -18,6 +18,9 @@ pub struct Peer {
     /// The URL scheme of the protocol that it has come for.
     pub protocol: &'static str,
     pub is_tls: bool,
+    pub is_websocket: bool,
+    /// It may have come through a proxy or from a foreign page, so its address proves nothing.
+    pub is_relayed: bool,
     /// The name in a verified client certificate.
     pub certificate_name: Option<String>,
 }
@@ -28,7 +31,8 @@ impl Peer {
     }
 
     pub fn is_loopback(&self) -> bool {
-        self.addresses.is_none_or(|(remote, _)| remote.ip().to_canonical().is_loopback())
+        !self.is_relayed
+            && self.addresses.is_none_or(|(remote, _)| remote.ip().to_canonical().is_loopback())
     }
 }
 

@@ -7,6 +7,7 @@ A broker keeps its ports and its directory for life, so clients find it again af
 """
 
 import functools
+import getpass
 import json
 import os
 import random
@@ -26,6 +27,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leveret-peers"
 RABBITMQ_VERSION = "4.2.5"
+CONDA_PACKAGES = {"rabbitmq": f"rabbitmq-server={RABBITMQ_VERSION}", "mosquitto": "mosquitto=2.0.20"}
 PATIENCE_SECONDS = 600  # RabbitMQ may take minutes to recover a long quorum queue.
 HTTP_HEADERS = {"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q=", "Content-Type": "application/json"}  # guest:guest
 
@@ -71,16 +73,20 @@ def leveret_binary() -> Path:
     return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/leveret"
 
 
-def rabbitmq_programs() -> Path:
-    """Returns the directory of RabbitMQ's and Erlang's programs, which are installed on first use."""
-    prefix = CACHE / "rabbitmq"
-    if not (prefix / "bin/rabbitmq-server").exists():
+def conda_prefix(name: str) -> Path:
+    """Returns where one of CONDA_PACKAGES is installed, which happens on first use."""
+    prefix = CACHE / name
+    if not any(prefix.glob(f"bin/{name}*")):
         if not shutil.which("micromamba"):
-            sys.exit("RabbitMQ is installed from conda-forge: put micromamba on the PATH")
-        package = f"rabbitmq-server={RABBITMQ_VERSION}"
-        install = ["micromamba", "create", "-q", "-y", "-p", str(prefix), "-c", "conda-forge", package]
+            sys.exit(f"{name} is installed from conda-forge: put micromamba on the PATH")
+        install = ["micromamba", "create", "-q", "-y", "-p", str(prefix), "-c", "conda-forge", CONDA_PACKAGES[name]]
         subprocess.run(install, stdout=sys.stderr, check=True)
-    return prefix / "bin"
+    return prefix
+
+
+def rabbitmq_programs() -> Path:
+    """Returns the directory of RabbitMQ's and Erlang's programs."""
+    return conda_prefix("rabbitmq") / "bin"
 
 
 def port_mapper(port: int) -> subprocess.Popen[bytes]:
@@ -101,12 +107,17 @@ class Broker(ABC):
         self.launcher = list(launcher)
         self.port = free_port()
         self.http_port = self.metrics_port = free_port()
+        self.mqtt_port = free_port()
         self.log = self.directory / "output.log"
         self.process: subprocess.Popen[bytes] | None = None
 
     @property
     def url(self) -> str:
         return f"amqp://guest:guest@127.0.0.1:{self.port}/%2F"
+
+    @property
+    def mqtt_url(self) -> str:
+        return f"mqtt://127.0.0.1:{self.mqtt_port}"
 
     @property
     def http_url(self) -> str:
@@ -212,18 +223,22 @@ class Leveret(Broker):
         *,
         config: Mapping[str, object] | None = None,
         flags: Sequence[str] = (),
+        mqtt: bool = False,
         launcher: Sequence[str] = (),
         binary: Path | None = None,
     ) -> None:
         super().__init__(directory, config, launcher)
         self.binary = binary or leveret_binary()
         self.flags = list(flags)
+        self.serves_mqtt = mqtt
         self.data_directory = self.directory / "data"
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         command = [str(self.binary), "--port", str(self.port), "--http-port", str(self.http_port), *self.flags]
         if "--in-memory" not in self.flags:
             command += ["--data-dir", str(self.data_directory)]
+        if self.serves_mqtt:
+            command += ["--mqtt-port", str(self.mqtt_port)]
         if self.config:
             command += ["--config", self.write_config(self.config)]
         return command, {"RUST_LOG": "info"}  # A quieter level would hide the ready line.
@@ -231,6 +246,30 @@ class Leveret(Broker):
     def ctl(self, *words: str) -> subprocess.CompletedProcess[str]:
         command = [str(self.binary), "ctl", "--data-dir", str(self.data_directory), *words]
         return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+class Mosquitto(Broker):
+    """It serves only `mqtt_port`, and saves its sessions when it is stopped."""
+
+    name = "Mosquitto"
+    ready_mark = b" running"
+
+    def __init__(self, directory: Path, *, launcher: Sequence[str] = ()) -> None:
+        super().__init__(directory, None, launcher)
+
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        lines = [
+            f"listener {self.mqtt_port} 127.0.0.1",
+            f"user {getpass.getuser()}",
+            f"persistence_location {self.directory}/",
+            *("persistence true", "allow_anonymous true", "connection_messages false"),
+            *("max_queued_messages 0", "max_inflight_messages 1000", "set_tcp_nodelay true"),
+        ]
+        (path := self.directory / "mosquitto.conf").write_text("\n".join([*lines, ""]), "utf-8")
+        return [str(conda_prefix("mosquitto") / "sbin/mosquitto"), "-c", str(path)], {}
+
+    def ctl(self, *words: str) -> subprocess.CompletedProcess[str]:
+        raise RuntimeError("Mosquitto has no rabbitmqctl")
 
 
 class RabbitMQ(Broker):

@@ -19,8 +19,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass
 from pathlib import Path
 
-from lib.brokers import ROOT, Leveret, RabbitMQ, leveret_binary, rabbitmq_programs
-from lib.rows import FLOOR, LEVERET, RABBITMQ, WATCHED, Row
+from lib.brokers import ROOT, Leveret, Mosquitto, RabbitMQ, leveret_binary, rabbitmq_programs
+from lib.rows import FLOOR, LEVERET, MOSQUITTO, RABBITMQ, WATCHED, Row
 
 CORES = sorted(os.sched_getaffinity(0))
 BROKER_CORE, GENERATOR_CORE = CORES[0], CORES[min(1, len(CORES) - 1)]
@@ -69,6 +69,9 @@ def generate(words: Sequence[str]) -> str:
 class Contender(ABC):
     name: str
 
+    def speaks(self, protocol: str) -> bool:
+        return True
+
     @abstractmethod
     def serving(self, row: Row) -> AbstractContextManager[Serving]:
         """Has the broker ready for one run of `row`."""
@@ -109,9 +112,11 @@ class LeveretContender(Contender):
     def serving(self, row: Row) -> Iterator[Serving]:
         shutil.rmtree(self.broker.data_directory, ignore_errors=True)
         self.broker.flags = [*self.flags, *row.leveret_flags]
+        self.broker.serves_mqtt = row.protocol == "mqtt"
+        url = self.broker.mqtt_url if self.broker.serves_mqtt else self.broker.url
         try:
             with self.broker:
-                yield Serving(["--url", f"{self.name}={self.broker.url}"], self.broker.pid)
+                yield Serving(["--url", f"{self.name}={url}"], self.broker.pid)
         except RuntimeError as error:
             raise RunError(error) from error
 
@@ -191,6 +196,9 @@ class Peer(Contender):
     def __init__(self, name: str, url: str, pid: int | None) -> None:
         self.name, self.url, self.pid = name, url, pid
 
+    def speaks(self, protocol: str) -> bool:
+        return self.url.startswith((f"{protocol}://", f"{protocol}s://"))
+
     @contextmanager
     def serving(self, row: Row) -> Iterator[Serving]:
         if self.pid:
@@ -213,6 +221,12 @@ class Peer(Contender):
             for thread in threads:
                 with suppress(ProcessLookupError):
                     os.sched_setaffinity(thread, cores[thread])
+
+
+class MosquittoContender(Peer):
+    def __init__(self, directory: Path, stack: ExitStack) -> None:
+        broker = stack.enter_context(Mosquitto(directory, launcher=ON_BROKER_CORE))
+        super().__init__(MOSQUITTO, broker.mqtt_url, broker.pid)
 
 
 class RabbitMQContender(Peer):

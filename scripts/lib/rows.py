@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 LEVERET, FLOOR, RABBITMQ, LAVINMQ = "Leveret", "floor", "RabbitMQ", "LavinMQ"
+FLASHMQ, MOSQUITTO = "FlashMQ", "Mosquitto"
 WATCHED = "overview"
 FASTER_PEER = "the faster peer"  # Of RabbitMQ and LavinMQ, as far as they were measured.
 KIB, MIB = 2**10, 2**20
@@ -42,6 +43,7 @@ class Row:
     quorum: bool = False  # RabbitMQ's classic queues confirm without syncing.
     once: bool = False
     leveret_flags: tuple[str, ...] = ()
+    protocol: str = "amqp"  # The scheme of its URLs.
 
     def runs_on(self, broker: str) -> bool:
         return broker in self.brokers if self.brokers else self.floor or broker != FLOOR
@@ -116,6 +118,14 @@ FURTHER = [
         for name in ("priority", "ttl", "max-length")
     ),
 ]
+MQTT = [
+    Row("mqtt-idle", figure("connection", Target(2 * KIB)), workload="idle", once=True, protocol="mqtt"),
+    *(
+        Row(name, figure("rate", Target(2, FLASHMQ)), protocol="mqtt")
+        for name in ("qos0", "qos1", "fan-in", "fan-out")
+    ),
+    Row("mqtt-ping", latency(1.1, None), workload="ping", floor=True, protocol="mqtt"),
+]
 
 MAIN = FOOTPRINT + BACKLOG + RATES + STREAMS + LATENCY
 GROUPS = {
@@ -125,7 +135,8 @@ GROUPS = {
     "streams": STREAMS,
     "latency": LATENCY,
     "further": FURTHER,
-    "all": MAIN + FURTHER,
+    "mqtt": MQTT,
+    "all": MAIN + FURTHER + MQTT,
 }
 
 

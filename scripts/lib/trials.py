@@ -50,7 +50,7 @@ def trial() -> Iterator[Trial]:
     with ExitStack() as stack:
         directory = stack.enter_context(scratch_directory("trial"))
         clients = stack.enter_context(ExitStack())
-        yield Trial(stack.enter_context(Leveret(directory, launcher=ON_BROKER_CORE)), clients)
+        yield Trial(stack.enter_context(Leveret(directory, mqtt=True, launcher=ON_BROKER_CORE)), clients)
 
 
 def cpu_seconds(pid: int) -> float:

@@ -143,7 +143,7 @@ fn credentials(request: &Request) -> Option<(Vec<u8>, Vec<u8>)> {
 
 /// Scripts cannot set either header. `Sec-Fetch-Site` is preferred because a proxy does not affect
 /// it, but browsers do not always send it.
-fn is_from_another_origin(request: &Request) -> bool {
+pub fn is_from_another_origin(request: &Request) -> bool {
     match (request.header("sec-fetch-site"), request.header("origin")) {
         (Some(site), _) => !matches!(site, "same-origin" | "none"),
         (None, Some(origin)) => {
@@ -153,7 +153,7 @@ fn is_from_another_origin(request: &Request) -> bool {
     }
 }
 
-fn is_local(request: &Request, peer: &Peer) -> bool {
+pub fn is_local(request: &Request, peer: &Peer) -> bool {
     let host = request.header("host").unwrap_or("localhost");
     let name = match host.strip_prefix('[') {
         Some(rest) => rest.split(']').next(),

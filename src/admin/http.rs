@@ -123,7 +123,7 @@ impl Response {
         for (name, value) in &self.headers {
             _ = write!(head, "{name}: {value}\r\n");
         }
-        if self.status != 204 {
+        if !matches!(self.status, 101 | 204) {
             _ = write!(head, "Content-Length: {}\r\n", self.body.len());
         }
         if !keeps_alive {
@@ -135,6 +135,7 @@ impl Response {
 
 fn phrase(status: u16) -> &'static str {
     match status {
+        101 => "Switching Protocols",
         200 => "OK",
         201 => "Created",
         204 => "No Content",

@@ -20,6 +20,7 @@ mod rates;
 mod routes;
 mod sample;
 mod session;
+mod websocket;
 
 use std::net::SocketAddr;
 
@@ -30,6 +31,7 @@ use rates::Rates;
 pub use routes::{ROUTES, Route};
 use sample::Sample;
 pub use session::Session;
+pub use websocket::{WebSocketOffer, WebSockets};
 
 use crate::arena::{Arena, Key, RunQueue};
 use crate::broker::Broker;
@@ -52,6 +54,7 @@ pub struct Node {
     /// How many AMQP connections there is room for.
     pub max_connections: usize,
     pub shovels: Vec<shovel::Status>,
+    pub websockets: WebSockets,
     /// For each protocol with a TLS listener, when its certificate expires, in seconds since 1970.
     pub certificates: Vec<(&'static str, u64)>,
     pub measure_memory: Option<fn() -> ProcessMemory>,
@@ -118,7 +121,7 @@ impl Admin {
 /// The state that handlers and jobs read and change.
 struct Backend<'a> {
     broker: &'a mut Broker,
-    protocols: &'a Protocols,
+    protocols: &'a mut Protocols,
     node: &'a mut Node,
     rates: &'a mut Rates,
     sample: &'a Sample,
@@ -128,7 +131,8 @@ struct Backend<'a> {
 
 impl Backend<'_> {
     fn reborrow(&mut self) -> Backend<'_> {
-        Backend { broker: self.broker, node: self.node, rates: self.rates, ..*self }
+        let Backend { broker, protocols, node, rates, sample, max_bytes } = self;
+        Backend { broker, protocols, node, rates, sample, max_bytes: *max_bytes }
     }
 }
 
@@ -136,7 +140,7 @@ impl Backend<'_> {
 pub struct Service<'a> {
     admin: &'a mut Admin,
     broker: &'a mut Broker,
-    protocols: &'a Protocols,
+    protocols: &'a mut Protocols,
     /// No more requests are read in this turn once the broker's budget has been spent up to here.
     reading_ends: u64,
 }
@@ -156,6 +160,14 @@ impl Service<'_> {
             session.advance(&mut backend);
             self.admin.with_output.push(key);
         }
+    }
+
+    /// A connection whose WebSocket handshake is over. Its socket is now the caller's to move.
+    pub fn poll_upgraded(&mut self) -> Option<(Key<Session>, Peer)> {
+        self.admin
+            .sessions
+            .iter_mut()
+            .find_map(|(key, session)| Some((key, session.take_upgrade()?)))
     }
 
     /// Starts to import a definitions file, as a request from within the process.

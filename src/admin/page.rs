@@ -65,6 +65,7 @@ static FILES: &[(&str, &str)] = embed![
     "views/bindings.js",
     "views/clients.js",
     "views/exchanges.js",
+    "views/mqtt.js",
     "views/overview.js",
     "views/policies.js",
     "views/queues.js",

@@ -4,6 +4,8 @@
 //! A `{vhost}` is also checked against the caller's permissions. `QUERY` stands for a POST that
 //! changes nothing on disk, so that its response waits for no sync.
 
+#[cfg(feature = "mqtt")]
+use super::api::mqtt;
 use super::api::{
     bindings, clients, events, exchanges, export, features, health, import, messages, metrics,
     node, parameters, permissions, policies, process, publish, queues, shovels, storage, users,
@@ -38,8 +40,8 @@ macro_rules! method {
 }
 
 macro_rules! routes {
-    ($($method:ident $path:literal $role:ident $handler:expr;)*) => {
-        pub static ROUTES: &[Route] = &[$({
+    ($($(#[$feature:meta])? $method:ident $path:literal $role:ident $handler:expr;)*) => {
+        pub static ROUTES: &[Route] = &[$($(#[$feature])? {
             let (method, is_read_only) = method!($method);
             Route { method, path: $path, role: Role::$role, is_read_only, handler: $handler }
         },)*];
@@ -162,6 +164,19 @@ routes! {
     GET    "/api/shovels/vhost/{vhost}/{name}"         Administrator shovels::get;
     DELETE "/api/shovels/vhost/{vhost}/{name}"         Administrator shovels::delete;
     DELETE "/api/shovels/vhost/{vhost}/{name}/restart" Administrator shovels::restart;
+
+    #[cfg(feature = "mqtt")]
+    GET    "/api/mqtt/sessions"                        Management    mqtt::list_sessions;
+    #[cfg(feature = "mqtt")]
+    GET    "/api/mqtt/sessions/{vhost}"                Management    mqtt::list_sessions;
+    #[cfg(feature = "mqtt")]
+    DELETE "/api/mqtt/sessions/{vhost}/{client_id}"    Administrator mqtt::delete_session;
+    #[cfg(feature = "mqtt")]
+    GET    "/api/mqtt/retained"                        Administrator mqtt::list_retained;
+    #[cfg(feature = "mqtt")]
+    GET    "/api/mqtt/retained/{vhost}"                Administrator mqtt::list_retained;
+    #[cfg(feature = "mqtt")]
+    DELETE "/api/mqtt/retained/{vhost}/{topic}"        Administrator mqtt::delete_retained;
 
     GET    "/api/queues"                               Management    queues::list;
     GET    "/api/queues/detailed"                      Management    queues::list;

@@ -54,6 +54,8 @@ enum State {
         body: Vec<u8>,
         sent: usize,
     },
+    /// A WebSocket handshake is accepted. Once the response is sent, the socket leaves with this peer.
+    Upgrading(Peer),
     Closed,
 }
 
@@ -122,6 +124,12 @@ impl Session {
         self.request.keeps_alive &= !is_full; // Others are waiting for its slot.
         self.transfer_began = backend.broker.now().moment;
 
+        if backend.node.websockets.claims(&self.request, &self.peer) {
+            let (response, peer) = backend.node.websockets.accept(&self.request, &self.peer)?;
+            self.outbox.raw(response.head(true).as_bytes());
+            self.state = State::Upgrading(peer);
+            return Ok(None);
+        }
         let reader = BodyReader::new(&self.request)?;
         let authorized = self.authorize(backend);
         if reader == BodyReader::DONE {
@@ -198,7 +206,7 @@ impl Session {
             State::AwaitingBody { .. } | State::Sending { .. } => {
                 Some(silence.min(self.transfer_began + TRANSFER_TIMEOUT))
             }
-            State::AwaitingHead | State::Closed => Some(silence),
+            State::AwaitingHead | State::Upgrading(_) | State::Closed => Some(silence),
         }
     }
 
@@ -270,6 +278,13 @@ impl Session {
         if !matches!(self.state, State::Working { .. }) {
             self.state = State::Closed;
         }
+    }
+
+    pub(super) fn take_upgrade(&mut self) -> Option<Peer> {
+        let State::Upgrading(peer) = &mut self.state else { return None };
+        let peer = self.outbox.is_empty().then(|| mem::take(peer))?;
+        self.state = State::Closed;
+        Some(peer)
     }
 
     pub(super) fn is_closed(&self) -> bool {

@@ -43,7 +43,6 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Clone)]
 pub struct Target {
     pub name: String,
-    pub scheme: Scheme,
     pub url: Url,
     /// It is a [`relay`], which knows no AMQP.
     pub is_relay: bool,
@@ -67,7 +66,7 @@ pub fn run(
         name: format!("bench-{:08x}", u32::from_be_bytes(random)),
     };
     let (clock, interrupted) = (Clock::start(target.process), interrupted.clone());
-    let mut reports = match target.scheme {
+    let mut reports = match target.url.scheme {
         Scheme::Amqp => run_with::<amqp::Amqp>(Network::new(plan, clock, interrupted)?),
         #[cfg(feature = "mqtt")]
         Scheme::Mqtt => run_with::<mqtt::Mqtt>(Network::new(plan, clock, interrupted)?),

@@ -35,5 +35,7 @@ mod work;
 
 pub use error::{Error, ErrorKind};
 pub use recovery::UnreadableRecord;
-pub use verbs::{Broker, CLUSTER_ID, Caller, Fetched, Moved, NODE_NAME, Published, Taken};
+pub use verbs::{
+    Broker, CLUSTER_ID, Caller, Fetched, Moved, NODE_NAME, PROTOCOL_RECORD, Published, Taken,
+};
 pub use work::Wait;

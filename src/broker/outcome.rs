@@ -50,11 +50,16 @@ pub enum DropReason {
     DelayedUnroutable,
     /// Its bytes on disk were damaged.
     Damaged,
+
+    // These three are of messages that need no ack, and go to a subscriber through no queue.
+    SubscriberTooSlow,
+    SubscriberAbsent,
+    TooLargeForSubscriber,
 }
 
 impl DropReason {
     /// The position of each is its number in the store.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 14] = [
         Self::Rejected,
         Self::Expired,
         Self::MaxLength,
@@ -66,6 +71,9 @@ impl DropReason {
         Self::DeadLetterCycle,
         Self::DelayedUnroutable,
         Self::Damaged,
+        Self::SubscriberTooSlow,
+        Self::SubscriberAbsent,
+        Self::TooLargeForSubscriber,
     ];
 
     /// The first four are spelled as in the `x-death` header.
@@ -82,6 +90,9 @@ impl DropReason {
             Self::DeadLetterCycle => "dead_letter_cycle",
             Self::DelayedUnroutable => "delayed_unroutable",
             Self::Damaged => "damaged",
+            Self::SubscriberTooSlow => "subscriber_too_slow",
+            Self::SubscriberAbsent => "subscriber_absent",
+            Self::TooLargeForSubscriber => "too_large_for_subscriber",
         }
     }
 }

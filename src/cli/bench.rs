@@ -10,7 +10,7 @@ use getopts::{Matches, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bench::{self, NAMED, Result, SETTINGS, Target, Workload};
-use crate::protocols::scheme::Scheme;
+use crate::protocols::url::Url;
 
 const USAGE: &str = "\
 Usage: leveret bench [WORKLOAD]... [OPTION]...
@@ -123,19 +123,13 @@ fn targets(matches: &Matches) -> Result<Vec<Target>> {
     let mut targets = Vec::new();
     for text in &urls {
         let named = text.split_once('=').filter(|(name, _)| !name.contains("://"));
-        let (scheme, url) = Scheme::parse_url(named.map_or(text.as_str(), |named| named.1))?;
-        let name = named.map_or_else(|| scheme.show(&url), |named| named.0.to_owned());
-        targets.push(Target { name, scheme, url, is_relay: false, process });
+        let url: Url = named.map_or(text.as_str(), |named| named.1).parse()?;
+        let name = named.map_or_else(|| url.to_string(), |named| named.0.to_owned());
+        targets.push(Target { name, url, is_relay: false, process });
     }
     if let Some(address) = matches.opt_str("relay") {
         let url = format!("amqp://{address}").parse().map_err(|_| "--relay takes HOST:PORT")?;
-        targets.push(Target {
-            name: "floor".into(),
-            scheme: Scheme::Amqp,
-            url,
-            is_relay: true,
-            process,
-        });
+        targets.push(Target { name: "floor".into(), url, is_relay: true, process });
     }
     if process.is_some() && targets.len() > 1 {
         return Err("--pid goes with one broker only".into());

@@ -40,6 +40,14 @@ pub struct Config {
     /// Its TLS settings are those of `amqp`.
     #[cfg(feature = "stomp")]
     pub(crate) stomp: Service,
+    #[cfg(feature = "mqtt")]
+    pub(crate) mqtt: Service,
+    /// Ports for WebSocket alone, beside those of `http`.
+    #[cfg(feature = "admin")]
+    pub(crate) websocket: Service,
+    /// A protocol that is not listed is offered in the usual way.
+    #[cfg(feature = "admin")]
+    pub(crate) websocket_offers: Vec<crate::admin::WebSocketOffer>,
     /// `None` keeps everything in memory.
     pub(crate) data_dir: Option<PathBuf>,
     /// Where a broker with no data directory has its control socket, if anywhere.
@@ -74,6 +82,12 @@ impl Config {
             http: Service::default(),
             #[cfg(feature = "stomp")]
             stomp: Service::default(),
+            #[cfg(feature = "mqtt")]
+            mqtt: Service::default(),
+            #[cfg(feature = "admin")]
+            websocket: Service::default(),
+            #[cfg(feature = "admin")]
+            websocket_offers: Vec::new(),
             data_dir: None,
             #[cfg(feature = "admin")]
             control_dir: None,
@@ -132,6 +146,10 @@ impl Config {
             &self.http,
             #[cfg(feature = "stomp")]
             &self.stomp,
+            #[cfg(feature = "mqtt")]
+            &self.mqtt,
+            #[cfg(feature = "admin")]
+            &self.websocket,
         ];
         services.iter().any(|service| !service.secure.is_empty())
     }
@@ -141,6 +159,14 @@ impl Config {
     #[cfg(feature = "stomp")]
     pub fn stomp_port(mut self, port: u16) -> Self {
         self.stomp.plain = vec![port.into()];
+        self
+    }
+
+    /// Also serves MQTT on `port`. Zero picks a free one, which
+    /// [`Server::mqtt_addresses`](crate::Server::mqtt_addresses) gives.
+    #[cfg(feature = "mqtt")]
+    pub fn mqtt_port(mut self, port: u16) -> Self {
+        self.mqtt.plain = vec![port.into()];
         self
     }
 

@@ -136,6 +136,12 @@ impl Server {
         self.ports("stomp").map_or(&[], |ports| &ports.plain)
     }
 
+    /// Where it listens for MQTT.
+    #[cfg(feature = "mqtt")]
+    pub fn mqtt_addresses(&self) -> &[SocketAddr] {
+        self.ports("mqtt").map_or(&[], |ports| &ports.plain)
+    }
+
     /// Where it listens for HTTP, with the port that was picked if [`Config::http_port`] gave zero.
     #[cfg(feature = "admin")]
     pub fn http_addresses(&self) -> &[SocketAddr] {

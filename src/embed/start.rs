@@ -81,14 +81,19 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
 /// Opens the ports that `config` names, and the control socket.
 pub fn listen(event_loop: &mut EventLoop, config: &Config) -> Result<(), Error> {
     event_loop.listen("amqp", &config.amqp, &config.bind)?;
-    #[cfg(feature = "stomp")]
-    {
-        let service =
-            crate::server::Service { tls: config.amqp.tls.clone(), ..config.stomp.clone() };
-        event_loop.listen("stomp", &service, &config.bind)?;
+    #[cfg(any(feature = "mqtt", feature = "stomp"))]
+    for (scheme, service) in [
+        #[cfg(feature = "mqtt")]
+        ("mqtt", &config.mqtt),
+        #[cfg(feature = "stomp")]
+        ("stomp", &config.stomp),
+    ] {
+        let service = crate::server::Service { tls: config.amqp.tls.clone(), ..service.clone() };
+        event_loop.listen(scheme, &service, &config.bind)?;
     }
     #[cfg(feature = "admin")]
     {
+        event_loop.offer_websockets(&config.websocket_offers, &config.websocket, &config.bind)?;
         event_loop.listen_for_http(&config.http, &config.bind)?;
         if let Some(directory) = config.data_dir.as_ref().or(config.control_dir.as_ref()) {
             event_loop.listen_for_ctl(directory, config.data_dir.is_some());

@@ -21,6 +21,8 @@ pub enum ProtocolKind {
     Amqp,
     #[cfg(feature = "stomp")]
     Stomp,
+    #[cfg(feature = "mqtt")]
+    Mqtt,
 }
 
 impl ProtocolKind {
@@ -29,6 +31,8 @@ impl ProtocolKind {
         ("amqp", Self::Amqp), // Also for clients within the process, which name none.
         #[cfg(feature = "stomp")]
         ("stomp", Self::Stomp),
+        #[cfg(feature = "mqtt")]
+        ("mqtt", Self::Mqtt),
     ];
 
     pub fn for_scheme(scheme: &str) -> Self {
@@ -84,6 +88,8 @@ pub struct Connection {
     /// written, or after the next sync.
     pub wants_flush: bool,
     pub wants_flush_after_sync: bool,
+    /// The same for when some of its output has been written.
+    pub wants_flush_after_write: bool,
 
     pub(super) status: Status,
     pub(super) heartbeat: Heartbeat,
@@ -113,6 +119,7 @@ impl Connection {
             traced_output: 0,
             wants_flush: false,
             wants_flush_after_sync: false,
+            wants_flush_after_write: false,
             status: Status::Handshake,
             heartbeat: Heartbeat::default(),
             last_received: now,
@@ -136,6 +143,17 @@ impl Connection {
 
     pub fn is_blocked(&self) -> bool {
         self.is_blocked
+    }
+
+    /// Whether anything has been sent to the client, or is about to be.
+    pub fn has_sent(&self) -> bool {
+        self.written > 0 || !self.outbox.is_empty()
+    }
+
+    /// Says that the outbox ends with deliveries.
+    #[inline]
+    pub fn note_deliveries(&mut self) {
+        self.deliveries_end = self.outbox.len();
     }
 
     /// Whether the client sends requests without reading the replies. Deliveries do not count,

@@ -14,6 +14,7 @@ pub mod mqtt;
 pub mod scheme;
 #[cfg(feature = "stomp")]
 pub mod stomp;
+pub mod url;
 
 mod confirms;
 mod connection;

@@ -44,9 +44,12 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(broker: Broker, settings: Settings) -> Self {
+    pub fn new(mut broker: Broker, settings: Settings) -> Self {
         let mut protocols = Protocols::default();
+        #[cfg(feature = "mqtt")]
+        protocols.implementations.mqtt.state.settings.clone_from(&settings.mqtt);
         protocols.settings = settings;
+        protocols.implementations.stateful().for_each(|protocol| protocol.restore(&mut broker));
         Self { broker, protocols, reading_ends: PHASE }
     }
 
@@ -75,13 +78,15 @@ impl Node {
     pub fn begin_turn(&mut self, now: Time) {
         self.broker.begin_turn(now);
         self.protocols.firehose.follow_settings(&self.broker);
+        self.protocols.implementations.stateful().for_each(|it| it.begin_turn(&mut self.broker));
         self.reading_ends = self.broker.steps() + PHASE;
     }
 
     /// When the next turn is due if no input comes. It is not later than now if work is left over.
     pub fn next_deadline(&self) -> Option<Moment> {
         let Protocols { with_output, resumed, to_flush, .. } = &self.protocols;
-        let has_work = !(with_output.is_empty() && resumed.is_empty() && to_flush.is_empty());
+        let has_work = !(with_output.is_empty() && resumed.is_empty() && to_flush.is_empty())
+            || self.protocols.has_work();
         if has_work { Some(self.broker.now().moment) } else { self.broker.next_deadline() }
     }
 
@@ -149,7 +154,10 @@ impl Node {
                 }
                 Event::Resumed(client) => protocols.resumed.push(client),
                 Event::ClientTimer(client) => _ = protocols.call(broker, client, liveness::check),
-                Event::ProtocolTimer(_) => {}
+                Event::ProtocolTimer(token) => protocols
+                    .implementations
+                    .stateful()
+                    .for_each(|it| it.handle_timer(token, broker)),
                 Event::Synced => protocols.to_flush_after_sync.move_to(&mut protocols.to_flush),
             }
         }
@@ -172,6 +180,12 @@ impl Node {
     }
 
     fn flush(&mut self) {
+        for protocol in self.protocols.implementations.stateful() {
+            protocol.advance(&mut self.broker);
+            while let Some(client) = protocol.poll_flush() {
+                self.protocols.to_flush.push(client);
+            }
+        }
         for _ in 0..self.protocols.to_flush.len() {
             let Some(client) = self.protocols.to_flush.pop() else { break };
             self.protocols.call(&mut self.broker, client, |protocol, context| {
@@ -279,9 +293,13 @@ impl SocketHandler for Node {
         connection.written += connection.outbox.take_sent_count() as u64;
         connection.traced_output = connection.outbox.len();
         let has_room = connection.outbox.len() < max_unsent && !connection.is_broken;
+        let wants_flush = std::mem::take(&mut connection.wants_flush_after_write);
         if connection.next_input == Next::Resumed && !is_paused {
             connection.last_received = now; // It is reading, so it is alive.
             self.protocols.resumed.push(client);
+        }
+        if wants_flush {
+            self.protocols.to_flush.push(client);
         }
         if has_room {
             self.broker.resume_deliveries(client);

@@ -46,6 +46,35 @@ pub trait Protocol {
 
     /// The socket is gone. The broker closes the client's sessions right after this.
     fn disconnect(&mut self, context: &mut Context);
+
+    /// The client has missed its heartbeats.
+    fn handle_silence(&mut self, context: &mut Context) {
+        context.close(Status::Dropped);
+    }
+
+    // The rest is only for a protocol whose state outlives its connections, or that passes messages
+    // from one connection to another by itself.
+
+    /// Called once, at the start.
+    fn restore(&mut self, _broker: &mut Broker) {}
+
+    fn begin_turn(&mut self, _broker: &mut Broker) {}
+
+    /// A timer from `Broker::set_protocol_timer` has fired.
+    fn handle_timer(&mut self, _token: u64, _broker: &mut Broker) {}
+
+    /// Called in every turn, after dispatch.
+    fn advance(&mut self, _broker: &mut Broker) {}
+
+    /// A connection whose `flush` is to be called, for a reason that arose outside its own calls.
+    fn poll_flush(&mut self) -> Option<ClientKey> {
+        None
+    }
+
+    /// Whether it needs another turn at once.
+    fn has_work(&self) -> bool {
+        false
+    }
 }
 
 /// One connection, and the broker behind it.

@@ -26,6 +26,8 @@ pub struct Implementations {
     pub amqp: Amqp,
     #[cfg(feature = "stomp")]
     pub stomp: super::stomp::Stomp,
+    #[cfg(feature = "mqtt")]
+    pub mqtt: super::mqtt::Mqtt,
 }
 
 impl Implementations {
@@ -35,7 +37,18 @@ impl Implementations {
             ProtocolKind::Amqp => &mut self.amqp,
             #[cfg(feature = "stomp")]
             ProtocolKind::Stomp => &mut self.stomp,
+            #[cfg(feature = "mqtt")]
+            ProtocolKind::Mqtt => &mut self.mqtt,
         }
+    }
+
+    /// The protocols whose state outlives their connections.
+    pub fn stateful(&mut self) -> impl Iterator<Item = &mut dyn Protocol> {
+        [
+            #[cfg(feature = "mqtt")]
+            (&mut self.mqtt as &mut dyn Protocol),
+        ]
+        .into_iter()
     }
 }
 
@@ -63,8 +76,27 @@ impl Protocols {
         self.connections.get(client)
     }
 
+    /// Whether a protocol needs another turn at once.
+    pub(super) fn has_work(&self) -> bool {
+        #[cfg(feature = "mqtt")]
+        if self.implementations.mqtt.has_work() {
+            return true;
+        }
+        false
+    }
+
     pub fn amqp(&self) -> &Amqp {
         &self.implementations.amqp
+    }
+
+    #[cfg(feature = "mqtt")]
+    pub fn mqtt(&self) -> &super::mqtt::Mqtt {
+        &self.implementations.mqtt
+    }
+
+    #[cfg(feature = "mqtt")]
+    pub fn mqtt_mut(&mut self) -> &mut super::mqtt::Mqtt {
+        &mut self.implementations.mqtt
     }
 
     /// Calls `act` with the connection's protocol, and then notes what the connection now waits for
@@ -128,7 +160,7 @@ impl Output for Protocols {
         self.with_output.push(delivery.client);
         let room = self.implementations.of(connection.kind).deliver(delivery, connection);
         self.firehose.copy_delivery(delivery);
-        connection.deliveries_end = connection.outbox.len();
+        connection.note_deliveries();
         match room {
             Room::Open if connection.outbox.len() >= max_unsent => Room::ClientFull,
             room => room,

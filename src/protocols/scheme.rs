@@ -1,7 +1,5 @@
 //! The URL scheme of each protocol. Apart from the scheme, all are written like AMQP's.
 
-use super::amqp::client::{BadUrl, Url};
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Scheme {
     #[default]
@@ -22,27 +20,16 @@ const SCHEMES: &[(Scheme, &str, [u16; 2], &str)] = &[
 ];
 
 impl Scheme {
-    pub fn parse_url(text: &str) -> Result<(Self, Url), BadUrl> {
-        let (written, rest) = text.trim().split_once("://").unwrap_or_default();
+    /// Reads a scheme such as `amqps`. Also returns whether it has TLS, its usual port and its user.
+    pub(super) fn parse(written: &str) -> Option<(Self, bool, u16, &'static str)> {
         let written = written.to_ascii_lowercase();
-        let (name, suffix) = written.strip_suffix('s').map_or((&*written, ""), |name| (name, "s"));
-        let Some(&(scheme, _, ports, user)) = SCHEMES.iter().find(|entry| entry.1 == name) else {
-            return text.parse().map(|url| (Self::Amqp, url));
-        };
-        let mut url: Url = format!("amqp{suffix}://{rest}").parse()?;
-        let authority = rest.split(['/', '?']).next().unwrap_or_default();
-        if !authority.ends_with(&format!(":{}", url.port)) {
-            url.port = ports[usize::from(url.tls)];
-        }
-        if !authority.contains('@') {
-            url.user = user.into();
-        }
-        Ok((scheme, url))
+        let (name, tls) = written.strip_suffix('s').map_or((&*written, false), |name| (name, true));
+        let &(scheme, _, ports, user) = SCHEMES.iter().find(|entry| entry.1 == name)?;
+        Some((scheme, tls, ports[usize::from(tls)], user))
     }
 
-    /// The URL without its password.
-    pub fn show(self, url: &Url) -> String {
-        let name = SCHEMES.iter().find(|entry| entry.0 == self).map_or("amqp", |entry| entry.1);
-        url.to_string().replacen("amqp", name, 1).replacen("//@", "//", 1)
+    /// Without the `s` for TLS.
+    pub fn name(self) -> &'static str {
+        SCHEMES.iter().find(|entry| entry.0 == self).map_or("amqp", |entry| entry.1)
     }
 }

@@ -29,6 +29,8 @@ pub struct Settings {
     pub mechanisms: Vec<&'static str>,
     #[cfg(feature = "stomp")]
     pub stomp: super::stomp::Settings,
+    #[cfg(feature = "mqtt")]
+    pub mqtt: super::mqtt::settings::Settings,
 }
 
 impl Default for Settings {
@@ -42,6 +44,8 @@ impl Default for Settings {
             mechanisms: vec!["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"],
             #[cfg(feature = "stomp")]
             stomp: Default::default(),
+            #[cfg(feature = "mqtt")]
+            mqtt: Default::default(),
         }
     }
 }

@@ -8,16 +8,21 @@ use mio::Registry;
 use super::control::ControlSocket;
 use super::ports::{Ports, Service};
 use super::sockets::Sockets;
+use super::stream::Stream;
+use super::websocket::WebSocket;
 use super::{Error, EventLoop, descriptors};
-use crate::admin::{Admin, Command, MAX_SESSIONS, ProcessMemory, Session};
+use crate::admin::{Admin, Command, MAX_SESSIONS, ProcessMemory, Session, WebSocketOffer};
 use crate::broker::Broker;
 use crate::protocols::Node;
 use crate::shovel::Shovels;
 use crate::time::Moment;
+use crate::transport::Peer;
 
 pub struct Http {
     pub admin: Admin,
     pub sockets: Sockets<Session>,
+    /// Sockets that have become WebSockets in this turn.
+    upgraded: Vec<(Stream, Peer)>,
     /// Kept so that its file is removed when the server stops.
     control: Option<ControlSocket>,
     /// Whether `leveret ctl stop` has been run.
@@ -29,7 +34,7 @@ impl Http {
         let sockets = Sockets::new(set, MAX_SESSIONS.min(descriptors::room_for_http()));
         let mut admin = Admin::default();
         admin.node.measure_memory = Some(measure_memory);
-        Self { admin, sockets, control: None, is_asked_to_stop: false }
+        Self { admin, sockets, upgraded: Vec::new(), control: None, is_asked_to_stop: false }
     }
 
     /// The HTTP part of a turn. It returns at once unless a socket or a request needs attention.
@@ -53,6 +58,10 @@ impl Http {
         self.sockets.read(registry, &mut service, buffer);
         service.advance();
         self.sockets.write(registry, &mut service);
+        while let Some((session, peer)) = service.poll_upgraded() {
+            self.upgraded
+                .extend(self.sockets.release(registry, &mut service, session).zip(Some(peer)));
+        }
         drop(service);
         for command in self.admin.node.commands.drain(..) {
             match command {
@@ -62,12 +71,44 @@ impl Http {
         }
     }
 
+    /// From here on they count among the messaging clients, and not against the API's connections.
+    pub fn hand_over_websockets<S>(&mut self, clients: &mut Sockets<S>) {
+        for (stream, peer) in self.upgraded.drain(..) {
+            clients.take_over(Stream::WebSocket(Box::new(WebSocket::new(stream))), peer);
+        }
+    }
+
     pub fn next_deadline(&self, broker: &Broker) -> Option<Moment> {
         self.sockets.next_deadline().into_iter().chain(self.admin.next_deadline(broker)).min()
     }
 }
 
 impl EventLoop {
+    /// Offers each protocol that `listen` has opened a port for over WebSocket too: on the HTTP
+    /// ports, and on those of `service`. With such ports, all of `settings` are offered.
+    pub fn offer_websockets(
+        &mut self,
+        settings: &[WebSocketOffer],
+        service: &Service,
+        bind: &[IpAddr],
+    ) -> Result<(), Error> {
+        let ports = Ports::open("ws", service, bind, &mut self.http.sockets, self.poll.registry())?;
+        let websockets = &mut self.http.admin.node.websockets;
+        websockets.own_ports =
+            ports.plain.iter().chain(&ports.secure).map(|it| it.port()).collect();
+        for protocol in self.ports.iter().filter(|ports| ports.scheme != "amqp") {
+            let given = settings.iter().find(|offer| offer.protocol == protocol.scheme);
+            let has_port = !(protocol.plain.is_empty() && protocol.secure.is_empty());
+            if has_port || (given.is_some() && !websockets.own_ports.is_empty()) {
+                websockets
+                    .offers
+                    .push(given.cloned().unwrap_or(WebSocketOffer::new(protocol.scheme)));
+            }
+        }
+        self.ports.push(ports);
+        Ok(())
+    }
+
     /// Opens the HTTP ports. Call it after `listen`, so that the API reports every listener.
     pub fn listen_for_http(&mut self, service: &Service, bind: &[IpAddr]) -> Result<(), Error> {
         let registry = self.poll.registry();
@@ -126,6 +167,7 @@ fn secure_name(ports: &Ports) -> &'static str {
         "amqp" => "amqp/ssl",
         "mqtt" => "mqtt/ssl",
         "stomp" => "stomp/ssl",
+        "ws" => "wss",
         _ => "https",
     }
 }

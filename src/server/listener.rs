@@ -25,6 +25,9 @@ pub enum Listener {
     Unix(UnixListener),
     /// For clients within the process.
     Pipe(PipeListener),
+    /// Sockets that another set has accepted first.
+    #[cfg(feature = "admin")]
+    HandedOver(std::collections::VecDeque<(Stream, Peer)>),
 }
 
 #[derive(Clone)]
@@ -69,15 +72,21 @@ impl Listener {
             Self::Tcp(listener, _) => registry.register(listener, token, Interest::READABLE)?,
             Self::Unix(listener) => registry.register(listener, token, Interest::READABLE)?,
             Self::Pipe(listener) => listener.register(token),
+            #[cfg(feature = "admin")]
+            Self::HandedOver(_) => {}
         }
         Ok(())
     }
 
     /// `None` for a client that was gone again before it could be accepted.
-    pub fn accept(&self) -> io::Result<Option<(Stream, Peer)>> {
+    pub fn accept(&mut self) -> io::Result<Option<(Stream, Peer)>> {
         let accepted = match self {
             Self::Pipe(listener) => {
                 listener.accept().map(|pipe| Some((Stream::Pipe(pipe), Peer::default())))
+            }
+            #[cfg(feature = "admin")]
+            Self::HandedOver(waiting) => {
+                waiting.pop_front().map(Some).ok_or(io::ErrorKind::WouldBlock.into())
             }
             Self::Unix(listener) => {
                 listener.accept().map(|(stream, _)| Some((Stream::Unix(stream), Peer::default())))
@@ -86,6 +95,7 @@ impl Listener {
                 listener.accept().map(|(stream, remote)| {
                     tcp::tune(&stream).ok()?;
                     let addresses = Some((remote, stream.local_addr().ok()?));
+                    let protocol = *protocol;
                     let stream = match tls {
                         Some(acceptor) => Stream::Tls(acceptor.accept(stream).ok()?),
                         None => Stream::Tcp(stream),

@@ -15,6 +15,8 @@ mod ports;
 mod readiness;
 mod sockets;
 mod stream;
+#[cfg(feature = "admin")]
+mod websocket;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -123,6 +125,7 @@ impl Network for SocketNetwork<'_> {
             let (outgoing, http, ports) = &mut self.admin;
             outgoing.turn(self.registry, &mut node.broker, self.buffer); // The shovels.
             http.serve(self.registry, node, &mut outgoing.shovels, ports, self.buffer); // HTTP and `ctl`.
+            http.hand_over_websockets(self.clients);
         }
     }
 }

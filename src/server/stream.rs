@@ -14,6 +14,8 @@ pub enum Stream {
     Unix(UnixStream),
     /// Within the process.
     Pipe(PipeEnd),
+    #[cfg(feature = "admin")]
+    WebSocket(Box<super::websocket::WebSocket>),
 }
 
 impl Stream {
@@ -24,6 +26,8 @@ impl Stream {
             Self::Tls(stream) => stream.socket(),
             Self::Unix(stream) => stream,
             Self::Pipe(pipe) => pipe,
+            #[cfg(feature = "admin")]
+            Self::WebSocket(stream) => stream.inner.source(),
         }
     }
 
@@ -32,7 +36,12 @@ impl Stream {
     }
 
     pub fn tls(&mut self) -> Option<&mut tls::Stream> {
-        if let Self::Tls(stream) = self { Some(stream) } else { None }
+        match self {
+            Self::Tls(stream) => Some(stream),
+            #[cfg(feature = "admin")]
+            Self::WebSocket(stream) => stream.inner.tls(),
+            _ => None,
+        }
     }
 
     /// Also says whether more may be waiting. A short read has emptied the socket, and whatever
@@ -43,6 +52,8 @@ impl Stream {
             Self::Tcp(stream) => stream.read(buffer)?,
             Self::Unix(stream) => stream.read(buffer)?,
             Self::Pipe(pipe) => pipe.read(buffer)?,
+            #[cfg(feature = "admin")]
+            Self::WebSocket(stream) => return stream.read(buffer),
             Self::Tls(stream) => {
                 let count =
                     stream.read(buffer).inspect_err(|error| log_tls_error(stream, error))?;
@@ -58,6 +69,8 @@ impl Stream {
             Self::Tls(stream) => stream.write_vectored(slices),
             Self::Unix(stream) => stream.write_vectored(slices),
             Self::Pipe(pipe) => pipe.write_vectored(slices),
+            #[cfg(feature = "admin")]
+            Self::WebSocket(stream) => stream.write(slices),
         }
     }
 
@@ -69,6 +82,8 @@ impl Stream {
             let socket = match self {
                 Self::Tcp(stream) => stream,
                 Self::Tls(stream) => stream.socket(),
+                #[cfg(feature = "admin")]
+                Self::WebSocket(stream) => return stream.inner.acknowledge(),
                 _ => return,
             };
             _ = rustix::net::sockopt::set_tcp_quickack(socket, true); // Only ever a hint.

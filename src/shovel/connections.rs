@@ -5,15 +5,22 @@
 use std::collections::VecDeque;
 use std::{io, mem};
 
+#[cfg(feature = "mqtt")]
+use super::mqtt::Translator;
 use crate::arena::{Arena, Key, RunQueue};
 use crate::outbox::Outbox;
 use crate::protocols::amqp::client::{Client, Inbox, Url};
+#[cfg(feature = "mqtt")]
+use crate::protocols::scheme::Scheme;
 use crate::time::Moment;
 use crate::transport::{Consumed, Next, Peer, SocketHandler};
 
 pub struct Connection {
     pub(super) client: Client,
     pub(super) inbox: Inbox,
+    /// Stands between `client` and the socket, if the other broker speaks MQTT.
+    #[cfg(feature = "mqtt")]
+    translator: Option<Box<Translator>>,
     url: Url,
     name: String,
     has_socket: bool,
@@ -34,6 +41,51 @@ pub struct Connections {
     pub(super) with_output: RunQueue<Connection>,
 }
 
+impl Connection {
+    pub(super) fn next_deadline(&self) -> Option<Moment> {
+        #[cfg(feature = "mqtt")]
+        if let Some(translator) = &self.translator {
+            return translator.client.next_deadline();
+        }
+        self.client.next_deadline()
+    }
+
+    /// Sends a heartbeat if one is due. A shovel that is not `listening` cannot tell silence.
+    pub(super) fn handle_timeout(&mut self, now: Moment, listening: bool) -> Result<(), String> {
+        #[cfg(feature = "mqtt")]
+        if let Some(Translator { client, .. }) = self.translator.as_deref_mut() {
+            if !listening {
+                client.excuse_silence();
+            }
+            return client.handle_timeout(now).map_err(|error| error.to_string());
+        }
+        if !listening {
+            self.client.excuse_silence();
+        }
+        self.client.handle_timeout(now).map_err(|error| error.to_string())
+    }
+
+    fn receive(&mut self, input: &[u8]) {
+        #[cfg(feature = "mqtt")]
+        if let Some(translator) = &mut self.translator {
+            self.failure = self.failure.take().or(translator.handle_packets(input).err());
+            return self.inbox.extend(&translator.to_shovel.take_bytes());
+        }
+        self.inbox.extend(input);
+    }
+
+    /// Passes what the client has written through the translator, if there is one.
+    fn translate(&mut self) {
+        #[cfg(feature = "mqtt")]
+        if let Some(translator) = &mut self.translator {
+            self.failure =
+                self.failure.take().or(translator.handle_frames(&mut self.client.outbox).err());
+            self.has_input |= !translator.to_shovel.is_empty();
+            self.inbox.extend(&translator.to_shovel.take_bytes());
+        }
+    }
+}
+
 /// For the shovels.
 impl Connections {
     pub(super) fn open(&mut self, url: &Url, name: &str) -> Key<Connection> {
@@ -42,6 +94,8 @@ impl Connections {
             inbox: Inbox::default(),
             url: if url.host.is_empty() { Url::in_process(&url.vhost) } else { url.clone() },
             name: name.into(),
+            #[cfg(feature = "mqtt")]
+            translator: None,
             has_socket: false,
             has_shovel: true,
             failure: None,
@@ -86,8 +140,14 @@ impl Connections {
 
     pub fn handle_connected(&mut self, key: Key<Connection>, now: Moment) {
         let connection = &mut self.all[key];
-        (connection.client, connection.has_socket) =
-            (Client::new(&connection.url, &connection.name, now), true);
+        connection.has_socket = true;
+        match connection.url.scheme {
+            #[cfg(feature = "mqtt")]
+            Scheme::Mqtt => {
+                connection.translator = Some(Box::new(Translator::new(&connection.url, now)))
+            }
+            _ => connection.client = Client::new(&connection.url, &connection.name, now),
+        }
         self.with_output.push(key);
     }
 }
@@ -102,7 +162,7 @@ impl SocketHandler for Connections {
     fn handle_input(&mut self, key: Key<Connection>, input: &[u8]) -> Consumed {
         let connection = &mut self.all[key];
         if !input.is_empty() {
-            connection.inbox.extend(input);
+            connection.receive(input);
             connection.is_paused |= mem::replace(&mut connection.has_input, true);
         }
         let next = if connection.is_paused { Next::Unblocked } else { Next::MoreInput };
@@ -119,14 +179,23 @@ impl SocketHandler for Connections {
     }
 
     fn poll_output(&mut self) -> Option<Key<Connection>> {
-        self.with_output.pop()
+        let key = self.with_output.pop()?;
+        self.all.get_mut(key).into_iter().for_each(Connection::translate);
+        Some(key)
     }
 
     fn outbox(&mut self, key: Key<Connection>) -> &mut Outbox {
-        &mut self.all[key].client.outbox
+        let connection = &mut self.all[key];
+        #[cfg(feature = "mqtt")]
+        if let Some(translator) = &mut connection.translator {
+            return &mut translator.client.outbox;
+        }
+        &mut connection.client.outbox
     }
 
-    fn handle_written(&mut self, _: Key<Connection>) {}
+    fn handle_written(&mut self, key: Key<Connection>) {
+        self.all[key].translate();
+    }
 
     fn handle_write_failure(&mut self, _: Key<Connection>) {}
 

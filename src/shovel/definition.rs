@@ -13,7 +13,8 @@ use crate::broker::name::Name;
 use crate::broker_error;
 use crate::fields::{Fields, must_be};
 use crate::message::{TableBuf, Value};
-use crate::protocols::amqp::client::Url;
+use crate::protocols::scheme::Scheme;
+use crate::protocols::url::Url;
 
 /// Names from before RabbitMQ 3.7, which it still takes and exports, and those that replaced them.
 const OLD_KEYS: [(&str, &str); 4] = [
@@ -23,8 +24,8 @@ const OLD_KEYS: [(&str, &str); 4] = [
     ("publish-properties", "dest-publish-properties"),
 ];
 /// The keys that both ends have, after `src-` or `dest-`.
-const END_KEYS: [&str; 7] =
-    ["protocol", "uri", "queue", "queue-args", "predeclared", "exchange", "exchange-key"];
+const END_KEYS: [&str; 8] =
+    ["protocol", "uri", "queue", "queue-args", "predeclared", "exchange", "exchange-key", "topic"];
 const OTHER_KEYS: [&str; 9] = [
     "ack-mode",
     "reconnect-delay",
@@ -80,7 +81,7 @@ impl Definition {
     /// An error says what is wrong with the JSON, in words for its author.
     pub fn parse(name: &str, json: &str) -> Result<Self, String> {
         let mut definition = Self::read(json).map_err(|error| error.reason().to_owned())?;
-        let Self { source, destination, .. } = &mut definition;
+        let Self { source, destination, quota, .. } = &mut definition;
         match (&source.queue, &source.exchange) {
             (Some(_), Some(_)) => return Err("give src-queue or src-exchange, not both".into()),
             (None, None) => return Err("src-queue or src-exchange is missing".into()),
@@ -90,6 +91,9 @@ impl Definition {
                 source.queue = Some(queue.map_err(|_| "the name is too long to name a queue")?);
                 source.is_predeclared = false;
             }
+        }
+        if source.urls[0].scheme != Scheme::Amqp && *quota == Quota::QueueLength {
+            return Err("an MQTT source has no queue-length".into());
         }
         if destination.queue.is_some() && destination.exchange.is_some() {
             return Err("give dest-queue or dest-exchange, not both".into());
@@ -147,30 +151,46 @@ impl Place {
     /// `side` is `src` or `dest`, the prefix of the keys to read.
     fn read(fields: &Fields, side: &str) -> Result<Self, Error> {
         let key = |rest| format!("{side}-{rest}");
-        check_one_of(fields, &key("protocol"), &["amqp091", "local"])?;
+        check_one_of(fields, &key("protocol"), &["amqp091", "local", "mqtt"])?;
         let texts: Option<Vec<_>> = match fields.required(&key("uri"))? {
             Json::Array(items) if !items.is_empty() => items.iter().map(Json::as_str).collect(),
             other => other.as_str().map(|text| vec![text]),
         };
         let texts = texts.ok_or_else(|| must_be(&key("uri"), "a URI or a list of URIs"))?;
         let urls: Result<_, _> = texts.into_iter().map(read_url).collect();
-        Ok(Self {
+        let mut place = Self {
             urls: urls.map_err(|error| broker_error!(Invalid, "{side}-uri: {error}"))?,
             queue: fields.short_text(&key("queue"))?.filter(|queue| !queue.is_empty()),
             queue_arguments: read_arguments(fields, &key("queue-args"))?,
             is_predeclared: fields.flag_or(&key("predeclared"), false)?,
             exchange: fields.short_text(&key("exchange"))?,
             routing_key: fields.short_text(&key("exchange-key"))?,
-        })
+        };
+        let topic = fields.short_text(&key("topic"))?;
+        let all_are = |scheme| place.urls.iter().all(|url| url.scheme == scheme);
+        let checked = match topic {
+            #[cfg(feature = "mqtt")]
+            _ if all_are(Scheme::Mqtt) => super::mqtt::complete_place(&mut place, side, topic),
+            _ if !all_are(Scheme::Amqp) => Err(format!("{side}-uri must be all AMQP or all MQTT")),
+            Some(_) => Err(format!("{side}-topic needs an mqtt:// or mqtts:// URI")),
+            None => Ok(()),
+        };
+        checked.map(|()| place).map_err(|error| broker_error!(Invalid, "{error}"))
     }
 
     /// Its queue or exchange, as the keys that would define it on this `side`.
     pub fn keys(&self, side: &str) -> impl Iterator<Item = (String, &Name)> {
         let queue = self.queue.as_ref().filter(|_| self.exchange.is_none());
-        let (exchange, key) = (self.exchange.as_ref(), self.routing_key.as_ref());
-        [("queue", queue), ("exchange", exchange), ("exchange-key", key)]
-            .into_iter()
-            .filter_map(move |(rest, name)| Some((format!("{side}-{rest}"), name?)))
+        let is_amqp = self.urls[0].scheme == Scheme::Amqp;
+        let (exchange, key) =
+            (self.exchange.as_ref().filter(|_| is_amqp), self.routing_key.as_ref());
+        [
+            (if is_amqp { "queue" } else { "topic" }, queue),
+            ("exchange", exchange),
+            ("exchange-key", key),
+        ]
+        .into_iter()
+        .filter_map(move |(rest, name)| Some((format!("{side}-{rest}"), name?)))
     }
 }
 
@@ -214,6 +234,7 @@ fn read_url(text: &str) -> Result<Url, String> {
     for (option, value) in &url.query {
         match (option.as_str(), value.as_str()) {
             ("cacertfile" | "certfile" | "keyfile" | "server_name_indication", _) if url.tls => {}
+            ("client_id" | "version", _) if url.scheme != Scheme::Amqp => {}
             ("verify", "verify_peer") | ("channel_max" | "fail_if_no_peer_cert", _) => {}
             ("auth_mechanism", "plain" | "amqplain") => {}
             ("auth_mechanism", "external") if url.tls && url.parameter("certfile").is_some() => {}

@@ -131,19 +131,21 @@ impl End {
             (self.stage, self.has_unread) = (Stage::Connecting, false);
         }
         let Some(key) = self.connection else { return Ok(()) };
-        let result = if wants_events || !self.is_ready() {
+        let listens = wants_events || !self.is_ready();
+        let result = if listens {
             if !std::mem::take(&mut self.has_unread) {
                 connections.ask_for_input(key);
             }
             self.read(&mut connections.all[key], now, handle)
         } else {
-            connections.all[key].client.excuse_silence();
             Ok(())
         };
-        result.and_then(|()| self.check(&mut connections.all[key], now)).inspect_err(|failure| {
-            self.disconnect(connections);
-            self.fail(&failure.text, now);
-        })
+        result.and_then(|()| self.check(&mut connections.all[key], now, listens)).inspect_err(
+            |failure| {
+                self.disconnect(connections);
+                self.fail(&failure.text, now);
+            },
+        )
     }
 
     /// Has the loop send what the client has written.
@@ -174,7 +176,7 @@ impl End {
         if (has_input && (wants_events || !self.is_ready())) || connection.failure.is_some() {
             return Some(Moment::default());
         }
-        self.stage.deadline().into_iter().chain(connection.client.next_deadline()).min()
+        self.stage.deadline().into_iter().chain(connection.next_deadline()).min()
     }
 
     fn disconnect(&mut self, connections: &mut Connections) {
@@ -255,14 +257,19 @@ impl End {
         client.send(CHANNEL, declare);
     }
 
-    fn check(&self, connection: &mut Connection, now: Moment) -> Result<(), Failure> {
+    fn check(
+        &self,
+        connection: &mut Connection,
+        now: Moment,
+        listens: bool,
+    ) -> Result<(), Failure> {
         if let Some(failure) = &connection.failure {
             return Err(failure.into());
         }
         if self.stage.deadline().is_some_and(|at| at <= now) {
             return Err("the broker did not answer in time".into());
         }
-        Ok(connection.client.handle_timeout(now)?)
+        Ok(connection.handle_timeout(now, listens)?)
     }
 
     fn fail(&mut self, error: &str, now: Moment) {

@@ -12,6 +12,8 @@ mod destination;
 mod end;
 mod forwarding;
 mod in_flight;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod properties;
 mod source;
 mod stream_cursor;

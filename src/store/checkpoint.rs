@@ -4,6 +4,7 @@
 //! when it began are freed only after both the checkpoint and the renamed marker file are synced.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::chunk::ChunkKey;
@@ -253,7 +254,7 @@ pub struct Parts<'a> {
     pub lanes: &'a mut Lanes,
     pub log: &'a mut Log,
     pub journal: &'a mut Journal,
-    pub records: &'a BTreeMap<RecordId, Vec<u8>>,
+    pub records: &'a BTreeMap<RecordId, Arc<[u8]>>,
     pub next_record: RecordId,
 }
 
@@ -270,7 +271,7 @@ impl StateWriter {
     fn write_slice(
         &mut self,
         lanes: &mut Lanes,
-        records: &BTreeMap<RecordId, Vec<u8>>,
+        records: &BTreeMap<RecordId, Arc<[u8]>>,
         size: usize,
     ) -> bool {
         for _ in 0..VISITS_PER_TURN {

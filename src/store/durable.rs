@@ -1,6 +1,7 @@
 //! The parts that a store has only when it has a disk.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::checkpoint::{Checkpointer, Parts};
 use super::format::{Frame, Statement};
@@ -13,7 +14,7 @@ use crate::time::Moment;
 
 pub struct Durable {
     /// Kept so that a checkpoint can write them again.
-    pub records: BTreeMap<RecordId, Vec<u8>>,
+    pub records: BTreeMap<RecordId, Arc<[u8]>>,
     pub log: Log,
     pub journal: Journal,
     pub loader: Loader,

@@ -145,7 +145,7 @@ pub enum Shortage {
 #[derive(Default)]
 pub struct Recovered {
     /// In the order of their ids.
-    pub records: Vec<(RecordId, Vec<u8>)>,
+    pub records: Vec<(RecordId, Arc<[u8]>)>,
     pub lanes: Vec<(Owner, LaneKey)>,
     /// Set after damage: some lanes and records may name a lost record.
     pub losses: Option<Losses>,
@@ -202,15 +202,16 @@ impl Store {
         recovery::open(files::Files::new(disk), memory_budget, recovery::Purpose::Start)
     }
 
-    pub fn insert_record(&mut self, bytes: Vec<u8>) -> RecordId {
+    pub fn insert_record(&mut self, bytes: impl Into<Arc<[u8]>>) -> RecordId {
         let id = self.next_record;
         self.next_record.0 += 1;
         self.replace_record(id, bytes);
         id
     }
 
-    pub fn replace_record(&mut self, id: RecordId, bytes: Vec<u8>) {
+    pub fn replace_record(&mut self, id: RecordId, bytes: impl Into<Arc<[u8]>>) {
         if let Some(durable) = &mut self.durable {
+            let bytes = bytes.into();
             self.lanes.changes.push(&format::Statement::Record(id, &bytes));
             durable.records.insert(id, bytes);
         }

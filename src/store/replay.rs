@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::chunk::Extent;
 use super::files::Files;
@@ -25,7 +26,7 @@ pub type Extents = BTreeMap<(u64, u32), Extent>;
 
 #[derive(Default)]
 pub struct Replay {
-    pub records: BTreeMap<RecordId, Vec<u8>>,
+    pub records: BTreeMap<RecordId, Arc<[u8]>>,
     pub lanes: BTreeMap<Owner, LaneState>,
     pub extents: Extents,
     /// The records whose removal was replayed.
@@ -123,7 +124,7 @@ impl Replay {
         match statement {
             Statement::Record(id, bytes) => {
                 self.next_record = self.next_record.max(RecordId(id.0 + 1));
-                self.records.insert(id, bytes.to_vec());
+                self.records.insert(id, bytes.into());
             }
             Statement::RecordRemoved(id) => {
                 self.records.remove(&id);

@@ -20,7 +20,7 @@ fn admitted(method: &str, path: &str) -> &'static [&'static str] {
         (_, ["policies", ..]) if method != "GET" => &["policymaker", "administrator"],
         ("GET", ["vhosts"] | ["vhosts", _] | ["vhosts", _, "connections" | "channels"])
         | ("GET", ["overview" | "version" | "whoami" | "rights" | "cluster-name" | "events"])
-        | ("GET", ["auth" | "extensions"])
+        | ("GET", ["auth" | "extensions"] | ["mqtt", "sessions", ..])
         | ("GET", ["health" | "healthchecks" | "aliveness-test" | "vhost-limits", ..])
         | ("GET", ["policies" | "operator-policies" | "channels" | "consumers", ..])
         | (_, ["queues" | "exchanges" | "bindings" | "connections", ..]) => &TAGS[1..],

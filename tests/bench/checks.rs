@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use leveret::bench::{self, Report, SETTINGS, Target, Workload};
 use leveret::protocols::amqp::codec::Frame;
-use leveret::protocols::scheme::Scheme;
 
 /// `settings` holds `name=value` words.
 pub fn workload(name: &str, settings: &str) -> Workload {
@@ -27,8 +26,7 @@ fn run_through(
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("amqp://{}", listener.local_addr().unwrap()).parse().unwrap();
     thread::spawn(|| serve(listener));
-    let target =
-        Target { name: "<relay>".into(), scheme: Scheme::Amqp, url, is_relay: true, process: None };
+    let target = Target { name: "<relay>".into(), url, is_relay: true, process: None };
     let outcome = bench::run(workload, &target, &Arc::default());
     outcome.map(|mut reports| reports.remove(0)).map_err(|error| error.to_string())
 }

@@ -17,6 +17,7 @@ pytest.register_assert_rewrite("support")
 
 def pytest_addoption(parser):
     parser.addoption("--rabbitmq", action="store_true", help="run against a RabbitMQ instead of a Leveret")
+    parser.addoption("--mosquitto", action="store_true", help="run the mqtt suite against a Mosquitto")
 
 
 @pytest.fixture(scope="session")

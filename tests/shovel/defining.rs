@@ -26,7 +26,7 @@ fn a_faulty_definition_is_refused_by_name_and_without_its_password() {
     for (changes, expected) in [
         (json!({"src-uri": null}), "'src-uri' is missing"),
         (json!({"dest-uri": []}), "'dest-uri' must be a URI or a list"),
-        (json!({"dest-uri": "http://me:s3cret@hub"}), "dest-uri: bad AMQP URL"),
+        (json!({"dest-uri": "http://me:s3cret@hub"}), "dest-uri: bad URL"),
         (json!({"dest-uri": "amqp://me:s3cret/@hub"}), "write / as %2F"),
         (json!({"dest-uri": "amqp://:5673"}), "with no host"),
         (json!({"dest-uri": "amqps://hub?verify=verify_none"}), "always verified"),

@@ -110,7 +110,10 @@ fn a_directory_of_format_1_still_opens() {
     }
     let mut rig = open(directory.path());
     let queue = |id| (RecordId(id), b"queue".to_vec());
-    assert_eq!(rig.recovered.records, [queue(1), queue(2), (RecordId(4), body(4, 20))]);
+    assert_eq!(
+        rig.recovered.records,
+        [queue(1), queue(2), (RecordId(4), body(4, 20))].map(|(id, bytes)| (id, bytes.into()))
+    );
 
     let entries = std::iter::from_fn(|| rig.take(rig.lane()));
     let entries: Vec<_> = entries.map(|it| (it.number(), it.redelivered, it.returns)).collect();

@@ -62,7 +62,8 @@ impl Workload {
             }
             queues.push(Queue { lane, owner: Some(owner), entries, tickets: BTreeMap::new() });
         }
-        let records = rig.recovered.records.iter().cloned().collect();
+        let records =
+            rig.recovered.records.iter().map(|(id, bytes)| (*id, bytes.to_vec())).collect();
         let (random, next_number) = (Rng::with_seed(seed), seed << 32);
         let mut workload = Self { rig, random, records, queues, next_number, history: Vec::new() };
         workload.history.push((None, workload.saved()));

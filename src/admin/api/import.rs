@@ -155,7 +155,8 @@ impl Rehearsal {
             return Ok(true);
         }
         let (broker, node, rates) = (&mut *self.broker, &mut *backend.node, &mut *backend.rates);
-        let mut scratch = Backend { broker, node, rates, ..*backend };
+        let protocols = &mut *backend.protocols;
+        let mut scratch = Backend { broker, protocols, node, rates, ..*backend };
         file.apply_next(&mut self.sections, &mut scratch, Some(backend.broker))
     }
 }

@@ -15,6 +15,8 @@ mod import_entry;
 mod limits;
 pub mod messages;
 pub mod metrics;
+#[cfg(feature = "mqtt")]
+pub mod mqtt;
 pub mod node;
 pub mod parameters;
 pub mod permissions;

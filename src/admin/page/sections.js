@@ -4,6 +4,7 @@ import { flow } from "./flow/view.js";
 import { permissions, users, vhosts } from "./views/access.js";
 import { channels, connection, connections, consumers } from "./views/clients.js";
 import { exchange, exchanges } from "./views/exchanges.js";
+import { retained, sessions } from "./views/mqtt.js";
 import { overview } from "./views/overview.js";
 import { policies } from "./views/policies.js";
 import { queue, queues } from "./views/queues.js";
@@ -44,6 +45,8 @@ export const SECTIONS = [
   },
   { title: "Channels", group: "Clients", icon: "M2 4h12M2 8h12M2 12h12", open: () => channels },
   { title: "Consumers", group: "Clients", icon: "M8 1v9M5 7l3 3 3-3M2 10v4h12v-4", open: () => consumers },
+  { title: "Sessions", group: "MQTT", icon: "M2 14h.1M2 9a5 5 0 015 5M2 4a10 10 0 0110 10", open: () => sessions },
+  { title: "Retained", group: "MQTT", icon: "M4 2h8v12l-4-3-4 3z", open: () => retained, tag: "administrator" },
   { title: "Vhosts", group: "Settings", icon: "M8 2l7 4-7 4-7-4zM1 10l7 4 7-4", open: () => vhosts },
   {
     title: "Users",

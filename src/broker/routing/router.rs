@@ -105,6 +105,11 @@ impl Router {
         Ok(&self.route)
     }
 
+    /// The route that was last found, and whether it depends on the routing key alone.
+    pub fn last_route(&self) -> (&Route, bool) {
+        (&self.route, self.cached.is_some())
+    }
+
     fn search(
         &mut self,
         topology: &Topology,

@@ -68,8 +68,10 @@ impl Broker {
         key: ClientKey,
         check: impl FnOnce(&mut Self, Source) -> Result<Identity, Refusal>,
     ) -> Result<(), Refusal> {
-        let login = match self.clients.clients[key].peer.addresses {
-            Some((remote, _)) => check(self, Some(remote.ip()).into()),
+        let peer = &self.clients.clients[key].peer;
+        let is_local = peer.is_loopback();
+        let login = match peer.addresses {
+            Some((remote, _)) => check(self, Source { address: Some(remote.ip()), is_local }),
             None => Ok(Identity::Host),
         };
         let client = &mut self.clients.clients[key];

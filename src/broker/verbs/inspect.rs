@@ -3,7 +3,7 @@
 use super::Broker;
 use crate::broker::definitions::access::Access;
 use crate::broker::delivery::{Client, Clients};
-use crate::broker::keys::{ClientKey, VhostKey};
+use crate::broker::keys::{ClientKey, QueueKey, VhostKey};
 use crate::broker::limits::Limits;
 use crate::broker::memory::MemoryAccount;
 use crate::broker::routing::Topology;
@@ -11,7 +11,7 @@ use crate::broker::stats::{Activity, ByReason, Traffic};
 use crate::broker::trace::Trace;
 use crate::random::Random;
 use crate::store::{Shortage, Store, SyncPoint};
-use crate::time::Time;
+use crate::time::{Moment, Time};
 
 impl Broker {
     pub fn topology(&self) -> &Topology {
@@ -56,6 +56,21 @@ impl Broker {
     /// The time by which messages age, in milliseconds. Setting the wall clock does not change it.
     pub fn broker_time(&self) -> u64 {
         self.context.broker_time.now()
+    }
+
+    /// The moment at which the broker time will be `time`.
+    pub fn moment_of(&self, time: u64) -> Moment {
+        self.context.broker_time.moment_of(time)
+    }
+
+    /// False once the queue has been deleted.
+    pub fn has_queue(&self, key: QueueKey) -> bool {
+        self.topology.queues.get(key).is_some_and(|queue| !queue.is_deleted)
+    }
+
+    /// How many messages of the queue wait to be delivered.
+    pub fn ready_count(&self, key: QueueKey) -> u64 {
+        self.topology.queues.get(key).map_or(0, |queue| queue.counts(&self.context.store).ready)
     }
 
     pub fn traffic(&self) -> Traffic {

@@ -12,13 +12,16 @@ mod get;
 mod inspect;
 mod manage;
 mod memory;
+mod own_routing;
 mod properties;
 mod publish;
+mod records;
 mod stream;
 mod transaction;
 mod turn;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 pub use connect::Caller;
 pub use get::{Fetched, Moved, Taken};
@@ -33,11 +36,14 @@ use super::limits::Limits;
 use super::recovery::{self, UnreadableRecord};
 use super::routing::{Router, Topology};
 use crate::arena::RunQueue;
-use crate::store::{Recovered, Shortage, Store, SyncPoint};
+use crate::store::{RecordId, Recovered, Shortage, Store, SyncPoint};
 use crate::time::Time;
 
 /// Where RabbitMQ's tools expect the name of a node.
 pub const NODE_NAME: &str = "leveret@localhost";
+
+/// The first byte of a protocol's own record. Those of the core are tables, which begin otherwise.
+pub const PROTOCOL_RECORD: u8 = 0;
 
 /// One broker. The same calls in the same order always give the same results.
 pub struct Broker {
@@ -62,6 +68,8 @@ pub struct Broker {
     /// What the store said when it was last asked.
     synced: SyncPoint,
     shortage: Option<Shortage>,
+    /// The records of the protocols, from the start until they take them.
+    recovered_records: Vec<(RecordId, Arc<[u8]>)>,
 }
 
 impl Broker {
@@ -82,11 +90,15 @@ impl Broker {
             traced_vhosts: Vec::new(),
             memory_when_checked: (0, 0),
             shortage: None,
+            recovered_records: Vec::new(),
         }
     }
 
     /// Brings back the definitions and the queues that the store has recovered.
-    pub fn restore(&mut self, recovered: Recovered) -> Result<(), UnreadableRecord> {
+    pub fn restore(&mut self, mut recovered: Recovered) -> Result<(), UnreadableRecord> {
+        let of_protocols =
+            recovered.records.extract_if(.., |(_, bytes)| bytes.starts_with(&[PROTOCOL_RECORD]));
+        self.recovered_records = of_protocols.collect();
         let is_damaged = recovered.losses.is_some();
         recovery::restore(&mut self.topology, &mut self.context, &mut self.access, recovered)?;
         if is_damaged && self.is_new() {

@@ -9,7 +9,7 @@ use crate::broker::delivery::{Event, TransactionState};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ExchangeKey, SessionKey, VhostKey};
 use crate::broker::name::Name;
-use crate::broker::routing::{Enqueued, ExchangeKind, Route, Router, Topology, WhenFull};
+use crate::broker::routing::{Enqueued, Exchange, ExchangeKind, Route, Router, Topology, WhenFull};
 use crate::broker::trace::Transition;
 use crate::message::{Draft, Message};
 
@@ -229,16 +229,32 @@ fn route<'a>(
     let exchange = &mut topology.exchanges[key];
     exchange.published += 1;
     context.traffic.published += 1;
-    context.trace.emit(&exchange.vhost_name, || Transition::Published {
-        exchange: exchange.name.clone(),
-        routing_key: Name::lossy(message.routing_key),
-        size: message.body.len(),
-    });
+    trace_published(exchange, message.routing_key, message.body.len(), context);
     let route = router.route(topology, key, message, context)?;
     context.traffic.unroutable += u64::from(route.is_empty());
     context.activity.routed += route.queues.len() as u64;
     context.activity.body_sizes.add(message.body.len());
     Ok(route)
+}
+
+#[inline]
+pub(super) fn trace_published(
+    exchange: &Exchange,
+    routing_key: &[u8],
+    size: usize,
+    context: &mut Context,
+) {
+    context.trace.emit(&exchange.vhost_name, || Transition::Published {
+        exchange: exchange.name.clone(),
+        routing_key: Name::lossy(routing_key),
+        size,
+    });
+}
+
+impl Published {
+    pub fn is_accepted(self) -> bool {
+        matches!(self, Self::Accepted | Self::AcceptedOnceSynced)
+    }
 }
 
 impl From<Enqueued> for Published {
@@ -254,7 +270,7 @@ impl From<Enqueued> for Published {
 
 /// Whether the publisher must wait because it is filling memory faster than the store can write.
 #[inline]
-fn must_pause(
+pub(super) fn must_pause(
     enqueued: Enqueued,
     route: &Route,
     draft: &Draft,

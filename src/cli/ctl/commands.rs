@@ -35,6 +35,8 @@ pub const COMMANDS: &[(&str, &[Command])] = &[
     ("Queues and messages", QUEUES),
     ("Seeing inside", TRACING),
     ("Connections", CONNECTIONS),
+    #[cfg(feature = "mqtt")]
+    ("MQTT", MQTT),
     ("Users", USERS),
     ("Virtual hosts and permissions", ACCESS),
     ("Policies, parameters and shovels", PARAMETERS),
@@ -107,6 +109,22 @@ const CONNECTIONS: &[Command] = &[
     row("close_all_user_connections <user> <reason>",
         "Closing connections of user <user>, reason: <reason>...",
         Run(connections::close_user_connections)),
+];
+
+#[cfg(feature = "mqtt")]
+#[rustfmt::skip]
+const MQTT: &[Command] = &[
+    row("list_mqtt_sessions [<columns>...]", "Listing MQTT sessions in vhost <vhost> ...",
+        list("mqtt/sessions/<vhost>", "client_id user connected subscription_count messages",
+            "persistent expires_in connection queue will_topic subscriptions")),
+    row("delete_mqtt_session <client_id>", "Deleting MQTT session <client_id> in vhost <vhost> ...",
+        Delete("mqtt/sessions/<vhost>/<client_id>"))
+        .if_absent(Unavailable, "no MQTT session '<client_id>' in vhost '<vhost>'"),
+    row("list_mqtt_retained [<columns>...]", "Listing retained messages in vhost <vhost> ...",
+        list("mqtt/retained/<vhost>", "topic qos payload_bytes", "payload expires_in")),
+    row("delete_mqtt_retained <topic>", "Deleting the retained message of <topic> in vhost <vhost> ...",
+        Delete("mqtt/retained/<vhost>/<topic>"))
+        .if_absent(Unavailable, "no retained message on '<topic>' in vhost '<vhost>'"),
 ];
 
 #[rustfmt::skip]

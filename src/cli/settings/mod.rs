@@ -6,11 +6,15 @@
 mod definitions;
 mod environment;
 mod file;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 #[cfg(feature = "stomp")]
 mod stomp;
 mod table;
 mod unused;
 mod values;
+#[cfg(feature = "admin")]
+mod websocket;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -45,6 +49,8 @@ pub struct Settings {
     amqp_ip: Option<IpAddr>,
     http_ip: Option<IpAddr>,
     https_ip: Option<IpAddr>,
+    #[cfg(feature = "admin")]
+    websocket_ip: Option<IpAddr>,
 }
 
 /// One value that was given for a setting.
@@ -112,6 +118,8 @@ impl Settings {
             has_http_port: false,
             http_ip: None,
             https_ip: None,
+            #[cfg(feature = "admin")]
+            websocket_ip: None,
         };
         environment::check_unused_variables()?;
         let paths = matches.opt_str("config").map(|path| Ok(vec![path.into()]));
@@ -231,6 +239,7 @@ impl Settings {
         if let Some(path) = &self.definitions_path {
             self.definitions = definitions::Definitions::read(path)?;
         }
+        websocket::finish(self);
         Ok(())
     }
 

@@ -44,6 +44,10 @@ pub const SETTINGS: &[(&str, &[Setting])] = &[
     ("TLS (SIGHUP reads the files again)", TLS),
     #[cfg(feature = "stomp")]
     ("STOMP", super::stomp::STOMP),
+    #[cfg(feature = "mqtt")]
+    ("MQTT", super::mqtt::MQTT),
+    #[cfg(feature = "admin")]
+    ("WebSocket", super::websocket::WEBSOCKET),
     ("Limits", LIMITS),
     ("Watching and tuning", WATCHING),
 ];

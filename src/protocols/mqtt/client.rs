@@ -9,12 +9,10 @@ use std::time::Duration;
 use super::codec::*;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
-use crate::protocols::amqp::client::Url;
+use crate::protocols::url::Url;
 use crate::time::Moment;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
-/// The largest packet that MQTT can express.
-const MAX_PACKET_SIZE: usize = 5 + (1 << 28) - 1;
 /// Half keep-alive intervals without a packet from the broker, after which it counts as gone.
 const SILENCE_LIMIT: u8 = 3;
 
@@ -74,8 +72,13 @@ impl Client {
 
     /// Counts from 1 to 65,535, and then begins again.
     pub fn next_packet_id(&mut self) -> u16 {
-        self.last_packet_id = self.last_packet_id % u16::MAX + 1;
+        self.last_packet_id = self.peek_packet_id();
         self.last_packet_id
+    }
+
+    /// The identifier that the next packet will have.
+    pub fn peek_packet_id(&self) -> u16 {
+        self.last_packet_id % u16::MAX + 1
     }
 
     /// Sends a message under a new packet identifier, which it returns; zero at QoS 0.

@@ -46,35 +46,32 @@ pub fn split_shared(filter: &str) -> Option<(&str, &str)> {
     Some(rest.split_once('/').unwrap_or((rest, "")))
 }
 
-/// Exchanges `/` and `.`, which turns a topic into a routing key and a routing key into a topic.
-pub fn swap_separators(name: &[u8]) -> impl Iterator<Item = u8> {
-    name.iter().map(|&byte| match byte {
-        b'/' => b'.',
-        b'.' => b'/',
-        other => other,
-    })
+/// A topic or a filter in AMQP's notation: a routing key or a binding key, if it is short enough.
+/// Topic permissions are checked against this.
+pub fn to_amqp(name: &str) -> String {
+    name.replace('/', ".").replace('+', "*")
 }
 
-/// A topic or a filter in AMQP's notation, which is what topic permissions are checked against.
-pub fn to_amqp(name: &str) -> String {
-    let bytes = swap_separators(name.as_bytes()).map(|byte| if byte == b'+' { b'*' } else { byte });
-    String::from_utf8(bytes.collect()).unwrap_or_default()
+/// Writes the routing key of a topic to `key`, which spares an allocation for each message.
+pub fn write_routing_key(topic: &str, key: &mut Vec<u8>) {
+    key.clear();
+    key.extend(topic.bytes().map(|byte| if byte == b'/' { b'.' } else { byte }));
 }
 
 /// The topic for a routing key, or `None` if MQTT has no such topic.
 pub fn from_routing_key(routing_key: &[u8]) -> Option<String> {
-    let topic = String::from_utf8(swap_separators(routing_key).collect()).ok()?;
+    let topic = str::from_utf8(routing_key).ok()?.replace('.', "/");
     Some(topic).filter(|topic| is_valid_name(topic) && !topic.contains('\0'))
 }
 
-/// Whether a topic is short enough to be a routing key.
-pub fn fits_routing_key(topic: &str) -> bool {
-    topic.len() <= MAX_KEY_SIZE
+/// Whether a topic or a filter is short enough to be a routing key or a binding key.
+pub fn fits_routing_key(name: &str) -> bool {
+    name.len() <= MAX_KEY_SIZE
 }
 
-/// The binding key that matches what `filter` does. There is none for a filter that is too long,
-/// or that has a level `*`, which AMQP would take for a wildcard.
-pub fn binding_key(filter: &str) -> Option<String> {
-    let has_key = fits_routing_key(filter) && filter.split('/').all(|level| level != "*");
-    has_key.then(|| to_amqp(filter))
+/// What `filter` means for a message from another protocol, where `.` separates levels too and `*`
+/// is a wildcard. Filters that have the same binding key have the same such form.
+pub fn as_amqp_reads_it(filter: &str) -> String {
+    let levels = filter.split(['/', '.']).map(|level| if level == "*" { "+" } else { level });
+    levels.collect::<Vec<_>>().join("/")
 }

@@ -3,6 +3,8 @@
 //! A socket is stored at the slot of its session's key, and that slot is also its mio token.
 
 mod accept;
+#[cfg(feature = "admin")]
+mod handover;
 mod pending_logins;
 mod socket;
 mod timers;
@@ -286,17 +288,29 @@ impl<S> Sockets<S> {
         handler: &mut impl SocketHandler<Session = S>,
         session: Key<S>,
     ) {
-        if let Some(mut socket) = self.by_slot[session.slot()].take() {
+        drop(self.remove(registry, handler, session));
+    }
+
+    /// Stops serving a socket and disconnects its session.
+    fn remove(
+        &mut self,
+        registry: &Registry,
+        handler: &mut impl SocketHandler<Session = S>,
+        session: Key<S>,
+    ) -> Option<Stream> {
+        let mut stream = self.by_slot[session.slot()].take().map(|socket| socket.stream);
+        if let Some(stream) = &mut stream {
             // Closing alone would leave it in the poll while a child process of the host has a
             // copy, and its events would then reach the slot's next socket.
-            _ = registry.deregister(socket.stream.source());
-            self.descriptors -= usize::from(socket.stream.has_descriptor());
+            _ = registry.deregister(stream.source());
+            self.descriptors -= usize::from(stream.has_descriptor());
         }
         self.pending_logins.remove(session);
         if self.waiting_since.is_some() {
             self.accept_at = Some(Moment::default());
         }
         handler.disconnect(session);
+        stream
     }
 }
 

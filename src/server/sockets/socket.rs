@@ -81,7 +81,9 @@ impl<S> Socket<S> {
         handler: &mut impl SocketHandler<Session = S>,
         buffer: &mut Vec<u8>,
     ) -> After {
-        let kept = self.unhandled.len();
+        // The start of a large packet stays where it is, or each read would copy all of it again.
+        let is_large = self.unhandled.len() > READ_SIZE / 4;
+        let kept = if is_large { 0 } else { self.unhandled.len() };
         let mut has_ended = false;
         let mut fresh = 0;
         if self.is_readable && self.next.takes_more() {
@@ -105,7 +107,8 @@ impl<S> Socket<S> {
             }
         }
 
-        let Consumed { bytes, next } = if fresh == 0 {
+        let Consumed { bytes, next } = if fresh == 0 || is_large {
+            self.unhandled.extend_from_slice(&buffer[..fresh]);
             let consumed = handler.handle_input(self.session, &self.unhandled);
             self.unhandled.drain(..consumed.bytes);
             consumed
@@ -116,8 +119,8 @@ impl<S> Socket<S> {
             self.unhandled.extend_from_slice(&buffer[consumed.bytes..kept + fresh]);
             consumed
         };
-        if self.unhandled.is_empty() {
-            self.unhandled = Vec::new();
+        if self.unhandled.capacity() > 4 * self.unhandled.len() {
+            self.unhandled.shrink_to_fit();
         }
         self.owes_acknowledgement |= bytes > 0 || fresh > 0;
         self.next = next;

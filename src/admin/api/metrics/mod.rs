@@ -122,6 +122,8 @@ impl Scrape {
         series::write_identity(backend.broker, label, &mut Writer(output));
         if self.endpoint != Endpoint::Detailed {
             series::write_broker(backend.broker, backend.node, &mut Writer(output));
+            #[cfg(feature = "mqtt")]
+            series::write_mqtt(backend.protocols.mqtt(), &mut Writer(output));
         }
         Response::new("text/plain; version=0.0.4", mem::take(output))
     }

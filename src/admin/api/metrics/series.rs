@@ -143,6 +143,21 @@ fn write_sizes(sizes: &SizeHistogram, writer: &mut Writer) {
     writer.sample("rabbitmq_message_size_bytes_sum", &[PROTOCOL], sizes.sum);
 }
 
+#[cfg(feature = "mqtt")]
+pub fn write_mqtt(mqtt: &crate::protocols::mqtt::Mqtt, writer: &mut Writer) {
+    let (sessions, (retained, memory)) = (&mqtt.state.sessions, mqtt.state.retained_totals());
+    let subscriptions = sessions.iter().map(|(_, session)| session.subscriptions.len()).sum();
+    for (name, help, value) in [
+        ("leveret_mqtt_connections", "MQTT connections", mqtt.connection_count()),
+        ("leveret_mqtt_sessions", "MQTT sessions, connected or not", sessions.len()),
+        ("leveret_mqtt_subscriptions", "Subscriptions of all MQTT sessions", subscriptions),
+        ("leveret_mqtt_retained_messages", "Retained messages", retained),
+        ("leveret_mqtt_retained_bytes", "Memory that retained messages take", memory),
+    ] {
+        writer.single(name, help, value as u64);
+    }
+}
+
 fn write_drops(broker: &Broker, writer: &mut Writer) {
     let name = "leveret_messages_dropped_total";
     writer.header(name, "Messages that left the broker without an ack, by reason");

@@ -61,6 +61,8 @@ impl Permission {
     }
 }
 
+const CLIENT_ID: &str = "{client_id}";
+
 /// Patterns on the routing keys that may be published to, and bound from, a topic exchange.
 #[derive(Clone)]
 pub struct TopicPermission {
@@ -93,6 +95,16 @@ impl TopicPermission {
 
     pub fn is_pcre(&self) -> bool {
         self.expanded.is_pcre()
+    }
+
+    pub fn mentions_client_id(&self) -> bool {
+        self.write.contains(CLIENT_ID) || self.read.contains(CLIENT_ID)
+    }
+
+    /// The same permission for a client that has given itself this identifier.
+    pub fn for_client(&self, user: &str, vhost: &str, client_id: &str) -> Result<Self, Error> {
+        let fill = |pattern: &str| pattern.replace(CLIENT_ID, &Pattern::escape(client_id));
+        Self::new(user, vhost, &fill(&self.write), &fill(&self.read))
     }
 
     pub fn allows(&self, right: Right, routing_key: &str) -> bool {

@@ -21,7 +21,6 @@
 mod event;
 mod inbox;
 mod unconfirmed;
-mod url;
 
 use std::mem;
 use std::time::Duration;
@@ -31,12 +30,12 @@ use crate::outbox::Outbox;
 use crate::protocols::amqp::codec::Content;
 use crate::protocols::amqp::codec::frame::{MIN_FRAME_MAX, PROTOCOL_HEADER};
 use crate::protocols::amqp::codec::method::*;
+pub use crate::protocols::url::{BadUrl, Url};
 use crate::time::Moment;
 pub use event::{Error, Event, Message, Reason};
 pub use inbox::Inbox;
 use inbox::Taken;
 pub use unconfirmed::Unconfirmed;
-pub use url::{BadUrl, Url};
 
 /// The largest frame that a client agrees to.
 const FRAME_MAX: u32 = 128 * 1024;

@@ -39,10 +39,6 @@ impl<'a> Frame<'a> {
         input.first().is_none_or(|&first_byte| first_byte == CONNECT << 4)
     }
 
-    pub fn is_publish(&self) -> bool {
-        self.first_byte >> 4 == PUBLISH
-    }
-
     /// The version that a CONNECT asks for. It is known even if the rest cannot be decoded, so
     /// that the refusal can be written in it.
     pub fn connect_version(&self) -> Result<Version, Error> {

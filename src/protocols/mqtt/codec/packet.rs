@@ -4,6 +4,9 @@ use super::field::{Reader, put_binary};
 use super::properties::Properties;
 use super::reason::Reason;
 
+/// The largest packet that MQTT can express.
+pub const MAX_PACKET_SIZE: usize = 5 + (1 << 28) - 1;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Version {
     V3_1 = 3,
@@ -13,14 +16,6 @@ pub enum Version {
 }
 
 impl Version {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::V3_1 => "3.1",
-            Self::V3_1_1 => "3.1.1",
-            Self::V5 => "5.0",
-        }
-    }
-
     pub(super) fn protocol_name(self) -> &'static str {
         if self == Self::V3_1 { "MQIsdp" } else { "MQTT" }
     }

@@ -1,14 +1,16 @@
-//! AMQP URLs: `amqp[s]://user:password@host:port/vhost?query`, every part optional.
+//! URLs of brokers: `scheme[s]://user:password@host:port/vhost?query`, every part optional.
 //!
 //! Neither a printed URL nor an error about one shows the password.
 
 use std::fmt;
 use std::str::FromStr;
 
+use super::scheme::Scheme;
 use crate::text::{percent_decode, percent_encode};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Url {
+    pub scheme: Scheme,
     pub tls: bool,
     pub user: String,
     pub password: String,
@@ -70,21 +72,19 @@ impl FromStr for Url {
 
     fn from_str(text: &str) -> Result<Self, BadUrl> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
-        let (tls, default_port) = match scheme.to_ascii_lowercase().as_str() {
-            "amqp" => (false, 5672),
-            "amqps" => (true, 5671),
-            _ => return Err(BadUrl("it must begin with amqp:// or amqps://")),
-        };
+        let (scheme, tls, default_port, default_user) = Scheme::parse(scheme)
+            .ok_or(BadUrl("it must begin with a scheme such as amqp:// or amqps://"))?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, vhost) = rest.split_once('/').unwrap_or((rest, ""));
         // Otherwise part of the password would be taken for the host, and be shown.
         if vhost.contains(['/', '@']) || (query.contains('@') && !authority.contains('@')) {
             return Err(BadUrl("in a password or a vhost, write / as %2F, ? as %3F and @ as %40"));
         }
-        let (login, address) = authority.rsplit_once('@').unwrap_or(("guest:guest", authority));
-        let (user, password) = login.split_once(':').unwrap_or((login, "guest"));
+        let (login, address) = authority.rsplit_once('@').unwrap_or((default_user, authority));
+        let (user, password) = login.split_once(':').unwrap_or((login, default_user));
         let (host, port) = split_address(address)?;
         let mut url = Self {
+            scheme,
             tls,
             user: decode(user)?,
             password: decode(password)?,
@@ -125,11 +125,12 @@ fn decode(text: &str) -> Result<String, BadUrl> {
 /// Leaves out the password, and the query, which may hold another.
 impl fmt::Display for Url {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.tls { "amqps" } else { "amqp" };
+        let (scheme, tls) = (self.scheme.name(), if self.tls { "s" } else { "" });
+        let at = if self.user.is_empty() { "" } else { "@" };
         let (user, vhost) = (percent_encode(&self.user), percent_encode(&self.vhost));
         let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
         let (host, port) = (self.host.escape_debug(), self.port);
-        write!(out, "{scheme}://{user}@{open}{host}{close}:{port}/{vhost}")
+        write!(out, "{scheme}{tls}://{user}{at}{open}{host}{close}:{port}/{vhost}")
     }
 }
 
@@ -141,7 +142,7 @@ impl fmt::Debug for Url {
 
 impl fmt::Display for BadUrl {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "bad AMQP URL: {}", self.0)
+        write!(out, "bad URL: {}", self.0)
     }
 }
 

@@ -1,0 +1,76 @@
+//! Publishing in steps, for a protocol that matches its own subscribers.
+//!
+//! Such a protocol asks for the exchange's route, adds its own queues, and enqueues the message in
+//! all of them at once. It checks permissions itself, and reports what it sends past the queues.
+
+use super::publish::{must_pause, trace_published};
+use super::{Broker, Published};
+use crate::broker::error::Error;
+use crate::broker::keys::{ClientKey, ExchangeKey};
+use crate::broker::outcome::DropReason;
+use crate::broker::routing::{Route, WhenFull};
+use crate::message::{Draft, Message};
+
+impl Broker {
+    /// The route of a message, and whether it holds for every message with that routing key for as
+    /// long as the topology's version stays the same.
+    pub fn find_route(
+        &mut self,
+        exchange: ExchangeKey,
+        message: &Message,
+    ) -> Result<(&Route, bool), Error> {
+        self.router.route(&self.topology, exchange, message, &mut self.context)?;
+        Ok(self.router.last_route())
+    }
+
+    /// Appends the message to the queues of `route`. A `client` is paused if the store falls behind.
+    #[inline]
+    pub fn publish_to(
+        &mut self,
+        route: &Route,
+        draft: &mut Draft,
+        client: Option<ClientKey>,
+    ) -> Published {
+        self.context.activity.routed += route.queues.len() as u64;
+        let enqueued = self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+        if let Some(client) =
+            client.filter(|_| must_pause(enqueued, route, draft, &self.topology, &self.context))
+        {
+            self.pause_for_store(client);
+        }
+        enqueued.into()
+    }
+
+    pub fn trace_publish(&mut self, exchange: ExchangeKey, routing_key: &[u8], size: usize) {
+        trace_published(&self.topology.exchanges[exchange], routing_key, size, &mut self.context);
+    }
+
+    #[inline]
+    pub fn count_publish(&mut self, exchange: Option<ExchangeKey>, size: usize, is_routed: bool) {
+        self.context.activity.body_sizes.add(size);
+        if let Some(exchange) = exchange.and_then(|key| self.topology.exchanges.get_mut(key)) {
+            exchange.published += 1;
+        }
+        self.context.traffic.published += 1;
+        self.context.traffic.unroutable += u64::from(!is_routed);
+    }
+
+    /// Counts messages that were sent to a client through no queue.
+    pub fn count_deliveries(&mut self, count: u64) {
+        self.context.traffic.delivered += count;
+    }
+
+    /// Counts messages that were dropped outside any queue, and logs the first for each reason.
+    #[inline]
+    pub fn count_drops(&mut self, why: DropReason, count: u64) {
+        if count > 0 {
+            if self.context.drops.get(why) == 0 {
+                log::warn!(
+                    "dropped {count} message(s): {}. More are counted, not logged",
+                    why.name()
+                );
+            }
+            self.context.drops.add(why, count);
+        }
+    }
+}

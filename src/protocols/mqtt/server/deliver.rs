@@ -1,0 +1,333 @@
+//! Sending the messages of queues, and handling the client's acknowledgements.
+//!
+//! A message from the session's own queue takes its packet identifier from its sequence number.
+//! So a redelivery has the same one, even after a crash, and nothing is written to disk for it.
+//! Messages of shared subscriptions count through the other half of the identifiers.
+
+use super::Mqtt;
+use super::direct::Marks;
+use super::link::Unacked;
+use super::output::Wait;
+use crate::broker::Broker;
+use crate::broker::delivery::{self, Credit, Deliveries, Delivery, Room};
+use crate::broker::keys::{ClientKey, SessionKey};
+use crate::broker::outcome::{Outcome, Requeue};
+use crate::message::{Draft, Message};
+use crate::protocols::mqtt::codec::*;
+use crate::protocols::mqtt::state::{Recipient, SessionId, Subscription, of_recipient};
+use crate::protocols::mqtt::stored::{Origin, Stored};
+use crate::protocols::mqtt::topic;
+use crate::protocols::{Connection, Context};
+
+/// The highest packet identifier of a message from the session's own queue.
+const OWN_IDS: u16 = u16::MAX / 2;
+/// The token of the consumer of the session's own queue. Those of shared subscriptions hold their
+/// options and their identifier.
+const OWN_QUEUE: u64 = u64::MAX;
+/// With this much waiting for a sync, no more is delivered.
+const MAX_HELD: usize = 256 << 10;
+/// How many shared messages at QoS 2 a session takes over at a time.
+const MOVES_AT_ONCE: usize = 16;
+
+pub struct Settlement {
+    client: ClientKey,
+    session: SessionKey,
+    delivery: u64,
+    outcome: Outcome,
+    /// A message of a shared subscription that is first to be copied to the session's own queue.
+    to_move: Option<(Draft, u64)>,
+}
+
+/// From the broker to the client.
+impl Mqtt {
+    #[inline]
+    pub(super) fn send_delivery(
+        &mut self,
+        delivery: &Delivery,
+        connection: &mut Connection,
+    ) -> Room {
+        if let Some(outcome) = self.try_send(delivery, connection).err() {
+            self.settle_later(delivery, outcome, None);
+        }
+        if connection.wants_flush {
+            connection.held_output = self.link(delivery.client).held.size();
+            self.to_flush.push(delivery.client);
+        }
+        if self.has_room(delivery.client, connection) { Room::Open } else { Room::SessionFull }
+    }
+
+    /// An error is how the delivery is to be settled, since no acknowledgement will come for it.
+    #[inline]
+    fn try_send(
+        &mut self,
+        delivery: &Delivery,
+        connection: &mut Connection,
+    ) -> Result<(), Outcome> {
+        let stored = Stored::read(&delivery.message, self.now).ok_or(Outcome::Rejected)?;
+        let (id, token) =
+            (self.link(delivery.client).session, delivery.consumer.map_or(OWN_QUEUE, |it| it.1));
+        let (mut publish, mut marks) = (stored.publish(), Marks::default());
+        let qos = match token {
+            OWN_QUEUE => self.find_subscriptions(id, &stored, delivery.redelivered, &mut marks),
+            token => shared_options(token, &mut marks),
+        };
+        (publish.qos, publish.retain) =
+            (publish.qos.min(qos), publish.retain && marks.retain_as_published);
+        if token != OWN_QUEUE && publish.qos == Qos::ExactlyOnce {
+            self.settle_later(delivery, Outcome::Acked, Some((delivery.message.into(), token)));
+            return Ok(());
+        }
+
+        let (session, link) =
+            (&self.state.sessions[id], self.links.get_mut(delivery.client).expect("a link"));
+        if publish.qos != Qos::AtMostOnce && token == OWN_QUEUE {
+            publish.packet_id = (delivery.sequence % u64::from(OWN_IDS)) as u16 + 1;
+            publish.duplicate = delivery.redelivered;
+            if link.unacked.contains_key(&publish.packet_id)
+                || session.released.contains_key(&publish.packet_id)
+            {
+                link.awaited_id = Some(publish.packet_id);
+                return Err(Outcome::Requeued(Requeue::Asked));
+            }
+        } else if publish.qos != Qos::AtMostOnce {
+            // The window is no larger than this half, so one of them is free.
+            while publish.packet_id == 0 || link.unacked.contains_key(&publish.packet_id) {
+                link.last_shared_id = link.last_shared_id.checked_add(1).unwrap_or(OWN_IDS + 1);
+                publish.packet_id = link.last_shared_id;
+            }
+        }
+        // If a crash undid the message, its publisher would send it again, and so would we.
+        let wait = Wait::if_persistent(publish.qos == Qos::ExactlyOnce && session.is_persistent());
+        link.send(publish, &marks.identifiers, delivery.shared, wait, connection)
+            .map_err(|_| Outcome::Rejected)?;
+        if publish.qos == Qos::AtMostOnce {
+            return Err(Outcome::Acked);
+        }
+        link.unacked.insert(publish.packet_id, Unacked { delivery: delivery.id, qos: publish.qos });
+        Ok(())
+    }
+
+    /// The highest QoS of the session's subscriptions that match.
+    #[inline]
+    fn find_subscriptions(
+        &self,
+        id: SessionId,
+        stored: &Stored,
+        redelivered: bool,
+        marks: &mut Marks,
+    ) -> Qos {
+        if let Origin::Addressed(identifier) = stored.origin {
+            marks.retain_as_published = true;
+            marks.identifiers.extend((identifier != 0).then_some(identifier));
+            return Qos::ExactlyOnce;
+        }
+        let mut highest = None;
+        if let Some(space) = self.state.spaces.get(&self.state.sessions[id].vhost) {
+            space.filters.find(stored.publish().topic, &mut |found| {
+                let own = of_recipient(found, Recipient::Session(id));
+                let applying =
+                    own.filter(|it| !it.is_alias || stored.origin == Origin::OtherProtocol);
+                highest = highest.max(applying.map(|it| marks.add(it)).max());
+            });
+        }
+        // The subscription may have gone since. What has begun at QoS 2 must end at QoS 2.
+        highest.unwrap_or(if redelivered { Qos::ExactlyOnce } else { Qos::AtLeastOnce })
+    }
+
+    fn settle_later(
+        &mut self,
+        delivery: &Delivery,
+        outcome: Outcome,
+        to_move: Option<(Draft, u64)>,
+    ) {
+        let Delivery { client, session, id: delivery, .. } = *delivery;
+        self.settlements.push(Settlement { client, session, delivery, outcome, to_move });
+    }
+
+    pub(super) fn apply_settlements(&mut self, broker: &mut Broker) {
+        for Settlement { client, session, delivery, mut outcome, to_move } in
+            std::mem::take(&mut self.settlements)
+        {
+            // If the connection has ended, the message is back in its group's queue already.
+            if let Some((draft, token)) = to_move.filter(|_| broker.is_unacked(session, delivery))
+                && !self.move_to_session(client, &draft.message(), token, broker)
+            {
+                outcome = Outcome::Requeued(Requeue::Asked);
+            }
+            broker.settle(session, &Deliveries::one(delivery), outcome);
+        }
+    }
+
+    /// The specification has a QoS 2 message stay with the one member that has been sent it. It
+    /// enters that session's queue in the same commit in which it leaves the group's.
+    fn move_to_session(
+        &mut self,
+        client: ClientKey,
+        message: &Message,
+        token: u64,
+        broker: &mut Broker,
+    ) -> bool {
+        let (Some(link), Some(stored)) =
+            (self.links.get(client), Stored::read(message, broker.broker_time()))
+        else {
+            return false;
+        };
+        let (id, mut marks, mut publish) = (link.session, Marks::default(), stored.publish());
+        shared_options(token, &mut marks);
+        publish.retain &= marks.retain_as_published;
+        let published = self.enqueue_addressed(id, &publish, token as u32, broker);
+        published.is_accepted()
+    }
+
+    #[inline]
+    fn has_room(&self, client: ClientKey, connection: &Connection) -> bool {
+        self.links.get(client).is_some_and(|link| {
+            let in_flight = link.unacked.len() + self.state.sessions[link.session].released.len();
+            in_flight < link.window.into()
+                && link.awaited_id.is_none()
+                && connection.held_output < MAX_HELD
+        })
+    }
+
+    /// Lets deliveries go on if the client has room for them, and otherwise stops them.
+    pub(super) fn update_flow(&mut self, context: &mut Context) {
+        let Some(link) = self.links.get(context.client) else { return };
+        let (session, Some(consuming)) = (&self.state.sessions[link.session], link.consuming)
+        else {
+            return;
+        };
+        if !self.has_room(context.client, context.connection) {
+            return context.broker.pause_session(consuming);
+        }
+        context.broker.resume_session(consuming);
+        if link.takes_shared_qos_2 {
+            // Moving a message acks it at once, so only credit keeps one member from taking all.
+            let is_idle = session.queue.is_some_and(|queue| context.broker.ready_count(queue) == 0);
+            let room = usize::from(link.window) - link.unacked.len() - session.released.len();
+            let credit = Credit::Granted(if is_idle { room.min(MOVES_AT_ONCE) as u32 } else { 0 });
+            let moving =
+                session.subscriptions.iter().filter(|it| it.options.qos == Qos::ExactlyOnce);
+            moving
+                .filter_map(|it| it.consumer)
+                .for_each(|consumer| context.broker.grant(consumer, credit));
+        }
+    }
+}
+
+/// Consumers.
+impl Mqtt {
+    /// Starts to consume from the session's queue, if it has one.
+    pub(super) fn consume_own_queue(&mut self, context: &mut Context) -> Result<(), Error> {
+        let link = self.links.get(context.client).expect("a link");
+        let session = &self.state.sessions[link.session];
+        if session.queue.is_some() && !link.consumes_own_queue {
+            let name = session.queue_name();
+            let subscription =
+                delivery::Subscription { tag: "mqtt", token: OWN_QUEUE, ..Default::default() };
+            let consuming = self.open_consuming(context)?;
+            context.broker.subscribe(consuming, &name, &subscription)?;
+            self.link(context.client).consumes_own_queue = true;
+        }
+        Ok(())
+    }
+
+    /// Starts to consume for the session's subscription at `index`, if that is a shared one.
+    pub(super) fn consume_shared(
+        &mut self,
+        index: usize,
+        context: &mut Context,
+    ) -> Result<(), Error> {
+        let id = self.link(context.client).session;
+        let (vhost, Subscription { filter, options, identifier, .. }) =
+            (self.state.sessions[id].vhost, &self.state.sessions[id].subscriptions[index]);
+        if topic::split_shared(filter).is_none() {
+            return Ok(());
+        }
+        let (filter, moves) = (filter.clone(), options.qos == Qos::ExactlyOnce);
+        let token = u64::from(options.to_byte()) << 32 | u64::from(*identifier);
+        let credit = if moves { Credit::Granted(0) } else { Credit::Unlimited };
+        let (_, queue) = self.state.group_queue(vhost, &filter, context.broker)?;
+        let consuming = self.open_consuming(context)?;
+        let subscription =
+            delivery::Subscription { tag: "mqtt", token, credit, ..Default::default() };
+        self.state.sessions[id].subscriptions[index].consumer =
+            Some(context.broker.subscribe(consuming, &queue, &subscription)?);
+        self.link(context.client).takes_shared_qos_2 |= moves;
+        Ok(())
+    }
+
+    fn open_consuming(&mut self, context: &mut Context) -> Result<SessionKey, Error> {
+        let link = self.link(context.client);
+        Ok(match link.consuming {
+            Some(session) => session,
+            None => *link.consuming.insert(context.open_session(1)?),
+        })
+    }
+}
+
+/// From the client to the broker. An unknown packet identifier is ignored: it may be of a message
+/// that is about to be sent again.
+impl Mqtt {
+    #[inline]
+    pub(super) fn handle_pub_ack(&mut self, ack: Ack, context: &mut Context) -> Result<(), Error> {
+        self.take_unacked(ack.packet_id, Qos::AtLeastOnce, context).map(drop)
+    }
+
+    pub(super) fn handle_pub_rec(
+        &mut self,
+        Ack { packet_id, reason }: Ack,
+        context: &mut Context,
+    ) -> Result<(), Error> {
+        let id = self.link(context.client).session;
+        if self.take_unacked(packet_id, Qos::ExactlyOnce, context)? && !reason.is_failure() {
+            self.state.note_released(id, packet_id, context.broker);
+        }
+        let session = &self.state.sessions[id];
+        if session.released.contains_key(&packet_id) {
+            // After the PUBREL the client would take the same message for a new one.
+            let wait = if session.is_persistent() { Wait::Sync } else { Wait::No };
+            self.link(context.client).reply(
+                Packet::PubRel(Ack::success(packet_id)),
+                wait,
+                context.connection,
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_pub_comp(&mut self, ack: Ack, context: &mut Context) {
+        let link = self.links.get_mut(context.client).expect("a link");
+        if let Some(record) = self.state.sessions[link.session].released.remove(&ack.packet_id) {
+            link.awaited_id.take_if(|awaited| *awaited == ack.packet_id);
+            context.broker.erase_record(record);
+        }
+    }
+
+    /// Acks the message in its queue. Returns whether there was one.
+    #[inline]
+    fn take_unacked(
+        &mut self,
+        packet_id: u16,
+        qos: Qos,
+        context: &mut Context,
+    ) -> Result<bool, Error> {
+        let link = self.link(context.client);
+        let Some((unacked, session)) = link.unacked.remove(&packet_id).zip(link.consuming) else {
+            return Ok(false);
+        };
+        if unacked.qos != qos {
+            return Err(Error::protocol("the acknowledgement is for the wrong QoS"));
+        }
+        link.awaited_id.take_if(|awaited| *awaited == packet_id);
+        context.broker.settle(session, &Deliveries::one(unacked.delivery), Outcome::Acked);
+        Ok(true)
+    }
+}
+
+/// Unpacks the token of a shared subscription's consumer. Returns its QoS.
+fn shared_options(token: u64, marks: &mut Marks) -> Qos {
+    let options = SubscriptionOptions::from_byte((token >> 32) as u8).unwrap_or_default();
+    marks.retain_as_published = options.retain_as_published;
+    marks.identifiers.extend(Some(token as u32).filter(|&identifier| identifier != 0));
+    options.qos
+}

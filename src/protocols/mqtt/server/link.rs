@@ -1,0 +1,159 @@
+//! One connection, from its accepted CONNECT on.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::direct::Share;
+use super::output::{Held, Wait};
+use crate::broker::keys::SessionKey;
+use crate::protocols::Connection;
+use crate::protocols::mqtt::codec::*;
+use crate::protocols::mqtt::state::SessionId;
+
+/// A longer topic gets no alias, which bounds what a connection remembers of them.
+const MAX_ALIASED_SIZE: usize = 1024;
+
+pub struct Link {
+    pub session: SessionId,
+    pub version: Version,
+    /// The core's session, which is opened for the first consumer.
+    pub consuming: Option<SessionKey>,
+    pub consumes_own_queue: bool,
+    /// Whether it has had a shared subscription at QoS 2.
+    pub takes_shared_qos_2: bool,
+    /// How many messages may be unacknowledged, and the size of the largest that it takes.
+    pub window: u16,
+    pub max_packet_size: u32,
+    /// The messages that await a PUBACK or a PUBREC, by packet identifier.
+    pub unacked: BTreeMap<u16, Unacked>,
+    /// The last packet identifier that a message of a shared subscription was given.
+    pub last_shared_id: u16,
+    /// No more is delivered until this packet identifier is free.
+    pub awaited_id: Option<u16>,
+    pub aliases: Option<Box<Aliases>>,
+    pub held: Held,
+    /// Its part of this turn's messages at QoS 0.
+    pub shares: Vec<Share>,
+    /// Whether it is its turn to be sent retained messages.
+    pub may_replay: bool,
+}
+
+pub struct Unacked {
+    pub delivery: u64,
+    pub qos: Qos,
+}
+
+#[derive(Default)]
+pub struct Aliases {
+    pub from_client: BTreeMap<u16, Box<str>>,
+    to_client: BTreeMap<Box<str>, u16>,
+    /// How many the client accepts.
+    pub max_to_client: u16,
+    pub memory: usize,
+}
+
+/// The message is larger than the client's Maximum Packet Size, and was not sent.
+pub struct TooLarge;
+
+impl Link {
+    pub fn new(session: SessionId, connect: &Connect, prefetch: u16, max_aliases: u16) -> Self {
+        let number = |property, default| connect.properties.number(property).unwrap_or(default);
+        let max_to_client = max_aliases.min(number(Property::TopicAliasMaximum, 0) as u16);
+        Self {
+            session,
+            version: connect.version,
+            consuming: None,
+            consumes_own_queue: false,
+            takes_shared_qos_2: false,
+            window: prefetch.min(number(Property::ReceiveMaximum, u16::MAX.into()) as u16),
+            max_packet_size: number(Property::MaximumPacketSize, MAX_PACKET_SIZE as u32),
+            unacked: BTreeMap::new(),
+            last_shared_id: u16::MAX,
+            awaited_id: None,
+            aliases: (max_to_client > 0)
+                .then(|| Box::new(Aliases { max_to_client, ..Aliases::default() })),
+            held: Held::default(),
+            shares: Vec::new(),
+            may_replay: false,
+        }
+    }
+
+    #[inline]
+    pub fn reply(&mut self, packet: Packet, wait: Wait, connection: &mut Connection) {
+        packet.write(self.version, self.held.reply(wait, connection).buffer());
+    }
+
+    /// Whether a PUBLISH of `version` and of up to `size` bytes can go to it exactly as it is.
+    pub fn takes_unchanged(&self, version: Version, size: usize) -> bool {
+        (self.version == Version::V5) == (version == Version::V5)
+            && size <= self.max_packet_size as usize
+            && self.aliases.as_ref().is_none_or(|aliases| aliases.max_to_client == 0)
+    }
+
+    /// Sends a message with its subscription identifiers. `owner` may hold its payload.
+    #[inline]
+    pub fn send(
+        &mut self,
+        publish: Publish,
+        identifiers: &[u32],
+        owner: Option<&Arc<Vec<u8>>>,
+        wait: Wait,
+        connection: &mut Connection,
+    ) -> Result<(), TooLarge> {
+        let mut properties = PropertiesBuf::default();
+        let alias = self.aliases.as_ref().and_then(|aliases| aliases.alias_for(publish.topic));
+        if self.version == Version::V5 && (alias.is_some() || !identifiers.is_empty()) {
+            properties.0.extend_from_slice(publish.properties.0);
+            for &identifier in identifiers {
+                properties.push(Property::SubscriptionIdentifier, Value::Number(identifier));
+            }
+            alias
+                .into_iter()
+                .for_each(|it| properties.push(Property::TopicAlias, Value::Number(it.into())));
+        }
+        let properties =
+            if properties.0.is_empty() { publish.properties } else { properties.view() };
+        let mut publish = Publish { properties, ..publish };
+        if publish.size(self.version) > self.max_packet_size as usize {
+            return Err(TooLarge);
+        }
+        if let Some((alias, aliases)) = alias.zip(self.aliases.as_mut())
+            && !aliases.define_for_client(publish.topic, alias)
+        {
+            publish.topic = "";
+        }
+        let outbox = self.held.message(wait, connection);
+        publish.write_header(self.version, outbox.buffer());
+        outbox.body(publish.payload, owner);
+        Ok(())
+    }
+
+    /// Roughly how much memory it takes beyond its own size.
+    pub fn memory(&self) -> usize {
+        32 * self.unacked.len() + self.aliases.as_ref().map_or(0, |aliases| aliases.memory)
+    }
+}
+
+impl Aliases {
+    /// The first topics get the aliases, and keep them.
+    fn alias_for(&self, topic: &str) -> Option<u16> {
+        let next = self.to_client.len() as u16;
+        let is_free = next < self.max_to_client && topic.len() <= MAX_ALIASED_SIZE;
+        self.to_client.get(topic).copied().or(is_free.then(|| next + 1))
+    }
+
+    /// Returns false if the client knows the alias already.
+    fn define_for_client(&mut self, topic: &str, alias: u16) -> bool {
+        let is_new = usize::from(alias) > self.to_client.len();
+        if is_new {
+            self.to_client.insert(topic.into(), alias);
+            self.memory += topic.len() + 64;
+        }
+        is_new
+    }
+
+    pub fn define_from_client(&mut self, alias: u16, topic: &str) {
+        let replaced = self.from_client.insert(alias, topic.into());
+        self.memory = self.memory + topic.len() + 64 - replaced.map_or(0, |old| old.len() + 64);
+    }
+}

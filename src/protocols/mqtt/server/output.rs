@@ -1,0 +1,96 @@
+//! A connection's packets, some of which must wait until the disk has synced.
+//!
+//! Replies never overtake each other, and neither do messages. A message may overtake a waiting
+//! acknowledgement of the client's own publish, since nothing depends on the order of those two.
+
+use std::collections::VecDeque;
+
+use crate::broker::Broker;
+use crate::outbox::Outbox;
+use crate::protocols::Connection;
+use crate::store::SyncPoint;
+
+#[derive(Default)]
+pub struct Held {
+    batches: VecDeque<Batch>,
+}
+
+struct Batch {
+    /// `None` until [`Held::release`] has asked for a sync that covers it.
+    point: Option<SyncPoint>,
+    packets: Outbox,
+    /// Whether messages must wait behind it. Then they must wait behind all later batches too.
+    is_barrier: bool,
+}
+
+/// What a packet waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    /// For earlier packets only.
+    No,
+    /// For a sync of all that has happened so far.
+    Sync,
+    /// The same, and later messages wait too.
+    SyncBeforeMessages,
+}
+
+impl Wait {
+    /// For a packet that depends on the state of a session.
+    pub fn if_persistent(is_persistent: bool) -> Self {
+        if is_persistent { Self::SyncBeforeMessages } else { Self::No }
+    }
+}
+
+impl Held {
+    /// Where to write the next reply.
+    #[inline]
+    pub fn reply<'a>(&'a mut self, wait: Wait, connection: &'a mut Connection) -> &'a mut Outbox {
+        if self.batches.is_empty() && wait == Wait::No {
+            return &mut connection.outbox;
+        }
+        if self.batches.back().is_none_or(|last| wait != Wait::No && last.point.is_some()) {
+            let is_barrier = self.is_barrier();
+            self.batches.push_back(Batch { point: None, packets: Outbox::default(), is_barrier });
+        }
+        connection.wants_flush = true;
+        let last = self.batches.back_mut().expect("a batch");
+        last.is_barrier |= wait == Wait::SyncBeforeMessages;
+        &mut last.packets
+    }
+
+    /// Where to write the next message.
+    #[inline]
+    pub fn message<'a>(&'a mut self, wait: Wait, connection: &'a mut Connection) -> &'a mut Outbox {
+        match wait == Wait::No && !self.is_barrier() {
+            true => &mut connection.outbox,
+            false => self.reply(wait, connection),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.batches.iter().map(|batch| batch.packets.len()).sum()
+    }
+
+    /// Sends the packets whose sync is done, and asks for the sync of the others.
+    pub fn release(&mut self, connection: &mut Connection, broker: &mut Broker) {
+        if let Some(last) = self.batches.back_mut() {
+            last.point.get_or_insert_with(|| broker.request_sync());
+        }
+        while self.batches.front().is_some_and(|first| first.point <= Some(broker.synced())) {
+            self.batches
+                .pop_front()
+                .into_iter()
+                .for_each(|it| connection.outbox.append(it.packets));
+        }
+        if self.batches.is_empty() {
+            self.batches = VecDeque::new();
+        }
+        connection.held_output = self.size();
+        connection.wants_flush_after_sync = !self.batches.is_empty();
+    }
+
+    #[inline]
+    fn is_barrier(&self) -> bool {
+        self.batches.back().is_some_and(|last| last.is_barrier)
+    }
+}
