@@ -3,7 +3,7 @@
 //! `world` is the loop, `faults` what goes wrong, and `link` a socket. An `actor` is a client, with
 //! `channel`s that work on the queues of the `plan`, and one that makes `noise`. All that they see
 //! goes into the `history`, which knows nothing of how the broker works. `story` is the course of a
-//! run.
+//! run. `streams` is a run of its own, since a stream promises other things than a queue.
 
 mod actor;
 mod channel;
@@ -13,6 +13,7 @@ mod link;
 mod noise;
 mod plan;
 mod story;
+mod streams;
 mod world;
 
 use std::{env, panic};
@@ -24,14 +25,23 @@ fn seeds() -> std::ops::Range<u64> {
     first..first + number("SEEDS", 20)
 }
 
-#[test]
-fn every_promise_holds_whatever_goes_wrong() {
+fn assert_every_seed_passes(run: fn(u64)) {
     let fails = |&seed: &u64| {
-        let has_failed = panic::catch_unwind(|| story::run(seed)).is_err();
+        let has_failed = panic::catch_unwind(|| run(seed)).is_err();
         has_failed.then(|| eprintln!("to replay that: scripts/simulate 1 {seed}")).is_some()
     };
     let failed: Vec<_> = seeds().filter(fails).take(20).collect();
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+}
+
+#[test]
+fn every_promise_holds_whatever_goes_wrong() {
+    assert_every_seed_passes(|seed| _ = story::run(seed));
+}
+
+#[test]
+fn every_promise_of_a_stream_holds_too() {
+    assert_every_seed_passes(streams::run);
 }
 
 #[test]

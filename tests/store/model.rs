@@ -145,7 +145,8 @@ impl Workload {
                     self.rig.store.replace_record(record, bytes);
                 }
             }
-            16..200 => (0..self.random.usize(1..4)).for_each(|_| self.publish(index)),
+            16..24 => self.drop_first_page(index),
+            24..200 => (0..self.random.usize(1..4)).for_each(|_| self.publish(index)),
             _ => (0..self.random.usize(1..8)).for_each(|_| self.release(index)),
         }
     }
@@ -167,6 +168,15 @@ impl Workload {
             self.rig.store.remove_record(record);
             self.records.remove(&record);
         }
+    }
+
+    /// As a stream's retention does.
+    fn drop_first_page(&mut self, index: usize) {
+        let (queue, store) = (&mut self.queues[index], &mut self.rig.store);
+        let before = store.counts(queue.lane).ready;
+        store.drop_first_page(queue.lane, |_, _| true);
+        let dropped = before - store.counts(queue.lane).ready;
+        assert!(queue.entries.drain(..dropped as usize).all(|entry| !entry.is_held));
     }
 
     fn publish(&mut self, index: usize) {

@@ -21,6 +21,9 @@ import { LINGER_MILLISECONDS, settingOf } from "./graph.js";
 /** @typedef {{time: number, box: Box, count: "ready" | "unacked", by: number}} Change */
 /** @typedef {{tone: string, reached: Set<Box>}} Route */
 
+/** A stream's own counts do not change as it is read. @param {Box} queue */
+const isStream = (queue) => queue.item.type === "stream";
+
 const MOVE_MILLISECONDS = 600;
 const SPACING_MILLISECONDS = 160;
 const STRICT_ORDER_MILLISECONDS = 12_000;
@@ -161,10 +164,10 @@ export class Timeline {
     const { start, end } = this.#move({ type: "delivered", tone: "unacked", from: queue, to: consumer }, after, queue);
     this.#remember(event, { time: end, holder: consumer });
     consumer.returnsAt = undefined;
-    this.#change(queue, "ready", -1, start);
+    if (!isStream(queue)) this.#change(queue, "ready", -1, start);
     if (!consumer.standsFor) consumer.item.ack_required ??= event.ack_required;
     if (event.ack_required) {
-      this.#change(queue, "unacked", 1, start);
+      if (!isStream(queue)) this.#change(queue, "unacked", 1, start);
       this.#change(consumer, "unacked", 1, end);
     }
     return start;
@@ -189,6 +192,7 @@ export class Timeline {
       this.#change(holder, "unacked", -1, start);
       holder.returnsAt = type === "requeued" ? (holder.returnsAt ?? start) : undefined;
     }
+    if (isStream(queue)) return start;
     this.#change(queue, "unacked", -1, end);
     if (type === "requeued") this.#change(queue, "ready", 1, end);
     return start;
