@@ -13,9 +13,19 @@ pub enum Outcome {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Requeue {
+    /// The consumer gave the message back, and does not say that anything is wrong with it.
     Asked,
+    /// The consumer tried to process the message, and failed.
+    Failed,
     SessionClosed,
     ClientClosed,
+}
+
+impl Requeue {
+    /// A consumer that is lost counts as a failure, since the message may be what crashed it.
+    pub fn is_failure(self) -> bool {
+        self != Self::Asked
+    }
 }
 
 /// Why a consumer is passed over when its turn comes.

@@ -46,6 +46,7 @@ impl fmt::Display for Transition {
                     Outcome::Acked => ("acked", ""),
                     Outcome::Rejected => ("rejected", ""),
                     Outcome::Requeued(Requeue::Asked) => ("requeued", ": the client asked"),
+                    Outcome::Requeued(Requeue::Failed) => ("requeued", ": its consumer failed"),
                     Outcome::Requeued(Requeue::SessionClosed) => {
                         ("requeued", ": its channel closed")
                     }

@@ -9,7 +9,7 @@ use crate::message::TableBuf;
 use crate::protocols::amqp::client::{Event, Message};
 use crate::protocols::amqp::codec::Method;
 use crate::protocols::amqp::codec::method::{
-    BasicCancel, BasicConsume, BasicDeliver, BasicQos, BasicReject, QueueBind, QueueUnbind,
+    BasicCancel, BasicConsume, BasicDeliver, BasicNack, BasicQos, QueueBind, QueueUnbind,
 };
 use crate::time::Moment;
 
@@ -132,7 +132,7 @@ impl Source {
     pub fn requeue(&mut self, connections: &mut Connections, tags: &[u64]) {
         let Some(client) = self.end.client(connections) else { return };
         for &delivery_tag in tags {
-            client.send(CHANNEL, BasicReject { delivery_tag, requeue: true });
+            client.send(CHANNEL, BasicNack { delivery_tag, multiple: false, requeue: true });
         }
         if let Some(cursor) = self.cursor.as_mut().filter(|_| !tags.is_empty()) {
             // A stream does that only for a new consumer.

@@ -8,9 +8,11 @@ use super::slots::Slots;
 
 #[derive(Clone, Default)]
 pub struct History {
-    /// How often each entry was put back and counted, by slot. Missing slots count zero.
-    pub returns: Vec<u32>,
-    /// The held entries that are recorded as delivered. A restart counts a return for each.
+    /// How often each entry was put back and counted.
+    pub returns: SlotCounts,
+    /// How often the caller has said that an entry's consumer failed.
+    pub failures: SlotCounts,
+    /// The held entries that are recorded as delivered. A restart counts a return and a failure.
     pub delivered: Slots,
     /// The held entries that stay held after a restart, by slot.
     pub marks: BTreeMap<u16, Mark>,
@@ -24,38 +26,55 @@ pub struct Mark {
     pub weight: u32,
 }
 
-impl History {
-    pub fn returns_of(&self, slot: u16) -> u32 {
-        self.returns.get(usize::from(slot)).copied().unwrap_or(0)
+/// A number for each slot. Slots past the end count zero.
+#[derive(Clone, Default)]
+pub struct SlotCounts(Vec<u32>);
+
+impl SlotCounts {
+    #[inline]
+    pub fn get(&self, slot: u16) -> u32 {
+        self.0.get(usize::from(slot)).copied().unwrap_or(0)
     }
 
-    pub fn set_returns(&mut self, slot: u16, count: u32) {
+    pub fn add(&mut self, slot: u16, count: u32) {
         let slot = usize::from(slot);
-        self.returns.resize(self.returns.len().max(slot + 1), 0);
-        self.returns[slot] = count;
+        self.0.resize(self.0.len().max(slot + 1), 0);
+        self.0[slot] = self.0[slot].saturating_add(count);
     }
 
-    pub fn count_return(&mut self, slot: u16) {
-        self.set_returns(slot, self.returns_of(slot).saturating_add(1));
+    /// The slots whose number is not zero, each with its number.
+    pub fn iter(&self) -> impl Iterator<Item = (u16, u32)> {
+        (0..).zip(self.0.iter().copied()).filter(|&(_, count)| count > 0)
     }
 
+    fn restricted_to(&self, slots: &Slots) -> Self {
+        Self(
+            (0..).zip(&self.0).map(|(slot, &n)| if slots.contains(slot) { n } else { 0 }).collect(),
+        )
+    }
+}
+
+impl History {
     /// Forgets what applied only while the entry was held. Returns whether there was anything.
     pub fn release(&mut self, slot: u16) -> bool {
         self.delivered.remove(slot) | self.marks.remove(&slot).is_some()
     }
 
-    /// Counts a return for each delivered entry, since a restart has taken it from its consumer.
+    /// Counts against each delivered entry, since a restart has taken it from its consumer.
     pub fn return_delivered(&mut self) {
-        std::mem::take(&mut self.delivered).iter().for_each(|slot| self.count_return(slot));
+        for slot in std::mem::take(&mut self.delivered).iter() {
+            self.returns.add(slot, 1);
+            self.failures.add(slot, 1);
+        }
     }
 
     /// A copy that covers only `slots`.
     pub fn restricted_to(&self, slots: &Slots) -> Self {
-        let counts = (0..).zip(&self.returns);
         let mut marks = self.marks.clone();
         marks.retain(|&slot, _| slots.contains(slot));
         Self {
-            returns: counts.map(|(slot, &n)| if slots.contains(slot) { n } else { 0 }).collect(),
+            returns: self.returns.restricted_to(slots),
+            failures: self.failures.restricted_to(slots),
             delivered: self.delivered.iter().filter(|&slot| slots.contains(slot)).collect(),
             marks,
         }

@@ -131,6 +131,7 @@ impl Lanes {
             shared,
             redelivered: sequence < lane.delivered,
             returns: page.returns_of(slot),
+            failures: page.failures_of(slot),
         })
     }
 
@@ -194,7 +195,7 @@ impl Lanes {
         page.ready.insert(slot);
         page.ready_weight += u64::from(ticket.weight);
         if counted {
-            page.history.get_or_insert_default().count_return(slot);
+            page.history.get_or_insert_default().returns.add(slot, 1);
         }
         if page.clear_held_history(slot) || counted && page.persistent.contains(slot) {
             self.changes.note_changed(key, page);

@@ -108,6 +108,8 @@ pub struct Entry<'a> {
     pub redelivered: bool,
     /// How often it was put back and counted.
     pub returns: u32,
+    /// How often [`Store::count_failure`] was called for it.
+    pub failures: u32,
 }
 
 pub enum Fetch<T> {
@@ -288,8 +290,17 @@ impl Store {
         self.lanes.put_back(lane, ticket, counted);
     }
 
+    /// Raises an entry's `failures`. This is saved with the next change to its page.
+    pub fn count_failure(&mut self, lane: LaneKey, ticket: Ticket) {
+        if let Some(lane) = self.lanes.arena.get_mut(lane)
+            && let Some((index, slot)) = lane.locate_live(ticket.sequence)
+        {
+            lane.pages[index].history.get_or_insert_default().failures.add(slot, 1);
+        }
+    }
+
     /// Records that a held entry has gone to a consumer. If the store stops or crashes before the
-    /// entry is settled or put back, its `returns` are one higher after the restart.
+    /// entry is settled or put back, its `returns` and `failures` are one higher after the restart.
     pub fn record_delivery(&mut self, lane: LaneKey, ticket: Ticket) {
         if let Some((history, slot)) = self.lanes.edit_history(lane, ticket) {
             history.release(slot);

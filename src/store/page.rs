@@ -148,7 +148,12 @@ impl Page {
 
     #[inline]
     pub fn returns_of(&self, slot: u16) -> u32 {
-        self.history.as_ref().map_or(0, |history| history.returns_of(slot))
+        self.history.as_ref().map_or(0, |history| history.returns.get(slot))
+    }
+
+    #[inline]
+    pub fn failures_of(&self, slot: u16) -> u32 {
+        self.history.as_ref().map_or(0, |history| history.failures.get(slot))
     }
 
     pub fn purge(&mut self) {

@@ -183,6 +183,7 @@ pub fn send(
         shared: entry.shared,
         redelivered: entry.redelivered,
         delivery_count: if queue.settings.counts_deliveries { entry.returns } else { 0 },
+        failures: entry.failures,
     });
     match room {
         Room::Open => {}

@@ -40,6 +40,8 @@ pub struct Delivery<'a> {
     pub redelivered: bool,
     /// How often it has been requeued, if its queue counts that.
     pub delivery_count: u32,
+    /// How many of its consumers have failed or been lost. Every queue counts this.
+    pub failures: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

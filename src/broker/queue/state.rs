@@ -328,7 +328,10 @@ impl Queue {
                 context.traffic.acked += 1;
             }
             Outcome::Rejected => self.discard(message, DropReason::Rejected, context),
-            Outcome::Requeued(_) => {
+            Outcome::Requeued(why) => {
+                if why.is_failure() {
+                    context.store.count_failure(lane, ticket);
+                }
                 context.store.put_back(lane, ticket, self.settings.counts_deliveries);
                 self.head_is_checked = false;
             }

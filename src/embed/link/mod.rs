@@ -179,7 +179,11 @@ impl<'a> Link<'a> {
             let deliveries = mem::take(&mut state.deliveries).into_iter();
             let unreceived;
             (unreceived, state.deliveries) = deliveries.partition(|it| it.channel == channel);
-            unreceived.iter().try_for_each(|delivery| self.reject(delivery, true))?;
+            for delivery in &unreceived {
+                // A reject would count as a failure, and nobody has tried to process these.
+                let nack = BasicNack { delivery_tag: delivery.tag, multiple: false, requeue: true };
+                self.settle(delivery, nack)?;
+            }
         }
         self.flush()
     }

@@ -2,7 +2,7 @@
 
 use super::take_array;
 use crate::store::chunk::Extent;
-use crate::store::history::{History, Mark};
+use crate::store::history::{History, Mark, SlotCounts};
 use crate::store::slots::{SLOTS_PER_PAGE, Slots};
 use crate::store::{Damage, Owner, RecordId};
 
@@ -120,11 +120,8 @@ impl PageState {
         put(out, [chunk, length.into(), is_single.into(), stored.into(), weight]);
         put_slots(out, &self.slots);
         let Some(history) = &self.history else { return put(out, [0]) };
-        let returned = || (0..).zip(&history.returns).filter(|&(_, &count)| count > 0);
-        put(out, [returned().count() as u64]);
-        for (slot, &count) in returned() {
-            put(out, [slot, count.into()]);
-        }
+        put_counts(out, &history.returns);
+        put_counts(out, &history.failures);
         put_slots(out, &history.delivered);
         put(out, [history.marks.len() as u64]);
         for (&slot, mark) in &history.marks {
@@ -145,11 +142,9 @@ impl PageState {
             history: None,
         };
         let is_live = |slot: &u16| *slot < SLOTS_PER_PAGE && state.slots.contains(*slot);
-        let mut history = History::default();
-        for _ in 0..reader.number::<u16>()? {
-            history.set_returns(reader.number().filter(is_live)?, reader.number()?);
-        }
+        let mut history = History { returns: reader.counts(is_live)?, ..History::default() };
         if is_long {
+            history.failures = reader.counts(is_live)?;
             history.delivered = reader.slots().filter(|all| all.iter().all(|it| is_live(&it)))?;
             for _ in 0..reader.number::<u16>()? {
                 let slot = reader.number().filter(is_live)?;
@@ -161,7 +156,8 @@ impl PageState {
         let heaviest = u64::from(state.slots.len()) * u64::from(u32::MAX);
         let end = state.slots.end();
         let has_entries = end > 0 && state.length > 0 && (end == 1 || !state.is_single);
-        state.history = (is_long || !history.returns.is_empty()).then(|| Box::new(history));
+        state.history =
+            (is_long || history.returns.iter().next().is_some()).then(|| Box::new(history));
         (has_entries && (marked_weight..=heaviest).contains(&state.weight)).then_some(state)
     }
 }
@@ -169,6 +165,11 @@ impl PageState {
 fn put_bytes<'o>(out: &'o mut Vec<u8>, bytes: &[u8]) -> &'o mut Vec<u8> {
     put(out, [bytes.len() as u64]).extend_from_slice(bytes);
     out
+}
+
+fn put_counts(out: &mut Vec<u8>, counts: &SlotCounts) {
+    put(out, [counts.iter().count() as u64]);
+    counts.iter().for_each(|(slot, count)| _ = put(out, [slot.into(), count.into()]));
 }
 
 /// Writes each run of slots as its length and its start, and then a zero.
@@ -222,6 +223,14 @@ impl<'a> Reader<'a> {
             (start..end).for_each(|slot| slots.insert(slot));
         }
         Some(slots)
+    }
+
+    fn counts(&mut self, is_live: impl Fn(&u16) -> bool) -> Option<SlotCounts> {
+        let mut counts = SlotCounts::default();
+        for _ in 0..self.number::<u16>()? {
+            counts.add(self.number().filter(&is_live)?, self.number()?);
+        }
+        Some(counts)
     }
 
     fn owner(&mut self) -> Option<Owner> {

@@ -108,17 +108,20 @@ impl ChannelHandler<'_, '_> {
     #[inline]
     fn handle_method(&mut self, method: Method) -> Result<Progress, Exception> {
         let refusal =
-            |requeue| if requeue { Outcome::Requeued(Requeue::Asked) } else { Outcome::Rejected };
+            |requeue, why| if requeue { Outcome::Requeued(why) } else { Outcome::Rejected };
         match method {
             Method::BasicPublish(it) => publish::handle_method(self, it),
             Method::BasicAck(it) => {
                 settle::settle(self, it.delivery_tag, it.multiple, Outcome::Acked)
             }
-            Method::BasicNack(it) => {
-                settle::settle(self, it.delivery_tag, it.multiple, refusal(it.requeue))
-            }
+            Method::BasicNack(it) => settle::settle(
+                self,
+                it.delivery_tag,
+                it.multiple,
+                refusal(it.requeue, Requeue::Asked),
+            ),
             Method::BasicReject(it) => {
-                settle::settle(self, it.delivery_tag, false, refusal(it.requeue))
+                settle::settle(self, it.delivery_tag, false, refusal(it.requeue, Requeue::Failed))
             }
             other => return self.handle_rare_method(other),
         }
