@@ -66,7 +66,7 @@ impl BrokerTime {
         let (time, wall) = self.saved;
         if now.wall.abs_diff(wall + self.now.saturating_sub(time)) > TOLERANCE {
             self.save(now, store);
-            store.barrier();
+            store.request_sync();
         }
     }
 

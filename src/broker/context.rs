@@ -72,7 +72,7 @@ impl Context {
     /// Saves a durable definition, replacing what `record` held before.
     pub fn save(&mut self, record: &mut Option<RecordId>, fields: TableBuf) {
         self.save_lazily(record, fields);
-        self.definitions_saved = self.store.barrier();
+        self.definitions_saved = self.store.request_sync();
     }
 
     /// Like `save`, for something that nobody waits for. It reaches the disk with the next sync.
@@ -86,7 +86,7 @@ impl Context {
     pub fn erase(&mut self, record: Option<RecordId>) {
         if let Some(id) = record {
             self.store.remove_record(id);
-            self.definitions_saved = self.store.barrier();
+            self.definitions_saved = self.store.request_sync();
         }
     }
 

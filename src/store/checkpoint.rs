@@ -190,7 +190,7 @@ impl Checkpointer {
                 // Commits are written twice.
                 plan.size += 2 * (lanes.changes.size() - before) as u64;
                 if is_done {
-                    Phase::Syncing(plan, journal.barrier(&lanes.changes))
+                    Phase::Syncing(plan, journal.request_sync(&lanes.changes))
                 } else {
                     Phase::Writing(plan, writer)
                 }

@@ -4,6 +4,7 @@
 
 use super::changes::Changes;
 use super::format::Statement;
+use super::{LaneKey, Store};
 
 /// How many findings the alarm keeps. All further ones are only logged.
 const MOST_FINDINGS: usize = 200;
@@ -76,5 +77,34 @@ impl Alarm {
         if std::mem::take(&mut self.is_unsaved) {
             changes.push(&Statement::Damage(self.damage.clone()));
         }
+    }
+}
+
+impl Store {
+    /// What damage has been found, unless there was none or it has been cleared.
+    pub fn damage(&self) -> Option<&Damage> {
+        let alarm = &self.durable.as_ref()?.log.alarm;
+        alarm.is_raised().then_some(&alarm.damage)
+    }
+
+    /// Adds the caller's own finding to the alarm, such as the name of something that was lost.
+    pub fn report_damage(&mut self, finding: String) {
+        self.edit_alarm(|alarm| alarm.report(finding));
+    }
+
+    pub fn clear_damage(&mut self) {
+        self.edit_alarm(Alarm::clear);
+    }
+
+    fn edit_alarm(&mut self, edit: impl FnOnce(&mut Alarm)) {
+        if let Some(durable) = &mut self.durable {
+            edit(&mut durable.log.alarm);
+            durable.log.alarm.save(&mut self.lanes.changes);
+        }
+    }
+
+    /// A lane that has lost entries to damage, and how many. Held entries may be among them.
+    pub fn poll_lost(&mut self) -> Option<(LaneKey, u64)> {
+        self.lanes.lost.pop_first()
     }
 }

@@ -28,18 +28,18 @@ impl Durable {
         Ok(())
     }
 
-    pub fn do_chores(
+    pub fn do_background_work(
         &mut self,
         lanes: &mut Lanes,
         next_record: RecordId,
-        allowance: usize,
+        cache_limit: usize,
         now: Moment,
     ) -> Result<(), Error> {
         let Self { records, log, journal, loader, checkpointer } = self;
-        loader.load(lanes, log, allowance, now)?;
+        loader.load(lanes, log, cache_limit, now)?;
         checkpointer.advance(Parts { lanes, log, journal, records, next_record }, now)?;
         log.alarm.save(&mut lanes.changes);
-        log.do_chores(now)
+        log.do_background_work(now)
     }
 
     pub fn next_deadline(&self, lanes: &Lanes) -> Option<Moment> {
@@ -61,7 +61,7 @@ impl Durable {
     /// Waits until all that was recorded is synced.
     pub fn commit_now(&mut self, lanes: &mut Lanes) -> Result<(), Error> {
         self.log.alarm.save(&mut lanes.changes);
-        let point = self.journal.barrier(&lanes.changes);
+        let point = self.journal.request_sync(&lanes.changes);
         self.journal.write(lanes, &mut self.log, true)?;
         while self.journal.is_writing(&self.log) {
             self.journal.write(lanes, &mut self.log, true)?;

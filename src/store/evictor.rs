@@ -1,4 +1,4 @@
-//! Moving chunks out of memory, oldest first, when the cache is over its allowance.
+//! Moving chunks out of memory, oldest first, when the cache is over its limit.
 
 use super::chunk::ChunkKey;
 use super::lanes::Lanes;
@@ -16,10 +16,10 @@ pub struct Evictor {
 }
 
 impl Evictor {
-    pub fn has_work(&self, lanes: &Lanes, allowance: usize) -> bool {
+    pub fn has_work(&self, lanes: &Lanes, cache_limit: usize) -> bool {
         let may_succeed = lanes.compactable.in_memory
             || self.failures_in_a_row < lanes.cache.eviction_queue_length();
-        lanes.cache.resident_bytes > allowance && may_succeed
+        lanes.cache.resident_bytes > cache_limit && may_succeed
     }
 
     /// Frees the oldest chunks. Without a log it can only compact them.
@@ -27,19 +27,19 @@ impl Evictor {
         &mut self,
         lanes: &mut Lanes,
         mut log: Option<&mut Log>,
-        allowance: usize,
+        cache_limit: usize,
     ) -> Result<(), Error> {
-        if lanes.cache.resident_bytes <= allowance
+        if lanes.cache.resident_bytes <= cache_limit
             || std::mem::take(&mut lanes.compactable.in_memory)
         {
             self.failures_in_a_row = 0;
         }
-        if lanes.cache.resident_bytes <= allowance {
+        if lanes.cache.resident_bytes <= cache_limit {
             return Ok(());
         }
         let mut budget = log.as_ref().map_or(8 * LARGEST_PAGE, |log| log.sizes().slice);
         for _ in 0..lanes.cache.eviction_queue_length().min(CHUNKS_PER_TURN) {
-            if budget == 0 || lanes.cache.resident_bytes <= allowance {
+            if budget == 0 || lanes.cache.resident_bytes <= cache_limit {
                 break;
             }
             let Some(key) = lanes.cache.next_to_evict() else { break };

@@ -69,7 +69,7 @@ impl Journal {
         Self { last_revocation, synced_revocation: last_revocation, ..Self::default() }
     }
 
-    pub fn barrier(&mut self, changes: &Changes) -> SyncPoint {
+    pub fn request_sync(&mut self, changes: &Changes) -> SyncPoint {
         self.wanted = SyncPoint(self.committed.0 + u64::from(!changes.is_empty()));
         self.wanted
     }

@@ -47,7 +47,7 @@ impl Loader {
         &mut self,
         lanes: &mut Lanes,
         log: &mut Log,
-        allowance: usize,
+        cache_limit: usize,
         now: Moment,
     ) -> Result<(), Error> {
         let cache = &mut lanes.cache;
@@ -59,7 +59,7 @@ impl Loader {
             cache.requests.extend(self.failed.drain(..));
         }
         let mut budget = log.sizes().slice;
-        self.start_loads(cache, budget.max(allowance / 2));
+        self.start_loads(cache, budget.max(cache_limit / 2));
         for _ in 0..self.loads.len() {
             let Some((request, mut reader)) = self.loads.pop_front() else { break };
             let chunk = request.chunk;

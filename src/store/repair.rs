@@ -51,7 +51,7 @@ pub fn repair(disk: Box<dyn Disk + Send>) -> Result<RepairReport, Error> {
     while let Some(durable) = store.durable.as_mut().filter(|it| !it.checkpointer.is_idle()) {
         durable.commit_now(&mut store.lanes)?;
         now = now + STEP;
-        store.do_chores(now)?;
+        store.do_background_work(now)?;
     }
     store.close()?;
     let counts = recovered.lanes.iter().map(|&(_, lane)| store.counts(lane));

@@ -16,7 +16,7 @@ fn transact(rig: &mut Rig, lane: LaneKey, count: u64) -> Result<(), Error> {
         rig.append(lane, true, number, 40);
         let mut must_wait = number % 100 == 0;
         while must_wait {
-            rig.store.barrier(); // As other publishers would.
+            rig.store.request_sync(); // As other publishers would.
             rig.try_turn()?;
             must_wait = rig.store.journal_is_behind() || rig.store.cache_is_behind();
             assert!(!must_wait || rig.sleep(), "the section waits for a turn that never comes");
@@ -79,7 +79,7 @@ fn an_open_section_lets_the_store_sleep_and_admits_no_other_until_it_is_committe
     let (mut rig, lane) = with_ten_entries(1);
     rig.store.begin_atomic();
     rig.append(lane, true, 10, 40);
-    let point = rig.store.barrier();
+    let point = rig.store.request_sync();
     assert!(rig.store.may_begin_atomic());
     rig.rest();
     assert!(rig.store.synced() < point && !rig.store.may_begin_atomic());

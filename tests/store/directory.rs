@@ -16,7 +16,7 @@ pub fn open(directory: &Path) -> Rig {
 
 /// Spins, since the rig cannot see the kernel's sync.
 pub fn sync(rig: &mut Rig) {
-    let point = rig.store.barrier();
+    let point = rig.store.request_sync();
     while rig.store.synced() < point {
         rig.turn();
         std::thread::yield_now();

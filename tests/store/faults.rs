@@ -18,7 +18,7 @@ fn what_a_failed_sync_left_in_the_page_cache_is_written_again_at_the_next_start(
         rig.rest();
         rig.disk.fail_next_sync();
         (seed * 50..seed * 50 + 100).for_each(|number| rig.append(lane, true, number, 100));
-        rig.store.barrier();
+        rig.store.request_sync();
         while rig.try_turn().is_ok() {}
         rig.disk.kill();
 
@@ -57,7 +57,7 @@ fn nothing_is_confirmed_once_the_directory_is_deleted_emptied_or_replaced() {
         accident(&directory);
 
         rig.append(lane, true, 0, 100);
-        let point = rig.store.barrier();
+        let point = rig.store.request_sync();
         let error = loop {
             assert!(rig.store.synced() < point);
             if let Err(error) = rig.try_turn() {

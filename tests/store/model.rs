@@ -92,7 +92,7 @@ impl Workload {
         }
         (0..self.random.usize(..12)).for_each(|_| self.change());
         self.check_counts();
-        let point = (self.random.u8(..3) == 0).then(|| self.rig.store.barrier());
+        let point = (self.random.u8(..3) == 0).then(|| self.rig.store.request_sync());
         self.history.push((point, self.saved()));
         if self.random.u8(..16) == 0 {
             self.rig.sleep();

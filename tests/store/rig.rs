@@ -85,7 +85,7 @@ impl Rig {
         self.now = self.now + Duration::from_millis(1);
         self.store.take_completions()?;
         self.store.commit(self.now)?;
-        self.store.do_chores(self.now)
+        self.store.do_background_work(self.now)
     }
 
     pub fn turn(&mut self) {
@@ -119,7 +119,7 @@ impl Rig {
     }
 
     pub fn sync(&mut self) {
-        let point = self.store.barrier();
+        let point = self.store.request_sync();
         self.run_until(|rig| rig.store.synced() >= point);
     }
 

@@ -84,7 +84,7 @@ fn fill(rig: &mut Rig, lane: LaneKey, from: u64) -> u64 {
     let mut next = from;
     while rig.store.shortage().is_none() {
         rig.append(lane, true, next, 400);
-        rig.store.barrier();
+        rig.store.request_sync();
         rig.turn();
         next += 1;
     }
@@ -131,7 +131,7 @@ fn what_a_full_disk_cannot_take_is_confirmed_only_when_room_returns() {
     rig.rest();
     rig.disk.set_capacity(rig.disk.used());
     rig.append(lane, true, 1, 512 * KIB);
-    let point = rig.store.barrier();
+    let point = rig.store.request_sync();
     let start = rig.now;
     for _ in 0..100 {
         rig.sleep();

@@ -11,7 +11,7 @@ fn an_entry_that_comes_during_a_sync_waits_for_the_next_one() {
     rig.disk.hold_syncs(true);
     let points = [0, 1].map(|number| {
         rig.append(lane, true, number, 8);
-        let point = rig.store.barrier();
+        let point = rig.store.request_sync();
         (0..10).for_each(|_| rig.turn());
         point
     });
@@ -52,7 +52,7 @@ fn transient_traffic_touches_no_file_and_sets_no_deadline() {
     for lane in lanes.repeat(20) {
         rig.publish(lane, false, 0..200, 400);
         assert_eq!(rig.drain(lane), all(0..200));
-        assert_eq!(rig.store.barrier(), rig.store.synced());
+        assert_eq!(rig.store.request_sync(), rig.store.synced());
         assert_eq!(rig.store.next_deadline(), None);
     }
     assert_eq!(rig.disk.operations(), operations);
@@ -81,7 +81,7 @@ fn a_huge_entry_is_written_over_many_turns() {
     let mut rig = Rig::durable(64 * KIB);
     let lane = rig.durable_lane();
     rig.append(lane, true, 3, 2048 * KIB);
-    rig.store.barrier();
+    rig.store.request_sync();
     rig.turn();
     assert!(rig.disk.used() < 256 << 10 && rig.store.journal_is_behind());
     rig.sync();

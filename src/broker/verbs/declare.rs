@@ -72,7 +72,7 @@ impl Broker {
         queue.check_not_stream("queue.purge")?;
         let purged = queue.purge(DropReason::Purged, context);
         if queue.is_durable() {
-            context.definitions_saved = context.store.barrier();
+            context.definitions_saved = context.store.request_sync();
         }
         context.work.queues.push(key); // Messages may be waiting for the room.
         Ok(purged)

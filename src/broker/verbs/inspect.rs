@@ -144,7 +144,7 @@ impl Broker {
     /// Asks for a sync as soon as possible. Everything so far is on disk once the result is synced.
     #[inline]
     pub fn request_sync(&mut self) -> SyncPoint {
-        self.context.store.barrier()
+        self.context.store.request_sync()
     }
 
     #[inline]

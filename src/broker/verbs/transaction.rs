@@ -141,7 +141,8 @@ impl Broker {
     fn finish_commit(&mut self, commit: Commit) {
         let store = &mut self.context.store;
         store.end_atomic();
-        let sync_point = if commit.is_persistent { store.barrier() } else { SyncPoint::default() };
+        let sync_point =
+            if commit.is_persistent { store.request_sync() } else { SyncPoint::default() };
         self.context.memory.change_definitions(commit.vhost, commit.size, 0);
         if let Ok(session) = self.open(commit.session) {
             let committed = Committed { was_refused: commit.was_refused, sync_point };

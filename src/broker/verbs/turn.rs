@@ -170,7 +170,7 @@ impl Broker {
                 self.topology.remove(target, context);
             }
         }
-        context.store.do_chores(context.now.moment)?;
+        context.store.do_background_work(context.now.moment)?;
         context.update_memory_account();
         self.handle_store_events();
         self.check_memory_waiters();

@@ -348,7 +348,7 @@ impl Log {
         self.snapshots.values().map(|it| it.until).chain(self.space.next_deadline()).min()
     }
 
-    pub fn do_chores(&mut self, now: Moment) -> Result<(), Error> {
+    pub fn do_background_work(&mut self, now: Moment) -> Result<(), Error> {
         self.release_kept(now);
         self.is_out_of_space &= !self.space.maintain_one_file(&mut self.files)?;
         if self.space.check(&mut self.files, now)? {

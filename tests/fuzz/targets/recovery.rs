@@ -57,7 +57,7 @@ fn turn(store: &mut Store, now: &mut Moment) -> Result<(), Error> {
     now.0 += 50_000;
     store.take_completions()?;
     store.commit(*now)?;
-    store.do_chores(*now)
+    store.do_background_work(*now)
 }
 
 /// Small and large entries in two lanes, some of them settled and some put back.

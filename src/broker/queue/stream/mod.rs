@@ -85,7 +85,7 @@ impl Stream {
     pub fn follow_syncs(&mut self, store: &mut Store) -> bool {
         let (end, before) = (self.offsets(store).end, self.synced_end);
         if end > self.unsynced.back().map_or(before, |&(_, end)| end) {
-            let point = store.barrier();
+            let point = store.request_sync();
             match self.unsynced.back_mut() {
                 Some(last) if last.0 == point => last.1 = end,
                 _ => self.unsynced.push_back((point, end)),
