@@ -22,6 +22,12 @@ impl Random {
             .into()
     }
 
+    /// From 0 up to, but not including, 1.
+    pub fn fraction(&mut self) -> f64 {
+        let [a, b, c, d, ..] = self.bytes();
+        f64::from(u32::from_le_bytes([a, b, c, d])) / (f64::from(u32::MAX) + 1.0)
+    }
+
     /// 22 characters that are safe in a URL, as in `amq.gen-…` and `amq.ctag-…`.
     pub fn token(&mut self) -> String {
         use base64::Engine;

@@ -146,6 +146,8 @@ pub fn queue_of(transition: &Transition) -> Option<&Name> {
         | Transition::Delivered { queue, .. }
         | Transition::PassedOver { queue, .. }
         | Transition::Settled { queue, .. }
+        | Transition::RetryScheduled { queue, .. }
+        | Transition::RetryDue { queue, .. }
         | Transition::Died { queue, .. }
         | Transition::DeadLettered { queue, .. } => Some(queue),
         _ => None,

@@ -25,6 +25,7 @@ mod error;
 pub mod keys;
 pub mod limits;
 pub mod memory;
+mod message_timers;
 pub mod name;
 pub mod outcome;
 mod recovery;

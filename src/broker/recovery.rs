@@ -143,6 +143,7 @@ impl Restorer<'_> {
                 queue.pending_dead_letters.push_back((StoredMessage { lane, ticket }, *reason));
             }
         }
+        queue.charge_timers(self.context);
         queue.set_record(id, &mut self.context.store);
         self.streams.extend(queue.stream.is_some().then_some((id, key)));
     }

@@ -62,6 +62,16 @@ pub enum Transition {
         sequence: u64,
         outcome: Outcome,
     },
+    /// The requeued message waits this long before it is ready again.
+    RetryScheduled {
+        queue: Name,
+        sequence: u64,
+        milliseconds: u64,
+    },
+    RetryDue {
+        queue: Name,
+        sequence: u64,
+    },
     Died {
         queue: Name,
         sequence: u64,

@@ -135,9 +135,14 @@ impl<'a> Message<'a> {
         self.hidden_headers().get(protocol)?.as_bytes()
     }
 
-    /// The encoded properties, with one header set.
-    pub fn properties_with_header(&self, key: &str, value: i64) -> Vec<u8> {
-        let headers = self.headers().without(&[key]).with(key, value);
+    /// The encoded properties, with these headers set.
+    pub fn properties_with_counts(
+        &self,
+        counts: impl Iterator<Item = (&'static str, u32)>,
+    ) -> Vec<u8> {
+        let headers = counts.fold(self.headers().to_buf(), |headers, (name, count)| {
+            headers.as_table().without(&[name]).with(name, i64::from(count))
+        });
         Properties { headers: Some(headers.as_table()), ..self.properties() }.encode()
     }
 

@@ -56,6 +56,12 @@ impl fmt::Display for Transition {
                 };
                 write!(out, "{verb} {queue:?} #{sequence}{why}")
             }
+            Self::RetryScheduled { queue, sequence, milliseconds } => {
+                write!(out, "{queue:?} #{sequence} waits {milliseconds} ms for its retry")
+            }
+            Self::RetryDue { queue, sequence } => {
+                write!(out, "{queue:?} #{sequence} is ready for its retry")
+            }
             Self::Died { queue, sequence, reason } => {
                 write!(out, "dropped {queue:?} #{sequence}: {}", reason.name())
             }

@@ -177,11 +177,12 @@ impl Cache {
     }
 
     /// Drops the bytes of a chunk that is wholly written. A packed chunk keeps a block index if its
-    /// entries are likely to be read one by one: some are held, or a reader is in the middle of it.
-    pub fn evict(&mut self, key: ChunkKey, has_held_entries: bool) {
+    /// entries are likely to be read one by one: some are held or have timers, or a reader is in
+    /// the middle of it.
+    pub fn evict(&mut self, key: ChunkKey, is_read_singly: bool) {
         let chunk = &self.chunks[key];
         assert_eq!(chunk.written, chunk.length);
-        if chunk.page.is_some() && (has_held_entries || chunk.is_partly_read) {
+        if chunk.page.is_some() && (is_read_singly || chunk.is_partly_read) {
             self.extend_block_index(key);
         } else {
             self.drop_block_index(key);

@@ -76,6 +76,7 @@ fn free(
         return Ok(false);
     }
     let page = lanes.page_of(key).map(|(lane, index)| &lanes.arena[lane].pages[index]);
-    lanes.cache.evict(key, page.is_some_and(|page| !page.held.is_empty()));
+    let is_read_singly = page.is_some_and(|it| !it.held.is_empty() || it.due().next().is_some());
+    lanes.cache.evict(key, is_read_singly);
     Ok(true)
 }

@@ -2,7 +2,7 @@
 //!
 //! Most pages have no history, so a page allocates one only when it is first needed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::slots::Slots;
 
@@ -16,6 +16,35 @@ pub struct History {
     pub delivered: Slots,
     /// The held entries that stay held after a restart, by slot.
     pub marks: BTreeMap<u16, Mark>,
+    /// In order. An entry has at most one of each kind.
+    pub timers: VecDeque<EntryTimer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryTimer {
+    pub time: u64,
+    pub slot: u16,
+    pub kind: TimerKind,
+    /// The entry's weight, so that its ticket can be made without reading it.
+    pub weight: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TimerKind {
+    /// The entry is held until then.
+    Wait,
+    /// The entry is ready or held as usual, and expires then.
+    Expiry,
+}
+
+impl EntryTimer {
+    /// The time of an expiry that came while its entry was held.
+    pub const SUSPENDED: u64 = 1 << 62;
+
+    /// The timer for when its entry is ready again. A suspended one is then due at once.
+    pub fn resumed(self) -> Self {
+        Self { time: if self.time == Self::SUSPENDED { 0 } else { self.time }, ..self }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +106,7 @@ impl History {
             failures: self.failures.restricted_to(slots),
             delivered: self.delivered.iter().filter(|&slot| slots.contains(slot)).collect(),
             marks,
+            timers: self.timers.iter().copied().filter(|it| slots.contains(it.slot)).collect(),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::page::Page;
+use super::timers::TimerIndex;
 use super::{Counts, Owner};
 
 #[derive(Default)]
@@ -20,6 +21,7 @@ pub struct Lane {
     pub(super) weighs_whole_entries: bool,
     /// No page before this index has a ready entry.
     pub(super) first_ready_page: usize,
+    pub(super) timers: Option<Box<TimerIndex>>,
 }
 
 impl Lane {

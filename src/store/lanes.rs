@@ -161,6 +161,9 @@ impl Lanes {
     pub fn settle(&mut self, key: LaneKey, ticket: Ticket) {
         let Some(lane) = self.arena.get_mut(key) else { return };
         let Some((index, slot)) = release(lane, ticket) else { return };
+        if lane.timers.is_some() {
+            lane.cancel_timers(index, slot);
+        }
         let is_last = index + 1 == lane.pages.len();
         let page = &mut lane.pages[index];
         if page.persistent.remove(slot) {
@@ -188,16 +191,20 @@ impl Lanes {
     pub fn put_back(&mut self, key: LaneKey, ticket: Ticket, counted: bool) {
         let Some(lane) = self.arena.get_mut(key) else { return };
         let Some((index, slot)) = release(lane, ticket) else { return };
+        let was_waiting = lane.timers.is_some() && lane.end_wait(index, slot);
+        let is_first = lane.counts.ready == 0 || index < lane.first_ready_page;
+        lane.first_ready_page = if is_first { index } else { lane.first_ready_page };
         lane.counts.ready += 1;
         lane.counts.ready_weight += u64::from(ticket.weight);
-        lane.first_ready_page = lane.first_ready_page.min(index);
         let page = &mut lane.pages[index];
         page.ready.insert(slot);
         page.ready_weight += u64::from(ticket.weight);
         if counted {
             page.history.get_or_insert_default().returns.add(slot, 1);
         }
-        if page.clear_held_history(slot) || counted && page.persistent.contains(slot) {
+        if page.clear_held_history(slot)
+            || (counted || was_waiting) && page.persistent.contains(slot)
+        {
             self.changes.note_changed(key, page);
         }
     }
@@ -218,6 +225,9 @@ impl Lanes {
 
     pub fn purge(&mut self, key: LaneKey) -> u64 {
         let Some(lane) = self.arena.get_mut(key) else { return 0 };
+        if lane.timers.is_some() {
+            lane.purge_timers();
+        }
         let mut emptied = mem::take(&mut lane.pages);
         lane.first_ready_page = 0;
         for page in &mut emptied {

@@ -54,6 +54,7 @@ mod salvage;
 mod slots;
 mod space;
 mod stream;
+mod timers;
 mod turn;
 
 use std::sync::Arc;
@@ -66,10 +67,12 @@ use self::durable::Durable;
 pub use self::error::Error;
 use self::evictor::Evictor;
 use self::history::Mark;
+pub use self::history::TimerKind;
 pub use self::lane::Lane;
 use self::lanes::Lanes;
 pub use self::losses::Losses;
 pub use self::repair::{RepairReport, repair};
+pub use self::timers::{Due, PREFETCH_LEAD};
 use crate::arena::Key;
 
 /// Just under the size at which allocators map memory afresh for each buffer.
@@ -134,6 +137,9 @@ pub struct Counts {
     pub ready_weight: u64,
     pub held: u64,
     pub held_weight: u64,
+    /// The part of `held` that waits for a time, after [`Store::hold_until`].
+    pub waiting: u64,
+    pub waiting_weight: u64,
 }
 
 impl std::iter::Sum for Counts {
@@ -143,6 +149,8 @@ impl std::iter::Sum for Counts {
             ready_weight: sum.ready_weight + one.ready_weight,
             held: sum.held + one.held,
             held_weight: sum.held_weight + one.held_weight,
+            waiting: sum.waiting + one.waiting,
+            waiting_weight: sum.waiting_weight + one.waiting_weight,
         })
     }
 }
@@ -264,6 +272,13 @@ impl Store {
         self.lanes.put_back(lane, ticket, counted);
     }
 
+    /// The `returns` and the `failures` of an entry. It reads no file.
+    pub fn returns_and_failures(&self, lane: LaneKey, ticket: Ticket) -> Option<(u32, u32)> {
+        let lane = self.lanes.arena.get(lane)?;
+        let (index, slot) = lane.locate_live(ticket.sequence)?;
+        Some((lane.pages[index].returns_of(slot), lane.pages[index].failures_of(slot)))
+    }
+
     /// Raises an entry's `failures`. This is saved with the next change to its page.
     pub fn count_failure(&mut self, lane: LaneKey, ticket: Ticket) {
         if let Some(lane) = self.lanes.arena.get_mut(lane)
@@ -301,7 +316,7 @@ impl Store {
         })
     }
 
-    /// Settles every ready entry, and returns how many there were.
+    /// Settles every ready or waiting entry, and returns how many there were.
     pub fn purge(&mut self, lane: LaneKey) -> u64 {
         self.lanes.purge(lane)
     }

@@ -93,6 +93,7 @@ impl Page {
             ready_weight,
             held: self.held.len().into(),
             held_weight,
+            ..Counts::default()
         }
     }
 

@@ -13,6 +13,7 @@ use super::damage::Alarm;
 use super::durable::Durable;
 use super::files::Files;
 use super::format::{Latest, Marker, Name, PageState, Place, VERSION};
+use super::history::TimerKind;
 use super::journal::Journal;
 use super::lane::Lane;
 use super::lanes::Lanes;
@@ -215,6 +216,7 @@ fn restore_lanes(
             lanes.cache.add_reference(chunk);
             restore_page(lane, first, chunk, page);
         }
+        lane.index_timers();
         lane.delivered = state.delivered.unwrap_or(u64::MAX).min(lane.next_sequence);
         keys.push((owner, key));
     }
@@ -236,6 +238,13 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
     if let Some(mut history) = state.history {
         history.return_delivered();
         history.marks.iter().for_each(|(&slot, mark)| _ = page.take(slot, mark.weight));
+        for timer in &mut history.timers {
+            *timer = timer.resumed();
+            if timer.kind == TimerKind::Wait {
+                page.take(timer.slot, timer.weight);
+            }
+        }
+        history.timers.make_contiguous().sort_unstable();
         page.history = Some(history);
     }
     lane.counts = [lane.counts, page.counts()].into_iter().sum();

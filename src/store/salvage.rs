@@ -99,6 +99,9 @@ fn keep_only(lanes: &mut Lanes, log: &mut Log, (key, index): (LaneKey, usize), s
         lanes.changes.note_changed(key, page);
     }
     let live = page.compact(sound);
+    if lane.timers.is_some() {
+        lane.index_timers();
+    }
     lanes.replace_chunk(key, index, live);
 
     let lost = before.ready + before.held - after.ready - after.held;

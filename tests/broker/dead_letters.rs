@@ -131,7 +131,10 @@ fn only_a_quorum_queue_with_somewhere_to_put_it_gives_up_on_a_message_unasked() 
         world.declare("jobs", arguments);
         let worker = world.worker("jobs", 0);
         world.publish("jobs", "poison");
-        (1..50).for_each(|_| world.tell(worker, BasicRecover { requeue: true }));
+        for _ in 1..50 {
+            world.tell(worker, BasicRecover { requeue: true });
+            world.wait(3000); // A quorum queue slows a message that keeps coming back.
+        }
         assert_eq!(world.received(worker).len(), expected);
     }
 }

@@ -16,6 +16,7 @@ mod neighbours;
 mod patterns;
 mod policies;
 mod priorities;
+mod retries;
 mod routing;
 mod slices;
 #[cfg(feature = "stomp")]

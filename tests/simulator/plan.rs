@@ -109,6 +109,12 @@ impl Queue {
         if random.u8(..8) == 0 {
             arguments.push("x-consumer-timeout", random.i64(1..2000));
         }
+        if random.u8(..4) == 0 {
+            arguments.push("x-delayed-retry-type", pick(random, &["all", "failed", "returned"]));
+            arguments.push("x-delayed-retry-min", random.i64(0..100));
+            arguments.push("x-delayed-retry-max", random.i64(0..300));
+            arguments.push("x-delayed-retry-jitter", random.i64(0..=1));
+        }
         Self {
             name: format!("lasting-{number}"),
             arguments,

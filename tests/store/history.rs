@@ -67,7 +67,7 @@ fn a_marked_entry_is_still_held_after_a_restart_until_it_is_settled_or_put_back(
     let held_weight = 100 + 20 * KIB as u64;
     assert_eq!(
         rig.store.counts(lane),
-        Counts { ready: 2, ready_weight: 200, held: 2, held_weight }
+        Counts { ready: 2, ready_weight: 200, held: 2, held_weight, ..Counts::default() }
     );
     rig.store.put_back(lane, tickets[0], false);
     rig.store.settle(lane, tickets[1]);

@@ -227,7 +227,7 @@ impl Workload {
                 entries.fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + u64::from(it.message.size)))
             };
             let ((ready, ready_weight), (held, held_weight)) = (total(false), total(true));
-            let expected = Counts { ready, ready_weight, held, held_weight };
+            let expected = Counts { ready, ready_weight, held, held_weight, ..Counts::default() };
             assert_eq!(self.rig.store.counts(queue.lane), expected);
         }
     }

@@ -197,6 +197,14 @@ fn describe_transition(transition: &Transition, object: &mut Object) -> &'static
                 outcome::Outcome::Requeued(_) => "requeued",
             }
         }
+        Transition::RetryScheduled { sequence, milliseconds, .. } => {
+            object.field("sequence", sequence).field("milliseconds", milliseconds);
+            "retry_scheduled"
+        }
+        Transition::RetryDue { sequence, .. } => {
+            object.field("sequence", sequence);
+            "retry_due"
+        }
         Transition::Died { sequence, reason, .. } => {
             object.field("sequence", sequence).field("reason", reason.name());
             "died"

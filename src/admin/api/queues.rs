@@ -32,7 +32,8 @@ pub fn totals(broker: &Broker, vhosts: &[&VirtualHost]) -> Counts {
 pub fn describe_depth(counts: Counts, object: &mut Object) {
     object
         .field("messages_ready", counts.ready)
-        .field("messages_unacknowledged", counts.held)
+        .field("messages_unacknowledged", counts.held - counts.waiting)
+        .field("messages_delayed", counts.waiting)
         .field("messages", counts.ready + counts.held);
 }
 
@@ -57,7 +58,7 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         .field("consumers", queue.consumers.members().len())
         .field("message_bytes", counts.ready_weight + counts.held_weight)
         .field("message_bytes_ready", counts.ready_weight)
-        .field("message_bytes_unacknowledged", counts.held_weight)
+        .field("message_bytes_unacknowledged", counts.held_weight - counts.waiting_weight)
         .field("messages_waiting_for_room", waiting(SideLane::WaitingForRoom))
         .field("messages_dlx", waiting(SideLane::UndeliveredDeadLetters))
         .field("memory", size_of::<Queue>())

@@ -17,6 +17,8 @@ use crate::text::parse_interval;
 enum Accepts {
     /// Where both an argument and a policy give one, the lower holds.
     Integer(i64, i64),
+    /// Whole or not.
+    Number(f64, f64),
     Boolean,
     Name,
     OneOf(&'static [&'static str]),
@@ -70,6 +72,14 @@ pub const OF_QUEUES: &[Argument] = &[
         Accepts::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]),
     )),
     no_stream(or_policy("x-delivery-limit", Accepts::Integer(i64::MIN, i64::MAX))),
+    no_stream(or_policy(
+        "x-delayed-retry-type",
+        Accepts::OneOf(&["disabled", "all", "failed", "returned"]),
+    )),
+    no_stream(or_policy("x-delayed-retry-min", Accepts::Integer(0, LONGEST))),
+    no_stream(or_policy("x-delayed-retry-max", Accepts::Integer(0, LONGEST))),
+    no_stream(or_policy("x-delayed-retry-multiplier", Accepts::Number(1.0, 1000.0))),
+    no_stream(or_policy("x-delayed-retry-jitter", Accepts::Number(0.0, 1.0))),
     no_stream(argument("x-single-active-consumer", Accepts::Boolean)),
     CONSUMER_TIMEOUT,
     only(&[Classic], argument("x-max-priority", Accepts::Integer(0, 255))),
@@ -118,6 +128,10 @@ impl Accepts {
             {
                 Ok(())
             }
+            Self::Number(least, most) => match value.as_number() {
+                Some(number) if (least..=most).contains(&number) => Ok(()),
+                _ => Err(format!("a number from {least} to {most}")),
+            },
             Self::Boolean if value.as_bool().is_some() => Ok(()),
             Self::Name if text.is_some_and(|text| text.len() <= 255) => Ok(()),
             Self::OneOf(words) if text.is_some_and(|text| words.contains(&text)) => Ok(()),

@@ -57,6 +57,10 @@ pub fn dispatch_queue(
             context.work.to_delete.extend(is_done.then_some(Destination::Queue(key)));
             break;
         }
+        if !queue.timers.is_empty() && queue.fire_timer(key, context) {
+            context.check_budget()?;
+            continue;
+        }
         match round_robin(key, queue, clients, context, output) {
             // The message can still expire, or be pushed out, while it waits for memory.
             Err(wait @ Wait::Memory(_)) => context.work.wake_after(wait, Destination::Queue(key)),
@@ -101,7 +105,9 @@ fn round_robin(
 #[inline]
 fn is_deliverable(queue: &Queue, entry: &Entry, now: u64) -> bool {
     let envelope = Message::view(entry.bytes).envelope;
-    queue.drop_reason(envelope, entry.returns, now.saturating_sub(1)).is_none()
+    queue
+        .drop_reason(envelope, queue.settings.delivery_count(entry), now.saturating_sub(1))
+        .is_none()
 }
 
 /// The first consumer in line that can take a message. Those before it leave the line, and return
@@ -182,7 +188,8 @@ pub fn send(
         message: Message::view(entry.bytes),
         shared: entry.shared,
         redelivered: entry.redelivered,
-        delivery_count: if queue.settings.counts_deliveries { entry.returns } else { 0 },
+        delivery_count: queue.settings.delivery_count(entry),
+        acquired_count: if queue.settings.backoff.is_some() { entry.returns } else { 0 },
         failures: entry.failures,
     });
     match room {
@@ -303,7 +310,11 @@ pub fn drop_head_if_due(
     };
     let envelope = Message::view(entry.bytes).envelope;
     let expiry = queue.expiry_of(envelope);
-    let reason = queue.drop_reason(envelope, entry.returns, context.broker_time.now());
+    let reason = queue.drop_reason(
+        envelope,
+        queue.settings.delivery_count(&entry),
+        context.broker_time.now(),
+    );
     if expiry.is_some_and(|expiry| expiry < context.broker_time.started()) {
         queue.expired_while_down += 1;
     } else {
@@ -318,8 +329,8 @@ pub fn drop_head_if_due(
     if let Some(expiry) = expiry {
         context.schedule.set(Timer::MessageExpiry(key), context.broker_time.moment_of(expiry));
     }
-    queue.head_is_checked = true;
-    Ok(false)
+    queue.head_is_checked = !queue.expire_behind_priorities(key, context)?;
+    Ok(!queue.head_is_checked)
 }
 
 /// If the queue has room, lets the queues that have dead letters for it try again.

@@ -38,10 +38,21 @@ pub struct Delivery<'a> {
     pub shared: Option<&'a Arc<Vec<u8>>>,
     /// Whether it may have been delivered before.
     pub redelivered: bool,
-    /// How often it has been requeued, if its queue counts that.
+    /// How many of its requeues count towards a delivery limit, if its queue counts them.
     pub delivery_count: u32,
+    /// How often it has been requeued for any reason, if its queue delays retries.
+    pub acquired_count: u32,
     /// How many of its consumers have failed or been lost. Every queue counts this.
     pub failures: u32,
+}
+
+impl Delivery<'_> {
+    /// The headers that tell a consumer about earlier deliveries. A first delivery has none.
+    pub fn count_headers(&self) -> impl Iterator<Item = (&'static str, u32)> + use<> {
+        [("x-acquired-count", self.acquired_count), ("x-delivery-count", self.delivery_count)]
+            .into_iter()
+            .filter(|&(_, count)| count > 0)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -60,6 +60,11 @@ impl QueueLanes {
         self.levels.iter().map(|&(_, lane)| lane)
     }
 
+    #[inline]
+    pub fn has_several_levels(&self) -> bool {
+        self.levels.len() > 1
+    }
+
     /// Side lanes included.
     pub fn all(&self) -> impl Iterator<Item = LaneKey> {
         self.levels.iter().chain(&self.side).map(|&(_, lane)| lane)

@@ -5,6 +5,7 @@
 //! before anything that was published after it. A [`Stream`] is the exception: reading it
 //! removes nothing.
 
+mod backoff;
 pub mod dead_letter;
 mod lanes;
 mod round_robin;
@@ -12,6 +13,7 @@ mod settings;
 mod state;
 mod stream;
 mod tickets;
+mod timers;
 
 pub use lanes::SideLane;
 pub use settings::{DeadLetterRoute, Overflow, QueueSettings};

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use super::backoff::Backoff;
 use super::stream::Retention;
 use crate::broker::definitions::{AppliedPolicy, QueueKind, arguments};
 use crate::broker::name::Name;
 use crate::message::{Table, Value};
+use crate::store::Entry;
 use crate::text::parse_interval;
 
 /// RabbitMQ's default for quorum queues. Here it applies only if there is a dead-letter exchange.
@@ -45,6 +47,9 @@ pub struct QueueSettings {
     /// Whether a redelivery carries `x-delivery-count`.
     pub counts_deliveries: bool,
     pub delivery_limit: Option<u64>,
+    pub backoff: Option<Box<Backoff>>,
+    /// Set for a quorum queue that has no delivery limit only because it would lose the message.
+    pub slows_repeated_returns: bool,
     pub consumer_timeout: Option<Duration>,
     /// Only a stream has any.
     pub retention: Retention,
@@ -88,6 +93,7 @@ impl QueueSettings {
             true => count("x-delivery-limit"),
             false => (is_quorum && dead_letter.is_some()).then_some(QUORUM_DELIVERY_LIMIT),
         };
+        let backoff = Backoff::new(value).map(Box::new);
         Self {
             kind,
             message_ttl: count("x-message-ttl"),
@@ -98,7 +104,9 @@ impl QueueSettings {
             dead_letter,
             max_priority: count("x-max-priority").unwrap_or(0) as u8,
             single_active_consumer: own.flag("x-single-active-consumer"),
-            counts_deliveries: is_quorum || limits_deliveries,
+            counts_deliveries: is_quorum || limits_deliveries || backoff.is_some(),
+            backoff,
+            slows_repeated_returns: is_quorum && !limits_deliveries && delivery_limit.is_none(),
             delivery_limit,
             consumer_timeout,
             retention: Retention::default(),
@@ -112,6 +120,16 @@ impl QueueSettings {
         let is_bounded = self.max_length.or(self.max_length_bytes).is_some();
         self.message_ttl == Some(0)
             || (is_bounded && (self.overflow != Overflow::DropHead || self.dead_letter.is_some()))
+    }
+
+    /// What counts towards the delivery limit: failures if retries are delayed, or else all returns.
+    #[inline]
+    pub fn delivery_count(&self, entry: &Entry) -> u32 {
+        match (self.counts_deliveries, &self.backoff) {
+            (false, _) => 0,
+            (true, Some(_)) => entry.failures,
+            (true, None) => entry.returns,
+        }
     }
 
     /// Whether a message that it refuses goes to its dead-letter exchange.

@@ -12,6 +12,7 @@ use crate::broker::definitions::arguments::{OF_QUEUES, check_equivalent, check_s
 use crate::broker::definitions::{AppliedPolicy, QueueDefinition, QueueKind, VirtualHost};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ConsumerKey, ExchangeKey, QueueKey, VhostKey};
+use crate::broker::message_timers::MessageTimers;
 use crate::broker::name::{Name, Resource};
 use crate::broker::outcome::{DropReason, Outcome};
 use crate::broker::stats::{ByReason, Traffic};
@@ -80,6 +81,9 @@ pub struct Queue {
     /// with no consumer can then stay on disk.
     pub head_is_checked: bool,
     pub last_used: Moment,
+    pub timers: MessageTimers,
+    /// No message in the queue expires later than this by its own time to live.
+    pub(super) latest_expiry: u64,
 
     /// Settlements that came faster than the budget allowed. They are applied before any delivery.
     pub pending_settlements: VecDeque<Settlement>,
@@ -115,6 +119,8 @@ impl Queue {
             is_deleted: false,
             head_is_checked: false,
             last_used: now,
+            timers: MessageTimers::default(),
+            latest_expiry: u64::MAX,
             pending_settlements: VecDeque::new(),
             pending_dead_letters: VecDeque::new(),
             dead_letter_retry: None,
@@ -164,9 +170,10 @@ impl Queue {
         self.lanes.counts(store)
     }
 
-    /// How many messages wait for room in it, or for a queue that takes their dead letters.
+    /// How many messages wait: for a retry, for room, or for a queue that takes their dead letters.
     pub fn waiting_count(&self, store: &Store) -> u64 {
-        self.lanes.side_count(SideLane::WaitingForRoom, store)
+        self.counts(store).waiting
+            + self.lanes.side_count(SideLane::WaitingForRoom, store)
             + self.lanes.side_count(SideLane::UndeliveredDeadLetters, store)
     }
 
@@ -226,7 +233,11 @@ impl Queue {
     #[inline]
     pub fn admit(&mut self, envelope: Envelope, store: &mut Store) -> Target {
         let level = self.settings.level_of(envelope.priority);
-        self.head_is_checked &= level == 0; // A higher priority may be the new head.
+        // With priorities, it may be the new head or the first of its level.
+        self.head_is_checked &= level == 0 && !self.lanes.has_several_levels();
+        if envelope.time_to_live.is_none() {
+            self.latest_expiry = u64::MAX;
+        }
         self.traffic.published += 1;
         self.target(level.into(), envelope, store)
     }
@@ -328,13 +339,7 @@ impl Queue {
                 context.traffic.acked += 1;
             }
             Outcome::Rejected => self.discard(message, DropReason::Rejected, context),
-            Outcome::Requeued(why) => {
-                if why.is_failure() {
-                    context.store.count_failure(lane, ticket);
-                }
-                context.store.put_back(lane, ticket, self.settings.counts_deliveries);
-                self.head_is_checked = false;
-            }
+            Outcome::Requeued(why) => self.requeue(message, why, context),
         }
     }
 
@@ -413,7 +418,7 @@ impl Queue {
         }
     }
 
-    /// Drops the ready messages, and returns how many there were.
+    /// Drops the messages that are ready or wait for a retry, and returns how many there were.
     pub fn purge(&mut self, reason: DropReason, context: &mut Context) -> u64 {
         self.head_is_checked = false;
         let purged = self.lanes.iter().map(|lane| context.store.purge(lane)).sum();

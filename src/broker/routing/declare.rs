@@ -3,7 +3,7 @@
 //! A declaration is checked first and made second, so one that is refused leaves nothing behind.
 //! The `insert_` functions skip the checks, for recovery. Permissions are checked by the caller.
 
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BTreeSet;
 
 use super::bindings::{Binding, Bindings};
 use super::exchange::{DELAYED_TYPE, Delay, Exchange, ExchangeKind};
@@ -15,6 +15,7 @@ use crate::broker::definitions::{
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, Destination, ExchangeKey, QueueKey, VhostKey};
 use crate::broker::limits::{SCANNED_BINDINGS, check_count};
+use crate::broker::message_timers::MessageTimers;
 use crate::broker::name::{Name, Resource};
 use crate::broker::queue::Queue;
 use crate::broker::stats::ByReason;
@@ -158,8 +159,11 @@ impl Topology {
         if definition.kind == DELAYED_TYPE {
             let owner = record.map(|record| Owner { record, index: 0 });
             let lane = lane.unwrap_or_else(|| context.store.create_lane(owner));
-            exchange.delay =
-                Some(Box::new(Delay { lane, due: BinaryHeap::new(), drops: ByReason::default() }));
+            exchange.delay = Some(Box::new(Delay {
+                lane,
+                timers: MessageTimers::default(),
+                drops: ByReason::default(),
+            }));
         }
     }
 

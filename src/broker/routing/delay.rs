@@ -3,20 +3,19 @@
 //! A message leaves the exchange's lane in the same commit that puts it in its queues, so a crash
 //! neither loses nor duplicates it.
 
-use std::cmp::Reverse;
-
 use super::enqueue::WhenFull;
-use super::exchange::{DueMessage, Exchange};
+use super::exchange::Exchange;
 use super::router::{Router, delay_of};
 use super::topology::Topology;
 use crate::broker::context::Context;
 use crate::broker::keys::ExchangeKey;
+use crate::broker::message_timers;
 use crate::broker::name::Resource;
 use crate::broker::outcome::DropReason;
 use crate::broker::schedule::Timer;
 use crate::broker::work::Wait;
 use crate::message::{Draft, Message, TableBuf};
-use crate::store::{Fetch, Ticket};
+use crate::store::Fetch;
 
 /// The milliseconds after which a message is tried again if routing it took too many steps.
 const ROUTING_RETRY: u64 = 60_000;
@@ -29,7 +28,7 @@ impl Topology {
         router: &mut Router,
         context: &mut Context,
     ) -> Result<(), Wait> {
-        // After a restart all messages are scheduled first, since any of them may be the next due.
+        // Messages that have no timer yet get one first, since any of them may be the next due.
         while self.schedule_next(key, context)? || self.release_next(key, router, context)? {
             context.check_budget()?;
         }
@@ -46,27 +45,20 @@ impl Topology {
         let Some(Exchange { delay: Some(delay), vhost, .. }) = self.exchanges.get_mut(key) else {
             return Ok(false);
         };
-        let Some(&Reverse(due)) = delay.due.peek() else {
-            context.memory.change_definitions(*vhost, delay.memory(), 0);
-            delay.due.shrink_to_fit();
-            return Ok(false);
-        };
-        // The arrival time was rounded down, so only the next millisecond is surely not early.
-        if due.time >= context.broker_time.now() {
-            context.schedule.set(Timer::Delay(key), context.broker_time.moment_of(due.time + 1));
+        let lane = delay.lane;
+        delay.timers.charge(*vhost, [lane], context);
+        let Some(due) = context.store.next_timer(lane) else { return Ok(false) };
+        if !message_timers::is_due((lane, due), true, Timer::Delay(key), context) {
             return Ok(false);
         }
         if context.store_is_behind() {
             return Err(Wait::Store);
         }
-        let lane = delay.lane;
-        let draft = match context.store.read(lane, due.sequence) {
-            Fetch::Ready(entry) => Some(released(&Message::view(entry.bytes))),
+        let mut draft = match context.store.read(lane, due.ticket.sequence) {
+            Fetch::Ready(entry) => released(&Message::view(entry.bytes)),
             Fetch::Loading => return Err(Wait::Disk(lane)),
-            Fetch::Empty => None, // It was lost to damage.
+            Fetch::Empty => return Ok(false),
         };
-        delay.due.pop();
-        let Some(mut draft) = draft else { return Ok(true) };
         context.budget.spend(8 + draft.bytes.len() / 256);
         let routed = router.route(self, key, &draft.message(), context);
         if let Ok(route) = routed {
@@ -86,12 +78,12 @@ impl Topology {
                     DropReason::DelayedUnroutable,
                     dropped,
                 );
-                context.store.settle(lane, Ticket { sequence: due.sequence, weight: due.weight });
+                context.store.settle(lane, due.ticket);
             }
             Err(error) => {
                 log::warn!("a delayed message stays in {resource} for another minute: {error}");
                 let time = context.broker_time.now() + ROUTING_RETRY;
-                delay.due.push(Reverse(DueMessage { time, ..due }));
+                context.store.hold_until(lane, due.ticket, time);
             }
         }
         Ok(true)

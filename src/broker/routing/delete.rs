@@ -197,7 +197,10 @@ impl Topology {
         Footprint::of(&queue.name, queue.arguments.as_table()).release(queue.vhost, context);
         let dropped = queue.lanes.all().map(|lane| delete_lane(lane, context)).sum();
         queue.count_drops(DropReason::Deleted, dropped, context);
-        for timer in [Timer::MessageExpiry, Timer::QueueExpiry, Timer::RetryDeadLetters] {
+        queue.charge_timers(context);
+        for timer in
+            [Timer::MessageExpiry, Timer::MessageTimer, Timer::QueueExpiry, Timer::RetryDeadLetters]
+        {
             context.schedule.cancel(timer(key));
         }
         context.work.waiting_for_route.remove(&key);
@@ -211,7 +214,7 @@ impl Topology {
             let resource = Resource::exchange(&exchange.name, &exchange.vhost_name);
             let dropped = delete_lane(delay.lane, context);
             delay.drops.count_drops(&mut context.drops, resource, DropReason::Deleted, dropped);
-            context.memory.change_definitions(exchange.vhost, delay.memory(), 0);
+            delay.timers.charge(exchange.vhost, [], context);
             context.schedule.cancel(Timer::Delay(key));
         }
     }

@@ -2,13 +2,12 @@
 //!
 //! Publishes, transactions, dead letters, delayed messages and moved messages all come this way.
 
-use std::cmp::Reverse;
-
-use super::exchange::{Delay, DueMessage, Exchange};
+use super::exchange::{Delay, Exchange};
 use super::router::{Route, delay_of};
 use super::topology::Topology;
 use crate::broker::context::Context;
 use crate::broker::keys::{ExchangeKey, QueueKey};
+use crate::broker::message_timers::MessageTimers;
 use crate::broker::queue::{Overflow, Queue, SideLane};
 use crate::broker::trace::Transition;
 use crate::broker::work::Wait;
@@ -67,7 +66,9 @@ impl Topology {
                 context
                     .trace
                     .emit(&queue.vhost_name, || Transition::Queued { queue: queue.name.clone() });
-                self.targets.push(queue.admit(envelope, store));
+                let target = queue.admit(envelope, store);
+                self.targets.push(target);
+                self.expiring.extend(envelope.time_to_live.map(|_| (key, target.lane)));
             } else if when_full == WhenFull::Wait && !queue.settings.dead_letters_refused() {
                 self.targets.push(queue.target(SideLane::WaitingForRoom as u16, envelope, store));
             } else {
@@ -98,6 +99,9 @@ impl Topology {
 
         context.budget.spend(self.targets.len() * (1 + body_size.min(LARGEST_COPIED_BODY) / 512));
         context.store.append(&self.targets, &mut draft.bytes, body_size as u32);
+        while let Some((key, lane)) = self.expiring.pop() {
+            self.queues[key].watch_expiry(lane, envelope, body_size as u32, context);
+        }
         for &key in &route.delayed_exchanges {
             self.note_delayed(key, context);
         }
@@ -130,10 +134,12 @@ impl Topology {
         context.budget.spend_on_message(draft.bytes.len());
         context.trace.emit(&queue.vhost_name, || Transition::Queued { queue: queue.name.clone() });
         draft.set_arrived(context.broker_time.now());
-        let target = queue.admit(draft.message().envelope, store);
+        let envelope = draft.message().envelope;
+        let target = queue.admit(envelope, store);
         store.append(&[target], &mut draft.bytes, ticket.weight);
         store.take(lane, ticket);
         store.settle(lane, ticket);
+        queue.watch_expiry(target.lane, envelope, ticket.weight, context);
         context.has_stored |= target.persistent;
         Ok(true)
     }
@@ -159,14 +165,10 @@ impl Topology {
             Fetch::Empty => return Ok(false),
         };
         let time = message.envelope.arrived.saturating_add(delay_of(&message).unwrap_or(0));
-        let memory = delay.memory();
-        delay.due.push(Reverse(DueMessage {
-            time,
-            sequence: ticket.sequence,
-            weight: ticket.weight,
-        }));
-        context.memory.change_definitions(*vhost, memory, delay.memory());
         context.store.take(delay.lane, ticket);
+        // The arrival time was rounded down, so only the millisecond after is surely not early.
+        context.store.hold_until(delay.lane, ticket, time + 1);
+        delay.timers.charge(*vhost, [delay.lane], context);
         context.budget.spend(4);
         Ok(true)
     }
@@ -175,8 +177,8 @@ impl Topology {
         _ = self.schedule_next(key, context); // If it must wait, the exchange's own turn does it.
         context.work.delayed_exchanges.push(key);
         let delay = self.exchanges.get(key).and_then(|exchange| exchange.delay.as_ref());
-        let next_due = delay.and_then(|delay| delay.due.peek());
-        if next_due.is_some_and(|due| due.0.time + OVERDUE < context.broker_time.now()) {
+        let next_due = delay.and_then(|delay| context.store.next_timer(delay.lane));
+        if next_due.is_some_and(|due| due.time + OVERDUE < context.broker_time.now()) {
             // Releasing costs more than publishing, so otherwise it could fall behind for ever.
             context.budget.end_slice();
         }
@@ -205,9 +207,7 @@ fn must_dispatch_at_once(
 fn is_full(exchange: &Exchange, context: &Context) -> bool {
     exchange.delay.as_deref().is_some_and(|delay: &Delay| {
         let counts = context.store.counts(delay.lane);
-        let must_grow = delay.due.len() == delay.due.capacity();
         counts.ready + counts.held >= context.limits.delayed_messages
-            || (must_grow
-                && !context.memory.has_room_for_definitions(exchange.vhost, delay.memory()))
+            || !MessageTimers::has_room(exchange.vhost, context)
     })
 }

@@ -1,7 +1,6 @@
 //! An exchange, and which of its bindings a message matches.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BTreeSet;
 
 use super::bindings::{Bindings, Group};
 use super::topic::ActiveNodes;
@@ -11,6 +10,7 @@ use crate::broker::definitions::arguments::{self, OF_EXCHANGES, check_equivalent
 use crate::broker::definitions::{AppliedPolicy, ExchangeDefinition};
 use crate::broker::error::Error;
 use crate::broker::keys::{Destination, ExchangeKey, VhostKey};
+use crate::broker::message_timers::MessageTimers;
 use crate::broker::name::{Name, Resource};
 use crate::broker::outcome::DropReason;
 use crate::broker::stats::ByReason;
@@ -68,26 +68,10 @@ impl ExchangeKind {
 
 /// The messages that wait in a delayed exchange.
 pub struct Delay {
-    /// A message is held in this lane from when it is in `due` until it is released.
+    /// Each message is held in this lane, with a timer, until it is released.
     pub lane: LaneKey,
-    /// The earliest comes first.
-    pub due: BinaryHeap<Reverse<DueMessage>>,
+    pub timers: MessageTimers,
     pub drops: ByReason,
-}
-
-/// All that is kept in memory for a delayed message.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DueMessage {
-    /// In broker time.
-    pub time: u64,
-    pub sequence: u64,
-    pub weight: u32,
-}
-
-impl Delay {
-    pub fn memory(&self) -> usize {
-        self.due.capacity() * size_of::<DueMessage>()
-    }
 }
 
 pub struct Exchange {

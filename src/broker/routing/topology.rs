@@ -18,7 +18,7 @@ use crate::broker::queue::{Queue, SideLane};
 use crate::broker::schedule::Timer;
 use crate::broker_error;
 use crate::message::{Table, TableBuf};
-use crate::store::Target;
+use crate::store::{LaneKey, Target};
 
 /// The contents of a deleted virtual host stay in their arenas for a few more turns. To list what
 /// exists, start from `vhosts_by_name`.
@@ -34,6 +34,8 @@ pub struct Topology {
     pub version: u64,
     /// Scratch space for `enqueue`, kept to save an allocation for each message.
     pub(super) targets: Vec<Target>,
+    /// The same, for the queues that have got a message with a time to live of its own.
+    pub(super) expiring: Vec<(QueueKey, LaneKey)>,
 }
 
 /// All that tells one binding from another.

@@ -105,8 +105,8 @@ impl Protocol for Stomp {
         if delivery.needs_ack && session.ack_header == "id" {
             write_id(&mut frame, "ack");
         }
-        if delivery.delivery_count > 0 {
-            frame.number("x-delivery-count", delivery.delivery_count);
+        for (name, count) in delivery.count_headers() {
+            frame.number(name, count);
         }
         write_properties(&mut frame, message.properties());
         frame.start_body(message.body.len());

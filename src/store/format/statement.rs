@@ -2,7 +2,7 @@
 
 use super::take_array;
 use crate::store::chunk::Extent;
-use crate::store::history::{History, Mark, SlotCounts};
+use crate::store::history::{EntryTimer, History, Mark, SlotCounts, TimerKind};
 use crate::store::slots::{SLOTS_PER_PAGE, Slots};
 use crate::store::{Damage, Owner, RecordId};
 
@@ -127,6 +127,12 @@ impl PageState {
         for (&slot, mark) in &history.marks {
             put(out, [slot.into(), mark.value.into(), mark.weight.into()]);
         }
+        put(out, [history.timers.len() as u64]);
+        let mut previous = 0;
+        for &EntryTimer { time, slot, kind, weight } in &history.timers {
+            put(out, [time - previous, u64::from(slot) << 1 | kind as u64, weight.into()]);
+            previous = time;
+        }
         out
     }
 
@@ -151,14 +157,17 @@ impl PageState {
                 let mark = Mark { value: reader.number()?, weight: reader.number()? };
                 history.marks.insert(slot, mark);
             }
+            history.timers = reader.timers(is_live)?.into();
         }
-        let marked_weight: u64 = history.marks.values().map(|mark| u64::from(mark.weight)).sum();
+        let waits = history.timers.iter().filter(|timer| timer.kind == TimerKind::Wait);
+        let held = waits.map(|it| it.weight).chain(history.marks.values().map(|it| it.weight));
+        let held_weight: u64 = held.map(u64::from).sum();
         let heaviest = u64::from(state.slots.len()) * u64::from(u32::MAX);
         let end = state.slots.end();
         let has_entries = end > 0 && state.length > 0 && (end == 1 || !state.is_single);
         state.history =
             (is_long || history.returns.iter().next().is_some()).then(|| Box::new(history));
-        (has_entries && (marked_weight..=heaviest).contains(&state.weight)).then_some(state)
+        (has_entries && (held_weight..=heaviest).contains(&state.weight)).then_some(state)
     }
 }
 
@@ -231,6 +240,24 @@ impl<'a> Reader<'a> {
             counts.add(self.number().filter(&is_live)?, self.number()?);
         }
         Some(counts)
+    }
+
+    /// Each is its time since the one before, its slot and kind, and its entry's weight.
+    fn timers(&mut self, is_live: impl Fn(&u16) -> bool) -> Option<Vec<EntryTimer>> {
+        let count = self.number::<u16>().filter(|&count| count <= 2 * SLOTS_PER_PAGE)?;
+        let (mut timers, mut time) = (Vec::with_capacity(count.into()), 0_u64);
+        let mut seen = [[false; 2]; SLOTS_PER_PAGE as usize];
+        for _ in 0..count {
+            time = time.checked_add(self.number()?).filter(|&it| it <= EntryTimer::SUSPENDED)?;
+            let tagged: u16 = self.number()?;
+            let slot = Some(tagged >> 1).filter(&is_live)?;
+            let kind = if tagged & 1 == 0 { TimerKind::Wait } else { TimerKind::Expiry };
+            if std::mem::replace(&mut seen[usize::from(slot)][kind as usize], true) {
+                return None;
+            }
+            timers.push(EntryTimer { time, slot, kind, weight: self.number()? });
+        }
+        Some(timers)
     }
 
     fn owner(&mut self) -> Option<Owner> {

@@ -118,12 +118,12 @@ pub fn get(handler: &mut ChannelHandler, get: BasicGet) -> Result<Progress, Exce
 }
 
 /// Writes the properties and the body of a delivery. A redelivery from a queue that counts them gets
-/// the header `x-delivery-count`, unless the properties would then not fit in a frame.
+/// headers with those counts, unless the properties would then not fit in a frame.
 #[inline]
 pub fn write_content(delivery: &Delivery, channel: u16, frame_max: u32, outbox: &mut Outbox) {
-    let Delivery { message, shared, delivery_count, .. } = *delivery;
-    let counted = (delivery_count > 0)
-        .then(|| message.properties_with_header("x-delivery-count", delivery_count.into()))
+    let Delivery { message, shared, redelivered, .. } = *delivery;
+    let counted = (redelivered && delivery.count_headers().next().is_some())
+        .then(|| message.properties_with_counts(delivery.count_headers()))
         .filter(|properties| frame::OVERHEAD + 12 + properties.len() <= frame_max as usize);
     let properties = counted.as_deref().unwrap_or(message.encoded_properties);
     outbox.content(channel, Content { properties, body: message.body, shared }, frame_max);

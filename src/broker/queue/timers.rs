@@ -1,0 +1,154 @@
+//! What a queue does to a message at a set time: retry it, or expire it behind the head.
+//!
+//! Most messages expire no sooner than all those before them, and for them it is enough to watch
+//! the head. Only a message that would expire out of order gets a timer of its own.
+
+use super::backoff;
+use super::state::{Queue, StoredMessage};
+use crate::broker::context::Context;
+use crate::broker::keys::QueueKey;
+use crate::broker::message_timers::{self, MessageTimers};
+use crate::broker::outcome::{DropReason, Requeue};
+use crate::broker::schedule::Timer;
+use crate::broker::trace::Transition;
+use crate::broker::work::Wait;
+use crate::message::{Envelope, Message};
+use crate::store::{Fetch, LaneKey, TimerKind};
+
+impl Queue {
+    /// Puts a held message back in its old place: now, or after the wait that the queue asks for.
+    pub(super) fn requeue(&mut self, message: StoredMessage, why: Requeue, context: &mut Context) {
+        let StoredMessage { lane, ticket } = message;
+        if why.is_failure() {
+            context.store.count_failure(lane, ticket);
+        }
+        let milliseconds = self.retry_wait(message, why, context);
+        if milliseconds == 0 || !MessageTimers::has_room(self.vhost, context) {
+            context.store.put_back(lane, ticket, self.settings.counts_deliveries);
+            self.head_is_checked = false;
+            return;
+        }
+        context.budget.spend(8);
+        context.trace.emit(&self.vhost_name, || Transition::RetryScheduled {
+            queue: self.name.clone(),
+            sequence: ticket.sequence,
+            milliseconds,
+        });
+        // Broker time is rounded down, so only the millisecond after is surely not early.
+        context.store.hold_until(lane, ticket, context.broker_time.now() + milliseconds + 1);
+        context.has_stored |= self.is_durable();
+        self.charge_timers(context);
+    }
+
+    fn retry_wait(&self, message: StoredMessage, why: Requeue, context: &mut Context) -> u64 {
+        let settings = &self.settings;
+        if settings.backoff.is_none() && !settings.slows_repeated_returns {
+            return 0;
+        }
+        let counts = context.store.returns_and_failures(message.lane, message.ticket);
+        let Some((returns, failures)) = counts else { return 0 };
+        if settings.delivery_limit.is_some_and(|limit| u64::from(failures) > limit) {
+            return 0; // It will not be retried, so it need not wait.
+        }
+        match settings.backoff.as_ref().map_or(0, |it| it.wait(why, failures, &mut context.random))
+        {
+            0 if settings.slows_repeated_returns => backoff::slowing(returns.saturating_add(1)),
+            wait => wait,
+        }
+    }
+
+    /// Called for a message with a time to live of its own, once it is the last in `lane`.
+    pub fn watch_expiry(
+        &mut self,
+        lane: LaneKey,
+        envelope: Envelope,
+        weight: u32,
+        context: &mut Context,
+    ) {
+        let Some(time_to_live) = envelope.time_to_live else { return };
+        let (expiry, counts) = (envelope.arrived + time_to_live, self.counts(&context.store));
+        let is_alone = counts.ready + counts.held == 1;
+        let is_in_order = is_alone || expiry >= self.latest_expiry;
+        if is_in_order {
+            self.latest_expiry = expiry;
+        }
+        // With priorities, the order of arrival is not the order in the queue.
+        let needs_timer = !is_in_order || self.settings.max_priority > 0;
+        if needs_timer && self.stream.is_none() && MessageTimers::has_room(self.vhost, context) {
+            context.budget.spend(2);
+            // One with no time to live can still be delivered in this millisecond.
+            context.store.expire_last(lane, weight, expiry.max(envelope.arrived + 1));
+            self.charge_timers(context);
+        }
+    }
+
+    /// Acts on the earliest timer, if it is due. Returns whether it was.
+    pub fn fire_timer(&mut self, key: QueueKey, context: &mut Context) -> bool {
+        self.charge_timers(context);
+        let Some((lane, due)) = message_timers::earliest(self.lanes.iter(), &context.store) else {
+            return false;
+        };
+        let will_be_read = match due.kind {
+            TimerKind::Wait => !self.consumers.members().is_empty(),
+            TimerKind::Expiry => self.settings.dead_letter.is_some(),
+        };
+        if !message_timers::is_due((lane, due), will_be_read, Timer::MessageTimer(key), context) {
+            return false;
+        }
+        context.budget.spend(8);
+        self.head_is_checked = false;
+        if due.kind == TimerKind::Wait {
+            context.store.put_back(lane, due.ticket, self.settings.counts_deliveries);
+            context.trace.emit(&self.vhost_name, || Transition::RetryDue {
+                queue: self.name.clone(),
+                sequence: due.ticket.sequence,
+            });
+        } else if context.store.take_expired(lane, due.ticket) {
+            self.expire(StoredMessage { lane, ticket: due.ticket }, due.time, context);
+        }
+        true
+    }
+
+    /// The first message of each priority is watched like a head, though others are ahead of it.
+    /// This expires one such message and returns true, or else sets a timer for the next.
+    pub fn expire_behind_priorities(
+        &mut self,
+        key: QueueKey,
+        context: &mut Context,
+    ) -> Result<bool, Wait> {
+        // In a classic queue with priorities, each message's own expiry has a timer.
+        let may_expire = self.settings.message_ttl.is_some() || self.settings.max_priority == 0;
+        if !(may_expire && self.lanes.has_several_levels()) {
+            return Ok(false);
+        }
+        let mut earliest: Option<(u64, StoredMessage)> = None;
+        for lane in self.lanes.iter() {
+            let entry = match context.store.front(lane) {
+                Fetch::Ready(entry) => entry,
+                Fetch::Loading => return Err(Wait::Disk(lane)),
+                Fetch::Empty => continue,
+            };
+            let expiry = self.expiry_of(Message::view(entry.bytes).envelope);
+            let found = expiry.map(|time| (time, StoredMessage { lane, ticket: entry.ticket }));
+            earliest = earliest.into_iter().chain(found).min_by_key(|&(time, _)| time);
+        }
+        let Some((expiry, message)) = earliest else { return Ok(false) };
+        if expiry > context.broker_time.now() {
+            context.schedule.set(Timer::MessageExpiry(key), context.broker_time.moment_of(expiry));
+            return Ok(false);
+        }
+        context.budget.spend(8);
+        context.store.take(message.lane, message.ticket);
+        self.expire(message, expiry, context);
+        Ok(true)
+    }
+
+    fn expire(&mut self, message: StoredMessage, expiry: u64, context: &mut Context) {
+        self.expired_while_down += u64::from((1..context.broker_time.started()).contains(&expiry));
+        self.discard(message, DropReason::Expired, context);
+    }
+
+    pub fn charge_timers(&mut self, context: &mut Context) {
+        self.timers.charge(self.vhost, self.lanes.iter(), context);
+    }
+}

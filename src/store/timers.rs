@@ -1,0 +1,245 @@
+//! Timers on entries: "this one is due then". The caller chooses the clock, in milliseconds.
+//!
+//! A timer is kept with its entry's page, so it is saved with the page and goes when the entry
+//! goes. A lane indexes only the earliest timer of each page. That makes a timer cost 16 bytes, and
+//! a restart finds all timers without reading any entry.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::history::{EntryTimer, History, TimerKind};
+use super::lane::Lane;
+use super::page::Page;
+use super::{LaneKey, Store, Ticket};
+
+/// How many milliseconds before its time an entry starts to be loaded.
+pub const PREFETCH_LEAD: u64 = 40;
+const PREFETCH_INTERVAL: u64 = 10;
+/// What is loaded ahead shares the cache, so there is a limit on its bytes and on its entries.
+const PREFETCH_BYTES: u64 = 1 << 20;
+const PREFETCH_ENTRIES: usize = 768;
+
+/// A lane's earliest timer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Due {
+    pub time: u64,
+    pub ticket: Ticket,
+    pub kind: TimerKind,
+}
+
+/// Only a lane that has timers has one of these.
+#[derive(Default)]
+pub struct TimerIndex {
+    /// For each page with timers, the earliest time and the page's first sequence.
+    pages: BTreeSet<(u64, u64)>,
+    /// How many timers those pages have room for.
+    capacity: usize,
+    /// The next prefetch comes at this time, or once this many more timers are gone.
+    prefetch_at: u64,
+    prefetch_after: usize,
+}
+
+impl Store {
+    /// Keeps a held entry waiting until `time`, across restarts too, in place of any earlier wait.
+    /// It stays held until the caller settles it or puts it back, or purges the lane.
+    pub fn hold_until(&mut self, key: LaneKey, ticket: Ticket, time: u64) {
+        let Some(lane) = self.lanes.arena.get_mut(key) else { return };
+        let Some((index, slot)) = lane.locate(ticket.sequence) else { return };
+        if lane.pages[index].held.contains(slot) {
+            lane.remove_timer(index, slot, TimerKind::Wait);
+            let timer = EntryTimer { time, weight: ticket.weight, slot, kind: TimerKind::Wait };
+            lane.insert_timer(index, timer);
+            self.lanes.edit_history(key, ticket).map(|(history, slot)| history.release(slot));
+        }
+    }
+
+    /// Gives the entry that has just been appended a time at which it expires.
+    pub fn expire_last(&mut self, key: LaneKey, weight: u32, time: u64) {
+        if let Some(lane) = self.lanes.arena.get_mut(key)
+            && let Some((index, slot)) = lane.locate_live(lane.next_sequence.wrapping_sub(1))
+        {
+            lane.insert_timer(index, EntryTimer { time, weight, slot, kind: TimerKind::Expiry });
+        }
+    }
+
+    /// Takes an entry whose expiry is due, without counting it as delivered. If it is held
+    /// already, this returns false, and its expiry is due again once it is put back.
+    pub fn take_expired(&mut self, key: LaneKey, ticket: Ticket) -> bool {
+        let Some(lane) = self.lanes.arena.get_mut(key) else { return false };
+        let Some((index, slot)) = lane.locate(ticket.sequence) else { return false };
+        if let Some(timer) = lane.remove_timer(index, slot, TimerKind::Expiry) {
+            lane.insert_timer(index, EntryTimer { time: EntryTimer::SUSPENDED, ..timer });
+        }
+        let (was_ready, delivered) = (lane.pages[index].ready.contains(slot), lane.delivered);
+        self.lanes.take(key, ticket);
+        self.lanes.arena[key].delivered = delivered;
+        was_ready
+    }
+
+    /// Of timers with the same time, that of the oldest entry comes first.
+    pub fn next_timer(&self, key: LaneKey) -> Option<Due> {
+        let lane = self.lanes.arena.get(key)?;
+        let &(time, first) = lane.timers.as_ref()?.pages.first()?;
+        let due = lane.pages[lane.page_at(first)?].due().next();
+        due.filter(|_| time != EntryTimer::SUSPENDED)
+    }
+
+    /// Starts to load the entries that are due soon, so that reading them then will not wait for
+    /// the disk. Most calls do nothing, so it can be called for every timer that fires.
+    pub fn prefetch_due(&mut self, key: LaneKey, now: u64) {
+        let Some(lane) = self.lanes.arena.get(key) else { return };
+        let Some(timers) = lane.timers.as_ref() else { return };
+        if now < timers.prefetch_at && timers.prefetch_after > 0 {
+            return;
+        }
+        let (until, mut bytes) = (now + PREFETCH_LEAD, 0);
+        let pages = timers.pages.range(..=(until, u64::MAX));
+        let sequences: Vec<u64> = pages
+            .filter_map(|&(_, first)| lane.page_at(first))
+            .flat_map(|index| lane.pages[index].due().take_while(|due| due.time <= until))
+            .take(PREFETCH_ENTRIES)
+            .take_while(|due| {
+                bytes += u64::from(due.ticket.weight);
+                bytes <= PREFETCH_BYTES
+            })
+            .map(|due| due.ticket.sequence)
+            .collect();
+        sequences.iter().for_each(|&sequence| self.lanes.prefetch(key, sequence));
+        if let Some(timers) = &mut self.lanes.arena[key].timers {
+            timers.prefetch_at = now + PREFETCH_INTERVAL;
+            timers.prefetch_after = sequences.len().div_ceil(2).max(1);
+        }
+    }
+
+    /// The memory that a lane's timers take. It is not part of [`memory_used`](Self::memory_used).
+    pub fn timer_memory(&self, key: LaneKey) -> usize {
+        let timers = self.lanes.arena.get(key).and_then(|lane| lane.timers.as_ref());
+        timers.map_or(0, |timers| {
+            timers.capacity * size_of::<EntryTimer>()
+                + timers.pages.len() * (size_of::<History>() + 64)
+        })
+    }
+}
+
+impl Lane {
+    /// Called when an entry is settled.
+    #[cold]
+    pub(super) fn cancel_timers(&mut self, index: usize, slot: u16) {
+        self.remove_timer(index, slot, TimerKind::Wait);
+        self.remove_timer(index, slot, TimerKind::Expiry);
+    }
+
+    /// Called when an entry is put back. Returns whether it was waiting.
+    #[cold]
+    pub(super) fn end_wait(&mut self, index: usize, slot: u16) -> bool {
+        if let Some(expiry) = self.remove_timer(index, slot, TimerKind::Expiry) {
+            self.insert_timer(index, expiry.resumed());
+        }
+        self.remove_timer(index, slot, TimerKind::Wait).is_some()
+    }
+
+    /// Before a purge: makes the waiting entries ready, and leaves only held entries with timers.
+    pub(super) fn purge_timers(&mut self) {
+        for page in &mut self.pages {
+            let Some(history) = &mut page.history else { continue };
+            let mut timers = std::mem::take(&mut history.timers);
+            for timer in timers.iter().filter(|timer| timer.kind == TimerKind::Wait) {
+                page.release(timer.slot, timer.weight);
+                page.ready.insert(timer.slot);
+            }
+            timers.retain(|timer| page.held.contains(timer.slot));
+            timers.shrink_to_fit();
+            page.history.get_or_insert_default().timers = timers;
+        }
+        self.counts.ready += self.counts.waiting;
+        self.counts.held -= self.counts.waiting;
+        self.counts.held_weight -= self.counts.waiting_weight;
+        self.index_timers();
+    }
+
+    /// Builds the index anew, after pages have been restored or have lost entries.
+    pub(super) fn index_timers(&mut self) {
+        let mut index = TimerIndex::default();
+        (self.counts.waiting, self.counts.waiting_weight) = (0, 0);
+        for page in &self.pages {
+            index.add(page);
+            for due in page.due().filter(|due| due.kind == TimerKind::Wait) {
+                self.counts.waiting += 1;
+                self.counts.waiting_weight += u64::from(due.ticket.weight);
+            }
+        }
+        self.timers = (!index.pages.is_empty()).then(|| Box::new(index));
+    }
+
+    fn insert_timer(&mut self, index: usize, timer: EntryTimer) {
+        if timer.kind == TimerKind::Wait {
+            self.counts.waiting += 1;
+            self.counts.waiting_weight += u64::from(timer.weight);
+        }
+        self.edit_timers(index, |timers| {
+            timers.insert(timers.partition_point(|other| *other < timer), timer)
+        });
+    }
+
+    fn remove_timer(&mut self, index: usize, slot: u16, kind: TimerKind) -> Option<EntryTimer> {
+        let timers = &self.pages[index].history.as_ref()?.timers;
+        let at = timers.iter().position(|timer| (timer.slot, timer.kind) == (slot, kind))?;
+        let timer = timers[at];
+        if kind == TimerKind::Wait {
+            self.counts.waiting -= 1;
+            self.counts.waiting_weight -= u64::from(timer.weight);
+        }
+        if let Some(timers) = &mut self.timers {
+            timers.prefetch_after = timers.prefetch_after.saturating_sub(1);
+        }
+        self.edit_timers(index, |timers| {
+            timers.remove(at);
+            if timers.len() <= timers.capacity() / 4 {
+                timers.shrink_to(2 * timers.len());
+            }
+        });
+        Some(timer)
+    }
+
+    /// Changes the timers of a page, and keeps the index in step.
+    fn edit_timers(&mut self, index: usize, edit: impl FnOnce(&mut VecDeque<EntryTimer>)) {
+        let (page, timers) = (&mut self.pages[index], self.timers.get_or_insert_default());
+        timers.remove(page);
+        edit(&mut page.history.get_or_insert_default().timers);
+        timers.add(page);
+        self.timers.take_if(|timers| timers.pages.is_empty());
+    }
+}
+
+impl TimerIndex {
+    fn add(&mut self, page: &Page) {
+        if let Some((time, capacity)) = page.timer_summary() {
+            self.pages.insert((time, page.first));
+            self.capacity += capacity;
+        }
+    }
+
+    fn remove(&mut self, page: &Page) {
+        if let Some((time, capacity)) = page.timer_summary() {
+            self.pages.remove(&(time, page.first));
+            self.capacity -= capacity;
+        }
+    }
+}
+
+impl Page {
+    /// Its timers, the earliest first.
+    pub fn due(&self) -> impl Iterator<Item = Due> {
+        let timers = self.history.iter().flat_map(|history| &history.timers);
+        timers.map(|&EntryTimer { time, weight, slot, kind }| Due {
+            time,
+            ticket: Ticket { sequence: self.first + u64::from(slot), weight },
+            kind,
+        })
+    }
+
+    /// The time of its earliest timer, and how many timers it has room for.
+    fn timer_summary(&self) -> Option<(u64, usize)> {
+        let timers = &self.history.as_ref()?.timers;
+        Some((timers.front()?.time, timers.capacity()))
+    }
+}
