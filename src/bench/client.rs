@@ -27,7 +27,7 @@ impl Plan {
 
     /// Refuses all but publishing straight to queues and consuming from them, for a protocol whose
     /// client here does no more.
-    #[cfg(feature = "stomp")]
+    #[cfg(any(feature = "stomp", feature = "amqp10"))]
     pub fn check_is_plain_queueing(&self, protocol: &str) -> Result<()> {
         let workload = &self.workload;
         let others = [

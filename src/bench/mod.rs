@@ -4,6 +4,8 @@
 //! what it declared.
 
 mod amqp;
+#[cfg(feature = "amqp10")]
+mod amqp10;
 mod churn;
 mod client;
 mod clock;
@@ -72,6 +74,8 @@ pub fn run(
         Scheme::Mqtt => run_with::<mqtt::Mqtt>(Network::new(plan, clock, interrupted)?),
         #[cfg(feature = "stomp")]
         Scheme::Stomp => run_with::<stomp::Stomp>(Network::new(plan, clock, interrupted)?),
+        #[cfg(feature = "amqp10")]
+        Scheme::Amqp10 => run_with::<amqp10::Amqp10>(Network::new(plan, clock, interrupted)?),
     }?;
     reports.iter_mut().for_each(|report| report.broker.clone_from(&target.name));
     Ok(reports)

@@ -139,21 +139,6 @@ impl Config {
         self
     }
 
-    /// Whether any protocol has a port with TLS.
-    pub(crate) fn has_secure_port(&self) -> bool {
-        let services = [
-            &self.amqp,
-            &self.http,
-            #[cfg(feature = "stomp")]
-            &self.stomp,
-            #[cfg(feature = "mqtt")]
-            &self.mqtt,
-            #[cfg(feature = "admin")]
-            &self.websocket,
-        ];
-        services.iter().any(|service| !service.secure.is_empty())
-    }
-
     /// Also serves STOMP on `port`. Zero picks a free one, which
     /// [`Server::stomp_addresses`](crate::Server::stomp_addresses) gives.
     #[cfg(feature = "stomp")]
@@ -252,7 +237,17 @@ impl Config {
 
     /// Every protocol's ports and TLS settings.
     pub(crate) fn services_mut(&mut self) -> impl Iterator<Item = &mut Service> {
-        [&mut self.amqp, &mut self.http].into_iter()
+        [
+            &mut self.amqp,
+            &mut self.http,
+            #[cfg(feature = "stomp")]
+            &mut self.stomp,
+            #[cfg(feature = "mqtt")]
+            &mut self.mqtt,
+            #[cfg(feature = "admin")]
+            &mut self.websocket,
+        ]
+        .into_iter()
     }
 
     pub(super) fn loop_settings(&self) -> server::Settings {

@@ -19,7 +19,11 @@ pub fn open_node(
     token: Token,
     now: Time,
 ) -> Result<Node, Error> {
-    Ok(Node::new(open_broker(config, registry, token, now)?, config.connections.clone()))
+    let settings = crate::protocols::Settings {
+        default_vhost: config.default_vhost.clone(),
+        ..config.connections.clone()
+    };
+    Ok(Node::new(open_broker(config, registry, token, now)?, settings))
 }
 
 fn open_broker(
@@ -81,16 +85,10 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
 /// Opens the ports that `config` names, and the control socket.
 pub fn listen(event_loop: &mut EventLoop, config: &Config) -> Result<(), Error> {
     event_loop.listen("amqp", &config.amqp, &config.bind)?;
-    #[cfg(any(feature = "mqtt", feature = "stomp"))]
-    for (scheme, service) in [
-        #[cfg(feature = "mqtt")]
-        ("mqtt", &config.mqtt),
-        #[cfg(feature = "stomp")]
-        ("stomp", &config.stomp),
-    ] {
-        let service = crate::server::Service { tls: config.amqp.tls.clone(), ..service.clone() };
-        event_loop.listen(scheme, &service, &config.bind)?;
-    }
+    #[cfg(feature = "mqtt")]
+    event_loop.listen("mqtt", &config.mqtt, &config.bind)?;
+    #[cfg(feature = "stomp")]
+    event_loop.listen("stomp", &config.stomp, &config.bind)?;
     #[cfg(feature = "admin")]
     {
         event_loop.offer_websockets(&config.websocket_offers, &config.websocket, &config.bind)?;

@@ -19,6 +19,8 @@ const TLS_MEMORY: usize = 24 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProtocolKind {
     Amqp,
+    #[cfg(feature = "amqp10")]
+    Amqp10,
     #[cfg(feature = "stomp")]
     Stomp,
     #[cfg(feature = "mqtt")]

@@ -9,6 +9,8 @@ mod node;
 mod registry;
 
 pub mod amqp;
+#[cfg(feature = "amqp10")]
+pub mod amqp10;
 #[cfg(feature = "mqtt")]
 pub mod mqtt;
 pub mod scheme;

@@ -137,7 +137,9 @@ impl Node {
                         context.close(if at_once { Status::Dropped } else { Status::Closing });
                     });
                 }
-                Event::ConsumerCancelled { client, .. } | Event::SessionClosed { client, .. } => {
+                Event::ConsumerCancelled { client, .. }
+                | Event::Drained { client, .. }
+                | Event::SessionClosed { client, .. } => {
                     protocols.call(broker, client, |protocol, context| {
                         if context.connection.status == Status::Open {
                             protocol.handle_event(event, context);
@@ -230,6 +232,8 @@ impl SocketHandler for Node {
         self.broker.budget().begin_slice(SLICE);
         let (now, mut rest) = (self.broker.now().moment, input);
         self.handle_events();
+        #[cfg(feature = "amqp10")]
+        self.protocols.choose_amqp_version(&mut self.broker, client, input);
         let next = loop {
             let next = self.protocols.call(&mut self.broker, client, |protocol, context| {
                 let Consumed { bytes, next } = match context.connection.status {

@@ -29,7 +29,7 @@ pub trait Protocol {
     /// Writes a delivery to the connection's outbox. A full outbox is noticed by the caller.
     fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room;
 
-    /// Tells the client that the broker has cancelled its consumer, or closed its session or its
+    /// Tells the client that the broker has cancelled or drained its consumer, or closed its session or its
     /// connection. It is given no other kind of event.
     fn handle_event(&mut self, event: Event, context: &mut Context);
 

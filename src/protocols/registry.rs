@@ -24,6 +24,8 @@ const MAX_SPARE_MEMORY: usize = 2 << 20;
 #[derive(Default)]
 pub struct Implementations {
     pub amqp: Amqp,
+    #[cfg(feature = "amqp10")]
+    pub amqp10: super::amqp10::Amqp10,
     #[cfg(feature = "stomp")]
     pub stomp: super::stomp::Stomp,
     #[cfg(feature = "mqtt")]
@@ -35,6 +37,8 @@ impl Implementations {
     fn of(&mut self, kind: ProtocolKind) -> &mut dyn Protocol {
         match kind {
             ProtocolKind::Amqp => &mut self.amqp,
+            #[cfg(feature = "amqp10")]
+            ProtocolKind::Amqp10 => &mut self.amqp10,
             #[cfg(feature = "stomp")]
             ProtocolKind::Stomp => &mut self.stomp,
             #[cfg(feature = "mqtt")]
@@ -99,6 +103,28 @@ impl Protocols {
         &mut self.implementations.mqtt
     }
 
+    /// The two versions of AMQP share a port. Each connection to it starts as 0-9-1, and is moved to
+    /// 1.0 if the first bytes of its input ask for that.
+    #[cfg(feature = "amqp10")]
+    pub(super) fn choose_amqp_version(
+        &mut self,
+        broker: &mut Broker,
+        client: ClientKey,
+        input: &[u8],
+    ) {
+        let is_new = |it: &Connection| {
+            it.kind == ProtocolKind::Amqp && it.written == 0 && it.outbox.is_empty()
+        };
+        if super::amqp10::Amqp10::is_asked_for(input) && self.connection(client).is_some_and(is_new)
+        {
+            self.call(broker, client, |protocol, context| {
+                protocol.disconnect(context);
+                context.connection.kind = ProtocolKind::Amqp10;
+            });
+            self.call(broker, client, |protocol, context| protocol.connect(context));
+        }
+    }
+
     /// Calls `act` with the connection's protocol, and then notes what the connection now waits for
     /// and how much memory it holds. `None` if the connection is gone.
     pub(super) fn call<R>(
@@ -159,6 +185,9 @@ impl Output for Protocols {
         }
         self.with_output.push(delivery.client);
         let room = self.implementations.of(connection.kind).deliver(delivery, connection);
+        if mem::take(&mut connection.wants_flush) {
+            self.to_flush.push(delivery.client);
+        }
         self.firehose.copy_delivery(delivery);
         connection.note_deliveries();
         match room {

@@ -8,6 +8,8 @@ pub enum Scheme {
     Mqtt,
     #[cfg(feature = "stomp")]
     Stomp,
+    #[cfg(feature = "amqp10")]
+    Amqp10,
 }
 
 /// The name, the usual port without and with TLS, and the login of a URL that has none.
@@ -17,6 +19,8 @@ const SCHEMES: &[(Scheme, &str, [u16; 2], &str)] = &[
     (Scheme::Mqtt, "mqtt", [1883, 8883], ""),
     #[cfg(feature = "stomp")]
     (Scheme::Stomp, "stomp", [61613, 61614], "guest"),
+    #[cfg(feature = "amqp10")]
+    (Scheme::Amqp10, "amqp10", [5672, 5671], "guest"),
 ];
 
 impl Scheme {

@@ -27,6 +27,10 @@ pub struct Settings {
     pub handshake_time: Duration,
     /// The SASL mechanisms. EXTERNAL is offered only to a client with a certificate.
     pub mechanisms: Vec<&'static str>,
+    /// For a client that names no virtual host, where its protocol has no setting of its own for that.
+    pub default_vhost: String,
+    #[cfg(feature = "amqp10")]
+    pub amqp10: super::amqp10::Settings,
     #[cfg(feature = "stomp")]
     pub stomp: super::stomp::Settings,
     #[cfg(feature = "mqtt")]
@@ -42,6 +46,9 @@ impl Default for Settings {
             heartbeat: 60,
             handshake_time: Duration::from_secs(10),
             mechanisms: vec!["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"],
+            default_vhost: "/".into(),
+            #[cfg(feature = "amqp10")]
+            amqp10: Default::default(),
             #[cfg(feature = "stomp")]
             stomp: Default::default(),
             #[cfg(feature = "mqtt")]

@@ -1,6 +1,8 @@
 //! The broker's promises, in a client's words, with no socket and no sleep.
 
 mod access;
+#[cfg(feature = "amqp10")]
+mod amqp10;
 mod backpressure;
 mod clock;
 mod crowds;

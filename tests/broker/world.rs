@@ -129,7 +129,7 @@ impl World {
 
     /// Logs in over the network, and returns the client whether or not it was let in.
     /// A client from loopback, on the port of the protocol with this URL scheme.
-    #[cfg(feature = "stomp")]
+    #[cfg(any(feature = "stomp", feature = "amqp10"))]
     pub fn open_raw_socket(&mut self, protocol: &'static str) -> ActorId {
         let addresses = Some((([127, 0, 0, 1], 50000).into(), ([127, 0, 0, 1], 5672).into()));
         let id = self.enter(Client::default(), Peer { addresses, protocol, ..Peer::default() });
@@ -138,7 +138,7 @@ impl World {
     }
 
     /// Sends bytes on such a socket, and takes all that the broker has sent on it.
-    #[cfg(feature = "stomp")]
+    #[cfg(any(feature = "stomp", feature = "amqp10"))]
     pub fn exchange_bytes(&mut self, id: ActorId, bytes: &[u8]) -> Vec<u8> {
         self[id].client.outbox.raw(bytes);
         self.rest();

@@ -73,6 +73,12 @@ pub enum Event {
         tag: Name,
         token: u64,
     },
+    /// The consumer has been sent all that it could be, as `Broker::drain` asked.
+    Drained {
+        client: ClientKey,
+        session_token: u64,
+        token: u64,
+    },
     /// The broker has closed the session, and requeued what it had not settled.
     SessionClosed {
         client: ClientKey,

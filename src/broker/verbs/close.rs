@@ -18,6 +18,7 @@ impl Broker {
     /// Ends a consumer. Its unacked deliveries stay with its session, and can still be settled.
     pub fn cancel(&mut self, key: ConsumerKey) {
         let Some(consumer) = self.clients.consumers.remove(key) else { return };
+        self.stop_draining(consumer.queue, key);
         self.context.long_arguments -= long_arguments(consumer.arguments.as_table());
         let session = &mut self.clients.sessions[consumer.session];
         session.consumers.remove(&key);

@@ -96,6 +96,13 @@ impl Broker {
         }
     }
 
+    /// Numbers a message that a protocol sends by itself, as if it were one of the session's deliveries.
+    pub fn take_delivery_id(&mut self, key: SessionKey) -> Result<u64, Error> {
+        let session = self.open(key)?;
+        session.last_delivery_id += 1;
+        Ok(session.last_delivery_id)
+    }
+
     /// Whether the session has this delivery, and can still settle it.
     #[inline]
     pub fn is_unacked(&self, session: SessionKey, id: u64) -> bool {

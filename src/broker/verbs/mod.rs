@@ -7,6 +7,7 @@ mod close;
 mod connect;
 mod consume;
 mod declare;
+mod drain;
 mod dry_run;
 mod get;
 mod inspect;
@@ -20,7 +21,7 @@ mod stream;
 mod transaction;
 mod turn;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use connect::Caller;
@@ -31,7 +32,7 @@ pub use publish::Published;
 use super::context::Context;
 use super::definitions::access::Access;
 use super::delivery::{Clients, Commit, Event};
-use super::keys::{ClientKey, VhostKey, tag};
+use super::keys::{ClientKey, ConsumerKey, QueueKey, VhostKey, tag};
 use super::limits::Limits;
 use super::recovery::{self, UnreadableRecord};
 use super::routing::{Router, Topology};
@@ -61,6 +62,8 @@ pub struct Broker {
     paused_for_disk: RunQueue<tag::Client>,
     /// Clients that wait for memory, each with the size of the message that it is about to send.
     paused_for_memory: Vec<(ClientKey, usize)>,
+    /// The consumers that wait for an `Event::Drained`, by their queues.
+    draining: BTreeMap<QueueKey, BTreeSet<ConsumerKey>>,
     /// The virtual hosts whose settings say `tracing`.
     traced_vhosts: Vec<VhostKey>,
     /// The large output and the free memory when those who wait for memory were last checked.
@@ -87,6 +90,7 @@ impl Broker {
             paused_for_store: RunQueue::default(),
             paused_for_disk: RunQueue::default(),
             paused_for_memory: Vec::new(),
+            draining: BTreeMap::new(),
             traced_vhosts: Vec::new(),
             memory_when_checked: (0, 0),
             shortage: None,

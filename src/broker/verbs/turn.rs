@@ -220,7 +220,7 @@ impl Broker {
                 context.work.urgent_queues.push(key)
             }
             Err(wait) => context.work.wake_after(wait, Destination::Queue(key)),
-            Ok(()) => {}
+            Ok(()) => self.report_drained(key),
         }
     }
 

@@ -154,7 +154,7 @@ impl Settings {
 
     /// Fills in what depends on more than one setting.
     fn finish(mut self) -> Result<Self, String> {
-        let has_secure_port = self.config.has_secure_port();
+        let has_secure_port = self.config.services_mut().any(|it| !it.secure.is_empty());
         let Config { amqp, data_dir, connections, .. } = &mut self.config;
         match (self.in_memory, data_dir.take()) {
             (true, Some(_)) => return Err("give either --in-memory or --data-dir, not both".into()),
@@ -180,6 +180,10 @@ impl Settings {
             connections.handshake_time = connections.handshake_time.max(for_tls);
         }
         self.finish_admin()?;
+        #[cfg(feature = "mqtt")]
+        self.config.mqtt.tls.clone_from(&self.config.amqp.tls);
+        #[cfg(feature = "stomp")]
+        self.config.stomp.tls.clone_from(&self.config.amqp.tls);
         self.finish_default_user();
         self.config.logins.anonymous_user = match self.anonymous_user.take() {
             None if self.anonymous_password == GUEST => AnonymousUser::LocalGuest,

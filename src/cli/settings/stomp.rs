@@ -37,6 +37,9 @@ pub const STOMP: &[Setting] = &[
         "whether a plain NACK requeues (true)",
         |to, given| set(&mut to.config.connections.stomp.nack_requeues, given.switch()?),
     ),
+    setting(&["stomp.tcp_listen_options.keepalive"], "TCP keepalive (true)", |to, given| {
+        set(&mut to.config.stomp.has_no_keepalive, !given.switch()?)
+    }),
     setting(&["stomp.max_frame_size"], "with its body (4MiB)", |to, given| {
         set(&mut to.config.connections.stomp.max_frame_size, given.size("1KiB", "512MiB")?)
     }),

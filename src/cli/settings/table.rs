@@ -335,6 +335,14 @@ const LIMITS: &[Setting] = &[
         "proposed to clients; 0 for none (60)",
         |to, given| set(&mut to.config.connections.heartbeat, given.number(0, u16::MAX.into())?),
     ),
+    #[cfg(feature = "amqp10")]
+    setting(&["session_max_per_connection"], "for AMQP 1.0 (64)", |to, given| {
+        set(&mut to.config.connections.amqp10.sessions_per_connection, given.number(1, 65_535)?)
+    }),
+    #[cfg(feature = "amqp10")]
+    setting(&["link_max_per_session"], "for AMQP 1.0 (256)", |to, given| {
+        set(&mut to.config.connections.amqp10.links_per_session, given.number(1, u32::MAX.into())?)
+    }),
     setting(
         &["--handshake-timeout MS", "handshake_timeout"],
         "to open a connection, TLS included (10000)",

@@ -72,6 +72,15 @@ impl Drafter {
     }
 }
 
+/// The MQTT properties of a message that came in by another protocol.
+fn converted_properties(message: &Message) -> Vec<u8> {
+    #[cfg(feature = "amqp10")]
+    if let Some(encoded) = crate::protocols::amqp10::message::properties_for_mqtt(message) {
+        return convert::from_amqp(&crate::message::Properties::parse_again(&encoded)).0;
+    }
+    convert::from_amqp(&message.properties()).0
+}
+
 /// A queued message as MQTT sees it.
 pub struct Stored<'a> {
     pub origin: Origin,
@@ -94,7 +103,7 @@ impl<'a> Stored<'a> {
                 qos: if message.envelope.persistent { Qos::AtLeastOnce } else { Qos::AtMostOnce },
                 retain: false,
                 topic: topic::from_routing_key(message.routing_key)?.into(),
-                properties: convert::from_amqp(&message.properties()).0.into(),
+                properties: converted_properties(message).into(),
                 payload: message.body,
             }),
         }

@@ -78,11 +78,8 @@ impl Protocol for Stomp {
 
     fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room {
         let session =
-            self.state(delivery.client).session.as_mut().expect("a session with a consumer");
+            self.state(delivery.client).session.as_ref().expect("a session with a consumer");
         let (message, tag) = (&delivery.message, delivery.consumer.map_or("", |(tag, _)| tag));
-        if delivery.needs_ack {
-            session.subscriptions.note_delivery(tag, delivery.id);
-        }
         let mut frame = FrameWriter::new(connection.outbox.buffer(), "MESSAGE");
         if let Some(id) = id_in_tag(tag) {
             frame.header("subscription", id);

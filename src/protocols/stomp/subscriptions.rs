@@ -4,7 +4,7 @@
 //! `Q_` and the destination if it has no id. A message's id is `TAG@@SESSION@@DELIVERY`, so an `ACK`
 //! says all that is needed to settle it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::Engine;
 use md5::{Digest, Md5};
@@ -32,9 +32,8 @@ pub struct Subscriptions {
 struct Subscription {
     consumer: ConsumerKey,
     queue: Name,
-    /// With `ack:client`, an `ACK` or `NACK` also covers the subscription's earlier messages. These
-    /// are the first and last id of each run of them, since a session numbers all deliveries as one.
-    unacked: Option<VecDeque<(u64, u64)>>,
+    /// With `ack:client`, an `ACK` or `NACK` also covers the subscription's earlier messages.
+    is_cumulative: bool,
     is_topic: bool,
 }
 
@@ -89,10 +88,7 @@ impl Subscriptions {
         };
         let consumer = context.broker.subscribe(self.session, &queue, &options)?;
         let is_topic = matches!(destination, Destination::Topic(_));
-        self.by_tag.insert(
-            tag,
-            Subscription { consumer, queue, unacked: is_cumulative.then(VecDeque::new), is_topic },
-        );
+        self.by_tag.insert(tag, Subscription { consumer, queue, is_cumulative, is_topic });
         Ok(())
     }
 
@@ -136,7 +132,7 @@ impl Subscriptions {
                 format!("{command:?} must include a valid {id_header:?} header\n"),
             )
         })?;
-        let subscription = self.by_tag.get_mut(tag).ok_or_else(|| {
+        let subscription = self.by_tag.get(tag).ok_or_else(|| {
             Error::new(
                 "Subscription not found",
                 format!("Message with id {id:?} has no subscription"),
@@ -152,32 +148,12 @@ impl Subscriptions {
             }
             _ => Outcome::Rejected,
         };
-        let Some(runs) = &mut subscription.unacked else {
-            context.broker.settle(self.session, &Deliveries::one(delivery), outcome);
-            return Ok(());
+        let which = match subscription.is_cumulative {
+            true => Deliveries::OfConsumer(subscription.consumer, delivery),
+            false => Deliveries::one(delivery),
         };
-        while let Some((first, last)) = runs.front_mut().filter(|(first, _)| *first <= delivery) {
-            context.broker.settle(
-                self.session,
-                &Deliveries::Ids(*first..=delivery.min(*last)),
-                outcome,
-            );
-            *first = delivery + 1;
-            if first > last {
-                runs.pop_front();
-            }
-        }
+        context.broker.settle(self.session, &which, outcome);
         Ok(())
-    }
-
-    /// Remembers a delivery that needs an ack, if a later `ACK` is to cover it.
-    pub fn note_delivery(&mut self, tag: &str, id: u64) {
-        if let Some(Subscription { unacked: Some(runs), .. }) = self.by_tag.get_mut(tag) {
-            match runs.back_mut() {
-                Some((_, last)) if *last + 1 == id => *last = id,
-                _ => runs.push_back((id, id)),
-            }
-        }
     }
 
     /// The consumer's queue has been deleted. Returns what the client is told.
@@ -237,7 +213,7 @@ impl Subscriptions {
             )?;
             self.by_tag.insert(
                 tag.clone(),
-                Subscription { consumer, queue, unacked: None, is_topic: false },
+                Subscription { consumer, queue, is_cumulative: false, is_topic: false },
             );
         }
         Ok(self.by_tag[&tag].queue.clone())
