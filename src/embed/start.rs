@@ -5,7 +5,7 @@ use mio::{Interest, Registry, Token};
 
 use super::{Config, Server};
 use crate::broker::Broker;
-use crate::broker::definitions::access::Permission;
+use crate::broker::definitions::access::{GUEST, Permission};
 use crate::broker::limits::Limits;
 use crate::protocols::Node;
 use crate::server::{Error, ErrorKind, EventLoop};
@@ -63,6 +63,7 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
     if broker.is_new() {
         broker.seed(vhost, config.default_user.as_ref());
     }
+    warn_of_default_passwords(broker);
     if users.len() + exchanges.len() + queues.len() + bindings.len() == 0 {
         return Ok(());
     }
@@ -80,6 +81,17 @@ pub fn provision(server: &mut Server, config: &Config) -> Result<(), Error> {
         });
     }
     Ok(())
+}
+
+/// Leveret 0.1.0 gave `guest`'s password to any default user for whom none was set.
+fn warn_of_default_passwords(broker: &Broker) {
+    let others = broker.access().users().filter(|it| *it.name != *GUEST);
+    for user in others.filter(|it| it.has_tag("administrator") && it.password.accepts(b"guest")) {
+        let name = &*user.name;
+        log::warn!(
+            "the administrator {name:?} has the password 'guest': use `ctl change_password`"
+        );
+    }
 }
 
 /// Opens the ports that `config` names, and the control socket.

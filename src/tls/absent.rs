@@ -1,4 +1,5 @@
-//! A build without TLS. Asking for it fails by name, and the compiler knows that no more can follow.
+//! Stands in for TLS in a build without it. The constructors fail, and the types are empty enums,
+//! so the compiler knows that their other methods can never be called.
 
 use std::io::{self, Read, Write};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! TLS 1.2 and 1.3, by rustls on ring. Every peer's certificate is verified or not asked for.
+//! TLS 1.2 and 1.3, by rustls on ring. A peer's certificate is never accepted unverified.
 //!
 //! Without the `tls` feature the same types exist but cannot be made, so no caller needs a `cfg`.
 
@@ -31,18 +31,17 @@ use crate::protocols::amqp::client::Url;
 /// One side's PEM files, and what a server asks of its clients.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
-    /// One's own, followed by any intermediates.
+    /// This side's own certificate, followed by any intermediates.
     pub certificate: Option<PathBuf>,
     /// `None` if it is in the certificate's file.
     pub key: Option<PathBuf>,
     /// Who may sign the peer's certificate. Without them, a client trusts the system's.
     pub authorities: Option<PathBuf>,
-    /// `None` allows both.
+    /// `None` allows TLS 1.2 and 1.3.
     pub versions: Option<Vec<Version>>,
     pub verifies_clients: bool,
-    /// Whether a client without a certificate is let in. Unless this says so, it is only where
-    /// clients are not verified.
-    pub admits_anonymous: Option<bool>,
+    /// Whether a client without a certificate is refused. By default it is, if clients are verified.
+    pub requires_certificate: Option<bool>,
     /// The most intermediates between a peer's certificate and its authority.
     pub max_depth: Option<usize>,
     /// The cipher suites, best first, by OpenSSL's names. Empty allows all.

@@ -117,7 +117,7 @@ fn load(settings: &Settings) -> io::Result<Loaded> {
         match (settings.verifies_clients, &settings.authorities) {
             (true, Some(authorities)) => verifier(authorities, settings, &provider)?,
             (true, None) => return refuse("verify_peer needs the authorities: give --tls-ca"),
-            (false, _) if settings.admits_anonymous == Some(false) => {
+            (false, _) if settings.requires_certificate == Some(true) => {
                 return refuse("fail_if_no_peer_cert needs verify = verify_peer");
             }
             (false, _) => Arc::new(NoClientAuth),

@@ -77,7 +77,7 @@ impl Stream {
         Ok(false)
     }
 
-    /// Returns how much of `buffer` it filled, and whether the peer has said goodbye.
+    /// Returns how much of `buffer` it filled, and whether the peer has sent `close_notify`.
     fn decrypt(&mut self, buffer: &mut [u8]) -> io::Result<(usize, bool)> {
         let mut filled = 0;
         while filled < buffer.len() {
@@ -118,18 +118,18 @@ fn explain(error: rustls::Error) -> String {
     }
 }
 
-/// A fault in TLS is `InvalidData`. `Interrupted` means that a full read held nothing for the caller.
+/// A TLS error is `InvalidData`. `Interrupted` means that a full read held nothing for the caller.
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.may_have_more = true;
         let is_at_end = self.received.is_empty() && self.receive(buffer)?;
         let decrypted = self.decrypt(buffer);
         _ = self.flush(); // The handshake's next flight, or an alert. A failure shows in a write.
-        let (count, said_goodbye) = decrypted?;
-        self.may_have_more |= count == buffer.len() || said_goodbye;
+        let (count, got_close_notify) = decrypted?;
+        self.may_have_more |= count == buffer.len() || got_close_notify;
         match count {
-            // AMQP and HTTP mark their own ends, so an end without TLS's goodbye truncates nothing.
-            0 if is_at_end || said_goodbye => Ok(0),
+            // AMQP and HTTP mark their own ends, so an end without `close_notify` truncates nothing.
+            0 if is_at_end || got_close_notify => Ok(0),
             0 if self.may_have_more => Err(ErrorKind::Interrupted.into()),
             0 => Err(ErrorKind::WouldBlock.into()),
             _ => Ok(count),
@@ -166,6 +166,6 @@ impl Write for Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.session.send_close_notify();
-        _ = self.flush(); // A courtesy, which is not worth waiting for.
+        _ = self.flush(); // If the socket is full, the alert is not worth waiting for.
     }
 }

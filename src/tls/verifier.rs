@@ -46,11 +46,17 @@ impl Verifier {
             intermediates: Vec::new(),
             subjects: Vec::new(),
             max_depth: settings.max_depth.unwrap_or(usize::MAX),
-            requires_certificate: settings.admits_anonymous != Some(true),
+            requires_certificate: settings.requires_certificate.unwrap_or(true),
             algorithms,
         };
         let parsed = authorities.iter().filter_map(|der| Some((der, Certificate::parse(der)?)));
         let parsed: Vec<_> = parsed.collect();
+        if parsed.len() < authorities.len() {
+            let count = authorities.len() - parsed.len();
+            log::warn!(
+                "{count} of the certificate authorities cannot be read, and are not trusted"
+            );
+        }
         for (der, authority) in &parsed {
             let Ok(anchor) = webpki::anchor_from_trusted_cert(der) else { continue };
             verifier.subjects.push(DistinguishedName::in_sequence(&anchor.subject));

@@ -175,6 +175,14 @@ fn a_named_default_user_never_gets_the_default_password() {
 }
 
 #[test]
+fn another_administrator_with_the_default_password_is_named_in_a_warning() {
+    let set_up = "export RABBITMQ_DEFAULT_USER=ann RABBITMQ_DEFAULT_PASS=guest";
+    let mut broker = Process::start_after(set_up, &["--in-memory"]);
+    broker.address();
+    assert_says(&broker.log(), "\"ann\" has the password 'guest'");
+}
+
+#[test]
 fn rabbitmq_s_variables_are_honoured_warned_of_or_refused() {
     let scratch = tempfile::tempdir().unwrap();
     let directory = scratch.path().to_str().unwrap();

@@ -1,4 +1,4 @@
-//! Writing a definitions file, of the whole broker or of one virtual host.
+//! Exports a definitions file, of the whole broker or of one virtual host.
 //!
 //! Its sections are the API's own lists, cut down to the fields that define a thing.
 
@@ -47,7 +47,7 @@ pub fn export(call: &mut Call) -> Outcome {
     job::later(Export { sections, next: 0, is_whole })
 }
 
-/// An exclusive queue belongs to its connection, and so is no definition.
+/// An exclusive queue belongs to its connection, so it is not exported.
 fn queue_rows(call: &Call) -> Result<Rows, Failure> {
     let mut keys = queues::keys(&call.vhosts()?);
     keys.retain(|&key| call.broker().topology().queues[key].owner.is_none());
@@ -71,7 +71,7 @@ fn binding_rows(call: &Call) -> Result<Rows, Failure> {
 }
 
 struct Export {
-    /// Those still to be written, with their columns. The first has got to the row `next`.
+    /// Those still to be written, with their columns. `next` is the first one's next row.
     sections: VecDeque<(&'static str, Rows, Vec<String>)>,
     next: usize,
     is_whole: bool,

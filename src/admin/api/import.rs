@@ -1,7 +1,7 @@
-//! Reading a definitions file. Nothing is deleted, and nothing changes unless all of it is good.
+//! Imports a definitions file. Nothing is deleted, and nothing changes unless every entry is valid.
 //!
 //! Each entry goes to the handler that a PUT of it would reach. That is done twice: first as a
-//! rehearsal, on a scratch broker that has the real one's names and limits, and then in earnest.
+//! dry run, on a scratch broker that has the real one's names and limits, and then for real.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -39,7 +39,7 @@ const SECTIONS: [(&str, Handler); 11] = [
     ("parameters", put_vhost_limits),
 ];
 
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
 pub fn import(call: &mut Call) -> Outcome {
     let vhost = call.fields.has("vhost").then(|| call.vhost()).transpose()?;
@@ -65,9 +65,9 @@ pub fn import(call: &mut Call) -> Outcome {
         let start = entries.as_ptr().addr() - text.as_ptr().addr();
         sections.push_back(Section { name, handler, rest: start..start + entries.len(), done: 0 });
     }
-    let rehearsal = Rehearsal::new(call.backend.broker, sections.clone());
+    let dry_run = DryRun::new(call.backend.broker, sections.clone());
     let file = File { text, vhost, has_md5_hashes, warnings: Vec::new() };
-    job::later(Import { file, rehearsal: Some(rehearsal), sections })
+    job::later(Import { file, dry_run: Some(dry_run), sections })
 }
 
 /// A virtual host may hold more queues than its limit, so that is lifted until they are declared.
@@ -107,17 +107,17 @@ fn file_in(request: &Request) -> Result<&[u8], Failure> {
 
 struct Import {
     file: File,
-    rehearsal: Option<Rehearsal>,
+    dry_run: Option<DryRun>,
     sections: VecDeque<Section>,
 }
 
 impl Job for Import {
     fn step(&mut self, backend: &mut Backend, _: &mut Vec<u8>) -> Result<Step, Failure> {
         backend.broker.budget().spend(32 * 4);
-        if let Some(rehearsal) = &mut self.rehearsal {
-            if !rehearsal.step(&mut self.file, backend)? {
-                self.rehearsal = None;
-                self.file.warnings.clear(); // They are about to come again.
+        if let Some(dry_run) = &mut self.dry_run {
+            if !dry_run.step(&mut self.file, backend)? {
+                self.dry_run = None;
+                self.file.warnings.clear(); // The real run gives them again.
             }
             return Ok(Step::Again);
         }
@@ -134,14 +134,14 @@ impl Job for Import {
     }
 }
 
-struct Rehearsal {
+struct DryRun {
     broker: Box<Broker>,
-    /// What the real broker has, and this one has no stand-in for yet.
+    /// The real broker's queues and exchanges that have not been copied to this one yet.
     missing: Vec<Destination>,
     sections: VecDeque<Section>,
 }
 
-impl Rehearsal {
+impl DryRun {
     fn new(real: &Broker, sections: VecDeque<Section>) -> Self {
         let broker = Box::new(real.copy_for_dry_run());
         let missing = real.topology().vhosts.iter().flat_map(|(_, it)| it.contents()).collect();
@@ -172,7 +172,7 @@ struct Section {
 
 struct File {
     text: Vec<u8>,
-    /// Where everything goes, if the file is that of one virtual host.
+    /// The virtual host to import into, if the file was exported from a single one.
     vhost: Option<String>,
     /// Before 3.6, RabbitMQ had only MD5 hashes, and did not say so in its files.
     has_md5_hashes: bool,
@@ -181,7 +181,7 @@ struct File {
 
 impl File {
     /// Takes one entry from the first section. Returns whether there is more to do. In the
-    /// rehearsal, `backend` has the scratch broker and `real` is given.
+    /// dry run, `backend` has the scratch broker and `real` is given.
     fn apply_next(
         &mut self,
         sections: &mut VecDeque<Section>,
@@ -229,7 +229,7 @@ impl File {
         }
         let warn = |text| {
             let warning = format!("{place}: {text}"); // The parameters are read twice.
-            if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
+            if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
             }
         };

@@ -15,7 +15,7 @@ use crate::fields::Fields;
 const CLUSTER_KEYS: [&str; 4] = ["ha-", "queue-master-locator", "federation-", "initial-cluster-"];
 
 /// Whether an entry is to be applied. What has no meaning here is taken out of it, with a warning.
-/// `broker` is the one that it goes into, which in the rehearsal is not the `real` one.
+/// `broker` is the one that it goes into, which in the dry run is not the `real` one.
 pub fn is_wanted(
     section: &str,
     fields: &mut Fields,

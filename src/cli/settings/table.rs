@@ -277,7 +277,7 @@ const TLS: &[Setting] = &[
             "management.ssl.fail_if_no_peer_cert",
         ],
         "with verify_peer, refuse a client that has none (true)",
-        |to, given| set(&mut to.tls(given).admits_anonymous, Some(!given.switch()?)),
+        |to, given| set(&mut to.tls(given).requires_certificate, Some(given.switch()?)),
     ),
     setting(
         &["--tls-version NAME", "ssl_options.versions.*", "management.ssl.versions.*"],

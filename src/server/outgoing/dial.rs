@@ -17,17 +17,17 @@ use crate::server::stream::Stream;
 use crate::time::Moment;
 use crate::tls::{self, Connector};
 
-const CONNECT_TIME: Duration = Duration::from_secs(10);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a dial needs of the loop.
-pub struct Watcher<'a> {
+/// The parts of the poll loop that a connection attempt uses.
+pub struct LoopHandle<'a> {
     pub registry: &'a Registry,
     pub token: Token,
     pub random: &'a mut Random,
     pub now: Moment,
 }
 
-impl Watcher<'_> {
+impl LoopHandle<'_> {
     pub fn watch(&self, socket: &mut impl Source, interest: Interest) -> io::Result<()> {
         self.registry.register(socket, self.token, interest)
     }
@@ -38,10 +38,10 @@ pub struct Dial {
     /// Where more addresses come from when those have failed.
     lookup: Option<Lookup>,
     port: u16,
-    /// With the name that the certificate must have.
+    /// The TLS settings, and the name that the server's certificate must have.
     tls: Option<(Connector, String)>,
-    patience: Duration,
-    /// With when to give up on it.
+    connect_timeout: Duration,
+    /// The socket that is connecting, and when to give up on it.
     connecting: Option<(TcpStream, Moment)>,
     /// Why the first address failed.
     error: Option<io::Error>,
@@ -65,7 +65,7 @@ impl Dial {
             lookup,
             port: url.port,
             tls: connector.map(|connector| (connector, tls::server_name(url).into())),
-            patience: milliseconds.map_or(CONNECT_TIME, Duration::from_millis),
+            connect_timeout: milliseconds.map_or(DEFAULT_CONNECT_TIMEOUT, Duration::from_millis),
             connecting: None,
             error: None,
         })
@@ -81,12 +81,12 @@ impl Dial {
     }
 
     /// Goes as far as it can without waiting. `None` means that it is still under way.
-    pub fn advance(&mut self, watcher: &mut Watcher) -> io::Result<Option<Stream>> {
+    pub fn advance(&mut self, handle: &mut LoopHandle) -> io::Result<Option<Stream>> {
         loop {
             let outcome = if let Some((socket, deadline)) = self.connecting.take() {
                 match is_connected(&socket) {
-                    Ok(true) => return self.finish(socket, watcher).map(Some),
-                    Ok(false) if watcher.now < deadline => {
+                    Ok(true) => return self.finish(socket, handle).map(Some),
+                    Ok(false) if handle.now < deadline => {
                         self.connecting = Some((socket, deadline));
                         return Ok(None);
                     }
@@ -94,9 +94,9 @@ impl Dial {
                     Err(error) => Err(error),
                 }
             } else if let Some(address) = self.addresses.pop_front() {
-                self.connect(address, watcher)
+                self.connect(address, handle)
             } else {
-                let found = self.lookup.as_mut().map(|lookup| lookup.advance(watcher));
+                let found = self.lookup.as_mut().map(|lookup| lookup.advance(handle));
                 match found.unwrap_or_else(|| Err(ErrorKind::HostUnreachable.into())) {
                     Ok(None) => return Ok(None),
                     Ok(Some(ips)) => {
@@ -111,15 +111,15 @@ impl Dial {
         }
     }
 
-    fn connect(&mut self, address: SocketAddr, watcher: &Watcher) -> io::Result<()> {
+    fn connect(&mut self, address: SocketAddr, handle: &LoopHandle) -> io::Result<()> {
         let mut socket = TcpStream::connect(address)?;
-        watcher.watch(&mut socket, Interest::WRITABLE)?;
-        self.connecting = Some((socket, watcher.now + self.patience));
+        handle.watch(&mut socket, Interest::WRITABLE)?;
+        self.connecting = Some((socket, handle.now + self.connect_timeout));
         Ok(())
     }
 
-    fn finish(&self, mut socket: TcpStream, watcher: &Watcher) -> io::Result<Stream> {
-        watcher.registry.deregister(&mut socket)?;
+    fn finish(&self, mut socket: TcpStream, handle: &LoopHandle) -> io::Result<Stream> {
+        handle.registry.deregister(&mut socket)?;
         crate::tcp::tune(&socket)?;
         crate::tcp::keep_alive(&socket)?;
         Ok(match &self.tls {

@@ -9,7 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use simple_dns::{CLASS, Name, Question, TYPE};
 
-use super::dial::Watcher;
+use super::dial::LoopHandle;
 use super::query::{Answer, Query};
 use super::resolver::Resolver;
 use crate::time::Moment;
@@ -21,7 +21,7 @@ pub struct Lookup {
     servers: VecDeque<SocketAddr>,
     questions: VecDeque<(Name<'static>, TYPE)>,
     tries: Tries,
-    /// With when to give up on it.
+    /// The query that is under way, and when to give up on it.
     query: Option<(Query, Moment)>,
     /// Whether a name had to be skipped, so that the host may exist after all.
     has_skipped_a_name: bool,
@@ -55,10 +55,10 @@ impl Lookup {
     }
 
     /// The next addresses: those of IPv4, then those of IPv6. `None` while it waits for them.
-    pub fn advance(&mut self, watcher: &mut Watcher) -> io::Result<Option<Vec<IpAddr>>> {
+    pub fn advance(&mut self, handle: &mut LoopHandle) -> io::Result<Option<Vec<IpAddr>>> {
         while let Some((name, kind)) = self.questions.front().cloned() {
             match self
-                .ask(Question::new(name.clone(), kind.into(), CLASS::IN.into(), false), watcher)
+                .ask(Question::new(name.clone(), kind.into(), CLASS::IN.into(), false), handle)
             {
                 Ok(None) => return Ok(None),
                 Ok(Some(Answer::Addresses(addresses))) => {
@@ -79,17 +79,17 @@ impl Lookup {
     }
 
     /// Sends the question if that is still to do, and looks for the answer.
-    fn ask(&mut self, question: Question, watcher: &mut Watcher) -> io::Result<Option<Answer>> {
+    fn ask(&mut self, question: Question, handle: &mut LoopHandle) -> io::Result<Option<Answer>> {
         let (mut query, deadline) = match self.query.take() {
             Some(under_way) => under_way,
             None => {
                 let over_tcp = self.tries.needs_tcp || self.resolver.always_uses_tcp();
-                let query = Query::start(self.servers[0], question, over_tcp, watcher)?;
-                (query, watcher.now + self.resolver.timeout())
+                let query = Query::start(self.servers[0], question, over_tcp, handle)?;
+                (query, handle.now + self.resolver.timeout())
             }
         };
         match query.receive() {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && watcher.now < deadline => {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && handle.now < deadline => {
                 self.query = Some((query, deadline));
                 Ok(None)
             }

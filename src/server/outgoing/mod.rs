@@ -7,7 +7,7 @@ mod resolver;
 
 use std::sync::Arc;
 
-use dial::{Dial, Watcher};
+use dial::{Dial, LoopHandle};
 use mio::{Registry, Token};
 use resolver::Resolver;
 pub use resolver::ResolverLocation;
@@ -98,13 +98,13 @@ impl Outgoing {
         }
         let are_ready = std::mem::take(&mut self.dials_are_ready);
         let random = &mut broker.random();
-        let mut watcher = Watcher { registry, token: self.dial_token, random, now };
+        let mut handle = LoopHandle { registry, token: self.dial_token, random, now };
         self.dials.retain_mut(|(key, dial)| {
             let is_wanted = connections.url(*key).is_some();
             if !is_wanted || (!are_ready && now < dial.deadline()) {
                 return is_wanted;
             }
-            match dial.advance(&mut watcher) {
+            match dial.advance(&mut handle) {
                 Ok(None) => return true,
                 Ok(Some(stream)) => {
                     connections.handle_connected(*key, now);

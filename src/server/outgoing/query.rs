@@ -10,7 +10,7 @@ use mio::net::{TcpStream, UdpSocket};
 use simple_dns::rdata::RData;
 use simple_dns::{Packet, PacketFlag, Question, RCODE};
 
-use super::dial::Watcher;
+use super::dial::LoopHandle;
 
 /// The most that a server sends over UDP unless it is offered more.
 const MAX_DATAGRAM: usize = 512;
@@ -21,7 +21,7 @@ const MAX_STRAYS: usize = 16;
 const HEADER_SIZE: usize = 12;
 
 pub enum Answer {
-    /// None if there is no such name, or it has no address of this kind.
+    /// Empty if there is no such name, or it has no address of this kind.
     Addresses(Vec<IpAddr>),
     /// It does not fit in a datagram.
     Truncated,
@@ -44,16 +44,16 @@ impl Query {
         server: SocketAddr,
         question: Question,
         over_tcp: bool,
-        watcher: &mut Watcher,
+        handle: &mut LoopHandle,
     ) -> io::Result<Self> {
-        let [high, low, ..] = watcher.random.bytes();
+        let [high, low, ..] = handle.random.bytes();
         let mut packet = Packet::new_query(u16::from_be_bytes([high, low]));
         packet.set_flags(PacketFlag::RECURSION_DESIRED);
         packet.questions.push(question);
         let bytes = packet.build_bytes_vec().map_err(io::Error::other)?;
         let transport = if over_tcp {
             let mut stream = TcpStream::connect(server)?;
-            watcher.watch(&mut stream, Interest::READABLE | Interest::WRITABLE)?;
+            handle.watch(&mut stream, Interest::READABLE | Interest::WRITABLE)?;
             let unsent = [&(bytes.len() as u16).to_be_bytes()[..], &bytes].concat();
             Transport::Tcp { stream, unsent, received: Vec::new() }
         } else {
@@ -63,7 +63,7 @@ impl Query {
             };
             let mut socket = UdpSocket::bind(SocketAddr::new(any, 0))?;
             socket.connect(server)?;
-            watcher.watch(&mut socket, Interest::READABLE)?;
+            handle.watch(&mut socket, Interest::READABLE)?;
             socket.send(&bytes)?;
             Transport::Udp(socket)
         };
