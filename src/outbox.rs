@@ -16,6 +16,8 @@ struct SharedBytes {
     at: usize,
     owner: Arc<Vec<u8>>,
     range: Range<usize>,
+    /// The memory account has it as part of the store.
+    is_stored: bool,
 }
 
 #[derive(Default)]
@@ -70,8 +72,14 @@ impl Outbox {
         let Some(owner) = owner else { return self.raw(bytes) };
         let start = bytes.as_ptr().addr() - owner.as_ptr().addr();
         let (owner, range) = (owner.clone(), start..start + bytes.len());
-        self.shared.push_back(SharedBytes { at: self.buffer.len(), owner, range });
+        self.shared.push_back(SharedBytes { at: self.buffer.len(), owner, range, is_stored: true });
         self.shared_size += bytes.len();
+    }
+
+    /// Says that the body just appended from `owner` is not the store's, so its memory is the outbox's.
+    pub fn take_ownership(&mut self, owner: &Arc<Vec<u8>>) {
+        let pieces = self.shared.iter_mut().rev().take_while(|it| Arc::ptr_eq(&it.owner, owner));
+        pieces.for_each(|piece| piece.is_stored = false);
     }
 
     /// Moves all of `other`, none of which has been sent, to the end of this one.
@@ -134,18 +142,18 @@ impl Outbox {
         bytes
     }
 
-    /// The memory that it keeps alive: first its buffer and its share of smaller messages, and then
-    /// the whole of each shared message that is larger than `large`.
+    /// The memory that it keeps alive: first its own and its share of smaller stored messages, and
+    /// then the whole of each stored message that is larger than `large`.
     pub fn memory(&self, large: usize) -> (usize, usize) {
-        let (mut small, mut whole, mut last) = (self.buffer.capacity(), 0, None);
-        for SharedBytes { owner, range, .. } in &self.shared {
+        let (mut own, mut whole, mut last) = (self.buffer.capacity(), 0, None);
+        for SharedBytes { owner, range, is_stored, .. } in &self.shared {
             if owner.len() <= large {
-                small += range.len();
+                own += range.len();
             } else if last.replace(Arc::as_ptr(owner)) != Some(Arc::as_ptr(owner)) {
-                whole += owner.len();
+                *(if *is_stored { &mut whole } else { &mut own }) += owner.len();
             }
         }
-        (small, whole)
+        (own, whole)
     }
 
     /// The memory that it keeps for bytes to come.

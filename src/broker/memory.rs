@@ -12,7 +12,7 @@ use super::keys::VhostKey;
 pub const LARGE_MESSAGE: usize = 256 << 10;
 
 /// The program itself, and the buffers that all sockets share.
-const BASELINE: usize = 6 << 20;
+const BASELINE: usize = 7 << 20;
 
 /// What the clients of a virtual host may always hold, so that they can still connect, receive and
 /// ack when stored definitions or the index of a backlog have taken everything else.

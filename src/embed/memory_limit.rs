@@ -8,14 +8,14 @@ use rustix::process::{Resource, getrlimit};
 /// Where nothing can be found out about the machine.
 const FALLBACK: u64 = 1 << 30;
 
-/// Three quarters of the smallest limit on the process, or 60% of the machine's memory if that is
-/// less. The rest is for what the kernel charges too, such as socket buffers, and for other programs.
+/// The smallest of three quarters of the control group's limit, five eighths of a resource limit, and
+/// 60% of the machine's memory. The rest is for what the kernel counts too, such as socket buffers,
+/// and for other programs. A resource limit also counts address space that is mapped but not used.
 pub fn default_memory_limit() -> usize {
-    let resource_limits =
-        [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    let process = resource_limits.into_iter().flatten().chain(cgroup_limit()).min();
-    let machine = machine_memory().map_or(FALLBACK, |bytes| bytes / 5 * 3);
-    let limit = process.map_or(machine, |bytes| machine.min(bytes / 4 * 3));
+    let resource_limits = [Resource::As, Resource::Data].map(|it| getrlimit(it).current);
+    let limit = (resource_limits.into_iter().flatten().map(|bytes| bytes / 8 * 5))
+        .chain(cgroup_limit().map(|bytes| bytes / 4 * 3))
+        .fold(machine_memory().map_or(FALLBACK, |bytes| bytes / 5 * 3), u64::min);
     // A 32-bit process cannot address more, whatever the machine has.
     limit.min(usize::MAX as u64 / 2) as usize
 }

@@ -90,6 +90,6 @@ pub struct Consumer {
 impl Consumer {
     /// Roughly how much memory it takes, with its entries in other lists.
     pub fn memory(&self) -> usize {
-        2 * (size_of::<Self>() + self.tag.len()) + self.arguments.as_table().as_bytes().len()
+        4 * size_of::<Self>() + 2 * self.tag.len() + self.arguments.as_table().as_bytes().len()
     }
 }

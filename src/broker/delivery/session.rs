@@ -101,7 +101,7 @@ impl Session {
     /// Roughly how much memory it takes, with its protocol's state for it.
     #[inline]
     pub fn memory(&self) -> usize {
-        3 * size_of::<Self>()
+        4 * size_of::<Self>()
             + self.consumer_memory
             + self.unacked.memory()
             + self.total_unfinished_size()

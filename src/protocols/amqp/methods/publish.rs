@@ -145,5 +145,6 @@ pub fn send_return(handler: &mut ChannelHandler, draft: Draft) -> Result<(), Exc
         Content { properties, body, shared: is_large.then_some(&bytes) },
         frame_max,
     );
+    outbox.take_ownership(&bytes);
     Ok(())
 }
