@@ -9,6 +9,8 @@
 //! 4. `verbs/consume.rs`: the consumer acks it, and `queue/state.rs` removes it.
 //! 5. `verbs/close.rs`: or the consumer goes away, and it is requeued for redelivery.
 //!
+//! `tests.rs` does all of that in one page.
+//!
 //! Each folder imports only from those after it: `verbs`, `delivery`, `routing`, `queue`,
 //! `definitions`, and then the single files.
 
@@ -33,6 +35,9 @@ mod schedule;
 pub mod stats;
 pub mod trace;
 mod work;
+
+#[cfg(test)]
+mod tests;
 
 pub use error::{Error, ErrorKind};
 pub use recovery::UnreadableRecord;
