@@ -267,7 +267,7 @@ impl SocketHandler for Node {
     }
 
     fn is_memory_tight(&self) -> bool {
-        self.protocols.is_memory_tight
+        self.protocols.is_memory_tight()
     }
 
     fn poll_resumed(&mut self) -> Option<ClientKey> {
@@ -275,7 +275,10 @@ impl SocketHandler for Node {
     }
 
     fn poll_output(&mut self) -> Option<ClientKey> {
-        let client = self.protocols.with_output.pop()?;
+        let Some(client) = self.protocols.with_output.pop() else {
+            self.protocols.unreported_output = 0;
+            return None;
+        };
         self.protocols.report_memory(&mut self.broker, client);
         Some(client)
     }

@@ -71,8 +71,10 @@ pub struct Protocols {
     pub(super) to_flush: RunQueue<tag::Client>,
     pub(super) to_flush_after_sync: RunQueue<tag::Client>,
     pub(super) spare_outboxes: SpareOutboxes,
-    /// Whether the memory account was under pressure when it was last looked at.
-    pub(super) is_memory_tight: bool,
+    /// How far outboxes may grow before memory counts as tight, by the account's last figures.
+    room_for_output: usize,
+    /// How far deliveries have grown them since all were last reported to the account.
+    pub(super) unreported_output: usize,
 }
 
 impl Protocols {
@@ -166,11 +168,17 @@ impl Protocols {
         let Some(connection) = self.connections.get_mut(client) else { return };
         self.spare_outboxes.take_if_empty(&mut connection.outbox);
         broker.report_memory(client, connection.memory_use(broker.client(client).peer.is_tls));
-        self.is_memory_tight = broker.memory().overall_pressure() > Pressure::Low;
+        let is_low = broker.memory().overall_pressure() == Pressure::Low;
+        self.room_for_output = if is_low { broker.memory().free() / 4 } else { 0 };
+    }
+
+    #[inline]
+    pub(super) fn is_memory_tight(&self) -> bool {
+        self.unreported_output >= self.room_for_output
     }
 
     pub(super) fn max_unsent(&self) -> usize {
-        if self.is_memory_tight { MAX_UNSENT_UNDER_PRESSURE } else { MAX_UNSENT }
+        if self.is_memory_tight() { MAX_UNSENT_UNDER_PRESSURE } else { MAX_UNSENT }
     }
 }
 
@@ -184,7 +192,9 @@ impl Output for Protocols {
             self.spare_outboxes.lend(&mut connection.outbox);
         }
         self.with_output.push(delivery.client);
+        let capacity = connection.outbox.capacity();
         let room = self.implementations.of(connection.kind).deliver(delivery, connection);
+        self.unreported_output += connection.outbox.capacity().saturating_sub(capacity);
         if mem::take(&mut connection.wants_flush) {
             self.to_flush.push(delivery.client);
         }
