@@ -8,8 +8,8 @@
 use super::api::mqtt;
 use super::api::{
     bindings, clients, events, exchanges, export, features, health, import, messages, metrics,
-    node, parameters, permissions, policies, process, publish, queues, shovels, storage, users,
-    vhosts,
+    node, parameters, permissions, policies, process, publish, queues, search, shovels, storage,
+    users, vhosts,
 };
 use super::auth::Role;
 use super::call::Handler;
@@ -188,8 +188,10 @@ routes! {
     DELETE "/api/queues/{vhost}/{name}/positions/{consumer}" Management queues::forget_position;
     GET    "/api/queues/{vhost}/{name}/bindings"       Management    bindings::list_to_queue;
     POST   "/api/queues/{vhost}/{name}/get"            Management    messages::get;
-    QUERY  "/api/queues/{vhost}/{name}/peek"           Management    messages::peek;
-    POST   "/api/queues/{vhost}/{name}/move"           Management    messages::transfer;
+    QUERY  "/api/queues/{vhost}/{name}/peek"           Management    search::peek;
+    POST   "/api/queues/{vhost}/{name}/move"           Management    search::transfer;
+    POST   "/api/queues/{vhost}/{name}/replay"         Management    search::replay;
+    POST   "/api/queues/{vhost}/{name}/drop"           Management    search::discard;
 
     GET    "/api/exchanges"                            Management    exchanges::list;
     GET    "/api/exchanges/{vhost}"                    Management    exchanges::list;

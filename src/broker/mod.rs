@@ -42,6 +42,7 @@ mod tests;
 pub use error::{Error, ErrorKind};
 pub use recovery::UnreadableRecord;
 pub use verbs::{
-    Broker, CLUSTER_ID, Caller, Fetched, Moved, NODE_NAME, PROTOCOL_RECORD, Published, Taken,
+    Broker, CLUSTER_ID, Caller, Fetched, Found, NODE_NAME, NotMoved, PROTOCOL_RECORD, Published,
+    Scan, Taken,
 };
 pub use work::Wait;

@@ -10,7 +10,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `records`, `turn`, `limits`, `stream`, `damage`, `backup` | The other methods of [`Store`] |
+//! | `records`, `turn`, `limits`, `stream`, `search`, `damage`, `backup` | The other methods of [`Store`] |
 //! | `lanes`, `lane`, `page`, `slots`, `history` | The index of all entries, always in memory |
 //! | `cache`, `chunk`, `evictor`, `loader`, `reader` | Their bytes, which move to and from disk |
 //! | `changes`, `journal`, `log`, `format`, `files`, `disk` | Writing commits, and syncing them |
@@ -51,6 +51,7 @@ mod recovery;
 mod repair;
 mod replay;
 mod salvage;
+mod search;
 mod slots;
 mod space;
 mod stream;

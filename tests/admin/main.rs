@@ -8,5 +8,6 @@ mod messages;
 mod monitoring;
 mod page;
 mod rig;
+mod search;
 mod server;
 mod topology;

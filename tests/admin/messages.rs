@@ -72,7 +72,7 @@ fn a_move_stops_at_a_full_destination_whatever_its_overflow() {
         let mut rig = rig_with_jobs(Stage::in_memory());
         rig.add_queue("small", json!({ "x-max-length-bytes": 2, "x-overflow": overflow }));
         let moved = rig.run("POST /api/queues/%2F/jobs/move", json!({ "destination": "small" }));
-        assert_eq!(moved, json!({ "moved": 2 }));
+        assert_eq!(moved, json!({ "moved": 2, "stopped": "queue_full" }));
         assert_eq!(
             [rig.payloads("small"), rig.payloads("jobs")],
             [json!(["a", "b"]), json!(["c"])]
@@ -159,7 +159,7 @@ fn a_refused_move_is_no_delivery() {
     rig.publish("jobs", &["too large"]);
     for _ in 0..3 {
         let moved = rig.run("POST /api/queues/%2F/jobs/move", json!({ "destination": "small" }));
-        assert_eq!(moved, json!({ "moved": 0 }));
+        assert_eq!(moved, json!({ "moved": 0, "stopped": "queue_full" }));
     }
     let left = rig.run("POST /api/queues/%2F/jobs/peek", json!({}));
     assert_eq!(column(&left, "redelivered"), json!([false]));

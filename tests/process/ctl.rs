@@ -166,6 +166,29 @@ fn policies_parameters_and_limits_are_set_listed_and_cleared() {
 }
 
 #[test]
+fn messages_are_found_and_dropped() {
+    let (operator, _client) = Operator::with_jobs(&["one", "two", "three", "four"]);
+    operator.play(
+        r#"
+        $ -s peek jobs --match t --from 2
+        2||jobs|false|{"delivery_mode":2}|string|three
+        $ -q drop jobs --match o --header a=1 --header b=2 --message-id 7
+        Dropped 0 messages
+        $ -q drop jobs 2 --match o
+        Dropped 2 messages
+        "#,
+    );
+    for (words, status, cause) in [
+        ("drop jobs", 69, "say which"),
+        ("drop jobs --header a", 64, "NAME=VALUE"),
+        ("replay jobs", 69, "2 stay in 'jobs': they are not dead letters"),
+    ] {
+        let (exit, text) = operator.run(words, "");
+        assert!(exit == status && text.contains(cause), "{words}: {exit} {text}");
+    }
+}
+
+#[test]
 fn messages_are_counted_peeked_at_and_moved() {
     let (operator, mut client) = Operator::with_jobs(&["one", "two", "three", "four"]);
     let arguments = TableBuf::default().with("x-max-length", 2);

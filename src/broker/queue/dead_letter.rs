@@ -54,6 +54,14 @@ pub fn readdress<'a>(message: &Message<'a>, route: &'a DeadLetterRoute) -> Messa
     Message { exchange: route.exchange.as_bytes(), routing_key, ..*message }
 }
 
+/// The queue where the letter last died, and the letter with the address that it had there.
+pub fn origin<'a>(letter: &Message<'a>) -> Option<(&'a str, Message<'a>)> {
+    let death = deaths(letter).next()?;
+    let exchange = death.get("exchange")?.as_bytes()?;
+    let routing_key = death.items("routing-keys").next()?.as_bytes()?;
+    Some((death.text("queue")?, Message { exchange, routing_key, ..*letter }))
+}
+
 /// Whether the letter has left `queue` before, and no client has rejected it since.
 pub fn is_cycle(letter: &Message, queue: &str) -> bool {
     let was_automatic = |death: &Table| death.text("reason") != Some(DropReason::Rejected.name());

@@ -9,6 +9,7 @@ mod backoff;
 pub mod dead_letter;
 mod lanes;
 mod round_robin;
+mod selector;
 mod settings;
 mod state;
 mod stream;
@@ -16,6 +17,7 @@ mod tickets;
 mod timers;
 
 pub use lanes::SideLane;
+pub use selector::Selector;
 pub use settings::{DeadLetterRoute, Overflow, QueueSettings};
 pub use state::{DIRECT_REPLY_TO, DeadLetterRetry, Queue, Settlement, StoredMessage};
 pub use stream::{OffsetLabeller, Reader, Stream};

@@ -34,6 +34,16 @@ pub struct StoredMessage {
     pub ticket: Ticket,
 }
 
+impl StoredMessage {
+    /// Only for the phase of the turn in which it has been read before.
+    pub fn read_loaded(self, store: &mut Store) -> Entry<'_> {
+        let Fetch::Ready(entry) = store.read(self.lane, self.ticket.sequence) else {
+            unreachable!("a message is not evicted in the phase that has read it");
+        };
+        entry
+    }
+}
+
 /// Deliveries that a client has acked, rejected or requeued: those of `tickets` with a bit in `mask`.
 pub struct Settlement {
     pub tickets: Tickets,

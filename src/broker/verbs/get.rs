@@ -1,5 +1,5 @@
 //! Taking messages from a queue one at a time, without a consumer: for clients that poll, and for
-//! operators who look at messages or move them.
+//! operators who do the same by hand.
 
 use super::Broker;
 use crate::broker::delivery::dispatch::{self, Recipient};
@@ -8,11 +8,9 @@ use crate::broker::error::Error;
 use crate::broker::keys::{QueueKey, SessionKey};
 use crate::broker::outcome::Outcome;
 use crate::broker::queue::StoredMessage;
-use crate::broker::routing::{Route, WhenFull};
 use crate::broker::work::Wait;
 use crate::broker_error;
-use crate::message::{Draft, Envelope};
-use crate::store::{Entry, Fetch, LaneKey, Store};
+use crate::store::{Entry, Store};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fetched {
@@ -28,13 +26,6 @@ pub struct Taken {
     queue: QueueKey,
     message: StoredMessage,
     redelivered: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Moved {
-    One,
-    /// The source is empty, or the destination is full or gone.
-    Nothing,
 }
 
 impl Broker {
@@ -119,48 +110,6 @@ impl Broker {
         }
     }
 
-    /// The first ready message of a queue's lane from `sequence` on. It stays where it is.
-    pub fn peek(&mut self, lane: LaneKey, sequence: u64) -> Fetch<Entry<'_>> {
-        self.context.store.ready_from(lane, sequence)
-    }
-
-    /// Moves the first message of `source` to the end of `destination`. It enters the one in the
-    /// same commit in which it leaves the other. Its time to live starts again.
-    pub fn move_message(&mut self, source: QueueKey, destination: QueueKey) -> Result<Moved, Wait> {
-        if self.context.store_is_behind() {
-            return Err(Wait::Store);
-        }
-        if !self.prepare_head(source)? {
-            return Ok(Moved::Nothing);
-        }
-        let (queue, store) = (&self.topology.queues[source], &mut self.context.store);
-        let Some((head, entry)) = queue.head(store)? else { return Ok(Moved::Nothing) };
-        let mut draft = Draft { bytes: entry.bytes.into() };
-        let envelope = draft.message().envelope;
-        draft.set_envelope(Envelope { persistent: queue.keeps_safe(envelope), ..envelope });
-        // A queue that would drop its own head to make room counts as full too.
-        let size = head.ticket.weight;
-        let target = self.topology.queues.get(destination).filter(|it| !it.is_deleted);
-        if target.is_none_or(|it| {
-            it.would_exceed_limit(1, size.into(), store) || it.would_refuse(size as usize, store)
-        }) {
-            return Ok(Moved::Nothing);
-        }
-        self.context.budget.spend(16 + draft.bytes.len() / 512);
-        self.topology.queues[source].take_head(head, store);
-        self.topology.enqueue(
-            &Route::to_queue(destination),
-            &mut draft,
-            WhenFull::Wait,
-            &mut self.context,
-        );
-        self.settle_taken(
-            Taken { queue: source, message: head, redelivered: false },
-            Outcome::Acked,
-        );
-        Ok(Moved::One)
-    }
-
     /// Clears away all that comes before the first deliverable message. Returns false if the queue
     /// is gone, or is a stream, from which nothing can be taken.
     fn prepare_head(&mut self, key: QueueKey) -> Result<bool, Wait> {
@@ -201,12 +150,7 @@ impl Broker {
 }
 
 impl Taken {
-    /// Only for the phase of the turn in which it was taken.
     fn entry(self, store: &mut Store) -> Entry<'_> {
-        let Fetch::Ready(entry) = store.read(self.message.lane, self.message.ticket.sequence)
-        else {
-            unreachable!("a message is not evicted in the phase that has read it");
-        };
-        Entry { redelivered: self.redelivered, ..entry }
+        Entry { redelivered: self.redelivered, ..self.message.read_loaded(store) }
     }
 }

@@ -17,6 +17,7 @@ mod own_routing;
 mod properties;
 mod publish;
 mod records;
+mod scan;
 mod stream;
 mod transaction;
 mod turn;
@@ -25,9 +26,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use connect::Caller;
-pub use get::{Fetched, Moved, Taken};
+pub use get::{Fetched, Taken};
 pub use manage::CLUSTER_ID;
 pub use publish::Published;
+pub use scan::{Found, NotMoved, Scan};
 
 use super::context::Context;
 use super::definitions::access::Access;

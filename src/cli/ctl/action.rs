@@ -78,8 +78,12 @@ pub fn perform(ctl: &Invocation) -> Outcome {
 /// Requests to the API. Each `path` is a template. A 404 fails with the command's `if_absent`.
 impl Invocation {
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Outcome<Value> {
+        self.body_of(self.try_call(method, path, body)?)
+    }
+
+    pub fn body_of(&self, reply: Reply) -> Outcome<Value> {
         let (status, reason) = self.command.if_absent;
-        self.try_call(method, path, body)?.into_body(|| status.because(self.fill(reason)))
+        reply.into_body(|| status.because(self.fill(reason)))
     }
 
     pub fn get(&self, path: &str) -> Outcome<Value> {

@@ -22,6 +22,8 @@ pub struct Api {
 pub struct Reply {
     pub status: u16,
     pub body: Value,
+    /// Where to go on, if a list of messages was cut short.
+    pub next_offset: Option<u64>,
 }
 
 impl Reply {
@@ -89,5 +91,7 @@ fn parse(reply: &[u8]) -> Option<Reply> {
     let Ok(Complete(size)) = head.parse(reply) else { return None };
     let body = &reply[size..];
     let body = if body.is_empty() { Value::Null } else { serde_json::from_slice(body).ok()? };
-    Some(Reply { status: head.code?, body })
+    let next_offset = head.headers.iter().find(|header| header.name == "X-Next-Offset");
+    let next_offset = next_offset.and_then(|it| str::from_utf8(it.value).ok()?.parse().ok());
+    Some(Reply { status: head.code?, body, next_offset })
 }

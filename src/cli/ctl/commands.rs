@@ -4,7 +4,7 @@ use super::Status::{self, BadData, NoUser, Success, Unavailable, Usage};
 use super::action::Action::{self, Delete, Get, Put, Run, Set};
 use super::action::{Command, Prerequisite};
 use super::listing::Listing;
-use super::{access, backup, connections, messages, node};
+use super::{access, backup, connections, messages, node, search};
 
 const NO_USER: &str = "user \"<user>\" does not exist";
 const NO_VHOST: &str = "virtual host '<vhost>' does not exist";
@@ -63,13 +63,20 @@ const QUEUES: &[Command] = &[
         .if_absent(BadData, NO_QUEUE),
     row("delete_queue <queue> [--if-empty] [--if-unused]", "", Run(messages::delete_queue))
         .if_absent(Usage, NO_QUEUE),
-    row("peek <queue> [<count>] [--from OFFSET]", "Peeking at queue '<queue>' in vhost '<vhost>' ...",
-        Run(messages::peek))
+    row("peek <queue> [<count>] [--match TEXT] [--header NAME=VALUE] [--message-id ID] [--from N]",
+        "Peeking at queue '<queue>' in vhost '<vhost>' ...",
+        Run(search::peek))
         .if_absent(BadData, NO_QUEUE),
-    row("move <queue> <destination> [<count>]",
+    row("move <queue> <destination> [<count>] [--match TEXT] [--header NAME=VALUE] [--message-id ID] [--from N]",
         "Moving messages from queue '<queue>' to '<destination>' in vhost '<vhost>' ...",
-        Run(messages::move_between))
+        Run(search::move_between))
         .requiring(&[("queues/<vhost>/<destination>", BadData, "no queue '<destination>' in vhost '<vhost>'")])
+        .if_absent(BadData, NO_QUEUE),
+    row("replay <queue> [<count>] [--match TEXT] [--header NAME=VALUE] [--message-id ID] [--from N]",
+        "Replaying dead letters from queue '<queue>' in vhost '<vhost>' ...", Run(search::replay))
+        .if_absent(BadData, NO_QUEUE),
+    row("drop <queue> [<count>] [--match TEXT] [--header NAME=VALUE] [--message-id ID] [--from N]",
+        "Dropping messages from queue '<queue>' in vhost '<vhost>' ...", Run(search::discard))
         .if_absent(BadData, NO_QUEUE),
 ];
 

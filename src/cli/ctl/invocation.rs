@@ -31,8 +31,20 @@ const FLAGS: [&str; 8] = [
     "online",
     "local",
 ];
-const VALUES: [&str; 8] =
-    ["priority", "apply-to", "description", "tags", "default-queue-type", "user", "queue", "limit"];
+const VALUES: [&str; 12] = [
+    "priority",
+    "apply-to",
+    "description",
+    "tags",
+    "default-queue-type",
+    "user",
+    "queue",
+    "limit",
+    "from",
+    "match",
+    "header",
+    "message-id",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -168,7 +180,10 @@ fn options() -> Options {
     let values = [("p", "vhost"), ("t", "timeout"), ("n", "node")];
     let further = VALUES.into_iter().chain(["data-dir", "formatter"]).map(|name| ("", name));
     for (letter, name) in values.into_iter().chain(further) {
-        options.optopt(letter, name, "", "");
+        match name {
+            "header" => options.optmulti(letter, name, "", ""),
+            _ => options.optopt(letter, name, "", ""),
+        };
     }
     options
 }

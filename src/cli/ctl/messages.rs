@@ -1,4 +1,4 @@
-//! The commands that look at messages, move them, and explain or trace their routing.
+//! The commands that delete a queue, and explain or trace the routing of messages.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -6,13 +6,11 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::invocation::{Format, Invocation};
-use super::listing::print_columns;
 use super::output::{self, text};
 use super::{Outcome, Status};
 use crate::text::percent_encode;
 use crate::time::Utc;
 
-const DEFAULT_PEEK_COUNT: u64 = 10;
 const TRACE_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn delete_queue(ctl: &Invocation) -> Outcome {
@@ -26,33 +24,6 @@ pub fn delete_queue(ctl: &Invocation) -> Outcome {
     let ready = ctl.get("queues/<vhost>/<queue>")?["messages_ready"].take();
     ctl.call("DELETE", &format!("queues/<vhost>/<queue>{query}"), &Value::Null)?;
     output::line(format!("Queue was successfully deleted with {ready} ready messages"))
-}
-
-pub fn peek(ctl: &Invocation) -> Outcome {
-    let (count, from) = (ctl.count("count")?.unwrap_or(DEFAULT_PEEK_COUNT), ctl.count("from")?);
-    let request = json!({"count": count, "offset": from.unwrap_or(0), "encoding": "auto"});
-    let messages = ctl.call("POST", "queues/<vhost>/<queue>/peek", &request)?;
-    let columns = match messages[0].get("offset") {
-        Some(_) => "offset exchange routing_key properties payload_encoding payload",
-        None => "exchange routing_key redelivered properties payload_encoding payload",
-    };
-    print_columns(ctl, columns, messages.as_array().map_or(&[], Vec::as_slice))
-}
-
-pub fn move_between(ctl: &Invocation) -> Outcome {
-    let ready = || Ok(ctl.get("queues/<vhost>/<queue>")?["messages_ready"].as_u64().unwrap_or(0));
-    let count = ready()?.min(ctl.count("count")?.unwrap_or(u64::MAX));
-    let request = json!({"destination": ctl.argument("destination"), "count": count});
-    let reply = ctl.call("POST", "queues/<vhost>/<queue>/move", &request)?;
-    match ctl.format {
-        Format::Json => output::line(reply.to_string())?,
-        _ => output::line(format!("Moved {} messages", reply["moved"]))?,
-    }
-    if reply["moved"] != count && ready()? > 0 {
-        let reason = "the rest stay in '<queue>', since '<destination>' or the disk is full";
-        return Err(Status::Unavailable.because(ctl.fill(reason)));
-    }
-    Ok(())
 }
 
 pub fn explain(ctl: &Invocation) -> Outcome {

@@ -14,6 +14,7 @@ mod listing;
 mod messages;
 mod node;
 mod output;
+mod search;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
