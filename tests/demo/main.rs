@@ -1,5 +1,6 @@
 //! The stage, the scenes that play on it, and the pages that teach from them.
 
+mod course;
 mod pages;
 mod stage;
 mod tracing;
