@@ -19,7 +19,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
 const LISTENER: Token = Token(usize::MAX);
 // Step 2
-const FRAME_MAX: u32 = 4096;
+const FRAME_MAX: u32 = 8192;
 
 #[derive(Default)]
 struct Broker {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 PROTOCOL_HEADER = b"AMQP\x00\x00\x09\x01"
 METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
 PATIENCE_SECONDS = 10
-LARGEST_BODY_FRAME = 4096 - 8
+LARGEST_BODY_FRAME = 8192 - 8
 EMPTY_TABLE = bytes(4)
 
 # Each method's class and number. Its "-ok" answer has the next number.
