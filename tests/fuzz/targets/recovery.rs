@@ -64,7 +64,7 @@ fn turn(store: &mut Store, now: &mut Moment) -> Result<(), Error> {
 fn sound(is_closed: bool) -> Result<Files, Error> {
     let (disk, mut now) = (empty_disk(), Moment(0));
     let (mut store, _) = Store::open(Box::new(disk.clone()), BUDGET)?;
-    let record = store.insert_record(b"queue".into());
+    let record = store.insert_record(*b"queue");
     let lanes = [0, 1].map(|index| store.create_lane(Some(Owner { record, index })));
     for number in 0..24 {
         let (size, lane) = (if number == 5 { 2500 } else { number }, lanes[number % 2]);
