@@ -1,6 +1,5 @@
 """A queue forgets what has been acked. A stream keeps it, and each reader has a position of its own."""
 
-import itertools
 import sys
 
 import pika
@@ -19,8 +18,10 @@ with pika.BlockingConnection(pika.URLParameters(url)) as connection:
     def read(name: str, start: str | int | None = None) -> list[str]:
         """Reads and acks until nothing has come for half a second."""
         arguments = {} if start is None else {"x-stream-offset": start}
-        deliveries, bodies = channel.consume(name, arguments=arguments, inactivity_timeout=0.5), []
-        for method, _, body in itertools.takewhile(lambda delivery: delivery[0], deliveries):
+        bodies = []
+        for method, _, body in channel.consume(name, arguments=arguments, inactivity_timeout=0.5):
+            if not (method and method.delivery_tag and body):
+                break
             bodies.append(body.decode())
             channel.basic_ack(method.delivery_tag)
         channel.cancel()

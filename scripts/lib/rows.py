@@ -120,10 +120,7 @@ FURTHER = [
 ]
 MQTT = [
     Row("mqtt-idle", figure("connection", Target(2 * KIB)), workload="idle", once=True, protocol="mqtt"),
-    *(
-        Row(name, figure("rate", Target(2, FLASHMQ)), protocol="mqtt")
-        for name in ("qos0", "qos1", "fan-in", "fan-out")
-    ),
+    *(Row(name, figure("rate", Target(2, FLASHMQ)), protocol="mqtt") for name in ("qos0", "qos1", "fan-in", "fan-out")),
     Row("mqtt-ping", latency(1.1, None), workload="ping", floor=True, protocol="mqtt"),
 ]
 

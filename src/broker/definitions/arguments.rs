@@ -60,7 +60,6 @@ const COUNT: Accepts = Accepts::Integer(0, i64::MAX);
 const CONSUMER_TIMEOUT: Argument = or_policy("x-consumer-timeout", Accepts::Integer(1, LONGEST));
 
 pub const OF_QUEUES: &[Argument] = &[
-    argument("x-queue-type", Accepts::OneOf(&["classic", "quorum", "stream"])),
     no_stream(or_policy("x-expires", Accepts::Integer(1, LONGEST))),
     no_stream(or_policy("x-message-ttl", Accepts::Integer(0, LONGEST))),
     no_stream(or_policy("x-dead-letter-exchange", Accepts::Name)),
@@ -87,6 +86,7 @@ pub const OF_QUEUES: &[Argument] = &[
         &[Quorum],
         or_policy("x-dead-letter-strategy", Accepts::OneOf(&["at-most-once", "at-least-once"])),
     ),
+    argument("x-queue-type", Accepts::OneOf(&["classic", "quorum", "stream"])),
     only(&[Stream], or_policy("x-max-age", Accepts::Interval)),
     only(&[Stream], or_policy("x-stream-max-segment-size-bytes", COUNT)),
     // The rest tune RabbitMQ's storage and clustering. They are checked, and change nothing.
