@@ -18,8 +18,9 @@ const DOUBLING_STEP: usize = 8 << 20;
 const SLOT_BITS: u32 = 11;
 
 /// How the caller moves through a lane, which decides how much is worth reading at once.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
+    #[default]
     Sequential,
     Random,
 }

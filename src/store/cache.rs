@@ -19,6 +19,7 @@ use crate::arena::Arena;
 pub struct Request {
     pub chunk: ChunkKey,
     pub span: Option<Span>,
+    pub access: Access,
 }
 
 #[derive(Default)]
@@ -291,7 +292,8 @@ impl Cache {
     /// Asks for the entry in `slot` of a chunk to be loaded, and for `waiter` to be told.
     pub fn request(&mut self, key: ChunkKey, slot: u16, access: Access, waiter: Option<LaneKey>) {
         let index = self.chunks[key].block_index.as_ref();
-        let request = Request { chunk: key, span: index.and_then(|it| it.span_for(slot, access)) };
+        let span = index.and_then(|it| it.span_for(slot, access));
+        let request = Request { chunk: key, span, access };
         let waiters = self.waiters.entry(request).or_insert_with(|| {
             self.requests.push_back(request);
             BTreeSet::new()

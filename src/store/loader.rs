@@ -117,7 +117,7 @@ impl Loader {
             }
             let Some(request) = cache.requests.pop_front() else { return };
             taken += cache.size_of(request);
-            self.loads.push_back((request, Reader::default()));
+            self.loads.push_back((request, Reader::new(request.access)));
         }
     }
 

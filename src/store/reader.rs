@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::blocks::Span;
+use super::blocks::{Access, Span};
 use super::cache::Cache;
 use super::chunk::{Chunk, ChunkKey, Extent};
 use super::lanes::Lanes;
@@ -30,6 +30,7 @@ enum SpanFailure {
 #[derive(Default)]
 pub struct Reader {
     pub retry_at: Moment,
+    access: Access,
     misses: u32,
     /// What has been read so far, and from how many extents.
     pub bytes: Vec<u8>,
@@ -37,6 +38,10 @@ pub struct Reader {
 }
 
 impl Reader {
+    pub fn new(access: Access) -> Self {
+        Self { access, ..Self::default() }
+    }
+
     /// Adds one extent to `bytes`. Returns `false` if it must be tried again later.
     pub fn read(&mut self, log: &mut Log, extent: Extent, now: Moment) -> Result<bool, Error> {
         if now < self.retry_at {
@@ -177,7 +182,11 @@ impl Reader {
     }
 
     fn wait(&self) -> Wait {
-        if self.misses < MOST_MISSES { Wait::No } else { Wait::Yes }
+        match self.access {
+            _ if self.misses >= MOST_MISSES => Wait::Yes,
+            Access::Sequential => Wait::No,
+            Access::Random => Wait::NoReadAhead,
+        }
     }
 
     fn note_miss(&mut self, now: Moment) {

@@ -189,6 +189,22 @@ fn messages_are_found_and_dropped() {
 }
 
 #[test]
+fn a_stream_is_peeked_at_from_any_offset() {
+    let (operator, mut client) = Operator::with_jobs(&["one", "two", "three"]);
+    let arguments = TableBuf::default().with("x-queue-type", "stream");
+    let arguments = arguments.as_table();
+    client.call(QueueDeclare { queue: "log", durable: true, arguments, ..Default::default() });
+    operator.play(
+        r#"
+        $ -q move jobs log
+        Moved 3 messages
+        $ -s peek log 1 --from 2
+        2||jobs|{"delivery_mode":2}|string|three
+        "#,
+    );
+}
+
+#[test]
 fn messages_are_counted_peeked_at_and_moved() {
     let (operator, mut client) = Operator::with_jobs(&["one", "two", "three", "four"]);
     let arguments = TableBuf::default().with("x-max-length", 2);

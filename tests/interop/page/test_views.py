@@ -54,6 +54,17 @@ def test_ready_unacked_and_total_follow_a_consumer(page, channel, queue, worker)
     page.shows_depth(4, 0, 4)
 
 
+def test_a_stream_shows_how_far_behind_its_consumer_is(page, channel, name, worker):
+    channel.queue_declare(name, durable=True, arguments={"x-queue-type": "stream"})
+    publish(channel, name, 5)
+    arguments = {"x-stream-offset": "first", "x-stream-automatic-offset-tracking": True}
+    worker.basic_consume(name, lambda *_: None, consumer_tag="audit", arguments=arguments)
+    open_queue(page, name)
+    page.shows("td[data-label=Lag]", "3", "5")  # Of the consumer, and of its kept position.
+    worker.basic_ack(1)
+    page.shows("td[data-label=Lag]", "2", "4")
+
+
 def test_a_queue_is_declared_published_to_peeked_at_purged_and_deleted(page, channel, name):
     page.follow("Queues")
     page.complete("New queue", "Declare", {"Name": name, "Arguments": "x-max-length = 10"})
