@@ -91,7 +91,7 @@ class Contender(ABC):
                 sample.figures["peak"] = memory(broker.pid, "VmHWM")
         for report in map(json.loads, output.splitlines()):
             figures = {"rate": report["rate"], **(report["latency_us"] or {})}
-            if broker.pid:
+            if report["broker_resident_bytes"]:
                 before, after = report["broker_resident_bytes"]
                 figures["connection"] = (after - before) / report["count"]
                 figures["cpu"] = report["broker_cpu_seconds"] / report["count"]

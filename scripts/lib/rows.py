@@ -73,7 +73,7 @@ FOOTPRINT = [
     Row("size-bare", figure("disk", Target(1e6)), brokers=(LEVERET,), once=True),
 ]
 BACKLOG = [
-    Row("backlog", rate(2, 10, "fill rate") + rate(1.5, 17, "drain rate") + figure("peak", Target(24 * MIB))),
+    Row("backlog", rate(2, 10, "fill rate") + rate(2, 22, "drain rate") + figure("peak", Target(24 * MIB))),
     Row(
         "backlog-4MiB",
         figure("peak", Target(10 * MIB)),
@@ -83,17 +83,20 @@ BACKLOG = [
     ),
 ]
 RATES = [
-    Row("small", rate(5, 45), floor=True),
-    Row("work", rate(3, 48)),
+    Row("keys", rate(5, 48)),
+    Row("tasks", rate(4, 20), quorum=True),
+    Row("small", rate(7, 60), floor=True),
+    Row("work", rate(6, 79)),
     Row("fair", rate(2, 10), floor=True, echo_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0")),
-    Row("1k", rate(2.5, 24), floor=True),
-    Row("64k", figure("rate", AT_THE_FLOOR), floor=True),
-    Row("fanout", rate(3, 35)),
-    Row("topic", rate(30, 25)),
-    Row("many", rate(2, 24)),
-    Row("durable", rate(2, 10), quorum=True),
+    Row("1k", figure("rate", AT_THE_FLOOR), floor=True),
+    Row("64k", rate(3.8, 2.4), floor=True),
+    Row("fanout", rate(6, 41)),
+    Row("topic", rate(88, 64)),
+    Row("many", rate(8, 64)),
+    Row("durable", rate(6, 38), quorum=True),
     Row("durable-50", rate(2, 6), quorum=True),
     Row("durable-1", rate(2, 2), quorum=True),
+    Row("durable-1-busy", rate(2, 2.3), workload="durable-1", quorum=True, leveret_flags=("--busy-poll",)),
 ]
 TWICE_THE_FASTER = Target(2, FASTER_PEER)
 STREAMS = [
@@ -103,8 +106,14 @@ STREAMS = [
 LATENCY = [
     Row("ping", latency(1.1, 1.2), floor=True),
     Row("ping-busy", latency(0.9, None), workload="ping", brokers=(LEVERET, FLOOR), leveret_flags=("--busy-poll",)),
+    Row(
+        "neighbour",
+        figure("p50", Target(1.5, LEVERET, "ping"))
+        + figure("p99", Target(2, LEVERET, "ping"))
+        + figure("flood rate", Target(0.8, LEVERET, "small")),
+    ),
     Row("paced-20k", latency(None, 2), floor=True),
-    Row("paced-200k", latency(1.3, 3), floor=True),
+    Row("paced-200k", latency(1.3, 2), floor=True),
 ]
 FURTHER = [
     *(Row(name, figure("rate", TWICE_RABBITMQ)) for name in ("get", "transactions", "requeue", "headers")),

@@ -59,7 +59,8 @@ class Scores:
     def limit(self, row: Row, figure: Figure, target: Target) -> float | None:
         if not target.broker:
             return target.amount
-        medians = self.medians(target.row or row.name, figure.metric)
+        own = self.medians(row.name, figure.metric)
+        medians = self.medians(target.row, figure.metric.split()[-1]) if target.row else own
         medians[FASTER_PEER] = max(medians.get(RABBITMQ, 0), medians.get(LAVINMQ, 0))
         reference = medians.get(target.broker)
         return reference and target.amount * reference

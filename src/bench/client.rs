@@ -18,6 +18,8 @@ pub struct Plan {
     pub is_relay: bool,
     /// New for this run. Every queue and topic begins with it, so nobody else's are touched.
     pub name: String,
+    /// Set if this run is the flood beside another.
+    pub overlap: Option<std::sync::Arc<super::flood::Overlap>>,
 }
 
 impl Plan {
@@ -122,6 +124,16 @@ pub trait Client<'a>: Sized {
     /// Says goodbye, and returns whether [`Event::Closed`] is to be waited for. If not, the
     /// connection ends when the broker hangs up.
     fn close(&mut self) -> bool;
+}
+
+/// With `--keys`, the last word of each key has this form, and [`number_key`] fills it in.
+pub const KEY_NUMBER: &str = "00000000";
+
+/// Overwrites the [`KEY_NUMBER`] at the end of `key` with hexadecimal digits.
+pub fn number_key(key: &mut [u8], number: u64) {
+    for (place, digit) in key.iter_mut().rev().take(KEY_NUMBER.len()).enumerate() {
+        *digit = b"0123456789abcdef"[(number >> (4 * place)) as usize % 16];
+    }
 }
 
 /// The bytes of a body after its stamp.

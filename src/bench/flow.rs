@@ -1,5 +1,6 @@
 //! Workloads with messages: publishers and consumers, run until all that was sent has arrived.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::client::{Client, Event, Role};
@@ -92,6 +93,12 @@ impl<'a> Flow<'a> {
                 awaits = awaits.min(publisher.send(network, &mut self.ledger, &mut meter)?);
             }
             let now = network.clock.now();
+            if let Some(overlap) = network.plan.overlap.as_ref().filter(|_| meter.count() > 0) {
+                overlap.flood_has_begun.store(true, Relaxed);
+                if overlap.load_is_over.load(Relaxed) {
+                    meter.end_early(now);
+                }
+            }
             meter.watch(&network.clock, now)?;
             let due = match awaits {
                 Awaits::Time(due) => Some(due),

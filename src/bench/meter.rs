@@ -147,6 +147,13 @@ impl Meter {
         edge.map_or(TICK, |edge| Duration::from_nanos(edge - now))
     }
 
+    /// Ends the span now, unless that would leave it empty.
+    pub fn end_early(&mut self, now: Nanoseconds) {
+        if self.first.is_some_and(|first| first.count < self.count()) {
+            self.end = self.end.min(now);
+        }
+    }
+
     /// Call it every turn.
     pub fn watch(&mut self, clock: &Clock, now: Nanoseconds) -> Result<()> {
         if self.first.is_none() && now >= self.start {
@@ -192,7 +199,7 @@ impl Meter {
     }
 
     /// While a backlog fills nothing arrives, and confirms are all there is to count.
-    fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         if self.unit == "confirms" { self.confirms } else { self.arrivals }
     }
 

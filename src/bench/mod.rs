@@ -1,4 +1,5 @@
-//! A load generator for any broker of the protocols that Leveret speaks, on one thread.
+//! A load generator for any broker of the protocols that Leveret speaks, on one thread
+//! (and a second one for a flood).
 //!
 //! A run gives figures only if every message is accounted for, and whatever its outcome it removes
 //! what it declared.
@@ -9,6 +10,7 @@ mod amqp10;
 mod churn;
 mod client;
 mod clock;
+mod flood;
 mod flow;
 mod ledger;
 mod meter;
@@ -52,19 +54,33 @@ pub struct Target {
     pub process: Option<u32>,
 }
 
-/// Runs one workload, until it is done or `interrupted` is set. A backlog gives two reports.
+/// Runs one workload, until it is done or `interrupted` is set. A backlog gives two reports, and
+/// so does a workload with a flood.
 pub fn run(
     workload: &Workload,
     target: &Target,
     interrupted: &Arc<AtomicBool>,
 ) -> Result<Vec<Report>> {
     workload.check(target.is_relay)?;
+    match &workload.flood {
+        Some(flood) => flood::run(workload, flood, target, interrupted),
+        None => run_alone(workload, target, interrupted, None),
+    }
+}
+
+fn run_alone(
+    workload: &Workload,
+    target: &Target,
+    interrupted: &Arc<AtomicBool>,
+    overlap: Option<Arc<flood::Overlap>>,
+) -> Result<Vec<Report>> {
     let mut random = [0; 4];
     getrandom::getrandom(&mut random)?;
     let plan = &Plan {
         workload: workload.clone(),
         url: target.url.clone(),
         is_relay: target.is_relay,
+        overlap,
         name: format!("bench-{:08x}", u32::from_be_bytes(random)),
     };
     let (clock, interrupted) = (Clock::start(target.process), interrupted.clone());

@@ -7,7 +7,7 @@
 use std::io::{self, Read};
 
 use super::Result;
-use super::client::{Client, Event, Plan, Role, write_padding};
+use super::client::{Client, Event, KEY_NUMBER, Plan, Role, number_key, write_padding};
 use super::ledger::Stamp;
 use super::workload::{Exchange, Workload};
 use crate::inbox::Inbox;
@@ -136,10 +136,14 @@ impl<'a> Client<'a> for Mqtt<'a> {
 
     fn publish(&mut self, stamp: &[u8; Stamp::SIZE]) {
         let workload = &self.plan.workload;
+        if workload.keys > 0 {
+            let topic_end = packet_id_offset(&self.template);
+            number_key(&mut self.template[..topic_end], self.published % workload.keys);
+        }
+        self.published += 1;
         let start = self.client.outbox.buffer().len();
         self.client.outbox.raw(&self.template);
         if workload.confirm > 0 {
-            self.published += 1;
             let packet_id = self.client.next_packet_id().to_be_bytes();
             let at = start + packet_id_offset(&self.template);
             self.client.outbox.buffer()[at..at + 2].copy_from_slice(&packet_id);
@@ -209,9 +213,10 @@ fn template(plan: &Plan, role: Role, version: Version) -> Vec<u8> {
         let name = format!("header-{header}");
         properties.push(Property::UserProperty, Value::Pair(&name, "some value"));
     }
+    let number = if plan.workload.keys > 0 { KEY_NUMBER } else { "" };
     let publish = Publish {
         qos: qos(plan.workload.confirm > 0),
-        topic: &topic(plan, queue, index),
+        topic: &topic(plan, queue, format!("{index}{number}")),
         properties: properties.view(),
         payload: &payload,
         ..Publish::default()

@@ -18,6 +18,14 @@ pub const NAMED: &[(&str, &str)] = &[
         "--publishers 1 --consumers 1 --queues 1 --bindings 1 --size 256 \
                 --duration 5 --warm-up 1 --timeout 10",
     ),
+    (
+        "keys",
+        "--exchange topic --bindings 100 --keys 4000000000 --headers 20 --prefetch 1000 --ack 1",
+    ),
+    (
+        "tasks",
+        "--publishers 8 --confirm 10 --persistent --headers 20 --consumers 8 --prefetch 4 --ack 1",
+    ),
     ("small", "--size 16"),
     ("work", "--consumers 4 --prefetch 100 --ack 1"),
     ("fair", "--consumers 5 --prefetch 1 --ack 1 --window 1000"),
@@ -33,6 +41,7 @@ pub const NAMED: &[(&str, &str)] = &[
     ("stream", "backlog --queue-type stream"),
     ("stream-tail", "durable --queue-type stream --consumers 10"),
     ("ping", "--window 1"),
+    ("neighbour", "ping --flood small"),
     ("paced-20k", "--rate 20000"),
     ("paced-200k", "--rate 200000"),
     ("get", "--get --window 1000"),
@@ -88,6 +97,8 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         load.exchange = exchange(text)?;
     "bindings" "N" "per queue; each message matches the next"
         load.bindings = within(text, 1..=100_000)?;
+    "keys" "N" "different last words of the topic keys, used in turn"
+        load.keys = within(text, 0..=1 << 32)?;
     "queue-type" "TYPE" "classic, quorum or stream"
         load.add_argument("x-queue-type", text);
     "queue-argument" "KEY=VALUE" "such as x-max-length=1000; may be repeated" {
@@ -124,6 +135,8 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         load.backlog = text.is_empty();
     "churn" "WHAT" "no messages: connection, channel, queue, binding or idle"
         load.churn = Some(churn(text)?);
+    "flood" "WORKLOAD" "run this one as well, on other queues"
+        load.flood = Some(Box::new(Workload::named(text)?));
     "count" "N" "measure this many messages, instead of a duration"
         load.count = within(text, 0..=1 << 40)?;
     "duration" "SECONDS" "how long to measure"

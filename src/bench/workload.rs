@@ -40,6 +40,7 @@ pub struct Workload {
     pub(super) queues: usize,
     pub(super) exchange: Exchange,
     pub(super) bindings: usize,
+    pub(super) keys: u64,
     pub(super) queue_arguments: TableBuf,
     pub(super) size: usize,
     pub(super) headers: usize,
@@ -56,6 +57,7 @@ pub struct Workload {
     pub(super) reply: bool,
     pub(super) backlog: bool,
     pub(super) churn: Option<Churn>,
+    pub(super) flood: Option<Box<Workload>>,
     pub(super) count: u64,
     pub(super) duration: Duration,
     pub(super) warm_up: Duration,
@@ -102,6 +104,7 @@ impl Workload {
         let needs_broker = self.exchange != Exchange::Default
             || self.confirm + self.transaction > 0
             || self.churn.is_some()
+            || self.flood.is_some()
             || [self.get, self.requeue, self.reply, self.backlog].contains(&true);
         let faults = [
             (self.consumers < self.queues, "each queue needs a consumer: raise --consumers"),
@@ -124,6 +127,13 @@ impl Workload {
             (
                 self.prefetch > 0 && self.ack > self.prefetch.into(),
                 "--ack must not exceed --prefetch",
+            ),
+            (self.keys > 0 && self.exchange != Exchange::Topic, "--keys needs --exchange topic"),
+            (
+                self.flood.as_ref().is_some_and(|flood| {
+                    flood.count + flood.rate > 0 || flood.churn.is_some() || flood.flood.is_some()
+                }),
+                "--flood takes a workload that sends messages as fast as it can, without end",
             ),
             (self.requeue && self.ack == 0, "--requeue needs --ack"),
             (

@@ -70,6 +70,11 @@ fn a_reordered_message_fails_the_run() {
 }
 
 #[test]
+fn a_flood_is_refused_on_a_relay() {
+    assert!(workload("neighbour", "").check(true).unwrap_err().to_string().contains("relay"));
+}
+
+#[test]
 fn a_pause_shows_in_paced_latency() {
     let report = run_tampered("rate=1000", |_| thread::sleep(Duration::from_millis(100))).unwrap();
     assert!(report.to_json()["latency_us"]["p50"].as_f64().unwrap() >= 100_000.0);
@@ -131,6 +136,8 @@ fn settings_that_could_never_finish_are_refused() {
         ("prefetch=10 ack=11", "--prefetch"),
         ("queues=2 publishers=2", "--consumers"),
         ("backlog= count=5", "--confirm"),
+        ("keys=5", "--exchange topic"),
+        ("flood=backlog", "--flood"),
         ("churn=binding", "--exchange"),
         ("queue-type=stream", "--prefetch"),
     ] {

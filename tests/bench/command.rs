@@ -75,6 +75,11 @@ fn every_named_workload_accounts_for_its_messages() {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let reports = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
         let counts: Vec<_> = reports.map(|report| report.unwrap()["count"].clone()).collect();
+        if *name == "neighbour" {
+            // The flood lasts as long as the pings take.
+            assert!(counts[0] == 50 && counts[1].as_u64() > Some(0), "{counts:?}");
+            continue;
+        }
         let expected: &[u64] = match *name {
             "fanout" | "stream-tail" => &[500],
             "fan-out" => &[5000],

@@ -3,7 +3,7 @@
 
 use super::topology::{self, Address, CHANNEL};
 use crate::bench::Result;
-use crate::bench::client::Plan;
+use crate::bench::client::{KEY_NUMBER, Plan, number_key};
 use crate::bench::ledger::Stamp;
 use crate::message::Properties;
 use crate::outbox::Outbox;
@@ -14,10 +14,13 @@ pub const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 
 #[derive(Default)]
 pub struct Template {
-    /// The bytes before the stamp: one version for each binding, used in turn.
-    heads: Vec<Vec<u8>>,
+    /// The bytes before the stamp, and where in them the routing key ends: one version for each
+    /// binding, used in turn.
+    heads: Vec<(Vec<u8>, usize)>,
     next_head: usize,
-    /// The bytes after it.
+    keys: u64,
+    sent: u64,
+    /// The bytes after the stamp.
     tail: Vec<u8>,
 }
 
@@ -25,9 +28,12 @@ impl Template {
     pub fn new(plan: &Plan, queue: usize, frame_max: u32) -> Result<Self> {
         let workload = &plan.workload;
         let body = &vec![b'.'; workload.size];
-        let mut template = Self::default();
+        let mut template = Self { keys: workload.keys, ..Self::default() };
         for binding in 0..workload.bindings {
-            let Address { routing_key, mut headers } = topology::address(plan, queue, binding);
+            let Address { mut routing_key, mut headers } = topology::address(plan, queue, binding);
+            if workload.keys > 0 {
+                routing_key = format!("{routing_key}.{KEY_NUMBER}");
+            }
             (0..workload.headers)
                 .for_each(|index| headers.push(format!("header-{index}"), "some value"));
             let properties = &Properties {
@@ -45,18 +51,25 @@ impl Template {
                 (topology::exchange(plan).as_bytes(), routing_key.as_bytes());
             let mut outbox = Outbox::default();
             outbox.method(CHANNEL, BasicPublish { exchange, routing_key, ..Default::default() });
+            // After the key come a byte of flags and the byte that ends the frame.
+            let key_end = outbox.len() - 2;
             // Past the method come the header frame, and the seven bytes that open a body frame.
             let stamp_at = outbox.len() + 20 + properties.len() + 7;
             outbox.content(CHANNEL, Content { properties, body, shared: None }, frame_max);
             let bytes = outbox.take_bytes();
-            template.heads.push(bytes[..stamp_at].to_vec());
+            template.heads.push((bytes[..stamp_at].to_vec(), key_end));
             template.tail = bytes[stamp_at + Stamp::SIZE..].to_vec();
         }
         Ok(template)
     }
 
     pub fn write(&mut self, stamp: &[u8; Stamp::SIZE], outbox: &mut Outbox) {
-        outbox.raw(&self.heads[self.next_head]);
+        let (head, key_end) = &mut self.heads[self.next_head];
+        if self.keys > 0 {
+            number_key(&mut head[..*key_end], self.sent % self.keys);
+            self.sent += 1;
+        }
+        outbox.raw(head);
         outbox.raw(stamp);
         outbox.raw(&self.tail);
         self.next_head =
