@@ -4,8 +4,10 @@ import json
 import queue
 import shutil
 import socket
+import ssl
 import subprocess
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pika
@@ -193,6 +195,30 @@ def test_mqtt_js_in_a_browser(broker: Broker, name: str) -> None:
 
 def test_a_page_that_is_not_listed_is_refused(leveret: Broker, name: str) -> None:
     assert in_browser(leveret, free_port(), name) == "refused"
+
+
+@pytest.mark.usefixtures("leveret")
+@pytest.mark.parametrize("transport", ["tcp", "websockets"])
+def test_a_certificate_logs_in_over_tls(
+    certificates: Path, tls_settings: tuple[int, dict[str, object]], tmp_path: Path, transport: str
+) -> None:
+    ports = {"tcp": free_port(), "websockets": free_port()}
+    config = tls_settings[1] | {"mqtt.listeners.ssl.1": ports["tcp"], "web_mqtt.ssl.port": ports["websockets"]}
+    config |= {"mqtt.ssl_cert_login": "true", "ssl_cert_login_from": "common_name"}
+    with Leveret(tmp_path, config=config) as broker:
+        broker.request("PUT", "/api/users/client", {"password": "unused", "tags": ""})
+        broker.request("PUT", "/api/permissions/%2F/client", dict.fromkeys(("configure", "write", "read"), ".*"))
+        context = ssl.create_default_context(cafile=certificates / "authority.pem")
+        context.load_cert_chain(certificates / "client.pem", certificates / "client.key")
+        device = Device("device", transport=transport)
+        device.client.tls_set_context(context)
+        device.client.ws_set_options("/ws")
+        device.connect(ports[transport])
+        device.subscribe("echo", 1)
+        device.publish("echo", "x" * 500_000)
+        assert device.receive().payload == b"x" * 500_000
+        assert "device\tclient\ttrue" in broker.ctl("list_mqtt_sessions").stdout
+        device.close()
 
 
 def test_paho_over_websocket_and_pika_hear_each_other(leveret: Broker, name: str) -> None:

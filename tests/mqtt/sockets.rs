@@ -20,8 +20,12 @@ struct Running {
 
 impl Running {
     fn start() -> Self {
+        Self::with(Config::in_memory())
+    }
+
+    fn with(config: Config) -> Self {
         let server =
-            Server::bind(Config::in_memory().port(None).mqtt_port(0).http_port(0)).unwrap();
+            Server::bind(config.port(None).mqtt_port(0).http_port(0)).unwrap();
         let running = Self {
             mqtt: server.mqtt_addresses()[0],
             http: server.http_addresses()[0],
@@ -161,6 +165,16 @@ fn a_foreign_page_is_refused_and_a_proxied_client_is_not_local() {
     let (mut socket, _) = broker.upgrade("mqtt", "X-Forwarded-For: 192.0.2.1\r\n");
     socket.write_all(&frame(0x82, CONNECT)).unwrap();
     expect(&mut socket, b"\x82\x04\x20\x02\0\x04");
+}
+
+#[cfg(feature = "stomp")]
+#[test]
+fn the_subprotocol_chooses_stomp() {
+    let broker = Running::with(Config::in_memory().stomp_port(0));
+    let (mut socket, _) = broker.upgrade("v12.stomp", "");
+    socket.write_all(&frame(0x81, b"CONNECT\naccept-version:1.2\n\n\0")).unwrap();
+    socket.read_exact(&mut [0; 2]).unwrap();
+    expect(&mut socket, b"CONNECTED\n");
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 use fastrand::Rng;
 use leveret::broker::keys::ClientKey;
-use leveret::protocols::Node;
+use leveret::protocols::{Network, Node};
 use leveret::transport::{After, Consumed, Next, Peer, SocketHandler, Unread};
 
 use crate::plan::pick;
@@ -32,8 +32,13 @@ pub struct Link {
 /// The client's end.
 impl Link {
     pub fn connect(node: &mut Node, random: &mut Rng) -> Self {
+        Self::connect_for("amqp", node, random)
+    }
+
+    pub fn connect_for(protocol: &'static str, node: &mut Node, random: &mut Rng) -> Self {
         let address = ([127, 0, 0, 1], 5672).into();
-        let session = node.connect(Peer { addresses: Some((address, address)), ..Peer::default() });
+        let session =
+            node.connect(Peer { addresses: Some((address, address)), protocol, ..Peer::default() });
         let capacity = pick(random, &[2 << 10, 64 << 10, 4 << 20]);
         Self { session: Some(session), capacity, ..Self::default() }
     }
@@ -107,6 +112,29 @@ impl Link {
             self.session = None;
             node.disconnect(session);
         }
+    }
+}
+
+/// The sockets of one turn.
+pub struct Links<'a>(pub Vec<&'a mut Link>);
+
+impl Network for Links<'_> {
+    fn read(&mut self, node: &mut Node) {
+        while let Some(session) = node.poll_resumed() {
+            self.0.iter_mut().for_each(|link| link.wants_read |= link.session == Some(session));
+        }
+        for link in &mut self.0 {
+            if link.wants_read && node.has_budget() {
+                link.read(node);
+            }
+        }
+    }
+
+    fn write(&mut self, node: &mut Node) {
+        while let Some(session) = node.poll_output() {
+            self.0.iter_mut().for_each(|link| link.wants_write |= link.session == Some(session));
+        }
+        self.0.iter_mut().filter(|link| link.wants_write).for_each(|link| link.write(node));
     }
 }
 

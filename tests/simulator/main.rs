@@ -3,10 +3,13 @@
 //! `world` is the loop, `faults` what goes wrong, and `link` a socket. An `actor` is a client, with
 //! `channel`s that work on the queues of the `plan`, and one that makes `noise`. All that they see
 //! goes into the `history`, which knows nothing of how the broker works. `story` is the course of a
-//! run. `streams` is a run of its own, since a stream promises other things than a queue.
+//! run. `streams` is a run of its own, since a stream promises other things than a queue, and so
+//! is `devices`, which has MQTT clients.
 
 mod actor;
 mod channel;
+#[cfg(feature = "mqtt")]
+mod devices;
 mod faults;
 mod history;
 mod link;
@@ -42,6 +45,12 @@ fn every_promise_holds_whatever_goes_wrong() {
 #[test]
 fn every_promise_of_a_stream_holds_too() {
     assert_every_seed_passes(streams::run);
+}
+
+#[cfg(feature = "mqtt")]
+#[test]
+fn mqtt_devices_lose_nothing_and_get_nothing_twice() {
+    assert_every_seed_passes(devices::run);
 }
 
 #[test]

@@ -10,11 +10,10 @@ use leveret::broker::limits::Limits;
 use leveret::protocols::{Network, Node, Settings};
 use leveret::store::{self, SimulatedDisk, Store};
 use leveret::time::{Moment, Time};
-use leveret::transport::SocketHandler;
 
 use crate::actor::{Actor, Role, Scene};
 use crate::faults::Faults;
-use crate::link::Link;
+use crate::link::Links;
 use crate::plan::Plan;
 
 /// A broker that needs more turns than this to come to rest is spinning.
@@ -73,7 +72,7 @@ impl World {
 
     fn turn(&mut self) -> Result<(), store::Error> {
         self.scene.random.shuffle(&mut self.actors);
-        self.node.turn(self.now, &mut Links(&mut self.actors))
+        self.node.turn(self.now, &mut links(&mut self.actors))
     }
 
     /// Lets time pass, from one deadline to the next.
@@ -95,32 +94,8 @@ impl World {
     }
 }
 
-struct Links<'a>(&'a mut [Actor]);
-
-impl Links<'_> {
-    fn iter(&mut self) -> impl Iterator<Item = &mut Link> {
-        self.0.iter_mut().map(|actor| &mut actor.link)
-    }
-}
-
-impl Network for Links<'_> {
-    fn read(&mut self, node: &mut Node) {
-        while let Some(session) = node.poll_resumed() {
-            self.iter().for_each(|link| link.wants_read |= link.session == Some(session));
-        }
-        for link in self.iter() {
-            if link.wants_read && node.has_budget() {
-                link.read(node);
-            }
-        }
-    }
-
-    fn write(&mut self, node: &mut Node) {
-        while let Some(session) = node.poll_output() {
-            self.iter().for_each(|link| link.wants_write |= link.session == Some(session));
-        }
-        self.iter().filter(|link| link.wants_write).for_each(|link| link.write(node));
-    }
+fn links(actors: &mut [Actor]) -> Links<'_> {
+    Links(actors.iter_mut().map(|actor| &mut actor.link).collect())
 }
 
 /// Stopping and starting.
@@ -128,7 +103,7 @@ impl World {
     pub fn restart(&mut self, mut is_crash: bool) {
         if !is_crash {
             match self.node.shut_down() {
-                Ok(()) => Links(&mut self.actors).write(&mut self.node),
+                Ok(()) => links(&mut self.actors).write(&mut self.node),
                 // A full disk cannot take what is unconfirmed, and the broker says so.
                 Err(store::Error::Io { cause, .. }) if cause.kind() == ErrorKind::StorageFull => {
                     is_crash = true;
