@@ -91,7 +91,7 @@ class PageBroker(Leveret):
     """A broker that serves the page, and that a test changes behind the page's back."""
 
     def __init__(self, directory, over_https):
-        super().__init__(directory)
+        super().__init__(directory, mqtt=True)
         self.page_url = self.http_url
         if over_https:
             port = free_port()

@@ -1,10 +1,12 @@
 """The page's views and lists, while pika publishes and consumes."""
 
 import json
+from contextlib import closing
 
 import pika
 import pytest
 
+from lib import packets
 from support import ready_count, wait_until
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -347,3 +349,16 @@ def test_the_damage_alarm_is_shown_until_it_is_cleared(page, broker, channel, qu
     page.says("main >> role=alert", "Damage was found")
     page.complete("Clear the alarm", "Clear")
     page.shows("main >> role=alert")
+
+
+def test_mqtt_sessions_and_retained_messages_are_shown_as_text_and_can_be_deleted(page, broker):
+    with closing(packets.Device(broker.mqtt_port, MARKUP, clean=False)) as device:
+        device.subscribe("commands/#", 1)
+        device.send(packets.publish("hall/heat", MARKUP.encode(), 1, 1, retain=True))
+        device.receive()
+    for section, texts in (("Sessions", [MARKUP, "commands/#"]), ("Retained", ["hall/heat", MARKUP])):
+        page.follow(section)
+        for text in texts:
+            page.says("tbody", text)
+        page.complete("Delete", "Delete")
+        assert broker.get(f"mqtt/{section.lower()}") == []
