@@ -22,6 +22,7 @@ mod embed;
 #[cfg(feature = "admin")]
 mod fields;
 mod server;
+mod small_set;
 mod tcp;
 mod text;
 

@@ -24,8 +24,7 @@ impl Running {
     }
 
     fn with(config: Config) -> Self {
-        let server =
-            Server::bind(config.port(None).mqtt_port(0).http_port(0)).unwrap();
+        let server = Server::bind(config.port(None).mqtt_port(0).http_port(0)).unwrap();
         let running = Self {
             mqtt: server.mqtt_addresses()[0],
             http: server.http_addresses()[0],

@@ -98,7 +98,7 @@ fn leading_to(call: &Call, destination: Destination) -> Result<Vec<BindingId>, F
             &topology.queues[queue].inbound
         }
     };
-    for &(source, ref key) in inbound {
+    for &(source, ref key) in inbound.iter() {
         let group = topology.exchanges[source].bindings.group(key.as_bytes());
         for binding in group.iter().flat_map(|group| group.to(destination)) {
             let (key, arguments) = (key.clone(), binding.arguments.clone());

@@ -106,7 +106,7 @@ impl Job for Closing {
 /// The API calls the sessions of every protocol channels.
 pub fn channels(call: &Call) -> Result<Vec<SessionKey>, Failure> {
     let (keys, broker) = (connections(call, Role::Monitoring)?, call.broker());
-    Ok(keys.into_iter().flat_map(|key| &broker.client(key).sessions).copied().collect())
+    Ok(keys.into_iter().flat_map(|key| broker.client(key).sessions.iter()).copied().collect())
 }
 
 fn channel_name(broker: &Broker, session: &Session) -> String {
@@ -223,7 +223,8 @@ fn describe_consumer(broker: &Broker, key: ConsumerKey, object: &mut Object) -> 
 
 pub fn list_consumers(call: &mut Call) -> Outcome {
     let (keys, queues) = (super::queues::keys(&call.vhosts()?), &call.broker().topology().queues);
-    let consumers = keys.into_iter().flat_map(|key| queues[key].consumers.members()).copied();
+    let consumers =
+        keys.into_iter().flat_map(|key| queues[key].consumers.members().iter()).copied();
     let describe: Describe<_> =
         |backend, &key, object| describe_consumer(backend.broker, key, object);
     Rows::new(consumers, describe).list(call)

@@ -1,12 +1,12 @@
 //! A client: one connected program, whatever protocol it speaks.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::broker::definitions::access::Identity;
 use crate::broker::keys::{ConsumerKey, QueueKey, SessionKey, VhostKey};
 use crate::broker::memory::Charges;
 use crate::broker::name::Name;
+use crate::small_set::SmallSet;
 use crate::time::{Moment, Time};
 use crate::transport::Peer;
 
@@ -32,7 +32,7 @@ pub struct Client {
     /// The name that the client gave itself.
     pub given_name: Option<Name>,
     pub connected_at: Time,
-    pub sessions: BTreeSet<SessionKey>,
+    pub sessions: SmallSet<SessionKey>,
     /// Some of them may have been deleted already.
     pub exclusive_queues: Vec<QueueKey>,
     /// It publishes faster than the store can write, so its input waits.
@@ -64,7 +64,7 @@ impl Client {
             vhost: None,
             given_name: None,
             connected_at: now,
-            sessions: BTreeSet::new(),
+            sessions: SmallSet::default(),
             exclusive_queues: Vec::new(),
             is_paused: false,
             output_is_full: false,

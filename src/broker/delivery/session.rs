@@ -2,20 +2,19 @@
 //!
 //! It has consumers, numbers its deliveries, and remembers those that are unacked.
 
-use std::collections::BTreeSet;
-
 use super::consumer::Credit;
 use super::transaction::TransactionState;
 use super::unacked::Unacked;
 use crate::broker::keys::{ClientKey, ConsumerKey, ExchangeKey};
 use crate::broker::name::Name;
 use crate::broker::outcome::Requeue;
+use crate::small_set::SmallSet;
 
 pub struct Session {
     pub client: ClientKey,
     /// A number of the protocol's own, which comes back with every delivery and event.
     pub token: u64,
-    pub consumers: BTreeSet<ConsumerKey>,
+    pub consumers: SmallSet<ConsumerKey>,
     pub last_delivery_id: u64,
     pub unacked: Unacked,
     /// When `unacked` takes this much memory, deliveries wait for acks.
@@ -56,7 +55,7 @@ impl Session {
         Self {
             client,
             token,
-            consumers: BTreeSet::new(),
+            consumers: SmallSet::default(),
             last_delivery_id: 0,
             unacked: Unacked::default(),
             unacked_memory_limit,

@@ -7,11 +7,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::broker::keys::ConsumerKey;
+use crate::small_set::SmallSet;
 
 #[derive(Default)]
 pub struct RoundRobin {
     /// All the queue's consumers, in the order in which they subscribed.
-    members: BTreeSet<ConsumerKey>,
+    members: SmallSet<ConsumerKey>,
     /// The highest priority comes first, and no line is empty. Lines may hold former members.
     lines: Vec<(i64, VecDeque<ConsumerKey>)>,
     /// How many members have been removed since the lines were last cleared of former members.
@@ -22,7 +23,7 @@ pub struct RoundRobin {
 }
 
 impl RoundRobin {
-    pub fn members(&self) -> &BTreeSet<ConsumerKey> {
+    pub fn members(&self) -> &SmallSet<ConsumerKey> {
         &self.members
     }
 
@@ -60,7 +61,10 @@ impl RoundRobin {
     pub fn join_line(&mut self, consumer: ConsumerKey, priority: i64) {
         match self.lines.binary_search_by(|(own, _)| priority.cmp(own)) {
             Ok(at) => self.lines[at].1.push_back(consumer),
-            Err(at) => self.lines.insert(at, (priority, VecDeque::from([consumer]))),
+            Err(at) => {
+                self.lines.reserve_exact(1); // Most queues never have a second.
+                self.lines.insert(at, (priority, VecDeque::from([consumer])));
+            }
         }
     }
 

@@ -20,6 +20,7 @@ use crate::broker::trace::Transition;
 use crate::broker::work::{PendingWork, Wait};
 use crate::broker_error;
 use crate::message::{Envelope, TableBuf};
+use crate::small_set::SmallSet;
 use crate::store::{Counts, Entry, Fetch, LaneKey, RecordId, Store, Target, Ticket};
 use crate::time::Moment;
 
@@ -80,7 +81,7 @@ pub struct Queue {
     pub policy: AppliedPolicy,
     pub settings: QueueSettings,
     /// The exchanges and binding keys that lead here.
-    pub inbound: BTreeSet<(ExchangeKey, Name)>,
+    pub inbound: SmallSet<(ExchangeKey, Name)>,
     pub lanes: QueueLanes,
     pub consumers: RoundRobin,
     /// Set if it is a stream, until it is deleted.
@@ -122,7 +123,7 @@ impl Queue {
             arguments: definition.arguments.to_buf(),
             policy: AppliedPolicy::default(),
             settings: QueueSettings::new(definition.arguments, &AppliedPolicy::default()),
-            inbound: BTreeSet::new(),
+            inbound: SmallSet::default(),
             lanes: QueueLanes::default(),
             consumers: RoundRobin::default(),
             stream: None,

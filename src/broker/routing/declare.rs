@@ -3,8 +3,6 @@
 //! A declaration is checked first and made second, so one that is refused leaves nothing behind.
 //! The `insert_` functions skip the checks, for recovery. Permissions are checked by the caller.
 
-use std::collections::BTreeSet;
-
 use super::bindings::{Binding, Bindings};
 use super::exchange::{DELAYED_TYPE, Delay, Exchange, ExchangeKind};
 use super::topology::{BindingId, Footprint, Topology, check_not_default};
@@ -20,6 +18,7 @@ use crate::broker::name::{Name, Resource};
 use crate::broker::queue::Queue;
 use crate::broker::stats::ByReason;
 use crate::broker_error;
+use crate::small_set::SmallSet;
 use crate::store::{LaneKey, Owner, RecordId};
 
 impl Topology {
@@ -134,7 +133,7 @@ impl Topology {
                 ExchangeKind::Topic => Bindings::with_patterns(),
                 _ => Bindings::default(),
             },
-            inbound: BTreeSet::new(),
+            inbound: SmallSet::default(),
             record: None,
             is_deleted: false,
             published: 0,

@@ -189,7 +189,7 @@ impl Topology {
 
     fn free_queue(&mut self, key: QueueKey, context: &mut Context) {
         let queue = &self.queues[key];
-        context.work.consumers_to_cancel.extend(queue.consumers.members());
+        context.work.consumers_to_cancel.extend(queue.consumers.members().iter());
         if queue.has_pending_dead_letters(&context.store) {
             return context.work.queues.push(key); // Dispatch sends them on, and then deletes it again.
         }

@@ -1,7 +1,5 @@
 //! An exchange, and which of its bindings a message matches.
 
-use std::collections::BTreeSet;
-
 use super::bindings::{Bindings, Group};
 use super::topic::ActiveNodes;
 use super::{consistent_hash, headers};
@@ -16,6 +14,7 @@ use crate::broker::outcome::DropReason;
 use crate::broker::stats::ByReason;
 use crate::broker_error;
 use crate::message::{Message, Table, TableBuf, Value};
+use crate::small_set::SmallSet;
 use crate::store::{LaneKey, RecordId};
 
 /// The type of an exchange that delays messages, and then routes them as `x-delayed-type` says.
@@ -89,7 +88,7 @@ pub struct Exchange {
     pub delay: Option<Box<Delay>>,
     pub bindings: Bindings,
     /// The exchanges and binding keys that lead here.
-    pub inbound: BTreeSet<(ExchangeKey, Name)>,
+    pub inbound: SmallSet<(ExchangeKey, Name)>,
     pub record: Option<RecordId>,
     /// It has been deleted, and stays for a few turns while its bindings are removed.
     pub is_deleted: bool,

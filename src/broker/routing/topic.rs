@@ -14,37 +14,56 @@ const ROOT: usize = 0;
 
 #[derive(Default)]
 struct Node {
-    by_word: BTreeMap<Box<[u8]>, usize>,
+    /// One child is kept apart from the others, since most nodes have no more and a map is large.
+    first_word: Option<(Box<[u8]>, u32)>,
+    other_words: BTreeMap<Box<[u8]>, u32>,
     /// The child for `*`, which takes exactly one word.
-    star: Option<usize>,
+    star: Option<u32>,
     /// The child for `#`, which takes any number.
-    hash: Option<usize>,
+    hash: Option<u32>,
     is_hash: bool,
     /// Set if a binding key ends here.
-    value: Option<usize>,
+    value: Option<u32>,
 }
 
 impl Node {
     fn child(&self, word: &[u8]) -> Option<usize> {
         match word {
-            b"*" => self.star,
-            b"#" => self.hash,
-            _ => self.by_word.get(word).copied(),
+            b"*" => index(self.star),
+            b"#" => index(self.hash),
+            _ => self.literal_child(word),
+        }
+    }
+
+    #[inline]
+    fn literal_child(&self, word: &[u8]) -> Option<usize> {
+        match &self.first_word {
+            Some((first, child)) if **first == *word => index(Some(*child)),
+            _ => index(self.other_words.get(word).copied()),
         }
     }
 
     fn set_child(&mut self, word: &[u8], child: Option<usize>) {
-        match (word, child) {
-            (b"*", _) => self.star = child,
-            (b"#", _) => self.hash = child,
-            (_, Some(child)) => drop(self.by_word.insert(word.into(), child)),
-            (_, None) => drop(self.by_word.remove(word)),
+        let is_first = self.first_word.as_ref().is_none_or(|(first, _)| **first == *word);
+        match (word, child.map(|child| child as u32)) {
+            (b"*", child) => self.star = child,
+            (b"#", child) => self.hash = child,
+            (_, Some(child)) if is_first => self.first_word = Some((word.into(), child)),
+            (_, Some(child)) => drop(self.other_words.insert(word.into(), child)),
+            (_, None) if is_first => self.first_word = self.other_words.pop_first(),
+            (_, None) => drop(self.other_words.remove(word)),
         }
     }
 
     fn is_unused(&self) -> bool {
-        self.value.or(self.star).or(self.hash).is_none() && self.by_word.is_empty()
+        self.value.or(self.star).or(self.hash).is_none() && self.first_word.is_none()
     }
+}
+
+/// Nodes hold their indexes in 32 bits, to be small.
+#[inline]
+fn index(stored: Option<u32>) -> Option<usize> {
+    stored.map(|index| index as usize)
 }
 
 /// The empty key has no words, while `.` has two empty ones.
@@ -78,7 +97,7 @@ impl TopicTrie {
                 child
             });
         }
-        self.nodes[at].value = Some(value);
+        self.nodes[at].value = Some(value as u32);
     }
 
     /// Removes a key that was inserted, and the nodes that only it needed.
@@ -114,8 +133,8 @@ impl TopicTrie {
             }
             for at in active.current.drain(..) {
                 let node = &self.nodes[at];
-                self.enter(node.by_word.get(word).copied(), &mut active.next);
-                self.enter(node.star, &mut active.next);
+                self.enter(node.literal_child(word), &mut active.next);
+                self.enter(index(node.star), &mut active.next);
                 if node.is_hash {
                     active.next.push(at);
                 }
@@ -126,7 +145,7 @@ impl TopicTrie {
             }
             mem::swap(&mut active.current, &mut active.next);
         }
-        active.current.iter().filter_map(|&at| self.nodes[at].value).for_each(found);
+        active.current.iter().filter_map(|&at| index(self.nodes[at].value)).for_each(found);
         steps
     }
 
@@ -135,7 +154,7 @@ impl TopicTrie {
     fn enter(&self, mut node: Option<usize>, nodes: &mut Vec<usize>) {
         while let Some(at) = node {
             nodes.push(at);
-            node = self.nodes[at].hash;
+            node = index(self.nodes[at].hash);
         }
     }
 }

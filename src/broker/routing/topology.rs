@@ -3,7 +3,7 @@
 //! Names are looked up when something is declared or bound. From then on things refer to each other
 //! by key. A binding exists only while both its ends do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::exchange::{Exchange, ExchangeKind};
@@ -18,6 +18,7 @@ use crate::broker::queue::{Queue, SideLane};
 use crate::broker::schedule::Timer;
 use crate::broker_error;
 use crate::message::{Table, TableBuf};
+use crate::small_set::SmallSet;
 use crate::store::{LaneKey, Target};
 
 /// The contents of a deleted virtual host stay in their arenas for a few more turns. To list what
@@ -75,7 +76,7 @@ impl Topology {
             }
     }
 
-    pub(super) fn inbound(&mut self, to: Destination) -> &mut BTreeSet<(ExchangeKey, Name)> {
+    pub(super) fn inbound(&mut self, to: Destination) -> &mut SmallSet<(ExchangeKey, Name)> {
         match to {
             Destination::Queue(queue) => &mut self.queues[queue].inbound,
             Destination::Exchange(exchange) => &mut self.exchanges[exchange].inbound,

@@ -83,7 +83,7 @@ impl Mqtt {
         if publish.qos != Qos::AtMostOnce && token == OWN_QUEUE {
             publish.packet_id = (delivery.sequence % u64::from(OWN_IDS)) as u16 + 1;
             publish.duplicate = delivery.redelivered;
-            if link.unacked.contains_key(&publish.packet_id)
+            if link.unacked.contains(publish.packet_id)
                 || session.released.contains_key(&publish.packet_id)
             {
                 link.awaited_id = Some(publish.packet_id);
@@ -91,7 +91,7 @@ impl Mqtt {
             }
         } else if publish.qos != Qos::AtMostOnce {
             // The window is no larger than this half, so one of them is free.
-            while publish.packet_id == 0 || link.unacked.contains_key(&publish.packet_id) {
+            while publish.packet_id == 0 || link.unacked.contains(publish.packet_id) {
                 link.last_shared_id = link.last_shared_id.checked_add(1).unwrap_or(OWN_IDS + 1);
                 publish.packet_id = link.last_shared_id;
             }
@@ -103,7 +103,11 @@ impl Mqtt {
         if publish.qos == Qos::AtMostOnce {
             return Err(Outcome::Acked);
         }
-        link.unacked.insert(publish.packet_id, Unacked { delivery: delivery.id, qos: publish.qos });
+        link.unacked.insert(Unacked {
+            packet_id: publish.packet_id,
+            delivery: delivery.id,
+            qos: publish.qos,
+        });
         Ok(())
     }
 
@@ -121,8 +125,14 @@ impl Mqtt {
             marks.identifiers.extend((identifier != 0).then_some(identifier));
             return Qos::ExactlyOnce;
         }
-        let mut highest = None;
-        if let Some(space) = self.state.spaces.get(&self.state.sessions[id].vhost) {
+        let (session, mut highest) = (&self.state.sessions[id], None);
+        if let [only] = &session.subscriptions[..]
+            && only.consumer.is_none()
+            && !redelivered
+        {
+            // Matching the topic again would be a tenth of a delivery's cost, to learn nothing new.
+            highest = Some(marks.add(&only.subscriber(id)));
+        } else if let Some(space) = self.state.spaces.get(&session.vhost) {
             space.filters.find(stored.publish().topic, &mut |found| {
                 let own = of_recipient(found, Recipient::Session(id));
                 let applying =
@@ -182,7 +192,7 @@ impl Mqtt {
     #[inline]
     fn has_room(&self, client: ClientKey, connection: &Connection) -> bool {
         self.links.get(client).is_some_and(|link| {
-            let in_flight = link.unacked.len() + self.state.sessions[link.session].released.len();
+            let in_flight = link.unacked.count() + self.state.sessions[link.session].released.len();
             in_flight < link.window.into()
                 && link.awaited_id.is_none()
                 && connection.held_output < MAX_HELD
@@ -203,7 +213,7 @@ impl Mqtt {
         if link.takes_shared_qos_2 {
             // Moving a message acks it at once, so only credit keeps one member from taking all.
             let is_idle = session.queue.is_some_and(|queue| context.broker.ready_count(queue) == 0);
-            let room = usize::from(link.window) - link.unacked.len() - session.released.len();
+            let room = usize::from(link.window) - link.unacked.count() - session.released.len();
             let credit = Credit::Granted(if is_idle { room.min(MOVES_AT_ONCE) as u32 } else { 0 });
             let moving =
                 session.subscriptions.iter().filter(|it| it.options.qos == Qos::ExactlyOnce);
@@ -312,14 +322,14 @@ impl Mqtt {
         context: &mut Context,
     ) -> Result<bool, Error> {
         let link = self.link(context.client);
-        let Some((unacked, session)) = link.unacked.remove(&packet_id).zip(link.consuming) else {
+        let Some(unacked) = link.unacked.remove(packet_id) else {
             return Ok(false);
         };
         if unacked.qos != qos {
             return Err(Error::protocol("the acknowledgement is for the wrong QoS"));
         }
         link.awaited_id.take_if(|awaited| *awaited == packet_id);
-        context.broker.settle(session, &Deliveries::one(unacked.delivery), Outcome::Acked);
+        link.ack(unacked.delivery, context.broker);
         Ok(true)
     }
 }

@@ -135,8 +135,7 @@ pub fn send_shares(link: &mut Link, batch: &Batch, context: &mut Context) {
     let memory = context.broker.memory();
     let is_tight = memory.overall_pressure() > Pressure::Low;
     let limit = if is_tight { MAX_QOS_0_BACKLOG_UNDER_PRESSURE } else { MAX_QOS_0_BACKLOG };
-    let mut shares = std::mem::take(&mut link.shares);
-    for Share { run, marks } in shares.drain(..) {
+    for Share { run, marks } in std::mem::take(&mut link.shares) {
         let run = &batch.runs[run];
         if context.connection.outbox.len() + context.connection.held_output >= limit {
             context.broker.count_drops(DropReason::SubscriberTooSlow, run.count);
@@ -147,8 +146,6 @@ pub fn send_shares(link: &mut Link, batch: &Batch, context: &mut Context) {
         context.broker.count_drops(DropReason::TooLargeForSubscriber, too_large);
         context.broker.count_deliveries(run.count - too_large);
     }
-    shares.shrink_to(4);
-    link.shares = shares;
     context.connection.note_deliveries();
 }
 

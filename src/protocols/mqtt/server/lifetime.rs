@@ -16,7 +16,8 @@ const RETAINED_TIMER: u64 = u64::MAX;
 impl Mqtt {
     /// Parts a connection from its session, if it has one.
     pub(super) fn detach(&mut self, client: ClientKey, broker: &mut Broker) {
-        let Some(link) = self.links.remove(client) else { return };
+        let Some(mut link) = self.links.remove(client) else { return };
+        link.settle_acked(broker);
         self.connection_count -= 1;
         let session = &mut self.state.sessions[link.session];
         (session.client, session.left_at) = (None, broker.broker_time());

@@ -1,11 +1,15 @@
 //! One connection, from its accepted CONNECT on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::direct::Share;
 use super::output::{Held, Wait};
+use crate::broker::Broker;
+use crate::broker::delivery::Deliveries;
 use crate::broker::keys::SessionKey;
+use crate::broker::outcome::Outcome;
 use crate::protocols::Connection;
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::state::SessionId;
@@ -25,7 +29,9 @@ pub struct Link {
     pub window: u16,
     pub max_packet_size: u32,
     /// The messages that await a PUBACK or a PUBREC, by packet identifier.
-    pub unacked: BTreeMap<u16, Unacked>,
+    pub unacked: UnackedMessages,
+    /// Consecutive deliveries that the client has acknowledged, and the core is still to be told of.
+    acked: Range<u64>,
     /// The last packet identifier that a message of a shared subscription was given.
     pub last_shared_id: u16,
     /// No more is delivered until this packet identifier is free.
@@ -39,8 +45,44 @@ pub struct Link {
 }
 
 pub struct Unacked {
+    pub packet_id: u16,
     pub delivery: u64,
     pub qos: Qos,
+}
+
+/// Sorted by packet identifier. Messages mostly join at the back and leave at the front.
+#[derive(Default)]
+pub struct UnackedMessages(VecDeque<Unacked>);
+
+impl UnackedMessages {
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn contains(&self, packet_id: u16) -> bool {
+        self.position(packet_id).is_ok()
+    }
+
+    #[inline]
+    pub fn insert(&mut self, message: Unacked) {
+        let (Ok(index) | Err(index)) = self.position(message.packet_id);
+        self.0.insert(index, message);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, packet_id: u16) -> Option<Unacked> {
+        self.0.remove(self.position(packet_id).ok()?)
+    }
+
+    #[inline]
+    fn position(&self, packet_id: u16) -> Result<usize, usize> {
+        match (self.0.front(), self.0.back()) {
+            (Some(first), _) if first.packet_id == packet_id => Ok(0),
+            (_, Some(last)) if last.packet_id < packet_id => Err(self.0.len()),
+            _ => self.0.binary_search_by_key(&packet_id, |it| it.packet_id),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +109,8 @@ impl Link {
             takes_shared_qos_2: false,
             window: prefetch.min(number(Property::ReceiveMaximum, u16::MAX.into()) as u16),
             max_packet_size: number(Property::MaximumPacketSize, MAX_PACKET_SIZE as u32),
-            unacked: BTreeMap::new(),
+            unacked: UnackedMessages::default(),
+            acked: 0..0,
             last_shared_id: u16::MAX,
             awaited_id: None,
             aliases: (max_to_client > 0)
@@ -128,9 +171,27 @@ impl Link {
         Ok(())
     }
 
+    /// Acks a delivery. The core is told of a run of them at once, by `settle_acked` at the latest.
+    #[inline]
+    pub fn ack(&mut self, delivery: u64, broker: &mut Broker) {
+        if delivery != self.acked.end {
+            self.settle_acked(broker);
+            self.acked.start = delivery;
+        }
+        self.acked.end = delivery + 1;
+    }
+
+    pub fn settle_acked(&mut self, broker: &mut Broker) {
+        let Range { start, end } = std::mem::take(&mut self.acked);
+        if let Some(session) = self.consuming.filter(|_| start < end) {
+            broker.settle(session, &Deliveries::Ids(start..=end - 1), Outcome::Acked);
+        }
+    }
+
     /// Roughly how much memory it takes beyond its own size.
     pub fn memory(&self) -> usize {
-        32 * self.unacked.len() + self.aliases.as_ref().map_or(0, |aliases| aliases.memory)
+        size_of::<Unacked>() * self.unacked.0.capacity()
+            + self.aliases.as_ref().map_or(0, |aliases| aliases.memory)
     }
 }
 

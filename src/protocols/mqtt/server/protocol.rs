@@ -133,7 +133,8 @@ impl Protocol for Mqtt {
 impl Mqtt {
     /// Brings the broker and the connection up to date with what has just been done for the client.
     pub(super) fn settle_up(&mut self, context: &mut Context) {
-        let Some(link) = self.links.get(context.client) else { return };
+        let Some(link) = self.links.get_mut(context.client) else { return };
+        link.settle_acked(context.broker);
         let id = link.session;
         (context.connection.held_output, context.connection.protocol_memory) =
             (link.held.size(), link.memory());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::records::{self, RECEIVED, RELEASED, RETAINED, SESSION, SUBSCRIPTION};
-use super::subscribing::{GROUP_ARGUMENT, host, subscriber};
+use super::subscribing::{GROUP_ARGUMENT, host};
 use super::{Leftover, RetainedMessage, SessionId, State};
 use crate::broker::Broker;
 use crate::broker::keys::VhostKey;
@@ -81,7 +81,7 @@ impl State {
                     );
                     topic::split_shared(&subscription.filter).is_none().then_some(())?;
                     let space = self.spaces.entry(session.vhost).or_default();
-                    space.insert(&subscription.filter, subscriber(id, &subscription));
+                    space.insert(&subscription.filter, subscription.subscriber(id));
                 }
                 self.add_to_session(id, subscription, broker);
             }

@@ -140,7 +140,7 @@ impl State {
             Qos::AtMostOnce => self.bind_relay(vhost, given, broker)?,
             _ => self.bind(&session.agent(), &session.queue_name(), given, broker)?,
         }
-        self.spaces.entry(vhost).or_default().insert(given, subscriber(id, subscription));
+        self.spaces.entry(vhost).or_default().insert(given, subscription.subscriber(id));
         Ok(())
     }
 
@@ -180,7 +180,7 @@ impl State {
         if let Some((_, filter)) = topic::split_shared(given) {
             self.leave_group(vhost, given, filter, broker);
         } else if let Some(space) = self.spaces.get_mut(&vhost) {
-            space.remove(given, subscriber(id, &subscription));
+            space.remove(given, subscription.subscriber(id));
             if subscription.options.qos == Qos::AtMostOnce {
                 self.leftovers.push_back(Leftover::RelayBinding(vhost, given.into()));
             }
@@ -413,17 +413,18 @@ pub(super) fn host(vhost: VhostKey) -> Caller {
     Caller { identity: Identity::Host, vhost, client: None }
 }
 
-pub(super) fn subscriber(
-    id: SessionId,
-    Subscription { options, identifier, .. }: &Subscription,
-) -> Subscriber {
-    Subscriber {
-        recipient: Recipient::Session(id),
-        qos: options.qos,
-        identifier: *identifier,
-        no_local: options.no_local,
-        retain_as_published: options.retain_as_published,
-        is_alias: false,
+impl Subscription {
+    /// Its entry in the trie, if it is not shared.
+    #[inline]
+    pub fn subscriber(&self, session: SessionId) -> Subscriber {
+        Subscriber {
+            recipient: Recipient::Session(session),
+            qos: self.options.qos,
+            identifier: self.identifier,
+            no_local: self.options.no_local,
+            retain_as_published: self.options.retain_as_published,
+            is_alias: false,
+        }
     }
 }
 
