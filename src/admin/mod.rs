@@ -222,6 +222,11 @@ impl SocketHandler for Service<'_> {
         self.admin.sessions.insert(Session::new(peer, self.broker.now().moment))
     }
 
+    /// HTTP itself has no use for the name, but the protocol of a WebSocket may log in with it.
+    fn handle_certificate(&mut self, key: Key<Session>, name: String) {
+        self.admin.sessions[key].peer.certificate_name = Some(name);
+    }
+
     fn handle_input(&mut self, key: Key<Session>, input: &[u8]) -> Consumed {
         self.broker.budget().spend(1024 + input.len() / 32);
         self.broker.budget().begin_slice(PHASE);

@@ -65,7 +65,7 @@ type Received = Result<Option<Result<Authorized, Failure>>, Failure>;
 
 pub struct Session {
     pub(super) outbox: Outbox,
-    peer: Peer,
+    pub(super) peer: Peer,
     state: State,
     /// The request that is being received or answered.
     request: Request,
