@@ -142,7 +142,8 @@ def test_a_will_is_published_when_the_connection_breaks(broker: Broker, connect:
     watcher.subscribe(name, 1)
     doomed.client.will_set(name, "gone", 1)
     doomed.connect(broker.mqtt_port)
-    assert isinstance(connection := doomed.client.socket(), socket.socket)
+    connection = doomed.client.socket()
+    assert isinstance(connection, socket.socket)
     connection.shutdown(socket.SHUT_RDWR)
     assert watcher.receive().payload == b"gone"
 
