@@ -19,6 +19,7 @@ mod output;
 mod protocol;
 mod publish;
 mod replay;
+mod subscribe;
 
 use self::deliver::Settlement;
 use self::direct::Batch;

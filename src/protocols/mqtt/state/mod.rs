@@ -3,6 +3,7 @@
 //! What belongs to a persistent session is saved in the same turn in which it changes. So it goes
 //! to disk in one commit with that turn's messages, and after a crash the two always agree.
 
+mod bindings;
 mod recovery;
 mod sessions;
 mod subscribing;
