@@ -94,6 +94,7 @@ RATES = [
     Row("topic", rate(88, 64)),
     Row("many", rate(8, 64)),
     Row("durable", rate(6, 38), quorum=True),
+    Row("deduplicated", figure("rate", Target(2, LAVINMQ)), brokers=(LEVERET, LAVINMQ)),
     Row("durable-50", rate(2, 6), quorum=True),
     Row("durable-1", rate(2, 2), quorum=True),
     Row("durable-1-busy", rate(2, 2.3), workload="durable-1", quorum=True, leveret_flags=("--busy-poll",)),

@@ -148,6 +148,7 @@ pub fn queue_of(transition: &Transition) -> Option<&Name> {
         | Transition::Settled { queue, .. }
         | Transition::RetryScheduled { queue, .. }
         | Transition::RetryDue { queue, .. }
+        | Transition::Duplicate { name: queue, is_queue: true }
         | Transition::Died { queue, .. }
         | Transition::DeadLettered { queue, .. } => Some(queue),
         _ => None,

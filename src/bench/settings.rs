@@ -35,6 +35,7 @@ pub const NAMED: &[(&str, &str)] = &[
     ("topic", "--exchange topic --bindings 1000"),
     ("many", "work --publishers 100 --queues 100 --consumers 100"),
     ("durable", "1k --persistent --confirm 1000"),
+    ("deduplicated", "durable --deduplicate"),
     ("durable-50", "durable --publishers 50 --confirm 1"),
     ("durable-1", "durable --confirm 1"),
     ("backlog", "durable --backlog --count 1000000 --confirm 5000"),
@@ -113,6 +114,10 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         load.priority = Some(within(text, 0..=255)?);
     "persistent" "" "persistent messages in durable queues"
         load.persistent = text.is_empty();
+    "deduplicate" "" "queues deduplicate, and each message has a key of its own" {
+        load.deduplicates = text.is_empty();
+        load.queue_arguments.push("x-message-deduplication", true);
+    };
     "rate" "N" "messages a second; latency counts from when each was due"
         load.rate = within(text, 0..=1_000_000_000)?;
     "window" "N" "most messages sent and not yet delivered"

@@ -46,6 +46,7 @@ pub struct Workload {
     pub(super) headers: usize,
     pub(super) priority: Option<u8>,
     pub(super) persistent: bool,
+    pub(super) deduplicates: bool,
     pub(super) rate: u64,
     pub(super) window: u64,
     pub(super) confirm: u64,

@@ -16,11 +16,11 @@ use super::definitions::{
 use super::keys::{Destination, QueueKey, VhostKey};
 use super::name::Resource;
 use super::outcome::DropReason;
-use super::queue::StoredMessage;
+use super::queue::{KEY_LANE, StoredMessage};
 use super::routing::{BindingId, ExchangeKind, Topology};
 use crate::broker::definitions::pattern::{Dialect, Pattern};
 use crate::message::{Table, TableBuf, Value};
-use crate::store::{LaneKey, Losses, RecordId, Recovered};
+use crate::store::{LaneKey, Losses, Owner, RecordId, Recovered};
 
 /// A record that passed its checksum, and yet is none that this release writes.
 #[derive(Debug)]
@@ -51,7 +51,9 @@ pub fn restore(
         lanes,
         losses: found.losses,
     };
-    for (owner, lane) in found.lanes {
+    let (key_lanes, message_lanes): (Vec<_>, Vec<_>) =
+        found.lanes.into_iter().partition(|(owner, _)| owner.index == KEY_LANE);
+    for (owner, lane) in message_lanes {
         restorer.lanes.entry(owner.record).or_default().push((owner.index, lane));
     }
     for takes_vhosts in [true, false] {
@@ -78,7 +80,22 @@ pub fn restore(
         topology.apply_policies(target, context);
     }
     topology.queues.keys().into_iter().for_each(|key| topology.resume_dead_letters(key, context));
+    restore_keys(topology, key_lanes, context);
     Ok(())
+}
+
+/// Gives each lane of deduplication keys to its queue or exchange, or deletes it if that is gone.
+fn restore_keys(topology: &mut Topology, lanes: Vec<(Owner, LaneKey)>, context: &mut Context) {
+    let mut lanes: BTreeMap<_, _> = lanes.into_iter().map(|(it, lane)| (it.record, lane)).collect();
+    let queues = topology.queues.iter().map(|(key, it)| (Destination::Queue(key), it.record));
+    let exchanges =
+        topology.exchanges.iter().map(|(key, it)| (Destination::Exchange(key), it.record));
+    let owned =
+        queues.chain(exchanges).filter_map(|(it, record)| Some((it, lanes.remove(&record?)?)));
+    for (owner, lane) in owned.collect::<Vec<_>>() {
+        topology.restore_keys(owner, lane, context);
+    }
+    lanes.into_values().for_each(|lane| context.store.delete_lane(lane));
 }
 
 struct Restorer<'a> {

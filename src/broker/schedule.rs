@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::keys::{ClientKey, ExchangeKey, QueueKey, SessionKey};
+use super::keys::{ClientKey, Destination, ExchangeKey, QueueKey, SessionKey};
 use crate::time::Moment;
 
 /// Something to check at a given time. The check may find that nothing is due after all.
@@ -23,6 +23,8 @@ pub enum Timer {
     RetryDeadLetters(QueueKey),
     /// The next message in a delayed exchange is due.
     Delay(ExchangeKey),
+    /// Deduplication keys are due to be forgotten.
+    ClearKeys(Destination),
     /// Somebody is waiting for memory, so clients that hold it without reading are closed.
     MemoryWait,
 }

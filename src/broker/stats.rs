@@ -44,6 +44,8 @@ pub struct Activity {
     /// Each message counts once for each queue that it was routed to.
     pub routed: u64,
     pub returned: u64,
+    /// Each message counts once for each queue or exchange that left it out as a duplicate.
+    pub duplicates: u64,
     pub confirms_requested: u64,
     pub confirmed: u64,
     /// The deliveries that need no ack: to consumers, and to clients that asked for one message.

@@ -43,6 +43,11 @@ pub enum Transition {
     Refused {
         queue: Name,
     },
+    /// The queue or exchange of this name knows the message's deduplication key.
+    Duplicate {
+        name: Name,
+        is_queue: bool,
+    },
     /// With no consumer, the client asked for this one message.
     Delivered {
         queue: Name,

@@ -24,6 +24,10 @@ impl fmt::Display for Transition {
             }
             Self::Queued { queue } => write!(out, "queued in {queue:?}"),
             Self::Refused { queue } => write!(out, "refused by {queue:?}, which is full"),
+            Self::Duplicate { name, is_queue } => {
+                let kind = if *is_queue { "queue" } else { "exchange" };
+                write!(out, "left out by {kind} {name:?} as a duplicate")
+            }
             Self::Delivered { queue, sequence, consumer, redelivered, .. } => {
                 let verb = if *redelivered { "redelivered" } else { "delivered" };
                 match consumer {

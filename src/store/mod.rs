@@ -52,6 +52,7 @@ mod repair;
 mod replay;
 mod salvage;
 mod search;
+mod scan;
 mod slots;
 mod space;
 mod stream;
@@ -320,6 +321,16 @@ impl Store {
     /// Settles every ready or waiting entry, and returns how many there were.
     pub fn purge(&mut self, lane: LaneKey) -> u64 {
         self.lanes.purge(lane)
+    }
+
+    /// Whether the entry is ready or held.
+    pub fn contains(&self, lane: LaneKey, sequence: u64) -> bool {
+        self.lanes.arena.get(lane).is_some_and(|lane| lane.locate_live(sequence).is_some())
+    }
+
+    /// The sequence of the entry that has just been appended.
+    pub fn last_sequence(&self, lane: LaneKey) -> u64 {
+        self.lanes.arena.get(lane).map_or(0, |lane| lane.next_sequence.saturating_sub(1))
     }
 
     pub fn counts(&self, lane: LaneKey) -> Counts {

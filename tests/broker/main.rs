@@ -8,6 +8,7 @@ mod clock;
 mod crowds;
 mod damage;
 mod dead_letters;
+mod deduplication;
 mod delays;
 mod durability;
 mod expiry;

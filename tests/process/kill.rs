@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 
 use fastrand::Rng;
+use leveret::message::TableBuf;
 use leveret::protocols::amqp::client::Event;
 use leveret::protocols::amqp::codec::Method;
-use leveret::protocols::amqp::codec::method::{BasicAck, BasicConsume, ConfirmSelect};
+use leveret::protocols::amqp::codec::method::{
+    BasicAck, BasicConsume, ConfirmSelect, QueueDeclare,
+};
 use tempfile::tempdir;
 
 use crate::rig::{Connection, Process};
@@ -112,4 +115,45 @@ fn every_confirmed_unacked_message_returns_whole_once_and_in_order_after_each_ki
         drop(broker); // Killed while its client is still there.
     }
     assert!(!ledger.audit(&mut Process::start(&flags).connect()).is_empty());
+}
+
+#[test]
+fn a_publisher_that_repeats_what_was_unconfirmed_at_each_kill_stores_each_message_once() {
+    let rounds = env::var("LEVERET_KILL_ROUNDS").map_or(5, |rounds| rounds.parse().unwrap());
+    let directory = tempdir().unwrap();
+    let flags = ["--data-dir", directory.path().to_str().unwrap(), "--memory-budget", "500000"];
+    let arguments = TableBuf::default().with("x-message-deduplication", true);
+    let (queue, arguments) = ("jobs", arguments.as_table());
+    let declare = || QueueDeclare { queue, durable: true, arguments, ..Default::default() };
+    let (mut published, mut confirmed, mut random) = (0, 0, Rng::with_seed(1));
+    for round in 0..=rounds {
+        let mut broker = Process::start(&flags);
+        let (mut client, before) = (broker.connect(), confirmed);
+        client.try_declare(declare()).unwrap();
+        client.call(ConfirmSelect::default());
+        // The last round only repeats. The others are killed with messages in flight.
+        let goal = if round == rounds { published } else { confirmed + random.u64(1..500) };
+        let end = if round == rounds { published } else { goal + IN_FLIGHT };
+        let mut sent = before;
+        while confirmed < goal {
+            while sent < end.min(confirmed + IN_FLIGHT) {
+                sent += 1;
+                client.publish_with_key(queue, sent, &body_of(sent));
+            }
+            if let News::Confirmed(tag) = next_news(&mut client) {
+                confirmed = before + tag;
+            }
+        }
+        published = published.max(sent);
+        drop(broker);
+    }
+    let mut broker = Process::start(&flags);
+    let mut client = broker.connect();
+    assert_eq!(client.try_declare(declare()), Ok(published as u32));
+    client.call(BasicConsume { queue, ..Default::default() });
+    for expected in 1..=published {
+        assert!(
+            matches!(next_news(&mut client), News::Delivered { number, .. } if number == expected)
+        );
+    }
 }

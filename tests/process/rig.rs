@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use leveret::message::Properties;
+use leveret::message::{Properties, Table, TableBuf};
 use leveret::protocols::amqp::client::{Client, Event, Inbox};
 use leveret::protocols::amqp::codec::Method;
 use leveret::protocols::amqp::codec::method::*;
@@ -185,8 +185,17 @@ impl Connection {
 
     /// The message is persistent.
     pub fn publish(&mut self, queue: &str, body: &[u8]) {
+        self.publish_with_headers(queue, None, body);
+    }
+
+    pub fn publish_with_key(&mut self, queue: &str, key: u64, body: &[u8]) {
+        let headers = TableBuf::default().with("x-deduplication-header", key as i64);
+        self.publish_with_headers(queue, Some(headers.as_table()), body);
+    }
+
+    fn publish_with_headers(&mut self, queue: &str, headers: Option<Table>, body: &[u8]) {
         let publish = BasicPublish { routing_key: queue.as_bytes(), ..Default::default() };
-        let properties = Properties { delivery_mode: Some(2), ..Default::default() };
+        let properties = Properties { delivery_mode: Some(2), headers, ..Default::default() };
         self.client.publish(1, publish, &properties.encode(), body);
     }
 

@@ -165,13 +165,17 @@ impl Channel {
                 .then(|| history.time + Duration::from_millis(delay.saturating_sub(2).into())),
         };
         let may_expire = route.queues.iter().all(|&queue| plan.queues[queue].morgue.is_some());
-        let delay = TableBuf::default().with("x-delay", i64::from(delay));
+        // No two messages have the same key, so a queue that deduplicates must still keep them all.
+        let mut headers = TableBuf::default().with("x-deduplication-header", id as i64);
+        if route.exchange == DELAYED {
+            headers.push("x-delay", i64::from(delay));
+        }
         let properties = Properties {
             delivery_mode: Some(1 + u8::from(message.is_persistent)),
             priority: Some(message.priority),
             expiration: pick(random, &[None, None, None, Some(&b"0"[..]), Some(b"90")])
                 .filter(|_| may_expire),
-            headers: (route.exchange == DELAYED).then_some(delay.as_table()),
+            headers: Some(headers.as_table()),
             ..Default::default()
         };
         let (exchange, routing_key) = (route.exchange.as_bytes(), route.key.as_bytes());

@@ -115,6 +115,12 @@ impl Queue {
             arguments.push("x-delayed-retry-max", random.i64(0..300));
             arguments.push("x-delayed-retry-jitter", random.i64(0..=1));
         }
+        if random.u8(..4) == 0 {
+            arguments.push("x-message-deduplication", true);
+            if random.bool() {
+                arguments.push("x-cache-ttl", random.i64(1..500));
+            }
+        }
         Self {
             name: format!("lasting-{number}"),
             arguments,

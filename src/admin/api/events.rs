@@ -174,6 +174,10 @@ fn describe_transition(transition: &Transition, object: &mut Object) -> &'static
             "unroutable"
         }
         Transition::Queued { .. } => "queued",
+        Transition::Duplicate { name, is_queue } => {
+            object.optional("exchange", (!is_queue).then_some(name));
+            "duplicate"
+        }
         Transition::Refused { .. } => "refused",
         Transition::Delivered { sequence, consumer, redelivered, needs_ack, .. } => {
             object.field("sequence", sequence).field("consumer", consumer);

@@ -1,6 +1,6 @@
 //! Exchanges.
 
-use super::queues::describe_drops;
+use super::queues::{describe_drops, describe_keys};
 use crate::admin::Backend;
 use crate::admin::call::Call;
 use crate::admin::http::Failure;
@@ -35,6 +35,7 @@ pub fn describe(backend: &mut Backend, &key: &ExchangeKey, object: &mut Object) 
         let counters = [("publish_in", exchange.published)];
         backend.rates.exchanges.of(key).describe(&counters, broker.now().moment, stats);
     });
+    describe_keys(exchange.keys.as_deref(), object);
     if let Some(delay) = &exchange.delay {
         let counts = broker.store().counts(delay.lane);
         object.field("messages_delayed", counts.ready + counts.held);

@@ -15,7 +15,7 @@ use crate::broker::definitions::VirtualHost;
 use crate::broker::definitions::access::Right;
 use crate::broker::keys::QueueKey;
 use crate::broker::name::Name;
-use crate::broker::queue::{Queue, SideLane};
+use crate::broker::queue::{KeyCache, Queue, SideLane};
 use crate::broker::routing::DeleteIf;
 use crate::broker::stats::ByReason;
 use crate::store::Counts;
@@ -50,6 +50,7 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         .field("arguments", &queue.arguments);
     describe_depth(counts, object);
     describe_drops(&queue.drops, object);
+    describe_keys(queue.keys.as_deref(), object);
     object
         .field("type", queue.settings.kind.name())
         .field("exclusive", queue.owner.is_some())
@@ -80,6 +81,15 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         });
     }
     Some(())
+}
+
+/// Writes nothing unless there has been a message with a deduplication key.
+pub fn describe_keys(keys: Option<&KeyCache>, object: &mut Object) {
+    if let Some(keys) = keys {
+        object
+            .field("messages_deduplicated", keys.duplicates)
+            .field("deduplication_keys", keys.count());
+    }
 }
 
 /// How many messages have been dropped, for each reason that has occurred.

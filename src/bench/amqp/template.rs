@@ -12,12 +12,16 @@ use crate::protocols::amqp::codec::method::BasicPublish;
 
 pub const REPLY_QUEUE: &str = "amq.rabbitmq.reply-to";
 
+const KEY_PLACEHOLDER: &str = "????????????????";
+
 #[derive(Default)]
 pub struct Template {
     /// The bytes before the stamp, and where in them the routing key ends: one version for each
     /// binding, used in turn.
     heads: Vec<(Vec<u8>, usize)>,
     next_head: usize,
+    /// With `--deduplicate`: how far from the end of a head the message's key begins.
+    key_from_end: Option<usize>,
     keys: u64,
     sent: u64,
     /// The bytes after the stamp.
@@ -36,6 +40,9 @@ impl Template {
             }
             (0..workload.headers)
                 .for_each(|index| headers.push(format!("header-{index}"), "some value"));
+            if workload.deduplicates {
+                headers.push("x-deduplication-header", KEY_PLACEHOLDER);
+            }
             let properties = &Properties {
                 headers: Some(headers.as_table()).filter(|headers| !headers.is_empty()),
                 delivery_mode: workload.persistent.then_some(Properties::PERSISTENT),
@@ -57,6 +64,10 @@ impl Template {
             let stamp_at = outbox.len() + 20 + properties.len() + 7;
             outbox.content(CHANNEL, Content { properties, body, shared: None }, frame_max);
             let bytes = outbox.take_bytes();
+            let key_at = bytes[..stamp_at]
+                .windows(KEY_PLACEHOLDER.len())
+                .rposition(|it| it == KEY_PLACEHOLDER.as_bytes());
+            template.key_from_end = key_at.map(|at| stamp_at - at);
             template.heads.push((bytes[..stamp_at].to_vec(), key_end));
             template.tail = bytes[stamp_at + Stamp::SIZE..].to_vec();
         }
@@ -68,6 +79,13 @@ impl Template {
         if self.keys > 0 {
             number_key(&mut head[..*key_end], self.sent % self.keys);
             self.sent += 1;
+        }
+        if let Some(from_end) = self.key_from_end {
+            // The stamp's last eight bytes are its publisher and its number. They go in as text.
+            let (at, identity) = (head.len() - from_end, &stamp[Stamp::SIZE - 8..]);
+            for (pair, byte) in head[at..].chunks_exact_mut(2).zip(identity) {
+                pair.copy_from_slice(&[b'a' + (byte >> 4), b'a' + (byte & 15)]);
+            }
         }
         outbox.raw(head);
         outbox.raw(stamp);

@@ -58,6 +58,10 @@ const fn no_stream(argument: Argument) -> Argument {
 const LONGEST: i64 = LONGEST_WAIT as i64;
 const COUNT: Accepts = Accepts::Integer(0, i64::MAX);
 const CONSUMER_TIMEOUT: Argument = or_policy("x-consumer-timeout", Accepts::Integer(1, LONGEST));
+const DEDUPLICATION: Argument = or_policy("x-message-deduplication", Accepts::Boolean);
+const DEDUPLICATION_HEADER: Argument = or_policy("x-deduplication-header", Accepts::Name);
+const CACHE_SIZE: Argument = or_policy("x-cache-size", Accepts::Integer(1, i64::MAX));
+const CACHE_TTL: Argument = or_policy("x-cache-ttl", Accepts::Integer(1, LONGEST));
 
 pub const OF_QUEUES: &[Argument] = &[
     no_stream(or_policy("x-expires", Accepts::Integer(1, LONGEST))),
@@ -81,6 +85,10 @@ pub const OF_QUEUES: &[Argument] = &[
     no_stream(or_policy("x-delayed-retry-jitter", Accepts::Number(0.0, 1.0))),
     no_stream(argument("x-single-active-consumer", Accepts::Boolean)),
     CONSUMER_TIMEOUT,
+    DEDUPLICATION,
+    DEDUPLICATION_HEADER,
+    CACHE_SIZE,
+    CACHE_TTL,
     only(&[Classic], argument("x-max-priority", Accepts::Integer(0, 255))),
     only(
         &[Quorum],
@@ -104,6 +112,10 @@ pub const OF_QUEUES: &[Argument] = &[
 pub const OF_EXCHANGES: &[Argument] = &[
     or_policy("alternate-exchange", Accepts::Name),
     argument("x-delayed-type", Accepts::Name),
+    DEDUPLICATION,
+    DEDUPLICATION_HEADER,
+    CACHE_SIZE,
+    CACHE_TTL,
     argument("hash-header", Accepts::Name),
     argument("hash-property", Accepts::Name),
 ];

@@ -234,7 +234,7 @@ pub fn await_ack(
             Some(_) => context.activity.consumed_without_ack += 1,
             None => context.activity.fetched_without_ack += 1,
         }
-        context.store.settle(message.lane, message.ticket);
+        queue.remove(message, context);
     } else {
         if queue.settings.counts_deliveries {
             context.store.record_delivery(message.lane, message.ticket);

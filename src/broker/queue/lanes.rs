@@ -36,14 +36,23 @@ impl QueueLanes {
         record: Option<RecordId>,
         store: &mut Store,
     ) -> LaneKey {
-        match self.levels.iter().chain(&self.side).find(|&&(own, _)| own == index) {
-            Some(&(_, lane)) => lane,
+        match self.get(index) {
+            Some(lane) => lane,
             None => {
                 let lane = store.create_lane(record.map(|record| Owner { record, index }));
                 self.insert(index, lane);
                 lane
             }
         }
+    }
+
+    #[inline]
+    pub fn get(&self, index: u16) -> Option<LaneKey> {
+        self.levels.iter().chain(&self.side).find(|&&(own, _)| own == index).map(|&(_, lane)| lane)
+    }
+
+    pub fn index_of(&self, lane: LaneKey) -> Option<u16> {
+        self.levels.iter().chain(&self.side).find(|&&(_, own)| own == lane).map(|&(index, _)| index)
     }
 
     pub fn insert(&mut self, index: u16, lane: LaneKey) {

@@ -7,6 +7,8 @@
 
 mod backoff;
 pub mod dead_letter;
+mod deduplication;
+mod key_cache;
 mod lanes;
 mod round_robin;
 mod selector;
@@ -16,8 +18,10 @@ mod stream;
 mod tickets;
 mod timers;
 
-pub use lanes::SideLane;
 pub use selector::Selector;
+pub use deduplication::{Deduplication, MessageKey};
+pub use key_cache::{FOR_EVER, KEY_LANE, KeyCache};
+pub use lanes::{QueueLanes, SideLane};
 pub use settings::{DeadLetterRoute, Overflow, QueueSettings};
 pub use state::{DIRECT_REPLY_TO, DeadLetterRetry, Queue, Settlement, StoredMessage};
 pub use stream::{OffsetLabeller, Reader, Stream};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::backoff::Backoff;
+use super::deduplication::Deduplication;
 use super::stream::Retention;
 use crate::broker::definitions::{AppliedPolicy, QueueKind, arguments};
 use crate::broker::name::Name;
@@ -47,6 +48,7 @@ pub struct QueueSettings {
     /// Whether a redelivery carries `x-delivery-count`.
     pub counts_deliveries: bool,
     pub delivery_limit: Option<u64>,
+    pub deduplication: Option<Box<Deduplication>>,
     pub backoff: Option<Box<Backoff>>,
     /// Set for a quorum queue that has no delivery limit only because it would lose the message.
     pub slows_repeated_returns: bool,
@@ -101,6 +103,7 @@ impl QueueSettings {
             max_length: count("x-max-length"),
             max_length_bytes: count("x-max-length-bytes"),
             overflow,
+            deduplication: Deduplication::if_enabled(value),
             dead_letter,
             max_priority: count("x-max-priority").unwrap_or(0) as u8,
             single_active_consumer: own.flag("x-single-active-consumer"),

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use super::deduplication::MessageKey;
+use super::key_cache::KeyCache;
 use super::lanes::{QueueLanes, SideLane};
 use super::round_robin::RoundRobin;
 use super::settings::{Overflow, QueueSettings};
@@ -93,6 +95,8 @@ pub struct Queue {
     pub head_is_checked: bool,
     pub last_used: Moment,
     pub timers: MessageTimers,
+    /// Set once it has had a message with a deduplication key.
+    pub keys: Option<Box<KeyCache>>,
     /// No message in the queue expires later than this by its own time to live.
     pub(super) latest_expiry: u64,
 
@@ -131,6 +135,7 @@ impl Queue {
             head_is_checked: false,
             last_used: now,
             timers: MessageTimers::default(),
+            keys: None,
             latest_expiry: u64::MAX,
             pending_settlements: VecDeque::new(),
             pending_dead_letters: VecDeque::new(),
@@ -336,16 +341,15 @@ impl Queue {
     /// Acts on a client's ack, reject or requeue of a held message.
     #[inline]
     pub fn settle(&mut self, message: StoredMessage, outcome: Outcome, context: &mut Context) {
-        let StoredMessage { lane, ticket } = message;
         context.budget.spend(1);
         context.trace.emit(&self.vhost_name, || Transition::Settled {
             queue: self.name.clone(),
-            sequence: ticket.sequence,
+            sequence: message.ticket.sequence,
             outcome,
         });
         match outcome {
             Outcome::Acked => {
-                context.store.settle(lane, ticket);
+                self.remove(message, context);
                 self.traffic.acked += 1;
                 context.traffic.acked += 1;
             }
@@ -394,6 +398,15 @@ impl Queue {
         }
     }
 
+    /// A held message leaves for good. Returns its deduplication key, if it had one.
+    #[inline]
+    pub fn remove(&mut self, message: StoredMessage, context: &mut Context) -> Option<MessageKey> {
+        let StoredMessage { lane, ticket } = message;
+        context.store.settle(lane, ticket);
+        let settings = self.settings.deduplication.as_deref();
+        self.keys.as_mut()?.release((lane, ticket.sequence), &self.lanes, settings, context)
+    }
+
     /// Dead-letters a held message, or drops it if there is no dead-letter exchange.
     pub fn discard(&mut self, message: StoredMessage, reason: DropReason, context: &mut Context) {
         let StoredMessage { lane, ticket } = message;
@@ -407,12 +420,15 @@ impl Queue {
             context.store.mark(lane, ticket, reason as u8);
             self.pending_dead_letters.push_back((message, reason));
         } else {
-            context.store.settle(lane, ticket);
+            self.remove(message, context);
             self.count_drops(reason, 1, context);
         }
     }
 
     pub fn count_drops(&mut self, reason: DropReason, count: u64, context: &mut Context) {
+        if let (Some(keys), DropReason::Purged | DropReason::Damaged) = (&mut self.keys, reason) {
+            keys.start_sweep(context);
+        }
         let resource = Resource::queue(&self.name, &self.vhost_name);
         self.drops.count_drops(&mut context.drops, resource, reason, count);
     }

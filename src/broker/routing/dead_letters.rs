@@ -101,7 +101,7 @@ impl Topology {
         let queue = &mut self.queues[key];
         let Some(route) = &queue.settings.dead_letter else {
             // A policy has taken the dead-letter exchange away in the meantime.
-            context.store.settle(lane, ticket);
+            queue.remove(StoredMessage { lane, ticket }, context);
             queue.count_drops(reason, 1, context);
             return Ok(());
         };
@@ -127,7 +127,7 @@ impl Topology {
             let target = self.queues[key].target(index, envelope, &mut context.store);
             context.store.append(&[target], &mut letter.bytes, ticket.weight);
         }
-        context.store.settle(lane, ticket);
+        self.queues[key].remove(StoredMessage { lane, ticket }, context);
         Ok(())
     }
 

@@ -129,6 +129,8 @@ impl Topology {
             policy: AppliedPolicy::default(),
             alternate: None,
             delay: None,
+            deduplication: None,
+            keys: None,
             bindings: match kind {
                 ExchangeKind::Topic => Bindings::with_patterns(),
                 _ => Bindings::default(),
@@ -177,6 +179,14 @@ impl Topology {
         source.kind.check_binding(key, given)?;
         if source.bindings.contains(key, binding.destination, &binding.arguments) {
             return Ok(());
+        }
+        if let Destination::Exchange(target) = binding.destination
+            && self.exchanges[target].deduplication.is_some()
+        {
+            return Err(broker_error!(
+                Invalid,
+                "cannot bind to {destination}: it deduplicates only what is published to it directly"
+            ));
         }
         check_count("bindings", self.binding_count, context.limits.bindings)?;
         Footprint::of_binding(source.kind, &binding).check(source.vhost, context)?;

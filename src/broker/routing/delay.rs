@@ -62,7 +62,7 @@ impl Topology {
         context.budget.spend(8 + draft.bytes.len() / 256);
         let routed = router.route(self, key, &draft.message(), context);
         if let Ok(route) = routed {
-            self.enqueue(route, &mut draft, WhenFull::Wait, context);
+            self.enqueue_once(route, &mut draft, WhenFull::Wait, context);
         }
 
         let Exchange { delay: Some(delay), name, vhost_name, .. } = &mut self.exchanges[key] else {

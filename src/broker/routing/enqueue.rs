@@ -8,7 +8,7 @@ use super::topology::Topology;
 use crate::broker::context::Context;
 use crate::broker::keys::{ExchangeKey, QueueKey};
 use crate::broker::message_timers::MessageTimers;
-use crate::broker::queue::{Overflow, Queue, SideLane};
+use crate::broker::queue::{Overflow, Queue, SideLane, StoredMessage};
 use crate::broker::trace::Transition;
 use crate::broker::work::Wait;
 use crate::message::{Draft, Envelope, Message};
@@ -46,6 +46,19 @@ impl Topology {
     /// Appends the message to every queue in `route`, and wakes those queues. Its time to live
     /// starts now. The store takes a large message out of `draft` instead of copying it.
     pub fn enqueue(
+        &mut self,
+        route: &Route,
+        draft: &mut Draft,
+        when_full: WhenFull,
+        context: &mut Context,
+    ) -> Enqueued {
+        match route.deduplicates {
+            true => self.enqueue_with_keys(route, draft, when_full, false, context),
+            false => self.append_to_route(route, draft, when_full, context),
+        }
+    }
+
+    pub(super) fn append_to_route(
         &mut self,
         route: &Route,
         draft: &mut Draft,
@@ -138,7 +151,11 @@ impl Topology {
         let target = queue.admit(envelope, store);
         store.append(&[target], &mut draft.bytes, ticket.weight);
         store.take(lane, ticket);
-        store.settle(lane, ticket);
+        if let Some(message_key) = queue.remove(StoredMessage { lane, ticket }, context)
+            && let Some(keys) = &mut queue.keys
+        {
+            keys.hold_for_last(message_key, target.lane, &queue.lanes, context);
+        }
         queue.watch_expiry(target.lane, envelope, ticket.weight, context);
         context.has_stored |= target.persistent;
         Ok(true)

@@ -11,6 +11,7 @@ use crate::broker::keys::{Destination, ExchangeKey, VhostKey};
 use crate::broker::message_timers::MessageTimers;
 use crate::broker::name::{Name, Resource};
 use crate::broker::outcome::DropReason;
+use crate::broker::queue::{Deduplication, KeyCache};
 use crate::broker::stats::ByReason;
 use crate::broker_error;
 use crate::message::{Message, Table, TableBuf, Value};
@@ -27,6 +28,8 @@ pub enum ExchangeKind {
     Topic,
     Headers,
     ConsistentHash,
+    /// A fanout exchange that always deduplicates.
+    Deduplicating,
 }
 
 impl ExchangeKind {
@@ -37,6 +40,7 @@ impl ExchangeKind {
             Self::Topic => "topic",
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
+            Self::Deduplicating => "x-message-deduplication",
         }
     }
 
@@ -51,7 +55,14 @@ impl ExchangeKind {
             })?,
             name => name,
         };
-        let all = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash];
+        let all = [
+            Self::Direct,
+            Self::Fanout,
+            Self::Topic,
+            Self::Headers,
+            Self::ConsistentHash,
+            Self::Deduplicating,
+        ];
         let kind = all.into_iter().find(|kind| kind.name() == name);
         kind.ok_or_else(|| broker_error!(Invalid, "unknown exchange type '{name}'"))
     }
@@ -86,6 +97,8 @@ pub struct Exchange {
     /// Where a message goes that matches no binding.
     pub alternate: Option<Name>,
     pub delay: Option<Box<Delay>>,
+    pub deduplication: Option<Box<Deduplication>>,
+    pub keys: Option<Box<KeyCache>>,
     pub bindings: Bindings,
     /// The exchanges and binding keys that lead here.
     pub inbound: SmallSet<(ExchangeKey, Name)>,
@@ -118,6 +131,11 @@ impl Exchange {
         let (own, definition) = (self.arguments.as_table(), policy.definition.as_table());
         let alternate = arguments::effective("alternate-exchange", own, definition);
         self.alternate = alternate.and_then(Value::as_str).map(Name::from);
+        let value = |name| arguments::effective(name, own, definition);
+        self.deduplication = match self.kind {
+            ExchangeKind::Deduplicating => Some(Deduplication::new(value)),
+            _ => Deduplication::if_enabled(value),
+        };
         self.policy = policy;
     }
 
@@ -166,7 +184,9 @@ impl Exchange {
         let mut steps = 0;
         match self.kind {
             ExchangeKind::Direct => self.bindings.group(routing_key).into_iter().for_each(all_of),
-            ExchangeKind::Fanout => self.bindings.groups().for_each(all_of),
+            ExchangeKind::Fanout | ExchangeKind::Deduplicating => {
+                self.bindings.groups().for_each(all_of)
+            }
             ExchangeKind::Topic => steps = self.bindings.find_topic(routing_key, active, all_of),
             ExchangeKind::Headers => {
                 let headers = headers::Headers::new(message.headers());

@@ -8,6 +8,7 @@ mod consistent_hash;
 mod damage;
 mod dead_letters;
 mod declare;
+mod deduplicate;
 mod delay;
 mod delete;
 mod enqueue;

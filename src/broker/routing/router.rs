@@ -27,13 +27,24 @@ pub struct Route {
     pub delayed_exchanges: Vec<ExchangeKey>,
     /// It is a direct reply, which counts as routed even if its receiver has gone.
     pub is_reply: bool,
+    /// Whether its exchange or any of its queues may deduplicate.
+    pub deduplicates: bool,
+    /// The exchange that it was published to, if that deduplicates.
+    pub deduplicating_exchange: Option<ExchangeKey>,
     /// How it gets there. Filled only when an explanation was asked for.
     pub hops: Vec<Hop>,
 }
 
 impl Route {
     pub fn to_queue(queue: QueueKey) -> Self {
-        Self { queues: vec![queue], ..Self::default() }
+        Self { queues: vec![queue], deduplicates: true, ..Self::default() }
+    }
+
+    fn note_deduplication(&mut self, topology: &Topology, exchange: ExchangeKey) {
+        self.deduplicating_exchange =
+            topology.exchanges[exchange].deduplication.as_ref().map(|_| exchange);
+        self.deduplicates = self.deduplicating_exchange.is_some()
+            || self.queues.iter().any(|&key| topology.queues[key].settings.deduplication.is_some());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -116,7 +127,7 @@ impl Router {
         first: ExchangeKey,
         message: &Message,
     ) -> Result<(), Error> {
-        let Route { queues, delayed_exchanges, is_reply, hops } = &mut self.route;
+        let Route { queues, delayed_exchanges, is_reply, hops, .. } = &mut self.route;
         queues.clear();
         delayed_exchanges.clear();
         hops.clear();
@@ -137,6 +148,7 @@ impl Router {
         }
         self.route.queues.sort_unstable();
         self.route.queues.dedup();
+        self.route.note_deduplication(topology, first);
         Ok(())
     }
 

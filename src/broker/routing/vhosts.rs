@@ -107,6 +107,7 @@ impl Topology {
                 }
             }
         }
+        self.clear_keys(target, context);
         context.work.wake(target); // A lower limit may leave messages to drop.
         Some(())
     }

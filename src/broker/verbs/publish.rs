@@ -64,7 +64,8 @@ impl Broker {
             transaction.add_publish(draft, route);
             return Ok(Published::Accepted);
         }
-        let enqueued = self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+        let enqueued =
+            self.topology.enqueue_once(route, draft, WhenFull::Refuse, &mut self.context);
         if must_pause(enqueued, route, draft, &self.topology, &self.context) {
             let client = session.client;
             self.pause_for_store(client);
@@ -91,7 +92,8 @@ impl Broker {
         if route.is_empty() {
             return Ok(Published::Unroutable);
         }
-        let enqueued = self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+        let enqueued =
+            self.topology.enqueue_once(route, draft, WhenFull::Refuse, &mut self.context);
         Ok(enqueued.into())
     }
 

@@ -114,7 +114,8 @@ impl Broker {
                 mem::replace(&mut commit.size, left),
                 left,
             );
-            let enqueued = self.topology.enqueue(&route, &mut draft, WhenFull::Refuse, context);
+            let enqueued =
+                self.topology.enqueue_once(&route, &mut draft, WhenFull::Refuse, context);
             commit.was_refused |= enqueued.was_refused;
             commit.is_persistent |= enqueued.is_persistent;
         } else if let Some((origin, Settlement { tickets, mask, outcome })) =

@@ -104,6 +104,7 @@ impl Broker {
                     self.topology.retry_dead_letters(key, None, &mut self.context)
                 }
                 Timer::Delay(key) => self.context.work.delayed_exchanges.push(key),
+                Timer::ClearKeys(owner) => _ = self.topology.clear_keys(owner, &mut self.context),
                 Timer::MemoryWait => self.close_stalled_readers(),
             }
         }

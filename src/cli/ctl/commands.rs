@@ -50,6 +50,7 @@ const QUEUES: &[Command] = &[
         list("queues/<vhost>", "name messages",
             "messages_ready messages_unacknowledged consumers durable auto_delete exclusive type \
              state policy operator_policy effective_policy_definition arguments memory \
+             messages_delayed messages_deduplicated deduplication_keys \
              message_bytes message_bytes_ready message_bytes_unacknowledged"))
         .if_absent(Success, NO_VHOST),
     row("list_exchanges [<columns>...]", "Listing exchanges for vhost <vhost> ...",

@@ -74,6 +74,7 @@ fn objects(broker: &Broker) -> Vec<Metric> {
         ("rabbitmq_queues_declared_total", "Declarations of queues", declared),
         ("rabbitmq_queues_created_total", "Queues created", created),
         ("rabbitmq_queues_deleted_total", "Queues deleted", deleted),
+        ("leveret_duplicate_messages_total", "Messages that were left out as duplicates", broker.activity().duplicates),
         ("leveret_delayed_messages", "Messages that wait in delayed exchanges", delayed.sum()),
     ]
 }

@@ -10,7 +10,15 @@ import { askToCreate, askToRemove } from "./changes.js";
 
 /** @typedef {import("../api.js").Item} Item */
 
-const EXCHANGE_TYPES = ["direct", "fanout", "topic", "headers", "x-consistent-hash", "x-delayed-message"];
+const EXCHANGE_TYPES = [
+  "direct",
+  "fanout",
+  "topic",
+  "headers",
+  "x-consistent-hash",
+  "x-delayed-message",
+  "x-message-deduplication",
+];
 
 /** @param {"queue" | "exchange"} kind @param {import("../ui/fields.js").Field[]} fields */
 const declare = (kind, fields) =>

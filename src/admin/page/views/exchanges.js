@@ -66,6 +66,7 @@ export const exchange = (vhost, name) => async () => {
       facts({
         Type: found.type,
         Features: features(found),
+        Duplicates: found.messages_deduplicated && count(found.messages_deduplicated),
         Delayed: found.messages_delayed && count(found.messages_delayed),
       }),
     ),

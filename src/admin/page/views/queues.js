@@ -43,6 +43,7 @@ export const queues = async () => [
       { title: "State", field: "state", cell: (queue) => state(queue.state) },
       countColumn("Ready", "messages_ready"),
       countColumn("Unacked", "messages_unacknowledged"),
+      countColumn("Retrying", "messages_delayed"),
       countColumn("Total", "messages"),
       countColumn("Consumers", "consumers"),
       rateColumn("In", "publish"),
@@ -114,6 +115,8 @@ export function queue(vhost, name) {
         facts({
           State: state(found.state),
           Features: features(found),
+          "Waiting to retry": found.messages_delayed ? count(found.messages_delayed) : undefined,
+          Duplicates: found.messages_deduplicated && count(found.messages_deduplicated),
           Arguments: pairs(found.arguments),
           "From its policy": pairs(found.effective_policy_definition),
         }),
