@@ -1,6 +1,7 @@
 """Messages of 1 KiB that fall due in random order, 10,000 a second: by delay, by expiry or for a retry.
 
-SCATTERED=100000 in the environment makes them fewer than a million.
+SCATTERED=100000 in the environment makes them fewer than a million. SCATTERED_LEAD=60 allows that many seconds
+for setting them up, on a machine that is too slow for the default.
 """
 
 import os
@@ -15,6 +16,7 @@ from .amqp import BODY, HEADER, Atom, Fields, frame
 from .trials import Trial
 
 COUNT, SIZE, RATE, BATCH = int(os.environ.get("SCATTERED", "1000000")), 1024, 10_000, 50
+LEAD = int(os.environ.get("SCATTERED_LEAD", 5 + COUNT * 6 // 5 // RATE))
 # Stands for the milliseconds in an encoded message. Leading zeros are allowed there.
 DIGITS = b"@" * 8
 WAIT = Atom("S", DIGITS)
@@ -33,7 +35,7 @@ def publisher(exchange: str, key: str, properties: Fields) -> Callable[[int, int
 
 def publish_scattered(client: frames.Client, encode: Callable[[int, int], bytes]) -> "array[float]":
     """Returns when each message is due. It counts from the broker's answer, which follows the arrival."""
-    start, places, due = time.monotonic() + 5 + COUNT / 15_000, shuffled(), array("d")
+    start, places, due = time.monotonic() + LEAD, shuffled(), array("d")
     for first in range(0, COUNT, BATCH):
         now = time.monotonic()
         if now > start:
@@ -65,7 +67,7 @@ def bytes_read(trial: Trial) -> int:
 
 def listen(trial: Trial, queue: str) -> frames.Client:
     client = trial.connect()
-    client.socket.settimeout(120 + COUNT / RATE)
+    client.socket.settimeout(120 + LEAD)
     client.sync(frames.consume(queue, no_ack=True))
     return client
 
@@ -87,8 +89,8 @@ def expiries(trial: Trial) -> "array[float]":
 
 def retries(trial: Trial) -> "array[float]":
     """A consumer takes all the messages, and rejects them in random order."""
-    client, wait, encode = trial.connect(), 5 + COUNT * 6 // 5 // RATE, publisher("", "due", {})
-    client.send(frames.declare_queue("due", {"x-delayed-retry-type": "all", "x-delayed-retry-min": wait * 1000}))
+    client, encode = trial.connect(), publisher("", "due", {})
+    client.send(frames.declare_queue("due", {"x-delayed-retry-type": "all", "x-delayed-retry-min": LEAD * 1000}))
     for first in range(0, COUNT, BATCH):
         client.send(b"".join(encode(number, 0) for number in range(first, first + BATCH)))
     client.send(frames.method("basic.consume", queue="due", consumer_tag="first", no_wait=True))
@@ -102,7 +104,7 @@ def retries(trial: Trial) -> "array[float]":
         client.sync(b"".join(before + (number + 1).to_bytes(8) + after for number in numbers))
         now = time.monotonic()
         for number in numbers:
-            due[number] = now + wait
-    if time.monotonic() > start + wait:
+            due[number] = now + LEAD
+    if time.monotonic() > start + LEAD:
         raise RuntimeError("the messages fell due before all were rejected")
     return due

@@ -4,7 +4,8 @@
 //! goes. A lane indexes only the earliest timer of each page. That makes a timer cost 16 bytes, and
 //! a restart finds all timers without reading any entry.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
 use super::history::{EntryTimer, History, TimerKind};
 use super::lane::Lane;
@@ -91,11 +92,9 @@ impl Store {
         if now < timers.prefetch_at && timers.prefetch_after > 0 {
             return;
         }
-        let (until, mut bytes) = (now + PREFETCH_LEAD, 0);
-        let pages = timers.pages.range(..=(until, u64::MAX));
-        let sequences: Vec<u64> = pages
-            .filter_map(|&(_, first)| lane.page_at(first))
-            .flat_map(|index| lane.pages[index].due().take_while(|due| due.time <= until))
+        let mut bytes = 0;
+        let sequences: Vec<u64> = lane
+            .due_until(now + PREFETCH_LEAD)
             .take(PREFETCH_ENTRIES)
             .take_while(|due| {
                 bytes += u64::from(due.ticket.weight);
@@ -170,6 +169,24 @@ impl Lane {
         self.timers = (!index.pages.is_empty()).then(|| Box::new(index));
     }
 
+    /// The timers up to `until` in the order in which they fire, by merging those of the pages.
+    /// The first [`PREFETCH_ENTRIES`] are sure to be the earliest.
+    fn due_until(&self, until: u64) -> impl Iterator<Item = Due> {
+        let firsts = self.timers.iter().flat_map(|it| it.pages.range(..=(until, u64::MAX)));
+        let mut next_of_each: BinaryHeap<_> = firsts
+            .take(PREFETCH_ENTRIES)
+            .filter_map(|&(time, first)| Some(Reverse((time, self.page_at(first)?, 0))))
+            .collect();
+        std::iter::from_fn(move || {
+            let Reverse((_, index, position)) = next_of_each.pop()?;
+            let page = &self.pages[index];
+            if let Some(next) = page.due_at(position + 1).filter(|next| next.time <= until) {
+                next_of_each.push(Reverse((next.time, index, position + 1)));
+            }
+            page.due_at(position)
+        })
+    }
+
     fn insert_timer(&mut self, index: usize, timer: EntryTimer) {
         if timer.kind == TimerKind::Wait {
             self.counts.waiting += 1;
@@ -229,12 +246,13 @@ impl TimerIndex {
 impl Page {
     /// Its timers, the earliest first.
     pub fn due(&self) -> impl Iterator<Item = Due> {
-        let timers = self.history.iter().flat_map(|history| &history.timers);
-        timers.map(|&EntryTimer { time, weight, slot, kind }| Due {
-            time,
-            ticket: Ticket { sequence: self.first + u64::from(slot), weight },
-            kind,
-        })
+        (0..).map_while(|position| self.due_at(position))
+    }
+
+    fn due_at(&self, position: usize) -> Option<Due> {
+        let EntryTimer { time, weight, slot, kind } =
+            *self.history.as_ref()?.timers.get(position)?;
+        Some(Due { time, ticket: Ticket { sequence: self.first + u64::from(slot), weight }, kind })
     }
 
     /// The time of its earliest timer, and how many timers it has room for.

@@ -191,3 +191,22 @@ fn a_message_expires_behind_a_higher_priority() {
     world.wait(700);
     assert_eq!(world.drain("dead"), ["queue's"]);
 }
+
+#[test]
+fn scattered_expiries_read_each_message_about_once_even_when_all_are_overdue() {
+    let (mut world, mut random) = (World::durable(1).with_budget(4 << 20), Random::new([1; 32]));
+    world.declare_mortal("jobs", table! {});
+    let (me, listener, count) = (world.me, world.listener("dead"), 12_000);
+    for body in kilobytes(0..count) {
+        let expiration = (60_000 + (random.fraction() * 1000.0) as u64).to_string();
+        let properties = Properties { expiration: Some(expiration.as_bytes()), ..persistent() };
+        world.send(me, ("", "jobs"), properties, &body);
+    }
+    world.rest();
+    let before = world.disk.bytes_read();
+    world.now.moment.0 += 120_000_000;
+    world.wait(1);
+    assert_eq!(world.letters(listener).len(), count);
+    let read = world.disk.bytes_read() - before;
+    assert!(read < 2 * 1024 * count as u64, "{read} bytes were read");
+}

@@ -67,6 +67,7 @@ impl QueueSettings {
 
         let kind = text("x-queue-type").and_then(QueueKind::from_name).unwrap_or_default();
         let consumer_timeout = count("x-consumer-timeout").map(Duration::from_millis);
+        let deduplication = Deduplication::if_enabled(value);
         if kind == QueueKind::Stream {
             let ages = [own.text("x-max-age"), policy.text("max-age")];
             let retention = Retention {
@@ -74,7 +75,7 @@ impl QueueSettings {
                 max_bytes: count("x-max-length-bytes"),
                 segment_size: count("x-stream-max-segment-size-bytes"),
             };
-            return Self { kind, retention, consumer_timeout, ..Self::default() };
+            return Self { kind, retention, consumer_timeout, deduplication, ..Self::default() };
         }
         let is_quorum = kind == QueueKind::Quorum;
         let overriding = policy.text("overflow").filter(|_| applied.overrides_overflow);
@@ -103,7 +104,7 @@ impl QueueSettings {
             max_length: count("x-max-length"),
             max_length_bytes: count("x-max-length-bytes"),
             overflow,
-            deduplication: Deduplication::if_enabled(value),
+            deduplication,
             dead_letter,
             max_priority: count("x-max-priority").unwrap_or(0) as u8,
             single_active_consumer: own.flag("x-single-active-consumer"),
