@@ -70,9 +70,8 @@ impl Store {
         if let Some(timer) = lane.remove_timer(index, slot, TimerKind::Expiry) {
             lane.insert_timer(index, EntryTimer { time: EntryTimer::SUSPENDED, ..timer });
         }
-        let (was_ready, delivered) = (lane.pages[index].ready.contains(slot), lane.delivered);
-        self.lanes.take(key, ticket);
-        self.lanes.arena[key].delivered = delivered;
+        let was_ready = lane.pages[index].ready.contains(slot);
+        self.take_out_of_order(key, ticket);
         was_ready
     }
 

@@ -14,4 +14,5 @@ LESSONS = ROOT / "docs/lessons"
 @pytest.mark.parametrize("lesson", sorted(path.name for path in LESSONS.glob("*.py")))
 def test_a_lesson_prints_what_the_page_shows(broker, lesson):
     shown = dict(re.findall(r"^\$ python (\S+)\n(.*?)^```", (LESSONS / "README.md").read_text(), re.M | re.S))
-    assert subprocess.check_output([sys.executable, LESSONS / lesson, broker.url], text=True) == shown[lesson]
+    command = [sys.executable, LESSONS / lesson, broker.url, broker.http_url]
+    assert subprocess.check_output(command, text=True) == shown[lesson]

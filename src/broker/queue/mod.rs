@@ -18,10 +18,10 @@ mod stream;
 mod tickets;
 mod timers;
 
-pub use selector::Selector;
 pub use deduplication::{Deduplication, MessageKey};
 pub use key_cache::{FOR_EVER, KEY_LANE, KeyCache};
 pub use lanes::{QueueLanes, SideLane};
+pub use selector::Selector;
 pub use settings::{DeadLetterRoute, Overflow, QueueSettings};
 pub use state::{DIRECT_REPLY_TO, DeadLetterRetry, Queue, Settlement, StoredMessage};
 pub use stream::{OffsetLabeller, Reader, Stream};

@@ -426,9 +426,6 @@ impl Queue {
     }
 
     pub fn count_drops(&mut self, reason: DropReason, count: u64, context: &mut Context) {
-        if let (Some(keys), DropReason::Purged | DropReason::Damaged) = (&mut self.keys, reason) {
-            keys.start_sweep(context);
-        }
         let resource = Resource::queue(&self.name, &self.vhost_name);
         self.drops.count_drops(&mut context.drops, resource, reason, count);
     }
@@ -449,6 +446,7 @@ impl Queue {
     pub fn purge(&mut self, reason: DropReason, context: &mut Context) -> u64 {
         self.head_is_checked = false;
         let purged = self.lanes.iter().map(|lane| context.store.purge(lane)).sum();
+        self.keys.iter_mut().for_each(|keys| keys.start_sweep(context));
         self.count_drops(reason, purged, context);
         purged
     }

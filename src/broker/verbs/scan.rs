@@ -107,13 +107,13 @@ impl Broker {
     pub fn drop_found(&mut self, found: Found) {
         self.take_found(found);
         let (queue, context) = (&mut self.topology.queues[found.queue], &mut self.context);
-        let (StoredMessage { lane, ticket }, reason) = (found.message, DropReason::Purged);
+        let (ticket, reason) = (found.message.ticket, DropReason::Purged);
         context.trace.emit(&queue.vhost_name, || Transition::Died {
             queue: queue.name.clone(),
             sequence: ticket.sequence,
             reason,
         });
-        context.store.settle(lane, ticket);
+        queue.remove(found.message, context);
         queue.count_drops(reason, 1, context);
     }
 

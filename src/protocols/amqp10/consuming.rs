@@ -102,10 +102,8 @@ impl Session {
         let Some(Link::Consuming(link)) = self.links.get_mut(&handle) else {
             unreachable!("a consumer has a link")
         };
-        let mut counters = Vec::new();
-        if delivery.delivery_count > 0 {
-            counters.push(("x-delivery-count", delivery.delivery_count.into()));
-        }
+        let mut counters: Vec<_> =
+            delivery.count_headers().map(|(name, count)| (name, count.into())).collect();
         if delivery.queue.settings.kind == QueueKind::Stream {
             counters.push(("x-stream-offset", delivery.sequence as i64));
         }
