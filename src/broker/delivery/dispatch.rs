@@ -302,7 +302,7 @@ pub fn drop_head_if_due(
 ) -> Result<bool, Wait> {
     let too_long = queue.must_drop_head(&context.store).then_some(DropReason::MaxLength);
     if queue.head_is_checked && too_long.is_none() {
-        return Ok(false);
+        return queue.expire_behind_priorities(key, context);
     }
     let Some((head, entry)) = queue.head(&mut context.store)? else {
         queue.log_expired_while_down();
@@ -329,8 +329,8 @@ pub fn drop_head_if_due(
     if let Some(expiry) = expiry {
         context.schedule.set(Timer::MessageExpiry(key), context.broker_time.moment_of(expiry));
     }
-    queue.head_is_checked = !queue.expire_behind_priorities(key, context)?;
-    Ok(!queue.head_is_checked)
+    queue.note_head_checked();
+    queue.expire_behind_priorities(key, context)
 }
 
 /// If the queue has room, lets the queues that have dead letters for it try again.

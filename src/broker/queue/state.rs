@@ -93,6 +93,8 @@ pub struct Queue {
     /// The head has not changed since it was last checked for expiry, and its timer is set. A queue
     /// with no consumer can then stay on disk.
     pub head_is_checked: bool,
+    /// How many priority levels have yet to have their first message checked for expiry.
+    pub(super) levels_to_check: u16,
     pub last_used: Moment,
     pub timers: MessageTimers,
     /// Set once it has had a message with a deduplication key.
@@ -133,6 +135,7 @@ impl Queue {
             stream: None,
             is_deleted: false,
             head_is_checked: false,
+            levels_to_check: 0,
             last_used: now,
             timers: MessageTimers::default(),
             keys: None,

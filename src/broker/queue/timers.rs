@@ -109,38 +109,50 @@ impl Queue {
         true
     }
 
-    /// The first message of each priority is watched like a head, though others are ahead of it.
-    /// This expires one such message and returns true, or else sets a timer for the next.
+    /// Notes that the head has been checked. With priorities, the first message of each level is
+    /// to be checked next, since it may expire though others are ahead of it.
+    pub fn note_head_checked(&mut self) {
+        self.head_is_checked = true;
+        // In a classic queue with priorities, each message's own expiry has a timer.
+        let may_expire = self.settings.message_ttl.is_some() || self.settings.max_priority == 0;
+        if may_expire && self.lanes.has_several_levels() {
+            self.levels_to_check = self.lanes.iter().count() as u16;
+        }
+    }
+
+    /// Goes on with that check. It expires one message and returns true, or sets a timer for each.
+    /// The levels are done one by one, because their messages may not all fit in memory at once.
     pub fn expire_behind_priorities(
         &mut self,
         key: QueueKey,
         context: &mut Context,
     ) -> Result<bool, Wait> {
-        // In a classic queue with priorities, each message's own expiry has a timer.
-        let may_expire = self.settings.message_ttl.is_some() || self.settings.max_priority == 0;
-        if !(may_expire && self.lanes.has_several_levels()) {
-            return Ok(false);
-        }
-        let mut earliest: Option<(u64, StoredMessage)> = None;
-        for lane in self.lanes.iter() {
-            let entry = match context.store.front(lane) {
-                Fetch::Ready(entry) => entry,
+        while let Some(level) = self.levels_to_check.checked_sub(1)
+            && let Some(lane) = { self.lanes.iter().nth(level.into()) }
+        {
+            let first = match context.store.front(lane) {
+                Fetch::Ready(entry) => {
+                    self.expiry_of(Message::view(entry.bytes).envelope).zip(Some(entry.ticket))
+                }
                 Fetch::Loading => return Err(Wait::Disk(lane)),
-                Fetch::Empty => continue,
+                Fetch::Empty => None,
             };
-            let expiry = self.expiry_of(Message::view(entry.bytes).envelope);
-            let found = expiry.map(|time| (time, StoredMessage { lane, ticket: entry.ticket }));
-            earliest = earliest.into_iter().chain(found).min_by_key(|&(time, _)| time);
+            match first {
+                Some((expiry, ticket)) if expiry <= context.broker_time.now() => {
+                    context.budget.spend(8);
+                    context.store.take(lane, ticket);
+                    self.head_is_checked = false;
+                    self.expire(StoredMessage { lane, ticket }, expiry, context);
+                    return Ok(true);
+                }
+                Some((expiry, _)) => context
+                    .schedule
+                    .set(Timer::MessageExpiry(key), context.broker_time.moment_of(expiry)),
+                None => {}
+            }
+            self.levels_to_check = level;
         }
-        let Some((expiry, message)) = earliest else { return Ok(false) };
-        if expiry > context.broker_time.now() {
-            context.schedule.set(Timer::MessageExpiry(key), context.broker_time.moment_of(expiry));
-            return Ok(false);
-        }
-        context.budget.spend(8);
-        context.store.take(message.lane, message.ticket);
-        self.expire(message, expiry, context);
-        Ok(true)
+        Ok(false)
     }
 
     fn expire(&mut self, message: StoredMessage, expiry: u64, context: &mut Context) {
