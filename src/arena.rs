@@ -15,6 +15,9 @@ use slab::Slab;
 /// A key is one word: the slot in these low bits, and a serial number above them.
 const SLOT_BITS: u32 = 24;
 
+/// An arena with room for no more values than this is never shrunk.
+const SMALL: usize = 256;
+
 /// Names one value of an [`Arena`]. Keys sort in the order in which they were made.
 pub struct Key<T>(NonZeroU64, PhantomData<fn() -> T>);
 
@@ -71,11 +74,12 @@ impl<T> fmt::Debug for Key<T> {
 pub struct Arena<T, K = T> {
     slots: Slab<(Key<K>, T)>,
     insertions: u64,
+    removals_since_shrinking: usize,
 }
 
 impl<T, K> Default for Arena<T, K> {
     fn default() -> Self {
-        Self { slots: Slab::new(), insertions: 0 }
+        Self { slots: Slab::new(), insertions: 0, removals_since_shrinking: 0 }
     }
 }
 
@@ -91,7 +95,21 @@ impl<T, K> Arena<T, K> {
     }
 
     pub fn remove(&mut self, key: Key<K>) -> Option<T> {
-        self.contains(key).then(|| self.slots.remove(key.slot()).1)
+        let value = self.contains(key).then(|| self.slots.remove(key.slot()).1)?;
+        // Shrinking can visit every slot, so it is tried only after many removals.
+        self.removals_since_shrinking += 1;
+        let is_sparse = self.slots.capacity() > (4 * self.len()).max(SMALL);
+        if is_sparse && self.removals_since_shrinking > self.len() {
+            self.removals_since_shrinking = 0;
+            self.slots.shrink_to_fit();
+        }
+        Some(value)
+    }
+
+    /// The bytes of the vacant slots, beyond as many as there are values. A slab shrinks only from
+    /// its end, so one value can keep all the slots before it.
+    pub fn excess_memory(&self) -> usize {
+        self.slots.capacity().saturating_sub(2 * self.len()) * size_of::<(Key<K>, T)>()
     }
 
     /// The key of the value that is now in `slot`.

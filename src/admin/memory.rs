@@ -12,6 +12,7 @@ use crate::broker::memory::MemoryAccount;
 const MAX_BUFFERED: usize = 256 << 20;
 
 /// What a connection may hold however much the others do, so that ordinary requests never fail.
+/// It is less under a small memory limit.
 const ALWAYS_ALLOWED: usize = 256 << 10;
 
 impl Admin {
@@ -38,6 +39,6 @@ impl Admin {
         let limit = MAX_BUFFERED.min((memory.free() + self.charged) / 2);
         let free = limit.saturating_sub(self.buffered());
         let free_for_user = (limit / 2).saturating_sub(held_by_user);
-        (own.buffered() + free.min(free_for_user)).max(ALWAYS_ALLOWED)
+        (own.buffered() + free.min(free_for_user)).max(ALWAYS_ALLOWED.min(memory.limit() / 1024))
     }
 }

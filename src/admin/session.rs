@@ -303,7 +303,7 @@ impl Session {
 
     /// The bytes that its request body and its response hold.
     pub(super) fn buffered(&self) -> usize {
-        self.request.body.len()
+        self.request.body.capacity()
             + match &self.state {
                 State::Working { output: bytes, .. } | State::Sending { body: bytes, .. } => {
                     bytes.len()

@@ -52,6 +52,8 @@ pub struct MemoryAccount {
     limit: usize,
     /// What the store uses, or its budget if that is more.
     store: usize,
+    /// What the arenas keep from a time when there were more clients or queues.
+    pub excess: usize,
     total: Charges,
     /// `None` stands for everybody who has not opened a virtual host, HTTP clients included.
     by_vhost: BTreeMap<Option<VhostKey>, Charges>,
@@ -84,6 +86,10 @@ impl MemoryAccount {
         (self.limit, self.store) = (limit, store);
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub fn store(&self) -> usize {
         self.store
     }
@@ -98,7 +104,7 @@ impl MemoryAccount {
 
     #[inline]
     pub fn free(&self) -> usize {
-        let used = self.store + self.total.clients + self.total.definitions;
+        let used = self.store + self.excess + self.total.clients + self.total.definitions;
         Self::usable(self.limit).saturating_sub(used)
     }
 

@@ -6,6 +6,7 @@ mod bench;
 mod ctl;
 #[cfg(feature = "admin")]
 mod demo;
+mod heap_trim;
 mod logging;
 mod outlet;
 mod repair;

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::heap_trim::HeapTrimmer;
 use super::logging::{self, Tracer};
 use super::settings::{self, Settings};
 use super::{Outcome, VERSION};
@@ -54,8 +55,10 @@ pub fn run(arguments: &[String]) -> Outcome {
     notify("READY=1");
 
     let mut timeout = None;
+    let mut trimmer = HeapTrimmer::new(server.event_loop.node.broker.memory());
     while !server.is_stopping() {
         server.turn(timeout)?;
+        trimmer.after_turn(server.event_loop.node.broker.memory());
         timeout = tracer
             .as_mut()
             .and_then(|tracer| tracer.print(&mut server.event_loop.node.broker.trace()));

@@ -8,14 +8,18 @@ use rustix::process::{Resource, getrlimit};
 /// Where nothing can be found out about the machine.
 const FALLBACK: u64 = 1 << 30;
 
-/// The smallest of three quarters of the control group's limit, five eighths of a resource limit, and
-/// 60% of the machine's memory. The rest is for what the kernel counts too, such as socket buffers,
-/// and for other programs. A resource limit also counts address space that is mapped but not used.
+/// What a resource limit counts besides the heap: the mapped program, its libraries and its stack.
+const MAPPED: u64 = 16 << 20;
+
+/// 60% of the machine's memory or of the control group's limit. The rest is for what the kernel
+/// counts too, such as socket buffers, and for other programs. Of a resource limit only half can be
+/// used, since that also counts the gaps that freed memory leaves in the heap.
 pub fn default_memory_limit() -> usize {
+    let physical = [machine_memory(), cgroup_limit()].into_iter().flatten().min();
     let resource_limits = [Resource::As, Resource::Data].map(|it| getrlimit(it).current);
-    let limit = (resource_limits.into_iter().flatten().map(|bytes| bytes / 8 * 5))
-        .chain(cgroup_limit().map(|bytes| bytes / 4 * 3))
-        .fold(machine_memory().map_or(FALLBACK, |bytes| bytes / 5 * 3), u64::min);
+    let limit = (resource_limits.into_iter().flatten())
+        .map(|bytes| bytes.saturating_sub(MAPPED) / 2)
+        .fold(physical.map_or(FALLBACK, |bytes| bytes / 5 * 3), u64::min);
     // A 32-bit process cannot address more, whatever the machine has.
     limit.min(usize::MAX as u64 / 2) as usize
 }

@@ -65,6 +65,14 @@ impl Broker {
         self.context.memory.change(None, charges(old), charges(new));
     }
 
+    pub(super) fn count_excess_memory(&mut self) {
+        self.context.memory.excess = self.clients.clients.excess_memory()
+            + self.clients.sessions.excess_memory()
+            + self.clients.consumers.excess_memory()
+            + self.topology.queues.excess_memory()
+            + self.topology.exchanges.excess_memory();
+    }
+
     fn refuse_largest_holder(&mut self) {
         let Some(vhost) = self.context.memory.largest_holder_if_critical() else { return };
         self.context.budget.spend(self.clients.clients.len() / 4);

@@ -174,6 +174,7 @@ impl Broker {
         }
         context.store.do_background_work(context.now.moment)?;
         context.update_memory_account();
+        self.count_excess_memory();
         self.handle_store_events();
         self.check_memory_waiters();
         Ok(())

@@ -70,14 +70,14 @@ fn publish(handler: &mut ChannelHandler) -> Result<(), Exception> {
     let channel = &mut *handler.channel;
     let published = handler.context.broker.publish(channel.session, &mut channel.assembly.draft)?;
     let must_return = published == Published::Unroutable && channel.assembly.mandatory;
-    let returned = must_return.then(|| Draft::from(channel.assembly.draft.message()));
+    let returned = must_return.then(|| std::mem::take(&mut channel.assembly.draft));
     if must_return {
         handler.context.broker.count_return();
     }
     if let Mode::Transaction(transaction) = &mut channel.mode {
         transaction.publishes += 1;
         transaction.returns_size +=
-            returned.as_ref().map_or(0, |it| it.bytes.len() + size_of::<Draft>());
+            returned.as_ref().map_or(0, |it| it.bytes.capacity() + size_of::<Draft>());
         transaction.returns.extend(returned);
         return Ok(());
     }
