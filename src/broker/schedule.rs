@@ -16,7 +16,7 @@ pub enum Timer {
     /// The message at the head of the queue expires.
     MessageExpiry(QueueKey),
     /// A message in the queue has waited for its retry, or expires behind the head.
-    MessageTimer(QueueKey),
+    MessageDue(QueueKey),
     /// The queue has been unused for as long as `x-expires` allows.
     QueueExpiry(QueueKey),
     /// The queue's dead letters that had no route may have one now.

@@ -59,9 +59,8 @@ pub fn run(arguments: &[String]) -> Outcome {
     while !server.is_stopping() {
         server.turn(timeout)?;
         trimmer.after_turn(server.event_loop.node.broker.memory());
-        timeout = tracer
-            .as_mut()
-            .and_then(|tracer| tracer.print(&mut server.event_loop.node.broker.trace()));
+        timeout =
+            tracer.as_mut().and_then(|tracer| tracer.print(server.event_loop.node.broker.trace()));
         if signals.take_hang_up() {
             match server.reload_certificates() {
                 Ok(()) => log::info!("SIGHUP: any TLS files have been read again"),

@@ -54,7 +54,7 @@ fn a_power_cut_finds_each_message_in_exactly_one_of_the_two_queues() {
             world.turn();
         }
         partly_moved +=
-            usize::from(world.broker.dead_letters().get(DropReason::Rejected) % 600 > 0);
+            usize::from(!world.broker.dead_letters().get(DropReason::Rejected).is_multiple_of(600));
         world.cut_power();
         world.wait(1000);
         let [dead, left] = ["dead", "jobs"].map(|queue| world.drain(queue));

@@ -92,7 +92,7 @@ impl Queue {
             TimerKind::Wait => !self.consumers.members().is_empty(),
             TimerKind::Expiry => self.settings.dead_letter.is_some(),
         };
-        if !message_timers::is_due((lane, due), will_be_read, Timer::MessageTimer(key), context) {
+        if !message_timers::is_due((lane, due), will_be_read, Timer::MessageDue(key), context) {
             return false;
         }
         context.budget.spend(8);

@@ -200,7 +200,7 @@ impl Topology {
         queue.charge_timers(context);
         queue.keys.into_iter().for_each(|keys| keys.delete(context));
         for timer in
-            [Timer::MessageExpiry, Timer::MessageTimer, Timer::QueueExpiry, Timer::RetryDeadLetters]
+            [Timer::MessageExpiry, Timer::MessageDue, Timer::QueueExpiry, Timer::RetryDeadLetters]
         {
             context.schedule.cancel(timer(key));
         }

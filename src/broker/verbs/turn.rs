@@ -98,7 +98,7 @@ impl Broker {
                         .for_each(|it| it.head_is_checked = false);
                     self.context.work.queues.push(key);
                 }
-                Timer::MessageTimer(key) => self.context.work.queues.push(key),
+                Timer::MessageDue(key) => self.context.work.queues.push(key),
                 Timer::QueueExpiry(key) => self.topology.expire_queue(key, &mut self.context),
                 Timer::RetryDeadLetters(key) => {
                     self.topology.retry_dead_letters(key, None, &mut self.context)
