@@ -15,6 +15,8 @@
 //! thread.join().unwrap()?;
 //! # Ok::<(), leveret::Error>(())
 //! ```
+//!
+//! To learn how the broker works, start at `src/broker/mod.rs`, which lists the files to read.
 
 #![deny(missing_docs)]
 

@@ -1,8 +1,9 @@
 //! Publisher confirms: which of a sequence of publishes can be confirmed now.
 //!
-//! Publishes are numbered from 1. A persistent one is confirmed only after the disk has synced it.
-//! One confirm may stand for all earlier publishes too, so a range is due only when nothing before
-//! it still waits for the disk.
+//! A confirm tells a publisher that the broker has taken responsibility for its message. Publishes
+//! are numbered from 1, and the number is called a *tag*. A persistent one is confirmed only after
+//! the disk has synced it. One confirm may stand for all earlier publishes too, so a range of tags
+//! is *due*, or ready to be confirmed, only when nothing before it still waits for the disk.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -14,7 +15,8 @@ pub struct Confirms {
     last_tag: u64,
     /// To be confirmed together at the end of this turn.
     due: Option<RangeInclusive<u64>>,
-    /// Every tag here is later than those that are due.
+    /// Tags that wait for the disk, each range with the point to which the store must have synced.
+    /// They all come after those in `due`.
     waiting: VecDeque<(RangeInclusive<u64>, SyncPoint)>,
 }
 

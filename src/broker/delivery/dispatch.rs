@@ -1,7 +1,7 @@
 //! Moves messages out of a queue: to its consumers in turn, or to its dead-letter exchange.
 //!
-//! Only the head of a queue is ever delivered, and only once every requeued message is back in its
-//! old place. So messages leave in order.
+//! Start at `round_robin`. Only the head of a queue, its first ready message, is ever delivered,
+//! and only once every requeued message is back in its old place. So messages leave in order.
 
 use std::mem;
 use std::sync::Arc;
@@ -24,7 +24,8 @@ use crate::message::Message;
 use crate::store::Entry;
 use crate::time::Moment;
 
-/// A queue goes on delivering until this many of its dead letters wait for the store.
+/// While the store is too busy to take a queue's dead letters, the queue still delivers, until this
+/// many of them are waiting.
 const MAX_PENDING_DEAD_LETTERS: usize = 4096;
 
 /// Ack deadlines are rounded up to this many microseconds, so that deliveries can share one.
@@ -34,7 +35,7 @@ const DEADLINE_PRECISION: u64 = 50_000;
 #[derive(Clone, Copy)]
 pub struct Recipient {
     pub session: SessionKey,
-    /// `None` if the client asked for this one message.
+    /// `None` if the client fetched this one message without subscribing.
     pub consumer: Option<ConsumerKey>,
     pub auto_ack: bool,
 }
@@ -62,7 +63,8 @@ pub fn dispatch_queue(
             continue;
         }
         match round_robin(key, queue, clients, context, output) {
-            // The message can still expire, or be pushed out, while it waits for memory.
+            // Do not return yet: while the head waits for memory, it can still expire or be dropped
+            // by a length limit.
             Err(wait @ Wait::Memory(_)) => context.work.wake_after(wait, Destination::Queue(key)),
             result => result?,
         }
@@ -93,7 +95,7 @@ fn round_robin(
         context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
         let redelivered = send(recipient, queue, &entry, clients, output);
         queue.take_head(head, &mut context.store);
-        await_ack(recipient, key, queue, (head, redelivered), clients, context);
+        track_delivery(recipient, key, queue, (head, redelivered), clients, context);
         queue.consumers.rotate();
         context.check_budget()?;
     }
@@ -206,7 +208,7 @@ pub fn send(
 /// Records a message that has been sent. It is held until the client settles it, or with auto-ack
 /// it is removed at once.
 #[inline]
-pub fn await_ack(
+pub fn track_delivery(
     recipient: Recipient,
     key: QueueKey,
     queue: &mut Queue,

@@ -6,7 +6,7 @@
 use std::mem;
 
 use super::clients::Clients;
-use super::dispatch::{Recipient, await_ack, check_memory, next_with_credit, send};
+use super::dispatch::{Recipient, check_memory, next_with_credit, send, track_delivery};
 use super::output::{Delivery, Output};
 use crate::broker::context::Context;
 use crate::broker::keys::{ConsumerKey, Destination, QueueKey};
@@ -157,7 +157,7 @@ impl<O: Output> Dispatcher<'_, O> {
                 output.deliver(&Delivery { message, redelivered: false, ..*delivery })
             };
             send(recipient, queue, &entry, clients, &mut labelled);
-            await_ack(
+            track_delivery(
                 recipient,
                 *key,
                 queue,

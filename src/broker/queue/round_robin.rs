@@ -13,7 +13,8 @@ use crate::small_set::SmallSet;
 pub struct RoundRobin {
     /// All the queue's consumers, in the order in which they subscribed.
     members: SmallSet<ConsumerKey>,
-    /// The highest priority comes first, and no line is empty. Lines may hold former members.
+    /// One line for each consumer priority, highest first. No line is empty. A cancelled consumer
+    /// may stay in its line for a while, and dispatch skips it.
     lines: Vec<(i64, VecDeque<ConsumerKey>)>,
     /// How many members have been removed since the lines were last cleared of former members.
     removed: usize,

@@ -38,7 +38,8 @@ pub struct StoredMessage {
 }
 
 impl StoredMessage {
-    /// Only for the phase of the turn in which it has been read before.
+    /// Reads the message again. Call it only in the phase of the turn that has already read it,
+    /// since after that the store may drop its bytes from memory.
     pub fn read_loaded(self, store: &mut Store) -> Entry<'_> {
         let Fetch::Ready(entry) = store.read(self.lane, self.ticket.sequence) else {
             unreachable!("a message is not evicted in the phase that has read it");
@@ -47,7 +48,8 @@ impl StoredMessage {
     }
 }
 
-/// Deliveries that a client has acked, rejected or requeued: those of `tickets` with a bit in `mask`.
+/// Deliveries that a client has acked, rejected or requeued. `tickets` lists up to 64 deliveries,
+/// and the bits of `mask` say which of them are meant.
 pub struct Settlement {
     pub tickets: Tickets,
     pub mask: u64,
@@ -78,7 +80,7 @@ pub struct Queue {
     pub owner: Option<ClientKey>,
     /// Set if the queue is durable.
     pub record: Option<RecordId>,
-    /// These always name the queue's type.
+    /// The arguments of its declaration. They always include `x-queue-type`.
     pub arguments: TableBuf,
     pub policy: AppliedPolicy,
     pub settings: QueueSettings,
@@ -184,7 +186,7 @@ impl Queue {
         self.name.starts_with(DIRECT_REPLY_TO)
     }
 
-    /// The weights in the result are the sizes of the bodies.
+    /// How many messages are ready and held. A weight in the result is a sum of body sizes.
     pub fn counts(&self, store: &Store) -> Counts {
         self.lanes.counts(store)
     }
@@ -236,7 +238,7 @@ impl Queue {
         )
     }
 
-    /// Has the queue dispatched, because one of its consumers can take a message again.
+    /// Lists the queue for dispatch, because one of its consumers can take a message again.
     #[inline]
     pub fn wake_for_consumer(&self, key: QueueKey, work: &mut PendingWork) {
         match self.settings.depends_on_prompt_dispatch() {
@@ -266,13 +268,13 @@ impl Queue {
     pub fn target(&mut self, index: u16, envelope: Envelope, store: &mut Store) -> Target {
         Target {
             lane: self.lanes.get_or_create(index, self.record, store),
-            persistent: self.keeps_safe(envelope) && self.is_durable(),
+            persistent: self.treats_as_persistent(envelope) && self.is_durable(),
         }
     }
 
     /// Whether the message counts as persistent. In a quorum queue or a stream every message does.
     #[inline]
-    pub fn keeps_safe(&self, envelope: Envelope) -> bool {
+    pub fn treats_as_persistent(&self, envelope: Envelope) -> bool {
         envelope.persistent || self.settings.kind != QueueKind::Classic
     }
 

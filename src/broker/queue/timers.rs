@@ -1,4 +1,4 @@
-//! What a queue does to a message at a set time: retry it, or expire it behind the head.
+//! Requeuing a message, now or after a wait, and expiring one that is not at the head of its queue.
 //!
 //! Most messages expire no sooner than all those before them, and for them it is enough to watch
 //! the head. Only a message that would expire out of order gets a timer of its own.
@@ -76,7 +76,7 @@ impl Queue {
         let needs_timer = !is_in_order || self.settings.max_priority > 0;
         if needs_timer && self.stream.is_none() && MessageTimers::has_room(self.vhost, context) {
             context.budget.spend(2);
-            // One with no time to live can still be delivered in this millisecond.
+            // One whose time to live is zero can still be delivered in this millisecond.
             context.store.expire_last(lane, weight, expiry.max(envelope.arrived + 1));
             self.charge_timers(context);
         }

@@ -110,8 +110,10 @@ impl Topology {
             Fetch::Loading => return Err(Wait::Disk(lane)),
             Fetch::Empty => return Ok(()), // It was lost to damage.
         };
-        message.envelope =
-            Envelope { persistent: queue.keeps_safe(message.envelope), ..message.envelope };
+        message.envelope = Envelope {
+            persistent: queue.treats_as_persistent(message.envelope),
+            ..message.envelope
+        };
         let death = Death { queue: &queue.name, reason, time: context.now.wall };
         let mut letter = dead_letter::rewrite(&message, route, death);
         context.budget.spend_on_message(letter.bytes.len());

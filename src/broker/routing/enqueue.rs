@@ -14,7 +14,7 @@ use crate::broker::work::Wait;
 use crate::message::{Draft, Envelope, Message};
 use crate::store::{Fetch, Store, Target};
 
-/// Of a larger body the store keeps one copy, however many queues it goes to.
+/// A body up to this size is copied for each queue. A larger one is stored once and shared.
 const LARGEST_COPIED_BODY: usize = 32 << 10;
 
 /// A delayed exchange that is this many milliseconds late slows its publishers down.
@@ -26,7 +26,7 @@ pub enum WhenFull {
     /// The queue does not get the message, and the caller is told. A `reject-publish-dlx` queue
     /// also dead-letters it.
     Refuse,
-    /// The same, but it is never dead-lettered.
+    /// Like `Refuse`, but the message is never dead-lettered.
     Drop,
     /// The message is kept, and enters the queue when there is room. This is for a message that has
     /// been confirmed already, so that its publisher can no longer be told. A `reject-publish-dlx`
@@ -202,9 +202,11 @@ impl Topology {
     }
 }
 
-/// Most queues are dispatched later in the turn. But one that this message fills would refuse the
-/// next, though a consumer could have emptied it. And a message with no time to live must find its
-/// consumer now or never.
+/// Whether the queue must be dispatched before the next publish, instead of later in the turn.
+///
+/// That is so if this message may fill it: the next message would be refused, though a consumer
+/// could have made room. It is also so if the time to live is zero, since such a message expires
+/// unless a consumer takes it at once.
 #[inline]
 fn must_dispatch_at_once(
     queue: &Queue,
@@ -215,7 +217,7 @@ fn must_dispatch_at_once(
     if !queue.settings.depends_on_prompt_dispatch() {
         return envelope.time_to_live == Some(0);
     }
-    // The next message may be of any size, so a limit on bytes is always within its reach.
+    // The next message may be of any size, so assume the largest if a consumer could make room.
     let next_size = if queue.consumers.next().is_some() { u64::from(u32::MAX) } else { 0 };
     queue.expiry_of(envelope) == Some(envelope.arrived)
         || queue.would_exceed_limit(2, body_size as u64 + next_size, store)

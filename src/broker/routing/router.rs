@@ -25,7 +25,8 @@ pub struct Route {
     pub queues: Vec<QueueKey>,
     /// Exchanges that keep the message until its delay is over.
     pub delayed_exchanges: Vec<ExchangeKey>,
-    /// It is a direct reply, which counts as routed even if its receiver has gone.
+    /// It answers a request that asked for [`DIRECT_REPLY_TO`]. Such a reply counts as routed even
+    /// if the requester has gone.
     pub is_reply: bool,
     /// Whether its exchange or any of its queues may deduplicate.
     pub deduplicates: bool,
@@ -56,14 +57,17 @@ impl Route {
 #[derive(Default)]
 pub struct Router {
     route: Route,
-    /// The exchange and the topology's version for `route`, if it can be used again for the same key.
+    /// Set if `route` can be reused: for this exchange and the routing key `cached_key`, as long as
+    /// the topology still has this version.
     cached: Option<(ExchangeKey, u64)>,
     cached_key: Vec<u8>,
+    /// Whether to record the route's `hops`.
     explains: bool,
     /// The rest is scratch space for one search.
     steps: usize,
     to_visit: Vec<ExchangeKey>,
     visited: BTreeSet<ExchangeKey>,
+    /// The nodes of a topic exchange's trie that match the words read so far.
     active_nodes: ActiveNodes,
 }
 

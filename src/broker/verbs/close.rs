@@ -23,7 +23,7 @@ impl Broker {
         let session = &mut self.clients.sessions[consumer.session];
         session.consumers.remove(&key);
         session.consumer_memory -= consumer.memory();
-        // Stale keys in these lists do no harm, so they are cleared only when they dominate.
+        // Keys of cancelled consumers are harmless, so they are removed only when a list is full.
         let client = &mut self.clients.clients[session.client];
         for blocked in [&mut session.blocked_consumers, &mut client.blocked_consumers] {
             if blocked.len() >= 64 && blocked.len() == blocked.capacity() {
@@ -179,7 +179,8 @@ impl Broker {
         true
     }
 
-    /// The same for a client.
+    /// Closes the client's sessions and deletes its exclusive queues, as far as the budget allows.
+    /// Returns whether that was all.
     fn release_client(&mut self, key: ClientKey) -> bool {
         while let Some(&session) = self.clients.clients[key].sessions.first() {
             self.mark_closed(session, Requeue::ClientClosed);

@@ -83,7 +83,8 @@ impl Broker {
         self.clients.settle(key, which, outcome, &mut self.topology.queues, &mut self.context);
     }
 
-    /// Requeues deliveries at once, even in a transaction. Those that it has settled stay with it.
+    /// Requeues deliveries at once, even in a transaction. Those that the open transaction has
+    /// already settled are not requeued: they still wait for its commit.
     pub fn requeue_now(&mut self, key: SessionKey, which: &Deliveries, why: Requeue) {
         if self.open(key).is_ok() {
             self.clients.settle(

@@ -61,7 +61,7 @@ impl Broker {
                     &mut self.clients,
                     &mut output,
                 );
-                dispatch::await_ack(
+                dispatch::track_delivery(
                     recipient,
                     key,
                     queue,

@@ -21,12 +21,13 @@ const REMEMBERED_EXCHANGES: usize = 12;
 pub enum Published {
     /// No queue wants it. The draft still holds it, so it can be returned to its publisher.
     Unroutable,
-    /// Some queue is full and has refused it.
+    /// At least one queue is full and has refused it. Its other queues do have it.
     Refused,
-    /// It is in its queues, and does not go to disk. It can be confirmed at once.
+    /// It is in its queues, and need not survive a restart, so it can be confirmed at once.
+    /// Also the answer in a transaction, where it enters its queues only at the commit.
     Accepted,
-    /// It is in its queues, and on its way to disk. To confirm it, call `Broker::request_sync` and
-    /// wait until the point that that returns is synced.
+    /// It is in its queues, and on its way to disk. Call `Broker::request_sync`, and confirm
+    /// the message when `Broker::synced` has reached the `SyncPoint` that the call returned.
     AcceptedOnceSynced,
 }
 
@@ -34,7 +35,7 @@ impl Broker {
     /// Publishes the message in `draft` to the exchange that it names. In a transaction it is only
     /// routed now, and enqueued at the commit.
     ///
-    /// Call it only while [`shortage`](Self::shortage) is `None`.
+    /// Do not call it while memory or disk space is short: see [`shortage`](Self::shortage).
     #[inline]
     pub fn publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<Published, Error> {
         let exchange = self.check_publish(key, draft)?;
@@ -168,12 +169,12 @@ impl Broker {
                 .is_some_and(|it| !it.is_deleted && it.name.as_bytes() == message.exchange)
         };
         let allowed = &session.allowed_exchanges;
-        let (exchange, limits_topics) =
+        let (exchange, has_topic_permission) =
             match allowed.exchanges.iter().find(|(key, _)| is_named(*key)) {
                 Some(&known) if allowed.access_version == self.access.version() => known,
                 _ => self.allow_exchange(key, &String::from_utf8_lossy(message.exchange))?,
             };
-        if limits_topics {
+        if has_topic_permission {
             let caller = self.caller(self.clients.sessions[key].client)?;
             self.check_routing_keys(&caller.identity, exchange, &message)?;
         }
@@ -201,7 +202,8 @@ impl Broker {
         Ok(checked)
     }
 
-    /// Checks every key that the message is routed by, so that `CC` is no way round a topic permission.
+    /// Checks the user's topic permission against the routing key, and against the extra routing
+    /// keys in the `CC` and `BCC` headers, which could otherwise be used to bypass it.
     fn check_routing_keys(
         &mut self,
         who: &Identity,
@@ -283,7 +285,8 @@ pub(super) fn must_pause(
     let is_behind =
         store.cache_is_behind() || (enqueued.is_persistent && store.journal_is_behind());
     // A small transient message that is alone in its queue adds to no backlog, so its publisher need
-    // not wait on account of others. (A large draft is empty by now.)
+    // not wait on account of others. The range starts at 1 because the store has taken the bytes
+    // of a large draft, which leaves it empty.
     let only_passes_through = || match route.queues[..] {
         [key] if !enqueued.is_persistent && (1..=1024).contains(&draft.bytes.len()) => {
             let counts = topology.queues[key].counts(store);

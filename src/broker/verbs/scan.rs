@@ -153,7 +153,7 @@ impl Broker {
     /// `draft` enters `destination` in the same commit in which the original leaves its queue.
     fn transfer(&mut self, found: Found, mut draft: Draft, destination: QueueKey) {
         let envelope = draft.message().envelope;
-        let persistent = self.topology.queues[found.queue].keeps_safe(envelope);
+        let persistent = self.topology.queues[found.queue].treats_as_persistent(envelope);
         draft.set_envelope(Envelope { persistent, ..envelope });
         self.take_found(found);
         let (topology, context) = (&mut self.topology, &mut self.context);
