@@ -26,6 +26,7 @@ use std::net::SocketAddr;
 
 use crate::fields::Fields;
 pub(crate) use api::node::RABBITMQ_VERSION;
+pub use api::scenes::record_scene;
 pub use auth::Role;
 use rates::Rates;
 pub use routes::{ROUTES, Route};

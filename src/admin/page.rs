@@ -32,6 +32,7 @@ static FILES: &[(&str, &str)] = embed![
     "flow/live.js",
     "flow/player.js",
     "flow/probe.js",
+    "flow/scenes.js",
     "flow/thinning.js",
     "flow/timeline.js",
     "flow/topology.js",

@@ -8,8 +8,8 @@
 use super::api::mqtt;
 use super::api::{
     bindings, clients, events, exchanges, export, features, health, import, messages, metrics,
-    node, parameters, permissions, policies, process, publish, queues, search, shovels, storage,
-    users, vhosts,
+    node, parameters, permissions, policies, process, publish, queues, scenes, search, shovels,
+    storage, users, vhosts,
 };
 use super::auth::Role;
 use super::call::Handler;
@@ -82,6 +82,8 @@ routes! {
     GET    "/api/deprecated-features"                  Administrator features::list_deprecated;
     GET    "/api/deprecated-features/used"             Administrator features::list_deprecated_in_use;
     GET    "/api/events"                               Management    events::list;
+    GET    "/api/scenes"                               Management    scenes::list;
+    GET    "/api/scenes/{name}"                        Management    scenes::get;
     GET    "/api/definitions"                          Administrator export::export;
     GET    "/api/definitions/{vhost}"                  Administrator export::export;
     POST   "/api/definitions"                          Administrator import::import;

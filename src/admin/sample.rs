@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::broker::name::Name;
-use crate::broker::trace::{Event, Hop, Trace, Transition};
+use crate::broker::trace::{Definition, Event, Hop, Trace, Transition};
 use crate::time::Moment;
 
 /// A queue's share of each stage in each period: enough for a burst of 200 messages.
@@ -88,7 +88,10 @@ impl Sample {
 
     fn consider(&mut self, event: &Event) {
         let owner = match &event.transition {
-            Transition::Protocol { kind: "frame", .. } => return,
+            // The flow view is about messages. It learns of the rest from its snapshots.
+            Transition::Protocol { kind: "frame" | "closed", .. } | Transition::Defined(..) => {
+                return;
+            }
             Transition::Published { .. } => {
                 self.route.clear();
                 return self.route.push(event.clone());
@@ -141,6 +144,9 @@ impl Sample {
 pub fn queue_of(transition: &Transition) -> Option<&Name> {
     match transition {
         Transition::Routed(Hop::ToQueue { queue, .. })
+        | Transition::Defined(Definition::Queue(queue), _)
+        | Transition::Defined(Definition::Binding { kind: "queue", destination: queue, .. }, _)
+        | Transition::Purged { queue, .. }
         | Transition::Queued { queue }
         | Transition::Refused { queue }
         | Transition::Delivered { queue, .. }

@@ -88,12 +88,36 @@ pub enum Transition {
         exchange: Name,
     },
     Synced,
+    Defined(Definition, Change),
+    Purged {
+        queue: Name,
+        count: u64,
+    },
     /// Something that a protocol reports in its own words, such as a confirm.
     Protocol {
         kind: &'static str,
         text: String,
         fields: TableBuf,
     },
+}
+
+#[derive(Clone, Debug)]
+pub enum Definition {
+    Queue(Name),
+    Exchange(Name),
+    /// `kind` says whether the destination is a `queue` or an `exchange`.
+    Binding {
+        exchange: Name,
+        binding_key: Name,
+        kind: &'static str,
+        destination: Name,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Added,
+    Removed,
 }
 
 /// One step of a message from an exchange towards its queues.

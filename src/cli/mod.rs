@@ -30,7 +30,7 @@ const COMMANDS: &[(&str, &str)] = &[
     #[cfg(feature = "bench")]
     ("bench [OPTIONS]", "measure any AMQP 0-9-1 broker"),
     #[cfg(feature = "admin")]
-    ("demo NAME", "watch the broker work, in a narrated scene"),
+    ("demo NAME|FILE", "watch the broker work, in a narrated scene"),
     ("repair [--data-dir DIR]", "check a data directory, and give up what is missing"),
 ];
 

@@ -1,144 +1,189 @@
-//! A stage with a narrator. Only the narration is scripted: the broker's lines are its own trace,
-//! and the clients' lines are what they really heard.
+//! Carries out a scene. Only the narration is scripted: the broker's lines are its own trace, and
+//! the clients' lines are what they really received.
 
 use std::mem;
 use std::time::Duration;
 
+use super::scene::{Action, Command, Mistake, Scene};
 use super::{ActorId, Heard, Stage};
-use crate::message::{Properties, TableBuf};
-use crate::protocols::amqp::codec::method::*;
+use crate::broker::Broker;
+use crate::broker::trace::{Change, Event, Transition};
+use crate::protocols::amqp::codec::Method;
 use crate::time::Moment;
 
-pub struct Play {
-    pub stage: Stage,
-    pub transcript: String,
-    cast: Vec<(ActorId, &'static str)>,
-    /// How far the trace has been told.
-    position: u64,
+/// Queues that dead-letter to each other can multiply one message almost without end.
+const MOST_EVENTS: u64 = 20_000;
+
+pub enum Line {
+    Narration(String),
+    Broker(Event),
+    Client { name: String, text: String },
 }
 
-/// Telling.
-impl Play {
-    pub fn on(stage: Stage) -> Self {
-        let mut play = Self { stage, transcript: String::new(), cast: Vec::new(), position: 0 };
-        play.listen();
-        play
+/// Calls `report` after each command, with what has happened and the broker as it then is.
+pub fn play(scene: &Scene, report: &mut dyn FnMut(Vec<Line>, &Broker)) -> Result<(), Mistake> {
+    let mut player = Player {
+        stage: if scene.has_disk { Stage::durable(1) } else { Stage::in_memory() },
+        clients: Vec::new(),
+        position: 0,
+        events_left: MOST_EVENTS,
+        shows_details: false,
+        shows_frames: false,
+        report,
+    };
+    // The page plays scenes inside a serving process, whose log is about real clients.
+    player.stage.protocols.settings.logs_failures = false;
+    player.listen();
+    scene.commands.iter().try_for_each(|&(line, ref command)| {
+        player.run(command).map_err(|reason| Mistake { line, reason })
+    })
+}
+
+struct Player<'a> {
+    stage: Stage,
+    clients: Vec<Client>,
+    /// How much of the trace has been reported.
+    position: u64,
+    events_left: u64,
+    shows_details: bool,
+    shows_frames: bool,
+    report: &'a mut dyn FnMut(Vec<Line>, &Broker),
+}
+
+struct Client {
+    name: String,
+    id: ActorId,
+    /// Why it can do nothing more.
+    obstacle: Option<&'static str>,
+}
+
+impl Player<'_> {
+    fn run(&mut self, command: &Command) -> Result<(), String> {
+        match *command {
+            Command::Say(ref text) => {
+                (self.report)(vec![Line::Narration(text.clone())], &self.stage.broker);
+                return Ok(());
+            }
+            Command::Connect { ref clients, heartbeat } => {
+                clients.iter().try_for_each(|name| self.connect(name, heartbeat))?;
+            }
+            Command::Client(ref name, ref action) => self.act(name, action)?,
+            Command::Wait { seconds } => {
+                for _ in 0..seconds {
+                    self.stage.advance(Duration::from_secs(1));
+                    self.report_news()?;
+                }
+            }
+            Command::HoldSyncs(is_held) => self.stage.hold_syncs(is_held),
+            Command::CutPower => {
+                self.stage.cut_power();
+                self.listen();
+            }
+            Command::ShowDetails => self.shows_details = true,
+            Command::ShowFrames => {
+                self.shows_frames = true;
+                self.listen();
+            }
+        }
+        self.report_news()
     }
 
-    /// A paragraph of narration.
-    pub fn say(&mut self, text: &str) {
-        let gap = if self.transcript.is_empty() { "" } else { "\n" };
-        self.transcript += &format!("{gap}{text}\n");
-    }
-
-    /// Lets the broker work, and tells what it did and then what each client heard.
-    pub fn watch(&mut self) {
-        self.stage.settle();
-        let trace = &self.stage.broker.trace();
-        let steps: Vec<_> =
-            trace.since(self.position).1.map(|it| it.transition.to_string()).collect();
-        self.position = trace.end();
-        steps.iter().for_each(|step| self.line("broker", step));
-        for (actor, name) in self.cast.clone() {
-            let heard = mem::take(&mut self.stage[actor].heard);
-            heard.iter().filter_map(describe).for_each(|what| self.line(name, &what));
+    /// The latest client of that name, or why it cannot act.
+    fn client(&self, name: &str) -> Result<usize, &'static str> {
+        let index = self.clients.iter().rposition(|it| it.name == name).ok_or("never connected")?;
+        match &self.clients[index] {
+            Client { obstacle: Some(obstacle), .. } => Err(obstacle),
+            Client { id, .. } if self.stage[*id].connection.is_none() => Err("has no connection"),
+            _ => Ok(index),
         }
     }
 
-    pub fn wait(&mut self, seconds: u64) {
-        self.stage.advance(Duration::from_secs(seconds));
+    fn connect(&mut self, name: &str, heartbeat: u16) -> Result<(), String> {
+        if self.client(name).is_ok() {
+            return Err(format!("{name} is connected already"));
+        }
+        let id = self.stage.connect_to(&format!("amqp://?heartbeat={heartbeat}"));
+        self.clients.push(Client { name: name.into(), id, obstacle: None });
+        Ok(())
     }
 
-    pub fn cut_power(&mut self) {
-        self.stage.cut_power();
-        self.listen();
+    fn act(&mut self, name: &str, action: &Action) -> Result<(), String> {
+        let index = self.client(name).map_err(|why| format!("{name} {why}; connect it again"))?;
+        let Client { id, obstacle, .. } = &mut self.clients[index];
+        match action {
+            Action::Send(frames) => self.stage[*id].client.outbox.raw(frames),
+            Action::Close => self.stage[*id].client.close(),
+            Action::Crash => self.stage.hang_up(*id),
+            Action::Freeze => {
+                self.stage[*id].sends_heartbeats = false;
+                *obstacle = Some("is frozen");
+            }
+        }
+        Ok(())
     }
 
     fn listen(&mut self) {
         let trace = self.stage.broker.trace_mut();
         trace.listen_until(Moment(u64::MAX));
+        if self.shows_frames {
+            trace.listen_to_wire_until(Moment(u64::MAX));
+        }
         self.position = trace.end();
+        self.stage.last_event = self.position + self.events_left;
     }
 
-    fn line(&mut self, who: &str, what: &str) {
-        let seconds = self.stage.now.moment.since(Moment(0)).as_secs();
-        self.transcript += &format!("  {seconds:>2}s  {who:<9} {what}\n");
-    }
-}
-
-/// What the clients do. Each uses its channel 1.
-impl Play {
-    pub fn enter(&mut self, name: &'static str, heartbeat: u16) -> ActorId {
-        let actor = self.stage.connect_to(&format!("amqp://?heartbeat={heartbeat}"));
-        self.cast.push((actor, name));
-        actor
-    }
-
-    pub fn send(&mut self, actor: ActorId, method: impl Encode) {
-        self.stage[actor].client.send(1, method);
-        self.watch();
-    }
-
-    /// A producer, which declares the queue `jobs`.
-    pub fn producer(&mut self) -> ActorId {
-        let producer = self.enter("producer", 0);
-        self.send(producer, QueueDeclare { queue: "jobs", durable: true, ..Default::default() });
-        producer
-    }
-
-    /// A consumer of `jobs` that must ack. A prefetch of zero is no limit.
-    pub fn worker(&mut self, name: &'static str, prefetch_count: u16, heartbeat: u16) -> ActorId {
-        let worker = self.enter(name, heartbeat);
-        self.send(worker, BasicQos { prefetch_count, ..Default::default() });
-        self.send(worker, BasicConsume { queue: "jobs", consumer_tag: name, ..Default::default() });
-        worker
-    }
-
-    /// A consumer of the stream `log` from `offset` on, with a prefetch of 1.
-    pub fn reader(&mut self, name: &'static str, offset: i64) -> ActorId {
-        let (reader, start) =
-            (self.enter(name, 0), TableBuf::default().with("x-stream-offset", offset));
-        self.send(reader, BasicQos { prefetch_count: 1, ..Default::default() });
-        let arguments = start.as_table();
-        self.send(
-            reader,
-            BasicConsume { queue: "log", consumer_tag: name, arguments, ..Default::default() },
-        );
-        reader
-    }
-
-    pub fn publish(&mut self, actor: ActorId, exchange: &str, key: &str, body: &str, mode: Mode) {
-        let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
-        let publish = BasicPublish { exchange, routing_key, mandatory: true, ..Default::default() };
-        let properties = Properties { delivery_mode: Some(mode as u8), ..Default::default() };
-        self.stage[actor].client.publish(1, publish, &properties.encode(), body.as_bytes());
-        self.watch();
-    }
-
-    pub fn publish_job(&mut self, producer: ActorId, body: &str) {
-        self.publish(producer, "", "jobs", body, Mode::Transient);
-    }
-
-    pub fn ack(&mut self, worker: ActorId, delivery_tag: u64) {
-        self.send(worker, BasicAck { delivery_tag, multiple: false });
+    /// Lets the broker work, and reports what it did and then what each client received.
+    fn report_news(&mut self) -> Result<(), String> {
+        self.stage.settle();
+        let trace = self.stage.broker.trace();
+        self.events_left = (self.stage.last_event.checked_sub(trace.end()))
+            .ok_or_else(|| format!("the scene has reached its limit of {MOST_EVENTS} events"))?;
+        let events = trace.since(self.position).1;
+        let events = events.filter(|event| self.shows_details || !is_detail(&event.transition));
+        let mut lines: Vec<_> = events.cloned().map(Line::Broker).collect();
+        self.position = trace.end();
+        for Client { name, id, obstacle } in &mut self.clients {
+            for heard in mem::take(&mut self.stage[*id].heard) {
+                match heard {
+                    Heard::ChannelClosed(..) => *obstacle = Some("has lost its channel"),
+                    Heard::Closed(_) => *obstacle = Some("has no connection"),
+                    _ => {}
+                }
+                lines
+                    .extend(describe(&heard).map(|text| Line::Client { name: name.clone(), text }));
+            }
+        }
+        (self.report)(lines, &self.stage.broker);
+        Ok(())
     }
 }
 
-/// A message's `delivery_mode`.
-#[derive(Clone, Copy)]
-pub enum Mode {
-    Transient = 1,
-    Persistent = 2,
+/// Whether an event only repeats a line of the scene, or what a client will report itself.
+fn is_detail(transition: &Transition) -> bool {
+    matches!(
+        transition,
+        Transition::Defined(_, Change::Added) | Transition::Protocol { kind: "closed", .. }
+    )
 }
 
 fn describe(heard: &Heard) -> Option<String> {
-    match heard {
-        Heard::Message(letter) => Some(match letter.delivery() {
+    Some(match heard {
+        Heard::Message(letter) => match letter.delivery() {
             Some((_, false)) => format!("gets {:?}", letter.text()),
             Some((_, true)) => format!("gets {:?}, marked redelivered", letter.text()),
             None => format!("gets {:?} back, by basic.return", letter.text()),
-        }),
-        Heard::Confirm { tag, .. } => Some(format!("gets the confirm of publish {tag}")),
-        _ => None,
-    }
+        },
+        Heard::Confirm { tag, accepted: true, .. } => format!("gets the confirm of publish {tag}"),
+        Heard::Confirm { tag, .. } => format!("is told that publish {tag} was refused"),
+        Heard::ChannelClosed(_, why) => format!("has its channel closed: {why}"),
+        Heard::Closed(why) => format!("has its connection closed: {why}"),
+        Heard::Blocked(why) => format!("is blocked: {why}"),
+        Heard::Unblocked => "is unblocked".into(),
+        Heard::Method(reply) => match reply.method() {
+            Method::BasicGetEmpty(_) => "gets nothing: the queue is empty".into(),
+            Method::BasicCancel(_) => "is told that its consumer was cancelled".into(),
+            _ => return None,
+        },
+        Heard::Opened | Heard::Heartbeat => return None,
+    })
 }

@@ -33,6 +33,8 @@ pub struct Stage {
     /// Unused by an in-memory broker.
     pub disk: SimulatedDisk,
     pub now: Time,
+    /// `settle` and `advance` give up once the trace has passed this position.
+    pub last_event: u64,
     actors: Vec<Actor>,
     holds_syncs: bool,
     starts: u8,
@@ -82,6 +84,7 @@ impl Stage {
             node: Node::new(broker, Settings::default()),
             disk,
             now,
+            last_event: u64::MAX,
             actors: Vec::new(),
             holds_syncs: false,
             starts: 0,
@@ -193,18 +196,23 @@ impl Stage {
             self.turn();
             let is_due = self.node.next_deadline().is_some_and(|at| at <= self.now.moment);
             let is_syncing = self.disk.is_syncing() && !self.holds_syncs;
-            if !is_due && !is_syncing && !self.actors.iter().any(Actor::is_busy) {
+            let is_busy = is_due || is_syncing || self.actors.iter().any(Actor::is_busy);
+            if !is_busy || self.has_given_up() {
                 return;
             }
         }
         panic!("the broker never comes to rest");
     }
 
+    fn has_given_up(&self) -> bool {
+        self.broker.trace().end() > self.last_event
+    }
+
     /// Moves the clock from one deadline to the next, and settles at each.
     pub fn advance(&mut self, duration: Duration) {
         let end = self.now.moment + duration;
         self.settle();
-        while self.now.moment < end {
+        while self.now.moment < end && !self.has_given_up() {
             let heartbeats = self.actors.iter().filter_map(Actor::next_heartbeat);
             let next = heartbeats.chain(self.node.next_deadline()).fold(end, Moment::min);
             let moment = next.max(self.now.moment);

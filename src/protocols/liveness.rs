@@ -36,6 +36,7 @@ pub fn check(protocol: &mut dyn Protocol, context: &mut Context) {
     if deadline.is_some_and(|deadline| deadline <= now) {
         let seconds = connection.heartbeat.agreed;
         context.log_failure(format_args!("missed heartbeats, with a timeout of {seconds} s"));
+        context.trace_loss("it missed its heartbeats");
         return protocol.handle_silence(context);
     }
 

@@ -25,7 +25,7 @@ mod liveness;
 mod protocol;
 mod sasl;
 mod settings;
-mod trace_text;
+pub mod trace_text;
 
 pub use confirms::Confirms;
 pub use connection::{Connection, Details, Heartbeat, ProtocolKind, Status};

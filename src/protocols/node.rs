@@ -339,8 +339,10 @@ impl SocketHandler for Node {
         log::debug!("{}: the socket is closed", self.broker.client(client));
         self.broker.budget().spend(2 * SYSTEM_CALLS);
         self.broker.budget().begin_slice(SLICE);
-        self.protocols
-            .call(&mut self.broker, client, |protocol, context| protocol.disconnect(context));
+        self.protocols.call(&mut self.broker, client, |protocol, context| {
+            context.trace_loss("its socket closed");
+            protocol.disconnect(context)
+        });
         self.protocols.connections.remove(client);
         self.broker.disconnect(client);
     }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::connection::{Connection, Heartbeat, Status};
 use super::settings::Settings;
+use super::trace_text::value_text;
 use crate::broker::delivery::{Delivery, Event, Room};
 use crate::broker::keys::{ClientKey, SessionKey};
 use crate::broker::trace::Transition;
 use crate::broker::{Broker, Error};
 use crate::broker_error;
-use crate::message::TableBuf;
+use crate::message::{Table, TableBuf};
 use crate::transport::{Consumed, Next};
 
 /// How long a client has to answer a close, or to read its last bytes.
@@ -145,21 +146,69 @@ impl Context<'_> {
 
     /// Logs why the connection, or a part of it, is being closed.
     pub fn log_failure(&mut self, what: std::fmt::Arguments) {
-        log::warn!("{}: {what}", self.broker.client(self.client));
+        if self.settings.logs_failures {
+            log::warn!("{}: {what}", self.broker.client(self.client));
+        }
         self.broker.budget().spend(256); // Writing to the log is slow.
     }
 
     /// Adds a frame to the trace. `verb` is `sent` or `received`, and `what` names the frame.
     pub fn trace_frame(&mut self, verb: &str, what: &str, channel: u16, size: usize) {
+        self.trace_frame_with(verb, what, channel, size, Table::default());
+    }
+
+    /// The same with the frame's own fields.
+    pub fn trace_frame_with(
+        &mut self,
+        verb: &str,
+        what: &str,
+        channel: u16,
+        size: usize,
+        own: Table,
+    ) {
         let connection = self.client.serial() as i64;
         self.trace("frame", || {
             let fields =
                 [("connection", connection), ("channel", channel.into()), ("size", size as i64)];
+            let mut text = format!("{verb} {what} on connection {connection}, channel {channel}");
+            for (index, (name, value)) in own.iter().enumerate() {
+                let (colon, name) =
+                    (if index == 0 { ":" } else { "" }, String::from_utf8_lossy(name));
+                text += &format!("{colon} {name}={}", value_text(value));
+            }
+            (text, TableBuf::from_iter(fields).with("fields", own))
+        });
+    }
+
+    /// Adds the close of a channel to the trace, or for channel 0 that of the connection. `by` is
+    /// `broker` or `client`.
+    pub fn trace_close(&mut self, channel: u16, by: &str, code: u16, reason: &[u8]) {
+        // Without a virtual host, the event would be shown to the users of every one.
+        if self.broker.client(self.client).vhost.is_none() {
+            return;
+        }
+        let connection = self.client.serial() as i64;
+        self.trace("closed", || {
+            let fields =
+                [("connection", connection), ("channel", channel.into()), ("code", code.into())];
+            let part = if channel == 0 { String::new() } else { format!("channel {channel} of ") };
+            let why = value_text(reason.into());
             (
-                format!("{verb} {what} on connection {connection}, channel {channel}"),
-                TableBuf::from_iter(fields),
+                format!("closed {part}connection {connection} by the {by}: {code} {why}"),
+                TableBuf::from_iter(fields).with("by", by).with("reason", reason),
             )
         });
+    }
+
+    /// Adds to the trace that the connection has ended, unless it has been closed before.
+    pub fn trace_loss(&mut self, why: &str) {
+        if self.broker.client(self.client).vhost.is_some() {
+            let connection = self.client.serial() as i64;
+            self.trace("closed", || {
+                let fields = TableBuf::default().with("connection", connection).with("reason", why);
+                (format!("lost connection {connection} with no close: {why}"), fields)
+            });
+        }
     }
 
     /// Adds an event of the protocol's own to the trace, if that is on. `describe` gives its text

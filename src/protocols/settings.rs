@@ -27,6 +27,8 @@ pub struct Settings {
     pub handshake_time: Duration,
     /// The SASL mechanisms. EXTERNAL is offered only to a client with a certificate.
     pub mechanisms: Vec<&'static str>,
+    /// Off only for the made-up clients of a scene.
+    pub logs_failures: bool,
     /// For a client that names no virtual host, where its protocol has no setting of its own for that.
     pub default_vhost: String,
     #[cfg(feature = "amqp10")]
@@ -46,6 +48,7 @@ impl Default for Settings {
             heartbeat: 60,
             handshake_time: Duration::from_secs(10),
             mechanisms: vec!["PLAIN", "AMQPLAIN", "ANONYMOUS", "EXTERNAL"],
+            logs_failures: true,
             default_vhost: "/".into(),
             #[cfg(feature = "amqp10")]
             amqp10: Default::default(),

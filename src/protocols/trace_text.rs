@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::broker::outcome::{Blocked, Outcome, Requeue};
-use crate::broker::trace::{Hop, Transition};
+use crate::broker::trace::{Change, Definition, Hop, Transition};
+use crate::message::Value;
 
 /// One plain line. Names are quoted and escaped, so that none can pass for anything else.
 impl fmt::Display for Transition {
@@ -72,6 +73,19 @@ impl fmt::Display for Transition {
             Self::DeadLettered { queue, sequence, exchange } => {
                 write!(out, "dead-lettered {queue:?} #{sequence} to exchange {exchange:?}")
             }
+            Self::Defined(definition, change) => {
+                let verb = definition_verb(definition, *change);
+                match definition {
+                    Definition::Queue(name) => write!(out, "{verb} queue {name:?}"),
+                    Definition::Exchange(name) => write!(out, "{verb} exchange {name:?}"),
+                    Definition::Binding { exchange, binding_key, kind, destination } => {
+                        let to = if matches!(change, Change::Added) { "to" } else { "from" };
+                        write!(out, "{verb} {kind} {destination:?} {to} exchange {exchange:?} ")?;
+                        write!(out, "with key {binding_key:?}")
+                    }
+                }
+            }
+            Self::Purged { queue, count } => write!(out, "purged {queue:?} of {count} message(s)"),
             Self::Synced => write!(out, "synced the journal"),
             Self::Protocol { text, .. } => out.write_str(text),
         }
@@ -100,5 +114,32 @@ impl fmt::Display for Hop {
                 write!(out, "delayed in exchange {exchange:?} for {milliseconds} ms")
             }
         }
+    }
+}
+
+pub fn definition_verb(definition: &Definition, change: Change) -> &'static str {
+    match (definition, change) {
+        (Definition::Binding { .. }, Change::Added) => "bound",
+        (Definition::Binding { .. }, Change::Removed) => "unbound",
+        (_, Change::Added) => "declared",
+        (_, Change::Removed) => "deleted",
+    }
+}
+
+/// Text is quoted and escaped, as names are.
+pub fn value_text(value: Value) -> String {
+    match value {
+        Value::Boolean(flag) => flag.to_string(),
+        Value::Integer(number, _) => number.to_string(),
+        Value::Text(text) => format!("{:?}", String::from_utf8_lossy(text)),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(value_text).collect::<Vec<_>>().join(" "))
+        }
+        Value::Table(table) => {
+            let entry =
+                |(name, value)| format!("{}={}", value_text(Value::Text(name)), value_text(value));
+            format!("{{{}}}", table.iter().map(entry).collect::<Vec<_>>().join(" "))
+        }
+        other => format!("{other:?}"),
     }
 }

@@ -20,6 +20,7 @@ fn admitted(method: &str, path: &str) -> &'static [&'static str] {
         (_, ["policies", ..]) if method != "GET" => &["policymaker", "administrator"],
         ("GET", ["vhosts"] | ["vhosts", _] | ["vhosts", _, "connections" | "channels"])
         | ("GET", ["overview" | "version" | "whoami" | "rights" | "cluster-name" | "events"])
+        | ("GET", ["scenes", ..])
         | ("GET", ["auth" | "extensions"] | ["mqtt", "sessions", ..])
         | ("GET", ["health" | "healthchecks" | "aliveness-test" | "vhost-limits", ..])
         | ("GET", ["policies" | "operator-policies" | "channels" | "consumers", ..])

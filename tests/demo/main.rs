@@ -2,5 +2,6 @@
 
 mod course;
 mod pages;
+mod scenes;
 mod stage;
 mod tracing;

@@ -106,7 +106,7 @@ fn frames_since(stage: &Stage, position: u64) -> Vec<String> {
 }
 
 #[test]
-fn frames_are_traced_on_request_each_once_and_without_their_fields() {
+fn frames_are_traced_on_request_each_once_and_without_the_password() {
     let mut stage = Stage::in_memory();
     stage.broker.trace_mut().listen_until(Moment(u64::MAX));
     let worker = consumer_of(&mut stage, "jobs");

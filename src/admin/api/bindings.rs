@@ -51,7 +51,10 @@ fn apply<R>(
 }
 
 pub fn describe(backend: &mut Backend, binding: &BindingId, object: &mut Object) -> Option<()> {
-    let topology = &backend.broker.topology();
+    describe_in(backend.broker.topology(), binding, object)
+}
+
+pub fn describe_in(topology: &Topology, binding: &BindingId, object: &mut Object) -> Option<()> {
     let destination = match binding.destination {
         Destination::Queue(queue) => topology.queues.get(queue)?.resource(),
         Destination::Exchange(exchange) => topology.exchanges.get(exchange)?.resource(),

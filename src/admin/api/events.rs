@@ -12,7 +12,8 @@ use crate::admin::json::{self, Object};
 use crate::admin::sample::{Entry, queue_of};
 use crate::broker::Broker;
 use crate::broker::outcome::{self, Blocked};
-use crate::broker::trace::{Event, Hop, Transition};
+use crate::broker::trace::{Definition, Event, Hop, Transition};
+use crate::protocols::trace_text::definition_verb;
 
 const LEASE: Duration = Duration::from_secs(3);
 /// A browser on a busy machine can be late with its next request.
@@ -77,10 +78,7 @@ impl Job for Reading {
         let start = output.len();
         match entry {
             Entry::Event(event) if self.wants(&event, backend.broker) => {
-                self.write(output, |object| {
-                    describe(&event, object);
-                    describe_recipient(&event, backend.broker, object);
-                })
+                self.write(output, |object| describe(&event, backend.broker, object));
             }
             Entry::Gap(event) if self.wants(&event, backend.broker) => {
                 self.write(output, |object| describe_gap(&event, object));
@@ -123,7 +121,7 @@ impl Reading {
     }
 }
 
-fn describe(event: &Event, object: &mut Object) {
+pub fn describe(event: &Event, broker: &Broker, object: &mut Object) {
     let kind = describe_transition(&event.transition, object);
     object
         .field("type", kind)
@@ -131,6 +129,7 @@ fn describe(event: &Event, object: &mut Object) {
         .field("vhost", &event.vhost)
         .optional("queue", queue_of(&event.transition))
         .field("text", event.transition.to_string());
+    describe_recipient(event, broker, object);
 }
 
 /// A gap names the queue, or else the exchange, whose events are being left out.
@@ -216,6 +215,21 @@ fn describe_transition(transition: &Transition, object: &mut Object) -> &'static
         Transition::DeadLettered { sequence, exchange, .. } => {
             object.field("sequence", sequence).field("exchange", exchange);
             "dead_lettered"
+        }
+        Transition::Defined(definition, change) => {
+            match definition {
+                Definition::Queue(_) => {}
+                Definition::Exchange(name) => _ = object.field("exchange", name),
+                Definition::Binding { exchange, binding_key, kind, destination } => {
+                    object.field("exchange", exchange).field("binding_key", binding_key);
+                    object.field("destination", destination).field("destination_type", kind);
+                }
+            }
+            definition_verb(definition, *change)
+        }
+        Transition::Purged { count, .. } => {
+            object.field("count", count);
+            "purged"
         }
         Transition::Synced => "synced",
         Transition::Protocol { kind, fields, .. } => {

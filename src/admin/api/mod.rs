@@ -24,6 +24,7 @@ pub mod policies;
 pub mod process;
 pub mod publish;
 pub mod queues;
+pub mod scenes;
 pub mod search;
 pub mod shovels;
 pub mod storage;

@@ -1,5 +1,6 @@
 // The page's sections, in the order of its menu.
 
+import { scenes } from "./flow/scenes.js";
 import { flow } from "./flow/view.js";
 import { permissions, users, vhosts } from "./views/access.js";
 import { channels, connection, connections, consumers } from "./views/clients.js";
@@ -25,6 +26,7 @@ import { shovels } from "./views/shovels.js";
 export const SECTIONS = [
   { title: "Overview", group: "", icon: "M1 9h3l2-6 4 10 2-4h3", open: overview },
   { title: "Flow", group: "", icon: "M1 8h3c4 0 3-5 7-5h4M4 8c4 0 3 5 7 5h4", open: flow, rest: 700 },
+  { title: "Scenes", group: "", icon: "M4 2l10 6-10 6z", open: scenes, rest: 200 },
   {
     title: "Queues",
     group: "Messaging",

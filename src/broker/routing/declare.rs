@@ -17,6 +17,7 @@ use crate::broker::message_timers::MessageTimers;
 use crate::broker::name::{Name, Resource};
 use crate::broker::queue::Queue;
 use crate::broker::stats::ByReason;
+use crate::broker::trace::{Change, Definition, Transition};
 use crate::broker_error;
 use crate::small_set::SmallSet;
 use crate::store::{LaneKey, Owner, RecordId};
@@ -60,6 +61,7 @@ impl Topology {
             context.save(&mut record, records::of_queue(vhost, &definition));
         }
         let key = self.insert_queue(vhost_key, &definition, context);
+        self.trace_change(Destination::Queue(key), Change::Added, context);
         self.queues[key].owner = owner;
         record.into_iter().for_each(|it| self.queues[key].set_record(it, &mut context.store));
         Ok(key)
@@ -106,6 +108,7 @@ impl Topology {
         }
         let key = self.insert_exchange(vhost_key, definition, kind, context);
         self.attach_storage(key, definition, record, None, context);
+        self.trace_change(Destination::Exchange(key), Change::Added, context);
         Ok(key)
     }
 
@@ -202,8 +205,33 @@ impl Topology {
                 records::of_binding(&source.name, destination, vhost, key, given),
             );
         }
+        self.trace_binding(&binding, Change::Added, context);
         self.insert_binding(binding, record, context);
         Ok(())
+    }
+
+    pub(super) fn trace_change(&self, target: Destination, change: Change, context: &mut Context) {
+        let (vhost, definition) = match target {
+            Destination::Queue(key) => {
+                (&self.queues[key].vhost_name, Definition::Queue(self.queues[key].name.clone()))
+            }
+            Destination::Exchange(key) => (
+                &self.exchanges[key].vhost_name,
+                Definition::Exchange(self.exchanges[key].name.clone()),
+            ),
+        };
+        context.trace.emit(vhost, || Transition::Defined(definition, change));
+    }
+
+    pub(super) fn trace_binding(&self, binding: &BindingId, change: Change, context: &mut Context) {
+        let source = &self.exchanges[binding.source];
+        context.trace.emit(&source.vhost_name, || {
+            let Resource { kind, name, .. } = self.resource(binding.destination);
+            let (exchange, binding_key) = (source.name.clone(), binding.key.clone());
+            let definition =
+                Definition::Binding { exchange, binding_key, kind, destination: name.into() };
+            Transition::Defined(definition, change)
+        });
     }
 
     pub fn insert_binding(

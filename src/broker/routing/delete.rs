@@ -14,6 +14,7 @@ use crate::broker::keys::{Destination, ExchangeKey, QueueKey};
 use crate::broker::name::Resource;
 use crate::broker::outcome::DropReason;
 use crate::broker::schedule::Timer;
+use crate::broker::trace::Change;
 use crate::broker_error;
 use crate::store::{Counts, LaneKey};
 
@@ -115,6 +116,13 @@ impl Topology {
 
     /// Takes away its name and its record, if it still has them. `None` if it is gone altogether.
     fn remove_name(&mut self, target: Destination, context: &mut Context) -> Option<()> {
+        let was_deleted = match target {
+            Destination::Queue(key) => self.queues.get(key)?.is_deleted,
+            Destination::Exchange(key) => self.exchanges.get(key)?.is_deleted,
+        };
+        if !was_deleted {
+            self.trace_change(target, Change::Removed, context);
+        }
         let record = match target {
             Destination::Queue(key) => {
                 let queue = self.queues.get_mut(key)?;
@@ -169,6 +177,8 @@ impl Topology {
         let Some(binding) = exchange.bindings.remove(&id.key, id.destination, &id.arguments) else {
             return false;
         };
+        self.trace_binding(&id, Change::Removed, context);
+        let exchange = &self.exchanges[id.source];
         Footprint::of_binding(exchange.kind, &id).release(exchange.vhost, context);
         let group = exchange.bindings.group(id.key.as_bytes());
         // Removing it has moved the bindings that came after it in its group.

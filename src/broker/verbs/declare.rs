@@ -12,6 +12,7 @@ use crate::broker::keys::{ClientKey, Destination, ExchangeKey, QueueKey};
 use crate::broker::name::Resource;
 use crate::broker::outcome::DropReason;
 use crate::broker::routing::{BindingId, DeleteIf, ExchangeKind, check_not_default};
+use crate::broker::trace::Transition;
 use crate::broker_error;
 
 impl Broker {
@@ -71,6 +72,10 @@ impl Broker {
         let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
         queue.check_not_stream("queue.purge")?;
         let purged = queue.purge(DropReason::Purged, context);
+        context.trace.emit(&queue.vhost_name, || Transition::Purged {
+            queue: queue.name.clone(),
+            count: purged,
+        });
         if queue.is_durable() {
             context.definitions_saved = context.store.request_sync();
         }

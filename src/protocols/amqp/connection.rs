@@ -115,6 +115,7 @@ impl AmqpConnection {
             return;
         };
         context.log_failure(format_args!("closing channel {number}: {exception}"));
+        trace_close(number, exception, context);
         self.replies.send_confirms(&mut channel, context);
         context.broker.close_session(channel.session);
         let (reply_code, text) = (exception.code() as u16, exception.reply_text());
@@ -132,6 +133,7 @@ impl AmqpConnection {
     }
 
     pub fn begin_close(&mut self, exception: &Exception, cause: MethodId, context: &mut Context) {
+        trace_close(0, exception, context);
         self.end(Phase::AwaitingCloseOk, Status::Closing, context);
         send_close(exception, cause, context.connection);
     }
@@ -144,6 +146,15 @@ impl AmqpConnection {
         self.channels.values_mut().for_each(|slot| *slot = ChannelSlot::AwaitingCloseOk);
         context.close(status);
     }
+}
+
+fn trace_close(channel: u16, exception: &Exception, context: &mut Context) {
+    context.trace_close(
+        channel,
+        "broker",
+        exception.code() as u16,
+        exception.reply_text().as_bytes(),
+    );
 }
 
 pub fn send_close(exception: &Exception, cause: MethodId, connection: &mut Connection) {

@@ -155,7 +155,10 @@ impl<'b> Input<'_, 'b> {
         let failure = |exception| Failure { exception, cause: id, channel: None };
         let is_closing = self.state.channels.contains_key(&number);
         match (self.state.phase, number, method) {
-            (_, 0, Method::ConnectionClose(_)) => return Ok(self.acknowledge_close()),
+            (_, 0, Method::ConnectionClose(close)) => {
+                self.context.trace_close(0, "client", close.reply_code, close.reply_text);
+                return Ok(self.acknowledge_close());
+            }
             (Phase::AwaitingCloseOk, 0, Method::ConnectionCloseOk(_)) => {
                 self.state.end(Phase::Ended, Status::Closed, self.context)
             }

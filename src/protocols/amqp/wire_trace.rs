@@ -1,9 +1,15 @@
 //! Frames as trace events. Input is traced as it is handled, and output as it is written, so a frame
-//! that has had to wait shows when its wait is over. No field of a frame is shown, and so no secret.
+//! that has had to wait shows when its wait is over. Passwords and the content of messages
+//! are left out.
 
-use super::codec::MethodId;
 use super::codec::frame::{self, Frame};
+use super::codec::{ContentHeader, Method, MethodId};
+use crate::message::{TableBuf, Value};
 use crate::protocols::protocol::Context;
+
+const SECRET_FIELDS: [&str; 2] = ["response", "new_secret"];
+/// In bytes. The trace keeps many events, so each must stay small.
+const LARGEST_FIELD: usize = 512;
 
 pub fn trace_input(frame: Frame, context: &mut Context) {
     trace_frame("received", frame, context);
@@ -27,7 +33,29 @@ fn trace_frame(verb: &str, frame: Frame, context: &mut Context) {
         frame::HEARTBEAT => "a heartbeat".into(),
         kind => format!("a frame of unknown type {kind}"),
     };
-    context.trace_frame(verb, &what, frame.channel, size);
+    context.trace_frame_with(verb, &what, frame.channel, size, fields_of(frame).as_table());
+}
+
+fn fields_of(frame: Frame) -> TableBuf {
+    let mut fields = TableBuf::default();
+    if frame.kind == frame::HEADER
+        && let Ok(header) = ContentHeader::parse(frame.payload)
+    {
+        fields.push("body_size", header.body_size as i64);
+    } else if frame.kind == frame::METHOD
+        && let Ok(method) = Method::parse(frame.payload)
+    {
+        method.for_each_field(|name, value| match value {
+            _ if name == "reserved" => {}
+            _ if SECRET_FIELDS.contains(&name) => fields.push(name, "(hidden)"),
+            Value::Text(text) if text.len() > LARGEST_FIELD => fields.push(name, "(long)"),
+            Value::Table(table) if table.as_bytes().len() > LARGEST_FIELD => {
+                fields.push(name, "(long)")
+            }
+            _ => fields.push(name, value),
+        });
+    }
+    fields
 }
 
 /// As the specification spells it: `queue.declare-ok`.

@@ -288,3 +288,17 @@ def test_a_recording_plays_with_no_broker_behind_it(page):
     page.do("evaluate", f"({recording})()")
     assert_story(page, *SENT_TO_JOBS)
     assert [url for url in page.do("requests") if "/api/events" in url] == []
+
+
+def test_a_scene_is_stepped_and_played_apart_from_the_real_queues(page, broker):
+    page.go("scenes?scene=round-robin&speed=4")
+    page.says(".narration", "Two workers consume")
+    page.do("watchDots")
+    page.press("Step")
+    wait_until(lambda: ends(page), SENT_TO_JOBS[:1])
+    page.press("Play")
+    page.says(".narration", "So job 3 waits")
+    workers = [end for kind, end in ends(page) if kind == "delivered"]
+    assert workers == ["consumer worker-1", "consumer worker-2"] * 2
+    page.shows(".box.queue .note", "0 ready · 3 unacked")
+    assert broker.get("queues/%2F/jobs") is None

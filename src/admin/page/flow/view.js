@@ -27,6 +27,12 @@ const SPEEDS = [
   ["4", "Fast"],
 ];
 
+/** @param {string} speed As the address has it. */
+export const speedOf = (speed) => (Number(speed) > 0 ? Number(speed) : 1);
+
+/** @param {string} speed */
+export const speedChoice = (speed) => choice("Speed", SPEEDS, speed, (to) => amend({ speed: to }));
+
 const LEGEND = { ready: "Published", unacked: "Delivered", acked: "Acked", bad: "Returned, dead or dropped" };
 
 /** @param {LiveSource} source @param {Awaited<ReturnType<LiveSource["update"]>>} selected */
@@ -79,7 +85,7 @@ async function load(source, { exchange, key = "", headers = "", speed = "" }) {
   const chosen = exchange === "amq.default" ? "" : exchange;
   const probed = exchange ? await probe(vhost, chosen, key, headers) : undefined;
   const mayPublish = probed && (await rightsTo(vhost, chosen)).write;
-  player.speed = Number(speed) > 0 ? Number(speed) : 1;
+  player.speed = speedOf(speed);
   const selected = await source.update(probed);
 
   const exchanges = player.graph.boxesOf("exchange");
@@ -96,12 +102,7 @@ async function load(source, { exchange, key = "", headers = "", speed = "" }) {
       html(
         "footer.toolbar",
         {},
-        html(
-          "div.actions",
-          {},
-          choice("Speed", SPEEDS, speed, (to) => amend({ speed: to })),
-          player.controls(),
-        ),
+        html("div.actions", {}, speedChoice(speed), player.controls()),
         html("div.actions", {}, keys),
         selected.page && pager(selected.page, (page) => amend({ page })),
       ),

@@ -3,8 +3,8 @@
 //! A row gives the class, the method and the fields in wire order, and becomes a struct that reads
 //! and writes itself. `&str` is a short string that must be UTF-8, `&[u8]` one that need not be.
 
-use crate::message::Table;
 use crate::message::{Field, LongString, Malformed, Reader, Writer};
+use crate::message::{Table, Value};
 
 /// A class and a method within it. The default, two zeros, names no method.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +33,29 @@ impl Field<'_> for MethodId {
 pub trait Encode {
     const ID: MethodId;
     fn encode(&self, writer: &mut Writer);
+}
+
+/// A field of a method as the trace shows it.
+trait ToValue<'a> {
+    fn to_value(self) -> Value<'a>;
+}
+
+macro_rules! to_value {
+    ($($($kind:ty),* => $convert:expr;)*) => {$($(
+        impl<'a> ToValue<'a> for $kind {
+            fn to_value(self) -> Value<'a> {
+                $convert(self)
+            }
+        }
+    )*)*};
+}
+
+to_value! {
+    bool, &'a str, &'a [u8], Table<'a> => Value::from;
+    u8, u16, u32 => |number| Value::from(i64::from(number));
+    u64 => |number: u64| Value::from(number as i64);
+    LongString<'a> => |text: LongString<'a>| Value::Text(text.0);
+    MethodId => |id: MethodId| Value::from(id.name());
 }
 
 macro_rules! methods {
@@ -66,6 +89,12 @@ macro_rules! methods {
                 };
                 reader.finish()?;
                 Ok(method)
+            }
+
+            pub fn for_each_field(self, mut visit: impl FnMut(&'static str, Value<'a>)) {
+                match self {
+                    $(Self::$name($name { $($field),* }) => { $(visit(stringify!($field), $field.to_value());)* })*
+                }
             }
 
             /// What `parse` reads.

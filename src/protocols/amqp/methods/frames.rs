@@ -12,7 +12,7 @@ use crate::exception;
 use crate::message::Malformed;
 use crate::protocols::amqp::codec::frame::{self, Frame};
 use crate::protocols::amqp::codec::method::{
-    AccessRequestOk, BasicPublish, ChannelCloseOk, ChannelFlowOk, Encode,
+    AccessRequestOk, BasicPublish, ChannelClose, ChannelCloseOk, ChannelFlowOk, Encode,
 };
 use crate::protocols::amqp::codec::{Exception, Method, MethodId};
 
@@ -136,7 +136,7 @@ impl ChannelHandler<'_, '_> {
         match method {
             Method::BasicGet(it) => return consume::get(self, it),
             Method::TxCommit(_) => return transaction::commit(self),
-            Method::ChannelClose(_) => return Ok(self.close()),
+            Method::ChannelClose(it) => return Ok(self.close(it)),
             Method::ExchangeDeclare(it) => exchange::declare(self, it)?,
             Method::ExchangeDelete(it) => exchange::delete(self, it)?,
             Method::ExchangeBind(it) => exchange::bind(self, it)?,
@@ -193,12 +193,13 @@ impl ChannelHandler<'_, '_> {
     }
 
     /// The channel's auto-delete queues are gone before `close-ok` is sent.
-    fn close(&mut self) -> Progress {
+    fn close(&mut self, close: ChannelClose) -> Progress {
         self.context.broker.budget().spend_on_operation();
         if !self.context.broker.close_session(self.channel.session) {
             return Progress::Retry;
         }
         self.replies.send_confirms(self.channel, self.context);
+        self.context.trace_close(self.channel.number, "client", close.reply_code, close.reply_text);
         self.reply(false, ChannelCloseOk {});
         Progress::Closed
     }
