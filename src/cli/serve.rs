@@ -41,7 +41,10 @@ pub fn run(arguments: &[String]) -> Outcome {
         _ => error.to_string(),
     })?;
     #[cfg(feature = "admin")]
-    settings.definitions.import(&mut server)?;
+    if let Err(error) = settings.definitions.import(&mut server) {
+        server.abandon_start();
+        return Err(error.into());
+    }
     #[cfg(feature = "admin")]
     server.event_loop.allow_setting_log_level(logging::set_level);
     let mut signals = Signals::catch(&server)?;

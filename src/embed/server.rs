@@ -29,6 +29,7 @@ pub struct Server {
     handle: Handle,
     /// Why a turn failed. The store must not be used after that.
     failure: Option<Error>,
+    is_first_start: bool,
 }
 
 impl Server {
@@ -38,17 +39,28 @@ impl Server {
             start::open_node(&config, registry, token, now)
         })?;
         let handle = Handle::new(event_loop.pipes.clone());
-        let mut server = Self { event_loop, handle, failure: None };
+        let broker = &event_loop.node.broker;
+        let is_first_start = broker.is_new() && broker.access().users().next().is_none();
+        let mut server = Self { event_loop, handle, failure: None, is_first_start };
         // Listening comes last, so that no client finds the topology half made.
         let started = start::provision(&mut server, &config)
             .and_then(|()| start::listen(&mut server.event_loop, &config));
         match started {
             Ok(()) => Ok(server),
             Err(error) => {
-                _ = server.shut_down(); // Or the next start would take this for a crash.
+                server.abandon_start();
                 Err(error)
             }
         }
+    }
+
+    /// Ends a start that has failed. If it was the first, the next one is the first again, so that
+    /// the mended settings decide who may log in.
+    pub(crate) fn abandon_start(mut self) {
+        if self.is_first_start {
+            self.event_loop.node.broker.undo_seed();
+        }
+        _ = self.shut_down(); // Or the next start would take this for a crash.
     }
 
     /// Serves until a [`Handle`] stops it, and then shuts down.

@@ -9,7 +9,7 @@ use leveret::protocols::amqp::client::Event;
 use rustix::process::Signal;
 use tempfile::tempdir;
 
-use crate::rig::Process;
+use crate::rig::{Connection, Process};
 
 #[test]
 fn durable_work_takes_one_thread() {
@@ -102,4 +102,16 @@ fn with_port_zero_the_first_line_of_output_holds_the_addresses() {
     let is_listening = first.is_some_and(|address| TcpStream::connect(address).is_ok());
     child.kill().and_then(|()| child.wait()).unwrap();
     assert!(is_listening, "{first:?}");
+}
+
+#[test]
+fn a_first_start_that_fails_leaves_no_user_behind() {
+    let directory = tempdir().unwrap();
+    let data = ["--data-dir", directory.path().to_str().unwrap()];
+    let mut failed = Process::start(&[&data[..], &["--tls-port", "0"]].concat());
+    assert!(!failed.wait().success());
+
+    let settings = "export RABBITMQ_DEFAULT_USER=ann RABBITMQ_DEFAULT_PASS=secret";
+    let mut mended = Process::start_after(settings, &data);
+    Connection::dial_as(mended.address(), "ann:secret").open();
 }

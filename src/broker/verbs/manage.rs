@@ -41,6 +41,13 @@ impl Broker {
         });
     }
 
+    /// Deletes every user, and makes the broker count as new again.
+    pub fn undo_seed(&mut self) {
+        let names: Vec<_> = self.access.users().map(|user| user.name.clone()).collect();
+        names.iter().for_each(|name| _ = self.delete_user(name));
+        self.clear_parameter(&ParameterName::global(CLUSTER_ID));
+    }
+
     pub fn set_login_rules(&mut self, rules: LoginRules) {
         self.access.rules = rules;
     }
