@@ -61,7 +61,7 @@ impl Topology {
             let Some(queue) = self.queues.get_mut(key) else { continue };
             let Some(settings) = &queue.settings.deduplication else { continue };
             context.budget.spend(4 + message.encoded_properties.len() / 128);
-            let is_persistent = queue.keeps_safe(message.envelope) && queue.is_durable();
+            let is_persistent = queue.treats_as_persistent(message.envelope) && queue.is_durable();
             let Some(message_key) = settings.key_of(&message, is_persistent) else { continue };
             if let Some(cache) = queue.keys.as_mut().filter(|_| is_new)
                 && cache.knows(message_key, &queue.lanes, settings, context)
@@ -147,7 +147,8 @@ impl Topology {
         let settings = exchange.deduplication.as_ref()?;
         // A key must not outlive a message that a restart loses.
         let mut queues = route.queues.iter().filter_map(|&key| self.queues.get(key));
-        let is_persistent = queues.any(|it| it.is_durable() && it.keeps_safe(message.envelope))
+        let is_persistent = queues
+            .any(|it| it.is_durable() && it.treats_as_persistent(message.envelope))
             || route
                 .delayed_exchanges
                 .iter()
