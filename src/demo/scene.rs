@@ -63,6 +63,12 @@ impl Scene {
         for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
             scene.add(line, text.trim()).map_err(|reason| Mistake { line, reason })?;
         }
+        if scene.commands.is_empty() {
+            return Err(Mistake {
+                line: 1,
+                reason: "the scene has no narration and no command".into(),
+            });
+        }
         Ok(scene)
     }
 

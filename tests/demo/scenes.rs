@@ -66,6 +66,7 @@ fn a_mistake_is_named_with_its_line() {
     ] {
         assert_in_order(&play(&format!("connect a\n\n{line}\n")), &["line 3: ", reason]);
     }
+    assert_eq!(play(""), "line 1: the scene has no narration and no command");
 }
 
 #[test]

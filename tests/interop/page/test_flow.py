@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from lib.brokers import ROOT
+from lib.brokers import ROOT, leveret_binary
 from support import wait_until
 
 DEFAULT = "exchange (default)"
@@ -302,3 +302,19 @@ def test_a_scene_is_stepped_and_played_apart_from_the_real_queues(page, broker):
     assert workers == ["consumer worker-1", "consumer worker-2"] * 2
     page.shows(".box.queue .note", "0 ready · 3 unacked")
     assert broker.get("queues/%2F/jobs") is None
+
+
+def test_a_teachers_own_scene_plays_from_its_recording(page, tmp_path):
+    scene, recording = tmp_path / "my.scene", tmp_path / "my.json"
+    scene.write_text("connect worker\n> An <b>ack</b> too many.\nworker: ack 1\n")
+    recording.write_bytes(subprocess.check_output([leveret_binary(), "demo", "--record", scene]))
+    page.go("scenes?speed=4")
+    page.press("Open a recording")
+    page.do("upload", str(scene))
+    page.submit("Open")
+    page.says("dialog", "not a recording")
+    page.do("upload", str(recording))
+    page.submit("Open")
+    page.shows(".narration", "An <b>ack</b> too many.")
+    page.press("Play")
+    page.says(".log", "worker has its channel closed: 406")
