@@ -187,6 +187,10 @@ routes! {
     PUT    "/api/queues/{vhost}/{name}"                Management    queues::put;
     DELETE "/api/queues/{vhost}/{name}"                Management    queues::delete;
     DELETE "/api/queues/{vhost}/{name}/contents"       Management    queues::purge;
+    PUT    "/api/queues/{vhost}/{name}/pause"          Management    queues::pause;
+    PUT    "/api/queues/{vhost}/{name}/resume"         Management    queues::resume;
+    PUT    "/api/queues/{vhost}/{name}/arguments"      Management    queues::set_arguments;
+    DELETE "/api/queues/{vhost}/{name}/earlier-arguments" Management queues::forget_earlier_arguments;
     DELETE "/api/queues/{vhost}/{name}/positions/{consumer}" Management queues::forget_position;
     GET    "/api/queues/{vhost}/{name}/bindings"       Management    bindings::list_to_queue;
     POST   "/api/queues/{vhost}/{name}/get"            Management    messages::get;

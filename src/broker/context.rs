@@ -7,7 +7,7 @@ use super::keys::VhostKey;
 use super::limits::{LONG_ARGUMENTS, Limits, check_count};
 use super::memory::MemoryAccount;
 use super::schedule::Schedule;
-use super::stats::{Activity, ByReason, Traffic};
+use super::stats::{Activity, ByReason, Traffic, WaitTimes};
 use super::trace::Trace;
 use super::work::{PendingWork, Wait};
 use crate::broker_error;
@@ -31,8 +31,9 @@ pub struct Context {
     pub trace: Trace,
     pub random: Random,
     pub limits: Limits,
-    /// These three count over all queues, deleted ones included.
+    /// These four count over all queues, deleted ones included.
     pub traffic: Traffic,
+    pub wait_times: WaitTimes,
     pub drops: ByReason,
     pub dead_letters: ByReason,
     pub activity: Activity,
@@ -58,6 +59,7 @@ impl Context {
             random: Random::new(seed),
             limits,
             traffic: Traffic::default(),
+            wait_times: WaitTimes::default(),
             drops: ByReason::default(),
             dead_letters: ByReason::default(),
             activity: Activity::default(),

@@ -17,7 +17,7 @@ use super::keys::{Destination, QueueKey, VhostKey};
 use super::name::Resource;
 use super::outcome::DropReason;
 use super::queue::{KEY_LANE, StoredMessage};
-use super::routing::{BindingId, ExchangeKind, Topology};
+use super::routing::{BindingId, ExchangeKind, Footprint, Topology};
 use crate::broker::definitions::pattern::{Dialect, Pattern};
 use crate::message::{Table, TableBuf, Value};
 use crate::store::{LaneKey, Losses, Owner, RecordId, Recovered};
@@ -149,7 +149,12 @@ impl Restorer<'_> {
         self.insert_queue(key, id, &definition);
     }
 
-    fn insert_queue(&mut self, vhost: VhostKey, id: RecordId, definition: &QueueDefinition) {
+    fn insert_queue(
+        &mut self,
+        vhost: VhostKey,
+        id: RecordId,
+        definition: &QueueDefinition,
+    ) -> QueueKey {
         let key = self.topology.insert_queue(vhost, definition, self.context);
         let queue = &mut self.topology.queues[key];
         for (index, lane) in self.lanes.remove(&id).unwrap_or_default() {
@@ -163,6 +168,7 @@ impl Restorer<'_> {
         queue.charge_timers(self.context);
         queue.set_record(id, &mut self.context.store);
         self.streams.extend(queue.stream.is_some().then_some((id, key)));
+        key
     }
 }
 
@@ -223,7 +229,12 @@ impl Restorer<'_> {
             arguments: fields.table("arguments"),
             ..Default::default()
         };
-        self.insert_queue(vhost, id, &definition);
+        let key = self.insert_queue(vhost, id, &definition);
+        let queue = &mut self.topology.queues[key];
+        queue.is_paused = fields.flag("paused");
+        Footprint::of_queue(queue).release(vhost, self.context);
+        queue.earlier = fields.table("earlier-arguments").to_buf();
+        Footprint::of_queue(queue).charge(vhost, self.context);
         Some(())
     }
 

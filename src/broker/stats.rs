@@ -55,24 +55,39 @@ pub struct Activity {
     pub empty_fetches: u64,
     /// These include the declarations of a queue that exists already.
     pub queue_declarations: u64,
-    pub body_sizes: SizeHistogram,
+    pub body_sizes: Histogram,
 }
 
+impl Activity {
+    pub const SIZE_BOUNDS: Bounds =
+        [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
+}
+
+/// In milliseconds: from a message's arrival to its first delivery, and from a delivery to its ack.
 #[derive(Default)]
-pub struct SizeHistogram {
-    /// How many sizes fell in each bucket. The last bucket has no upper bound.
-    pub counts: [u64; Self::UPPER_BOUNDS.len() + 1],
+pub struct WaitTimes {
+    pub to_delivery: Histogram,
+    pub to_ack: Histogram,
+}
+
+impl WaitTimes {
+    pub const BOUNDS: Bounds = [1, 10, 100, 1000, 10_000, 60_000, 600_000, 3_600_000];
+}
+
+/// The largest value that falls in each bucket of a histogram. One more bucket takes the rest.
+pub type Bounds = [u64; 8];
+
+#[derive(Default)]
+pub struct Histogram {
+    pub counts: [u64; 9],
     pub sum: u64,
 }
 
-impl SizeHistogram {
-    pub const UPPER_BOUNDS: [usize; 8] =
-        [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
-
+impl Histogram {
     #[inline]
-    pub fn add(&mut self, size: usize) {
-        self.counts[Self::UPPER_BOUNDS.iter().take_while(|&&bound| size > bound).count()] += 1;
-        self.sum += size as u64;
+    pub fn add(&mut self, bounds: &Bounds, value: u64, count: u64) {
+        self.counts[bounds.iter().take_while(|&&bound| value > bound).count()] += count;
+        self.sum += value * count;
     }
 }
 

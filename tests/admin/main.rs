@@ -7,6 +7,7 @@ mod http;
 mod messages;
 mod monitoring;
 mod page;
+mod queues;
 mod rig;
 mod search;
 mod server;

@@ -9,7 +9,6 @@ use crate::admin::job::{self, Outcome, Reply};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
 use crate::admin::{Backend, rates};
-use crate::broker::Broker;
 use crate::broker::definitions::QueueDefinition;
 use crate::broker::definitions::VirtualHost;
 use crate::broker::definitions::access::Right;
@@ -17,8 +16,11 @@ use crate::broker::keys::QueueKey;
 use crate::broker::name::Name;
 use crate::broker::queue::{KeyCache, Queue, SideLane};
 use crate::broker::routing::DeleteIf;
-use crate::broker::stats::ByReason;
+use crate::broker::stats::{ByReason, Histogram, WaitTimes};
+use crate::broker::{Broker, Caller, Error};
+use crate::message::{ArrayBuf, Value};
 use crate::store::Counts;
+use crate::time::Utc;
 
 pub fn keys(vhosts: &[&VirtualHost]) -> Vec<QueueKey> {
     vhosts.iter().flat_map(|vhost| vhost.queues.values().copied()).collect()
@@ -54,7 +56,7 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
     object
         .field("type", queue.settings.kind.name())
         .field("exclusive", queue.owner.is_some())
-        .field("state", "running")
+        .field("state", if queue.is_paused { "paused" } else { "running" })
         .field("node", node::NAME)
         .field("consumers", queue.consumers.members().len())
         .field("message_bytes", counts.ready_weight + counts.held_weight)
@@ -68,6 +70,13 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         .field("effective_policy_definition", &queue.policy.definition);
     if let Some(offsets) = queue.stream.as_ref().map(|stream| stream.offsets(broker.store())) {
         object.field("first_offset", offsets.start).field("next_offset", offsets.end);
+    }
+    describe_waits(queue, broker, object);
+    if queue.earlier_arguments().next().is_some() {
+        object.field(
+            "earlier_arguments",
+            Value::from(&queue.earlier_arguments().collect::<ArrayBuf>()),
+        );
     }
     if !queue.policy.skipped.is_empty() {
         let describe = |(name, key): &(Name, _)| json!({ "name": &**name, "unsupported_key": key });
@@ -89,6 +98,26 @@ pub fn describe_keys(keys: Option<&KeyCache>, object: &mut Object) {
         object
             .field("messages_deduplicated", keys.duplicates)
             .field("deduplication_keys", keys.count());
+    }
+}
+
+fn describe_waits(queue: &Queue, broker: &Broker, object: &mut Object) {
+    let (waits, now) = (&queue.waits, broker.broker_time());
+    let utilisation = waits.utilisation(!queue.consumers.members().is_empty(), now);
+    let utilisation = json!(utilisation as f64 / 1000.0);
+    let idle_since = waits.idle_time(now).map(|time| Utc(broker.now().wall.saturating_sub(time)));
+    object
+        .field("head_message_age", waits.head_age(now))
+        .field("head_message_timestamp", waits.head_timestamp())
+        .field("consumer_utilisation", &utilisation)
+        .field("consumer_capacity", &utilisation)
+        .optional("idle_since", idle_since.map(|time| time.to_string().replace('Z', "+00:00")));
+    let Some(times) = &waits.times else { return };
+    for (name, histogram) in
+        [("time_to_delivery", &times.to_delivery), ("time_to_ack", &times.to_ack)]
+    {
+        let (bounds, Histogram { counts, sum }) = (WaitTimes::BOUNDS, histogram);
+        object.field(name, json!({ "bounds": bounds, "counts": counts, "sum": sum }));
     }
 }
 
@@ -155,6 +184,36 @@ pub fn delete(call: &mut Call) -> Outcome {
 pub fn purge(call: &mut Call) -> Outcome {
     call.queue("name")?;
     dropped(call.backend.broker.purge_queue(&call.in_vhost()?, call.fields.text("name")?)?)
+}
+
+pub fn pause(call: &mut Call) -> Outcome {
+    alter(call, |broker, caller, name| broker.set_queue_paused(caller, name, true))
+}
+
+pub fn resume(call: &mut Call) -> Outcome {
+    alter(call, |broker, caller, name| broker.set_queue_paused(caller, name, false))
+}
+
+pub fn set_arguments(call: &mut Call) -> Outcome {
+    call.fields.required("arguments")?;
+    let arguments = call.fields.table("arguments")?;
+    alter(call, |broker, caller, name| {
+        broker.set_queue_arguments(caller, name, arguments.as_table())
+    })
+}
+
+pub fn forget_earlier_arguments(call: &mut Call) -> Outcome {
+    alter(call, Broker::forget_earlier_arguments)
+}
+
+fn alter(
+    call: &mut Call,
+    change: impl FnOnce(&mut Broker, &Caller, &str) -> Result<(), Error>,
+) -> Outcome {
+    call.queue("name").map_err(|_| Failure::not_found())?;
+    let caller = call.in_vhost()?;
+    change(call.backend.broker, &caller, call.fields.text("name")?)?;
+    job::no_content()
 }
 
 /// Forgets where a stream's named consumer has got to.

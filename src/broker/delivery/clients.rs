@@ -53,6 +53,10 @@ impl Clients {
             *shared_unacked -=
                 return_credit(run.origin, mask, &mut self.consumers, queues, context);
             let Some(queue) = queues.get_mut(run.origin.queue) else { return };
+            if outcome == Outcome::Acked {
+                let time = run.age_of(mask, context.broker_time.now());
+                queue.waits.count_acks(time, mask.count_ones().into(), context);
+            }
             if queue.settings.kind == QueueKind::Stream {
                 return queue.settle_in_stream(
                     run.origin.consumer,

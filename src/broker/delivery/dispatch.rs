@@ -94,6 +94,9 @@ fn round_robin(
         check_memory(queue, &entry, &context.memory)?;
         context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
         let redelivered = send(recipient, queue, &entry, clients, output);
+        if !redelivered {
+            queue.waits.count_delivery(Message::view(entry.bytes).envelope.arrived, context);
+        }
         queue.take_head(head, &mut context.store);
         track_delivery(recipient, key, queue, (head, redelivered), clients, context);
         queue.consumers.rotate();
@@ -120,6 +123,9 @@ pub fn next_with_credit(
     clients: &mut Clients,
     trace: &mut Trace,
 ) -> Option<Recipient> {
+    if queue.is_paused {
+        return None;
+    }
     loop {
         let key = queue.consumers.next()?;
         if let Some(consumer) = clients.consumers.get_mut(key) {
@@ -249,7 +255,7 @@ pub fn track_delivery(
         }
         let deadline = timeout.map(|timeout| set_ack_deadline(recipient.session, timeout, context));
         let origin = Origin { queue: key, consumer: recipient.consumer, deadline };
-        session.unacked.push(session.last_delivery_id, origin, message);
+        session.unacked.push(session.last_delivery_id, origin, message, context.broker_time.now());
         if session.last_delivery_id.is_multiple_of(64) {
             clients.update_session_memory(recipient.session);
         }
@@ -308,9 +314,11 @@ pub fn drop_head_if_due(
     }
     let Some((head, entry)) = queue.head(&mut context.store)? else {
         queue.log_expired_while_down();
+        queue.waits.set_head(None, context.broker_time.now());
         return Ok(false);
     };
-    let envelope = Message::view(entry.bytes).envelope;
+    let message @ Message { envelope, .. } = Message::view(entry.bytes);
+    queue.waits.set_head(Some(&message), context.broker_time.now());
     let expiry = queue.expiry_of(envelope);
     let reason = queue.drop_reason(
         envelope,

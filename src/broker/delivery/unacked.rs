@@ -58,9 +58,26 @@ pub struct Run {
     unsettled: u64,
     /// A bit for each of those that the open transaction will settle.
     staged: u64,
+    /// When the first and the last were delivered: the low bits of the broker time.
+    first_time: u32,
+    last_time: u32,
 }
 
 impl Run {
+    /// How many milliseconds ago the deliveries in `mask` were made, on average. It is an estimate,
+    /// which takes the run's deliveries to be evenly spread, so that each needs no time of its own.
+    #[inline]
+    pub fn age_of(&self, mask: u64, now: u64) -> u64 {
+        let age_of_first = u64::from((now as u32).wrapping_sub(self.first_time));
+        let span = u64::from(self.last_time.wrapping_sub(self.first_time));
+        if span == 0 {
+            return age_of_first;
+        }
+        let first_plus_last = u64::from(mask.trailing_zeros() + mask.ilog2());
+        age_of_first
+            .saturating_sub(span * first_plus_last / (2 * (self.tickets.count() as u64 - 1)))
+    }
+
     /// The deliveries among `which` that the client can still settle.
     #[inline]
     fn mask_of(&self, which: &Deliveries) -> u64 {
@@ -119,17 +136,26 @@ impl Unacked {
     }
 
     #[inline]
-    pub fn push(&mut self, id: u64, origin: Origin, message: StoredMessage) {
+    pub fn push(&mut self, id: u64, origin: Origin, message: StoredMessage, now: u64) {
         self.count += 1;
         if let Some(run) = self.runs.back_mut()
             && (run.origin, run.first_id + run.tickets.count() as u64) == (origin, id)
             && run.tickets.try_push(message.lane, message.ticket)
         {
             run.unsettled |= 1 << (id - run.first_id);
+            run.last_time = now as u32;
             return;
         }
         let tickets = Tickets::new(message.lane, message.ticket);
-        self.runs.push_back(Run { origin, tickets, first_id: id, unsettled: 1, staged: 0 });
+        self.runs.push_back(Run {
+            origin,
+            tickets,
+            first_id: id,
+            unsettled: 1,
+            staged: 0,
+            first_time: now as u32,
+            last_time: now as u32,
+        });
     }
 
     /// Removes deliveries, and reports them to `removed` a run and a bit mask at a time.

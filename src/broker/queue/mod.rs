@@ -7,6 +7,7 @@
 
 mod backoff;
 pub mod dead_letter;
+mod declaration;
 mod deduplication;
 mod key_cache;
 mod lanes;
@@ -17,6 +18,7 @@ mod state;
 mod stream;
 mod tickets;
 mod timers;
+mod waits;
 
 pub use deduplication::{Deduplication, MessageKey};
 pub use key_cache::{FOR_EVER, KEY_LANE, KeyCache};
@@ -26,3 +28,4 @@ pub use settings::{DeadLetterRoute, Overflow, QueueSettings};
 pub use state::{DIRECT_REPLY_TO, DeadLetterRetry, Queue, Settlement, StoredMessage};
 pub use stream::{OffsetLabeller, Reader, Stream};
 pub use tickets::Tickets;
+pub use waits::Waits;

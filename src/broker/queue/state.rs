@@ -9,8 +9,8 @@ use super::round_robin::RoundRobin;
 use super::settings::{Overflow, QueueSettings};
 use super::stream::Stream;
 use super::tickets::Tickets;
+use super::waits::Waits;
 use crate::broker::context::Context;
-use crate::broker::definitions::arguments::{OF_QUEUES, check_equivalent, check_same};
 use crate::broker::definitions::{AppliedPolicy, QueueDefinition, QueueKind, VirtualHost};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ConsumerKey, ExchangeKey, QueueKey, VhostKey};
@@ -82,6 +82,8 @@ pub struct Queue {
     pub record: Option<RecordId>,
     /// The arguments of its declaration. They always include `x-queue-type`.
     pub arguments: TableBuf,
+    /// The arguments that it had before they were changed: a table for each time, the latest first.
+    pub earlier: TableBuf,
     pub policy: AppliedPolicy,
     pub settings: QueueSettings,
     /// The exchanges and binding keys that lead here.
@@ -92,6 +94,8 @@ pub struct Queue {
     pub stream: Option<Box<Stream>>,
     /// It has been deleted, and stays for a few turns to finish its dead letters and bindings.
     pub is_deleted: bool,
+    /// An operator has stopped its deliveries.
+    pub is_paused: bool,
     /// The head has not changed since it was last checked for expiry, and its timer is set. A queue
     /// with no consumer can then stay on disk.
     pub head_is_checked: bool,
@@ -113,6 +117,7 @@ pub struct Queue {
     pub waiting_for_room: BTreeSet<QueueKey>,
 
     pub traffic: Traffic,
+    pub waits: Waits,
     pub drops: ByReason,
     /// How many messages have expired because of the time for which the broker was down, and have
     /// not been logged yet.
@@ -136,6 +141,8 @@ impl Queue {
             consumers: RoundRobin::default(),
             stream: None,
             is_deleted: false,
+            is_paused: false,
+            earlier: TableBuf::default(),
             head_is_checked: false,
             levels_to_check: 0,
             last_used: now,
@@ -147,6 +154,7 @@ impl Queue {
             dead_letter_retry: None,
             waiting_for_room: BTreeSet::new(),
             traffic: Traffic::default(),
+            waits: Waits::default(),
             drops: ByReason::default(),
             expired_while_down: 0,
         }
@@ -206,36 +214,6 @@ impl Queue {
         self.settings = QueueSettings::new(self.arguments.as_table(), &policy);
         self.policy = policy;
         self.head_is_checked = false;
-    }
-
-    /// Refuses everybody but the owner of an exclusive queue. An operator has no client.
-    pub fn check_owner(&self, client: Option<ClientKey>) -> Result<(), Error> {
-        if self.owner.is_some() && self.owner != client { Err(self.locked()) } else { Ok(()) }
-    }
-
-    /// Checks that a second declaration describes this very queue.
-    pub fn check_equivalent(
-        &self,
-        other: &QueueDefinition,
-        owner: Option<ClientKey>,
-    ) -> Result<(), Error> {
-        if owner != self.owner {
-            return Err(self.locked());
-        }
-        let resource = self.resource();
-        check_same("durable", resource, other.durable && owner.is_none(), self.is_durable())?;
-        check_same("auto_delete", resource, other.auto_delete, self.auto_delete)?;
-        check_equivalent(OF_QUEUES, resource, other.arguments, self.arguments.as_table())
-    }
-
-    fn locked(&self) -> Error {
-        broker_error!(
-            Locked,
-            "cannot obtain exclusive access to locked {}. It could be originally declared on \
-             another connection or the exclusive property value does not match that of the \
-             original declaration.",
-            self.resource()
-        )
     }
 
     /// Lists the queue for dispatch, because one of its consumers can take a message again.

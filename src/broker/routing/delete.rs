@@ -204,7 +204,7 @@ impl Topology {
             return context.work.queues.push(key); // Dispatch sends them on, and then deletes it again.
         }
         let Some(mut queue) = self.queues.remove(key) else { return };
-        Footprint::of(&queue.name, queue.arguments.as_table()).release(queue.vhost, context);
+        Footprint::of_queue(&queue).release(queue.vhost, context);
         let dropped = queue.lanes.all().map(|lane| delete_lane(lane, context)).sum();
         queue.count_drops(DropReason::Deleted, dropped, context);
         queue.charge_timers(context);

@@ -108,6 +108,11 @@ impl Footprint {
         Self { memory, long_arguments: long_arguments(arguments) }
     }
 
+    pub fn of_queue(queue: &Queue) -> Self {
+        let own = Self::of(&queue.name, queue.arguments.as_table());
+        Self { memory: own.memory + 2 * queue.earlier.as_table().as_bytes().len(), ..own }
+    }
+
     /// Each word of a topic binding may need a node of its own in the trie.
     pub fn of_binding(kind: ExchangeKind, binding: &BindingId) -> Self {
         let words = if kind == ExchangeKind::Topic { binding.key.split('.').count() } else { 0 };

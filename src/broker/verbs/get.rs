@@ -10,6 +10,7 @@ use crate::broker::outcome::Outcome;
 use crate::broker::queue::StoredMessage;
 use crate::broker::work::Wait;
 use crate::broker_error;
+use crate::message::Message;
 use crate::store::{Entry, Store};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +44,8 @@ impl Broker {
             return Err(broker_error!(LimitReached, "there are too many unacknowledged messages"));
         }
         self.touch_queue(key);
-        match self.take_head(key, true) {
+        let is_paused = self.topology.queues[key].is_paused;
+        match if is_paused { Ok(None) } else { self.take_head(key, true) } {
             Ok(Some(taken)) => {
                 let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
                 let (left, recipient) = (
@@ -139,6 +141,9 @@ impl Broker {
             dispatch::check_memory(queue, &entry, &context.memory)?;
         }
         let taken = Taken { queue: key, message, redelivered: entry.redelivered };
+        if is_sent && !taken.redelivered {
+            queue.waits.count_delivery(Message::view(entry.bytes).envelope.arrived, context);
+        }
         queue.take_head(message, &mut context.store);
         // What has expired behind it must not be counted among those that are left.
         while queue.consumers.next().is_none()

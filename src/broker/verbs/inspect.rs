@@ -7,7 +7,7 @@ use crate::broker::keys::{ClientKey, QueueKey, VhostKey};
 use crate::broker::limits::Limits;
 use crate::broker::memory::MemoryAccount;
 use crate::broker::routing::Topology;
-use crate::broker::stats::{Activity, ByReason, Traffic};
+use crate::broker::stats::{Activity, ByReason, Traffic, WaitTimes};
 use crate::broker::trace::Trace;
 use crate::random::Random;
 use crate::store::{Shortage, Store, SyncPoint};
@@ -75,6 +75,10 @@ impl Broker {
 
     pub fn traffic(&self) -> Traffic {
         self.context.traffic
+    }
+
+    pub fn wait_times(&self) -> &WaitTimes {
+        &self.context.wait_times
     }
 
     pub fn activity(&self) -> &Activity {

@@ -3,6 +3,7 @@
 //! A verb checks first and changes things second, so an error leaves nothing half done. No verb
 //! calls back into a protocol. Deliveries come out of `dispatch`, and other news out of `poll_event`.
 
+mod alter;
 mod close;
 mod connect;
 mod consume;

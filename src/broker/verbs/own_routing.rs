@@ -9,6 +9,7 @@ use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ExchangeKey};
 use crate::broker::outcome::DropReason;
 use crate::broker::routing::{Route, WhenFull};
+use crate::broker::stats::Activity;
 use crate::message::{Draft, Message};
 
 impl Broker {
@@ -47,7 +48,7 @@ impl Broker {
 
     #[inline]
     pub fn count_publish(&mut self, exchange: Option<ExchangeKey>, size: usize, is_routed: bool) {
-        self.context.activity.body_sizes.add(size);
+        self.context.activity.body_sizes.add(&Activity::SIZE_BOUNDS, size as u64, 1);
         if let Some(exchange) = exchange.and_then(|key| self.topology.exchanges.get_mut(key)) {
             exchange.published += 1;
         }

@@ -10,6 +10,7 @@ use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ExchangeKey, SessionKey, VhostKey};
 use crate::broker::name::Name;
 use crate::broker::routing::{Enqueued, Exchange, ExchangeKind, Route, Router, Topology, WhenFull};
+use crate::broker::stats::Activity;
 use crate::broker::trace::Transition;
 use crate::message::{Draft, Message};
 
@@ -237,7 +238,7 @@ fn route<'a>(
     let route = router.route(topology, key, message, context)?;
     context.traffic.unroutable += u64::from(route.is_empty());
     context.activity.routed += route.queues.len() as u64;
-    context.activity.body_sizes.add(message.body.len());
+    context.activity.body_sizes.add(&Activity::SIZE_BOUNDS, message.body.len() as u64, 1);
     Ok(route)
 }
 

@@ -210,7 +210,9 @@ impl Broker {
     fn dispatch_one(&mut self, key: QueueKey, output: &mut impl Output) {
         let Self { topology, router, clients, context, .. } = self;
         context.budget.spend(16);
-        let result = match topology.queues.get_mut(key) {
+        let mut queue = topology.queues.get_mut(key);
+        queue.iter_mut().for_each(|queue| queue.waits.last_active = context.broker_time.now());
+        let result = match queue {
             Some(queue) if queue.stream.is_some() => {
                 dispatch_stream(key, queue, clients, context, output)
             }

@@ -107,7 +107,7 @@ impl Invocation {
                 continue;
             };
             fields[name] = match name {
-                "definition" | "value" | "priority" => self.json(name)?,
+                "arguments" | "definition" | "value" | "priority" => self.json(name)?,
                 "tags" => word.split(',').map(str::trim).filter(|tag| !tag.is_empty()).collect(),
                 _ => word.into(),
             };

@@ -51,7 +51,9 @@ const QUEUES: &[Command] = &[
             "messages_ready messages_unacknowledged consumers durable auto_delete exclusive type \
              state policy operator_policy effective_policy_definition arguments memory \
              messages_delayed messages_deduplicated deduplication_keys \
-             message_bytes message_bytes_ready message_bytes_unacknowledged"))
+             message_bytes message_bytes_ready message_bytes_unacknowledged \
+             head_message_age head_message_timestamp consumer_utilisation consumer_capacity \
+             idle_since time_to_delivery time_to_ack earlier_arguments"))
         .if_absent(Success, NO_VHOST),
     row("list_exchanges [<columns>...]", "Listing exchanges for vhost <vhost> ...",
         list("exchanges/<vhost>", "name type", "durable auto_delete internal arguments policy")),
@@ -61,6 +63,20 @@ const QUEUES: &[Command] = &[
              destination_kind=destination_type routing_key arguments", "")),
     row("purge_queue <queue>", "Purging queue '<queue>' in vhost '<vhost>' ...",
         Delete("queues/<vhost>/<queue>/contents"))
+        .if_absent(BadData, NO_QUEUE),
+    row("pause_queue <queue>", "Pausing queue '<queue>' in vhost '<vhost>' ...",
+        Put("queues/<vhost>/<queue>/pause", &[]))
+        .if_absent(BadData, NO_QUEUE),
+    row("resume_queue <queue>", "Resuming queue '<queue>' in vhost '<vhost>' ...",
+        Put("queues/<vhost>/<queue>/resume", &[]))
+        .if_absent(BadData, NO_QUEUE),
+    row("set_queue_arguments <queue> <arguments>",
+        "Setting the arguments of queue '<queue>' in vhost '<vhost>' ...",
+        Put("queues/<vhost>/<queue>/arguments", &["arguments"]))
+        .if_absent(BadData, NO_QUEUE),
+    row("clear_earlier_arguments <queue>",
+        "Clearing the earlier arguments of queue '<queue>' in vhost '<vhost>' ...",
+        Delete("queues/<vhost>/<queue>/earlier-arguments"))
         .if_absent(BadData, NO_QUEUE),
     row("delete_queue <queue> [--if-empty] [--if-unused]", "", Run(messages::delete_queue))
         .if_absent(Usage, NO_QUEUE),

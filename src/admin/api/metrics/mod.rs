@@ -5,6 +5,7 @@
 mod series;
 mod streams;
 mod text;
+mod waits;
 
 use std::mem;
 
@@ -95,6 +96,7 @@ struct Scrape {
     sum: u64,
     /// Written after the metrics of queues.
     streams: streams::Progress,
+    waits: waits::Progress,
 }
 
 impl Scrape {
@@ -112,6 +114,7 @@ impl Scrape {
             next: 0,
             sum: 0,
             streams: Default::default(),
+            waits: Default::default(),
         }
     }
 
@@ -135,9 +138,16 @@ impl Job for Scrape {
     fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         let Some(metric) = self.metrics.last() else {
             let start = output.len();
-            if self.endpoint == Endpoint::PerObject
-                && self.streams.write_next(backend.broker, &self.queues, &mut Writer(output))
-            {
+            let (broker, queues, writer) = (&*backend.broker, &self.queues, &mut Writer(output));
+            let has_more = match self.endpoint {
+                Endpoint::Aggregated => self.waits.total_next(broker, queues, writer),
+                Endpoint::PerObject => {
+                    self.streams.write_next(broker, queues, writer)
+                        || self.waits.write_next(broker, queues, writer)
+                }
+                Endpoint::Detailed => false,
+            };
+            if has_more {
                 return charge(backend, output, start);
             }
             return Ok(Step::Done(self.finish(backend, output)));

@@ -5,7 +5,7 @@ use crate::admin::Node;
 use crate::admin::api::node;
 use crate::broker::Broker;
 use crate::broker::outcome::DropReason;
-use crate::broker::stats::SizeHistogram;
+use crate::broker::stats::Histogram;
 use crate::shovel::Status;
 use crate::store::Shortage;
 
@@ -130,17 +130,11 @@ fn traffic(broker: &Broker) -> Vec<Metric> {
     ]
 }
 
-fn write_sizes(sizes: &SizeHistogram, writer: &mut Writer) {
+fn write_sizes(sizes: &Histogram, writer: &mut Writer) {
     // RabbitMQ's dashboard selects the buckets by these spellings of their bounds.
-    let bounds: [_; SizeHistogram::UPPER_BOUNDS.len() + 1] =
-        ["100.0", "1000.0", "10000.0", "100000.0", "1e+06", "1e+07", "5e+07", "1e+08", "+Inf"];
+    let bounds = ["100.0", "1000.0", "10000.0", "100000.0", "1e+06", "1e+07", "5e+07", "1e+08"];
     writer.typed_header("rabbitmq_message_size_bytes", "histogram", "Sizes of published bodies");
-    let mut count = 0;
-    for (bound, in_bucket) in bounds.into_iter().zip(sizes.counts) {
-        count += in_bucket;
-        writer.sample("rabbitmq_message_size_bytes_bucket", &[PROTOCOL, ("le", bound)], count);
-    }
-    writer.sample("rabbitmq_message_size_bytes_count", &[PROTOCOL], count);
+    writer.buckets("rabbitmq_message_size_bytes", &[PROTOCOL], bounds, sizes);
     writer.sample("rabbitmq_message_size_bytes_sum", &[PROTOCOL], sizes.sum);
 }
 

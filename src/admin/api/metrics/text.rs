@@ -1,6 +1,9 @@
 //! Prometheus's text format.
 
+use std::fmt::Display;
 use std::io::Write;
+
+use crate::broker::stats::Histogram;
 
 pub type Labels<'a> = &'a [(&'a str, &'a str)];
 
@@ -24,6 +27,25 @@ impl Writer<'_> {
     }
 
     pub fn sample(&mut self, name: &str, labels: Labels, value: u64) {
+        self.write_sample(name, labels, value);
+    }
+
+    /// Writes a value that is counted in thousandths, such as milliseconds for a metric in seconds.
+    pub fn thousandths(&mut self, name: &str, labels: Labels, value: u64) {
+        self.write_sample(name, labels, value as f64 / 1000.0);
+    }
+
+    /// Writes a histogram's buckets and count, but not its sum. `bounds` are spelled out.
+    pub fn buckets(&mut self, name: &str, labels: Labels, bounds: [&str; 8], values: &Histogram) {
+        let (bucket, mut count) = (format!("{name}_bucket"), 0);
+        for (bound, in_bucket) in bounds.into_iter().chain(["+Inf"]).zip(values.counts) {
+            count += in_bucket;
+            self.sample(&bucket, &[labels, &[("le", bound)]].concat(), count);
+        }
+        self.sample(&format!("{name}_count"), labels, count);
+    }
+
+    fn write_sample(&mut self, name: &str, labels: Labels, value: impl Display) {
         let output = &mut *self.0;
         output.extend(name.as_bytes());
         for (index, (label, text)) in labels.iter().enumerate() {
