@@ -5,6 +5,7 @@ Yielding `None` begins more work that is not watched.
 """
 
 import json
+import os
 import socket
 import ssl
 import subprocess
@@ -60,6 +61,25 @@ def purge(trial: Trial) -> Steps:
     client = filled(trial, 1_000_000)
     yield "deleting a queue of a million messages"
     client.sync(frames.delete_queue("work"))
+
+
+def search(trial: Trial) -> Steps:
+    """The environment variable SEARCH_MESSAGES gives another depth."""
+    count = int(os.environ.get("SEARCH_MESSAGES", "10000000"))
+    client = filled(trial, count)
+    client.sync(publish("work", headers={"job": "wanted"}) * 2)
+
+    def find(action: str, selector: dict[str, object]) -> bytes:
+        return trial.broker.request("POST", f"/api/queues/%2F/work/{action}", selector)
+
+    yield f"searching the bodies of {count:,} messages"
+    assert json.loads(find("peek", {"match": "in no body"})) == []
+    yield "peeking at the last of them"
+    assert len(json.loads(find("peek", {"offset": count}))) == 1
+    yield "dropping the last two, by a header"
+    assert json.loads(find("drop", {"headers": {"job": "wanted"}})) == {"dropped": 2}
+    yield "dropping the second half"
+    assert json.loads(find("drop", {"offset": count // 2})) == {"dropped": count - count // 2}
 
 
 def unacked(trial: Trial) -> Steps:
@@ -257,6 +277,7 @@ def unread_log(trial: Trial) -> Steps:
 
 CASES: list[Callable[[Trial], Steps]] = [
     purge,
+    search,
     unacked,
     fan_out,
     large,

@@ -20,6 +20,7 @@ static FILES: &[(&str, &str)] = embed![
     "actions/definitions.js",
     "actions/messages.js",
     "actions/peek.js",
+    "actions/search.js",
     "actions/topology.js",
     "api.js",
     "consumers.js",

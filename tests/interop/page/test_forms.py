@@ -251,3 +251,32 @@ def test_a_move_of_several_batches_moves_as_many_as_were_asked_for(page, channel
     page.go(f"queues/%2F/{queue}")
     page.complete("Move", "Move", {"To queue": f"{queue}-far", "How many": "2100"})
     assert [ready_count(channel, each) for each in (queue, f"{queue}-far")] == [100, 2100]
+
+
+def test_a_job_is_found_dropped_and_replayed(page, channel, queue):
+    origin, route = f"{queue}-origin", {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+    channel.queue_declare(origin, durable=True, arguments=route)
+    for body in ("good", "poison", "fine"):
+        channel.basic_publish("", origin, body)
+        channel.basic_reject(channel.basic_get(origin)[0].delivery_tag, requeue=False)
+    wait_until(lambda: ready_count(channel, queue), 3)
+    page.go(f"queues/%2F/{queue}")
+    page.press("Peek")
+    page.submit("Peek", {"Body contains": "poison"})
+    page.shows("article.message pre", "poison")
+    page.says("article.message h3", "Message 2")
+    page.go("queues")
+    page.go(f"queues/%2F/{queue}")
+    page.complete("Drop", "Drop", {"Body contains": "poison"})
+    page.complete("Replay", "Replay")
+    assert [ready_count(channel, each) for each in (queue, origin)] == [0, 2]
+
+
+def test_a_queue_is_paused_and_shows_how_long_its_job_waited(page, channel, queue):
+    channel.basic_publish("", queue, "task")
+    page.go(f"queues/%2F/{queue}")
+    page.complete("Pause", "Pause")
+    assert channel.basic_get(queue, auto_ack=True)[2] is None
+    page.complete("Resume", "Resume")
+    assert channel.basic_get(queue, auto_ack=True)[2] == b"task"
+    page.says("main", "on average, 99% within")

@@ -333,7 +333,7 @@ def test_a_reader_is_offered_only_reading_and_is_refused_in_sentences(visitor, b
     visitor.follow("Queues")
     visitor.shows(".heading button")
     visitor.go(f"queues/%2F/{queue}")
-    visitor.shows(".heading button, .card > header button", "Peek", "Purge")
+    visitor.shows(".heading button, .card > header button", "Peek", "Drop", "Purge")
     visitor.go("shovels")
     visitor.shows("main p", "This needs a user with the monitoring tag.")
 

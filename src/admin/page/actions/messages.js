@@ -1,4 +1,4 @@
-// Publishing messages, moving them and purging them.
+// Publishing messages, moving them, purging them, and pausing their delivery.
 
 import { exchangePath, get, path } from "../api.js";
 import { ask } from "../ui/dialog.js";
@@ -6,6 +6,7 @@ import * as field from "../ui/fields.js";
 import { count, counted, fullName, reasonOf, visible } from "../ui/format.js";
 import { notice } from "../ui/widgets.js";
 import { askToRemove } from "./changes.js";
+import { limitField, removeSelected, selectorFields, selectorOf } from "./search.js";
 
 /** @typedef {import("../api.js").Item} Item */
 
@@ -95,13 +96,14 @@ export const move = (queue) =>
     title: `Move messages from ${fullName("queue", queue)}`,
     text: async () =>
       `It has ${counted(await readyIn(queue), "ready message")}. Those moved join the end of another queue in this vhost.`,
-    fields: [
-      field.text("destination", "To queue", { required: true }),
-      field.number("limit", "How many", { min: 1, placeholder: "All" }),
-    ],
+    fields: [field.text("destination", "To queue", { required: true }), limitField(), ...selectorFields(queue)],
     verb: "Move",
     worksInSteps: true,
-    submit: (values, attempt) => moveInBatches(queue, values, attempt),
+    // A search is not split into batches, since each would read the queue from its start.
+    submit: (values, attempt) =>
+      Object.keys(selectorOf(values)).length
+        ? removeSelected(queue, "move", values, attempt)
+        : moveInBatches(queue, values, attempt),
   });
 
 /** @param {Item} queue */
@@ -111,4 +113,16 @@ export const purge = (queue) =>
     what: fullName("queue", queue),
     text: async () => `Its ${counted(await readyIn(queue), "ready message")} will be gone for good. Unacked ones stay.`,
     target: () => path("queues", queue.vhost, queue.name, "contents"),
+  });
+
+/** @param {Item} queue @param {"Pause" | "Resume"} verb */
+export const pauseOrResume = (queue, verb) =>
+  ask({
+    title: `${verb} ${fullName("queue", queue)}?`,
+    text: "A paused queue still takes messages, but its consumers get none.",
+    verb,
+    async submit(_, { change }) {
+      await change("PUT", path("queues", queue.vhost, queue.name, verb.toLowerCase()), { body: {} });
+      return `${verb}d ${fullName("queue", queue)}.`;
+    },
   });

@@ -7,6 +7,7 @@ import { download } from "../ui/download.js";
 import * as field from "../ui/fields.js";
 import { bytes, exchangeName, fullName, reasonOf } from "../ui/format.js";
 import { badge, button, code, empty, facts, notice, pairs } from "../ui/widgets.js";
+import { selectorFields, selectorOf } from "./search.js";
 
 /** @typedef {import("../api.js").Item} Item */
 /** @typedef {(options: Item) => Promise<Item[]>} Load */
@@ -53,8 +54,9 @@ async function loadWhole(preview, offset, load) {
   throw new Error("This message is no longer at its place in the queue. Peek again.");
 }
 
-/** @param {Item} message @param {number} index @param {Load} load */
-function shownMessage(message, index, load) {
+/** @param {Item} message @param {Load} load */
+function shownMessage(message, load) {
+  const index = message.position;
   const { headers, ...properties } = message.properties;
   const body = bodyOf(message);
   const isCut = body.length < message.payload_bytes;
@@ -70,7 +72,7 @@ function shownMessage(message, index, load) {
       patch(status, notice("bad", reasonOf(error)));
     }
   };
-  const showAll = withWhole((whole, shown) => shown.replaceWith(shownMessage(whole, index, load)));
+  const showAll = withWhole((whole, shown) => shown.replaceWith(shownMessage(whole, load)));
   const save = withWhole((whole) =>
     download(`message-${index + 1}.${text === undefined ? "bin" : "txt"}`, bodyOf(whole)),
   );
@@ -80,7 +82,7 @@ function shownMessage(message, index, load) {
     html(
       "h3",
       {},
-      `Message ${index + 1}`,
+      "offset" in message ? `Offset ${index}` : `Message ${index + 1}`,
       badge(bytes(message.payload_bytes)),
       badge(text === undefined ? "binary, in hex" : "text"),
       message.redelivered && badge("redelivered"),
@@ -108,18 +110,25 @@ function shownMessage(message, index, load) {
 export const peek = (queue) =>
   ask({
     title: `Peek at ${fullName("queue", queue)}`,
-    text: "Shows the next ready messages. They stay where they are, unmarked.",
-    fields: [field.number("count", "How many", { value: 5, min: 1, max: 100, required: true })],
+    text: "Shows the next ready messages that meet all you fill in. They stay where they are, unmarked.",
+    fields: [
+      field.number("count", "How many", { value: 5, min: 1, max: 100, required: true }),
+      ...selectorFields(queue),
+    ],
     verb: "Peek",
-    async submit({ count }, { signal }) {
+    async submit(values, { signal }) {
+      const selector = selectorOf(values);
       /** @type {Load} */
       async function load(options) {
         const body = { encoding: "base64", ...options };
         return (await request("POST", path("queues", queue.vhost, queue.name, "peek"), { body, signal })).value;
       }
-      const messages = await load({ count, truncate: PREVIEW_BYTES });
+      const messages = await load({ ...selector, count: values.count, truncate: PREVIEW_BYTES });
       return messages.length
-        ? messages.map((message, index) => shownMessage(message, index, load))
-        : empty("Nothing is ready", "Unacked messages are not shown.");
+        ? messages.map((message) => shownMessage(message, load))
+        : empty(
+            Object.keys(selector).length ? "Nothing matches" : "Nothing is ready",
+            "Unacked messages are not shown.",
+          );
     },
   });

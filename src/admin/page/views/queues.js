@@ -1,12 +1,13 @@
 // All queues, and one queue.
 
-import { move, publish, purge } from "../actions/messages.js";
+import { move, pauseOrResume, publish, purge } from "../actions/messages.js";
 import { peek } from "../actions/peek.js";
+import { drop, replay } from "../actions/search.js";
 import { bind, declareQueue, deleteQueue } from "../actions/topology.js";
 import { get, path } from "../api.js";
 import { chosenVhost, mayUse, rightsTo } from "../session.js";
 import { depthFigures, trafficCharts } from "../ui/chart.js";
-import { bytes, count, visible } from "../ui/format.js";
+import { bytes, count, duration, visible } from "../ui/format.js";
 import { countColumn, listCard, rateColumn, table, vhostColumn } from "../ui/table.js";
 import { badge, button, card, empty, facts, flags, heading, link } from "../ui/widgets.js";
 import { pairs, queueLink, state, tiles } from "../ui/widgets.js";
@@ -61,9 +62,39 @@ const actions = (queue, may, mayPublish) => [
   mayPublish && button("Publish", () => publish(queue.vhost, "", queue.name), "primary"),
   may.read && button("Peek", () => peek(queue)),
   may.read && mayPublish && queue.type !== "stream" && button("Move", () => move(queue)),
+  may.read && mayPublish && queue.type !== "stream" && button("Replay", () => replay(queue)),
+  may.read && queue.type !== "stream" && button("Drop", () => drop(queue)),
   may.read && queue.type !== "stream" && button("Purge", () => purge(queue)),
+  may.configure && queue.state !== "paused" && button("Pause", () => pauseOrResume(queue, "Pause")),
+  may.configure && queue.state === "paused" && button("Resume", () => pauseOrResume(queue, "Resume")),
   may.configure && button("Delete", () => deleteQueue(queue)),
 ];
+
+/** @param {number} milliseconds */
+const wait = (milliseconds) => (milliseconds < 1000 ? `${Math.round(milliseconds)} ms` : duration(milliseconds));
+
+/** @param {{bounds: number[], counts: number[], sum: number}} [histogram] */
+function summaryOf({ bounds, counts, sum } = { bounds: [], counts: [], sum: 0 }) {
+  const total = counts.reduce((all, each) => all + each, 0);
+  if (!total) return undefined;
+  let seen = 0;
+  const bound = bounds[counts.findIndex((each) => (seen += each) >= total * 0.99)];
+  const slowest = bound ? `99% within ${wait(bound)}` : `over 1% took more than ${wait(Math.max(...bounds))}`;
+  return `${wait(sum / total)} on average, ${slowest}`;
+}
+
+/** @param {Item} queue */
+const waitCard = (queue) =>
+  card(
+    "Waiting",
+    facts({
+      "Age of the next message": queue.head_message_age === null ? "None is waiting" : wait(queue.head_message_age),
+      "Time to delivery": summaryOf(queue.time_to_delivery),
+      "Time to ack": summaryOf(queue.time_to_ack),
+      "Consumers keep up": queue.consumers > 0 && `${Math.round(queue.consumer_utilisation * 100)}% of the time`,
+      "Idle since": queue.idle_since && new Date(queue.idle_since).toLocaleString(),
+    }),
+  );
 
 const READER_COLUMNS = [...CONSUMER_COLUMNS, countColumn("Offset", "stream_offset"), countColumn("Lag", "stream_lag")];
 
@@ -73,7 +104,11 @@ const positionCard = ({ positions }) =>
   card(
     "Kept positions",
     table(
-      [{ title: "Consumer tag", field: "name", kind: "long" }, countColumn("Offset", "offset"), countColumn("Lag", "lag")],
+      [
+        { title: "Consumer tag", field: "name", kind: "long" },
+        countColumn("Offset", "offset"),
+        countColumn("Lag", "lag"),
+      ],
       positions.toSorted((/** @type {Item} */ a, /** @type {Item} */ b) => b.lag - a.lag).slice(0, MOST_CONSUMERS),
     ),
   );
@@ -107,6 +142,7 @@ export function queue(vhost, name) {
       heading(name, [`Queue in vhost ${visible(vhost)} · `, inFlow], actions(found, may, ofDefaultExchange.write)),
       tiles([...depthFigures(found), ["Consumers", count(found.consumers)], ["Size", bytes(found.message_bytes)]]),
       charts(found),
+      found.type !== "stream" && waitCard(found),
       consumerCard(found),
       positionCard(found),
       card("Bindings", bound, may.write && button("Bind", () => bind(vhost, { destination: name }))),
@@ -118,6 +154,7 @@ export function queue(vhost, name) {
           "Waiting to retry": found.messages_delayed ? count(found.messages_delayed) : undefined,
           Duplicates: found.messages_deduplicated && count(found.messages_deduplicated),
           Arguments: pairs(found.arguments),
+          "Earlier arguments": found.earlier_arguments?.map((/** @type {Item} */ table) => pairs(table)),
           "From its policy": pairs(found.effective_policy_definition),
         }),
       ),
