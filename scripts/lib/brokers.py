@@ -108,6 +108,7 @@ class Broker(ABC):
         self.port = free_port()
         self.http_port = self.metrics_port = free_port()
         self.mqtt_port = free_port()
+        self.stomp_port = free_port()
         self.log = self.directory / "output.log"
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -118,6 +119,11 @@ class Broker(ABC):
     @property
     def mqtt_url(self) -> str:
         return f"mqtt://127.0.0.1:{self.mqtt_port}"
+
+    def url_for(self, protocol: str) -> str:
+        """Takes the scheme by which `leveret bench` knows a protocol."""
+        urls = {"mqtt": self.mqtt_url, "stomp": f"stomp://127.0.0.1:{self.stomp_port}"}
+        return urls.get(protocol, self.url.replace("amqp", protocol, 1))
 
     @property
     def http_url(self) -> str:
@@ -298,6 +304,8 @@ class RabbitMQ(Broker):
             "listeners.tcp.default": f"127.0.0.1:{self.port}",
             "distribution.listener.interface": "127.0.0.1",
         }
+        if "rabbitmq_stomp" in self.plugins:
+            config["stomp.listeners.tcp.1"] = f"127.0.0.1:{self.stomp_port}"
         for plugin, port in (("management", self.http_port), ("prometheus", self.metrics_port)):
             if f"rabbitmq_{plugin}" in self.plugins:
                 config |= {f"{plugin}.tcp.ip": "127.0.0.1", f"{plugin}.tcp.port": port}

@@ -113,7 +113,9 @@ class LeveretContender(Contender):
         shutil.rmtree(self.broker.data_directory, ignore_errors=True)
         self.broker.flags = [*self.flags, *row.leveret_flags]
         self.broker.serves_mqtt = row.protocol == "mqtt"
-        url = self.broker.mqtt_url if self.broker.serves_mqtt else self.broker.url
+        if row.protocol == "stomp":
+            self.broker.flags += ["--stomp-port", str(self.broker.stomp_port)]
+        url = self.broker.url_for(row.protocol)
         try:
             with self.broker:
                 yield Serving(["--url", f"{self.name}={url}"], self.broker.pid)
@@ -230,13 +232,23 @@ class MosquittoContender(Peer):
 
 
 class RabbitMQContender(Peer):
-    def __init__(self, directory: Path, stack: ExitStack) -> None:
+    def __init__(self, directory: Path, stack: ExitStack, *, stomp: bool) -> None:
         self.installation = rabbitmq_programs().parent
-        broker = RabbitMQ(directory, plugins=(), launcher=["taskset", "-c", f"{BROKER_CORE},{GENERATOR_CORE}"])
+        launcher = ["taskset", "-c", f"{BROKER_CORE},{GENERATOR_CORE}"]
+        broker = self.broker = RabbitMQ(directory, plugins=["rabbitmq_stomp"] if stomp else [], launcher=launcher)
         began = time.perf_counter()
         stack.enter_context(broker)
         self.start_time = time.perf_counter() - began
         super().__init__(RABBITMQ, broker.url, broker.pid)
+
+    def speaks(self, protocol: str) -> bool:
+        return protocol != "mqtt"
+
+    @contextmanager
+    def serving(self, row: Row) -> Iterator[Serving]:
+        self.url = self.broker.url_for(row.protocol)
+        with super().serving(row) as serving:
+            yield serving
 
     def footprint(self, row: Row) -> dict[str, float]:
         if row.name == "size":

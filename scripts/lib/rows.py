@@ -133,6 +133,17 @@ MQTT = [
     *(Row(name, figure("rate", Target(2, FLASHMQ)), protocol="mqtt") for name in ("qos0", "qos1", "fan-in", "fan-out")),
     Row("mqtt-ping", latency(1.1, None), workload="ping", floor=True, protocol="mqtt"),
 ]
+PROTOCOLS = [
+    Row(
+        f"{protocol}-{workload}",
+        figure("rate", Target(10, RABBITMQ)),
+        workload=workload,
+        quorum=workload == "durable",
+        protocol=protocol,
+    )
+    for protocol in ("amqp10", "stomp")
+    for workload in ("small", "work", "durable")
+]
 
 MAIN = FOOTPRINT + BACKLOG + RATES + STREAMS + LATENCY
 GROUPS = {
@@ -143,7 +154,8 @@ GROUPS = {
     "latency": LATENCY,
     "further": FURTHER,
     "mqtt": MQTT,
-    "all": MAIN + FURTHER + MQTT,
+    "protocols": PROTOCOLS,
+    "all": MAIN + FURTHER + MQTT + PROTOCOLS,
 }
 
 

@@ -111,12 +111,12 @@ impl Stomp<'_> {
                 self.unacked += 1;
                 if self.unacked == self.plan.workload.ack {
                     let id = frame.header("ack").ok_or("a message has no ack header")?;
-                    FrameWriter::new(self.outbox.buffer(), "ACK").header("id", &*id).finish(b"");
+                    FrameWriter::new(self.outbox.buffer(), "ACK").header("id", id).finish(b"");
                     self.unacked = 0;
                 }
                 report(Event::Message(frame.body))
             }
-            ("RECEIPT", _) => match frame.header("receipt-id").as_deref().unwrap_or_default() {
+            ("RECEIPT", _) => match frame.header("receipt-id").unwrap_or_default() {
                 "ready" => report(Event::Ready),
                 "closed" => report(Event::Closed),
                 number => {
@@ -130,7 +130,7 @@ impl Stomp<'_> {
             ("CONNECTED", _) => report(Event::Ready),
             // RabbitMQ reports a message that was on its way when its subscription ended.
             ("ERROR", Role::CleanUp)
-                if frame.header("message").as_deref() == Some("Subscription not found") =>
+                if frame.header("message") == Some("Subscription not found") =>
             {
                 Ok(())
             }

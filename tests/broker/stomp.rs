@@ -84,7 +84,7 @@ fn any_header_survives_being_written_and_read() {
         FrameWriter::new(&mut bytes, "SEND").header(&name, &value).finish(b"\0");
         let frame = Decoder::default().decode(&bytes, 1000).unwrap().unwrap();
         assert_eq!(
-            (frame.headers().next().unwrap(), frame.body),
+            (frame.headers[0].clone(), frame.body),
             ((name.into(), value.into()), &b"\0"[..])
         );
     }

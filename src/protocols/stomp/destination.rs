@@ -26,7 +26,7 @@ pub enum Destination<'a> {
 }
 
 /// The `destination` header, which this frame must have.
-pub fn destination_header<'a>(frame: &Frame<'a>) -> Result<Cow<'a, str>, Error> {
+pub fn destination_header<'a>(frame: &'a Frame) -> Result<&'a str, Error> {
     frame.header("destination").ok_or_else(|| {
         let detail = format!("\"{}\" must include a 'destination' header\n", frame.command);
         Error::new("Missing destination", detail)

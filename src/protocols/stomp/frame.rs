@@ -10,7 +10,6 @@
 //! needs a `content-length` header. Line ends between frames are heart-beats.
 
 use std::borrow::Cow;
-use std::io::Write;
 
 use memchr::{memchr, memchr_iter};
 
@@ -20,40 +19,35 @@ use super::error::Error;
 pub const MAX_HEAD_SIZE: usize = 64 << 10;
 
 /// A view of a frame in the input.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Frame<'a> {
     pub command: &'a str,
-    /// The header lines, already checked, with their escapes still in them.
-    headers: &'a str,
+    /// Names and values. Only those that had escapes in them are copies.
+    pub headers: Vec<(Cow<'a, str>, Cow<'a, str>)>,
     pub body: &'a [u8],
     /// The whole frame.
     pub bytes: &'a [u8],
 }
 
-impl<'a> Frame<'a> {
-    pub fn headers(&self) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> + use<'a> {
-        split_headers(self.headers).map(|(name, value)| (unescape(name), unescape(value)))
-    }
-
+impl Frame<'_> {
     /// If a header is repeated, the first one counts.
-    pub fn header(&self, name: &str) -> Option<Cow<'a, str>> {
-        let value = |line: &'a str| line.strip_prefix(name)?.strip_prefix(':');
-        self.headers.lines().find_map(value).map(unescape)
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| &**value)
     }
 
     /// Roughly the work of reading it, in the steps of the broker's budget.
     pub fn cost(&self) -> usize {
-        4 + self.headers.len() / 8
+        4 + (self.bytes.len() - self.body.len()) / 16
     }
 
     /// A header that must be a number, if it is there.
     pub fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
-        self.header(name).map(|value| parse_number(name, &value)).transpose()
+        self.header(name).map(|value| parse_number(name, value)).transpose()
     }
 
     /// A header that must be `true` or `false`, if it is there.
     pub fn flag(&self, name: &str) -> Result<Option<bool>, Error> {
-        match self.header(name).as_deref() {
+        match self.header(name) {
             None => Ok(None),
             Some("true" | "True") => Ok(Some(true)),
             Some("false" | "False") => Ok(Some(false)),
@@ -95,11 +89,7 @@ impl Decoder {
             return if input.len() == max_size { Err(too_large()) } else { Ok(None) };
         };
 
-        let (head, body_start) = split_head(&input[..zero])?;
-        let (command, headers) = head.split_once('\n').unwrap_or((head, ""));
-        check_headers(headers)?;
-        let command = command.trim_end_matches('\r');
-        let frame = Frame { command, headers, body: &[], bytes: &[] };
+        let (frame, body_start) = parse_head(&input[..zero])?;
         let end = match frame.number::<usize>("content-length").map_err(Error::into_fatal)? {
             Some(length) => body_start.saturating_add(length),
             None => zero,
@@ -119,47 +109,58 @@ impl Decoder {
     }
 }
 
-/// The command and headers, and the offset after the empty line that ends them.
-fn split_head(frame: &[u8]) -> Result<(&str, usize), Error> {
-    let searched = &frame[..frame.len().min(MAX_HEAD_SIZE)];
-    for line_end in memchr_iter(b'\n', searched) {
-        let body_start = match searched[line_end + 1..] {
-            [b'\n', ..] => line_end + 2,
-            [b'\r', b'\n', ..] => line_end + 3,
-            _ => continue,
-        };
-        return match str::from_utf8(&frame[..=line_end]) {
-            Ok(head) => Ok((head, body_start)),
-            Err(_) => Err(Error::malformed("the headers are not UTF-8".into())),
-        };
+/// A frame with its command and headers, and the offset after the empty line that ends them.
+fn parse_head(input: &[u8]) -> Result<(Frame<'_>, usize), Error> {
+    let size = head_size(&input[..input.len().min(MAX_HEAD_SIZE)]).ok_or_else(|| {
+        Error::malformed(format!("no empty line ends the headers within {MAX_HEAD_SIZE} bytes"))
+    })?;
+    let head = str::from_utf8(&input[..size])
+        .map_err(|_| Error::malformed("the headers are not UTF-8".into()))?;
+    let has_escapes = memchr(b'\\', head.as_bytes()).is_some();
+    let text = |text| if has_escapes { unescape(text) } else { Ok(Cow::from(text)) };
+    let mut line_start = 0;
+    let mut lines = memchr_iter(b'\n', head.as_bytes()).map(|end| {
+        let line = &head[std::mem::replace(&mut line_start, end + 1)..end];
+        line.strip_suffix('\r').unwrap_or(line)
+    });
+    let (command, mut headers) = (lines.next().unwrap_or_default(), Vec::with_capacity(8));
+    for line in lines.take_while(|line| !line.is_empty()) {
+        let colon = line.bytes().position(|byte| byte == b':');
+        let colon = colon
+            .ok_or_else(|| Error::malformed(format!("the header line {line:?} has no colon")))?;
+        headers.push((text(&line[..colon])?, text(&line[colon + 1..])?));
     }
-    Err(Error::malformed(format!("no empty line ends the headers within {MAX_HEAD_SIZE} bytes")))
+    Ok((Frame { command, headers, body: &[], bytes: &[] }, size))
 }
 
-fn split_headers(headers: &str) -> impl Iterator<Item = (&str, &str)> {
-    headers.lines().filter_map(|line| line.split_once(':'))
+/// The offset after the first empty line.
+fn head_size(input: &[u8]) -> Option<usize> {
+    memchr_iter(b'\n', input).find_map(|line_end| match input[line_end + 1..] {
+        [b'\n', ..] => Some(line_end + 2),
+        [b'\r', b'\n', ..] => Some(line_end + 3),
+        _ => None,
+    })
 }
 
-fn check_headers(headers: &str) -> Result<(), Error> {
-    if let Some(line) = headers.lines().find(|line| !line.contains(':')) {
-        return Err(Error::malformed(format!("the header line {line:?} has no colon")));
+fn unescape(text: &str) -> Result<Cow<'_, str>, Error> {
+    let (mut plain, mut characters) = (String::new(), text.chars());
+    while let Some(character) = characters.next() {
+        plain.push(match character {
+            '\\' => match characters.next() {
+                Some('\\') => '\\',
+                Some('c') => ':',
+                Some('n') => '\n',
+                Some('r') => '\r',
+                _ => {
+                    return Err(Error::malformed(
+                        r"a header has an escape other than \\, \c, \n and \r".into(),
+                    ));
+                }
+            },
+            other => other,
+        });
     }
-    let mut rest = headers;
-    while let Some((_, escaped)) = rest.split_once('\\') {
-        rest = escaped.strip_prefix(['\\', 'c', 'n', 'r']).ok_or_else(|| {
-            Error::malformed(r"a header has an escape other than \\, \c, \n and \r".into())
-        })?;
-    }
-    Ok(())
-}
-
-fn unescape(text: &str) -> Cow<'_, str> {
-    if !text.contains('\\') {
-        return text.into();
-    }
-    let pieces = text.split(r"\\");
-    let pieces = pieces.map(|piece| piece.replace(r"\c", ":").replace(r"\n", "\n"));
-    pieces.map(|piece| piece.replace(r"\r", "\r")).collect::<Vec<_>>().join(r"\").into()
+    Ok(plain.into())
 }
 
 /// Appends a frame to a buffer: the command, then each header, then `finish` or `start_body`.
@@ -180,14 +181,18 @@ impl<'a> FrameWriter<'a> {
         self.append(value)
     }
 
-    pub fn number(&mut self, name: impl AsRef<[u8]>, value: impl Into<i128>) -> &mut Self {
+    pub fn number(&mut self, name: impl AsRef<[u8]>, value: impl itoa::Integer) -> &mut Self {
         self.header(name, "").append_number(value)
     }
 
     /// Adds text to the value of the last header.
     pub fn append(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
         let text = text.as_ref();
-        if !text.iter().any(|byte| matches!(byte, b'\\' | b':' | b'\n' | b'\r' | 0)) {
+        // Unlike `any`, a fold does not stop early, so the compiler tests many bytes at a time.
+        if !text
+            .iter()
+            .fold(false, |found, byte| found | matches!(byte, b'\\' | b':' | b'\n' | b'\r' | 0))
+        {
             self.0.extend_from_slice(text);
             return self;
         }
@@ -205,15 +210,15 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
-    pub fn append_number(&mut self, number: impl Into<i128>) -> &mut Self {
-        write!(self.0, "{}", number.into()).expect("a vector takes any bytes");
+    pub fn append_number(&mut self, number: impl itoa::Integer) -> &mut Self {
+        self.0.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
         self
     }
 
     /// Ends the headers. The caller appends a body of `size` bytes, and then [`FRAME_END`].
     pub fn start_body(&mut self, size: usize) {
         if size > 0 {
-            self.number("content-length", size as u64);
+            self.number("content-length", size);
         }
         self.0.extend_from_slice(b"\n\n");
     }

@@ -1,7 +1,5 @@
 //! A frame's headers as a message's properties and as a queue's arguments, and back.
 
-use std::collections::BTreeMap;
-
 use super::destination::REPLY_QUEUE;
 use super::error::Error;
 use super::frame::{Frame, FrameWriter, parse_number};
@@ -12,13 +10,13 @@ const MAX_SHORT_TEXT: usize = 255;
 
 /// The encoded properties of a `SEND` frame. `reply_to` replaces its `reply-to` header.
 pub fn encode_properties(frame: &Frame, reply_to: Option<&str>) -> Result<Vec<u8>, Error> {
-    let mut headers = BTreeMap::new();
-    for (name, value) in frame.headers().filter(|(name, _)| name != "destination") {
-        headers.entry(name).or_insert(value);
-    }
+    let mut headers: Vec<_> =
+        frame.headers.iter().filter(|(name, _)| name != "destination").collect();
+    headers.sort_by_key(|(name, _)| name);
+    headers.dedup_by_key(|(name, _)| name);
     let mut properties = Properties::default();
     let mut table = TableBuf::default();
-    for (name, value) in &headers {
+    for (name, value) in headers {
         let text = || match value.len() {
             ..=MAX_SHORT_TEXT => Ok(Some(value.as_bytes())),
             _ => Err(Error::invalid_header(name, value, "at most 255 bytes")),
@@ -110,7 +108,7 @@ pub fn queue_arguments(frame: &Frame) -> Result<TableBuf, Error> {
     let mut arguments = TableBuf::default();
     for name in texts {
         if let Some(text) = frame.header(name) {
-            arguments.push(name, text.as_ref());
+            arguments.push(name, text);
         }
     }
     for name in numbers {
@@ -132,7 +130,7 @@ pub fn consumer_arguments(frame: &Frame) -> Result<TableBuf, Error> {
         let value = match offset.split_once('=') {
             Some(("offset", number)) => parse_number::<i64>(name, number)?.into(),
             Some(("timestamp", seconds)) => Value::Timestamp(parse_number(name, seconds)?),
-            _ => offset.as_ref().into(),
+            _ => offset.into(),
         };
         arguments.push(name, value);
     }

@@ -15,7 +15,7 @@ pub const VERSIONS: [&str; 3] = ["1.0", "1.1", "1.2"];
 const MIN_HEART_BEAT: u32 = 1000;
 
 pub fn log_in(frame: &Frame, context: &mut Context) -> Result<Session, Error> {
-    let accepted = frame.header("accept-version").unwrap_or("1.0".into());
+    let accepted = frame.header("accept-version").unwrap_or("1.0");
     let is_accepted = |version: &&str| accepted.split(',').any(|it| it.trim() == *version);
     let version = VERSIONS.into_iter().rfind(is_accepted).ok_or_else(|| {
         Error::new("Version mismatch", format!("Supported versions are {}\n", VERSIONS.join(",")))
@@ -30,9 +30,9 @@ pub fn log_in(frame: &Frame, context: &mut Context) -> Result<Session, Error> {
     };
 
     // RabbitMQ takes a missing passcode to be the default user's.
-    let passcode = frame.header("passcode").unwrap_or("guest".into());
-    authenticate(frame.header("login").as_deref().map(|login| (login, &*passcode)), context)?;
-    let session = open(frame.header("host").as_deref(), version, heartbeat, context)?;
+    let passcode = frame.header("passcode").unwrap_or("guest");
+    authenticate(frame.header("login").map(|login| (login, passcode)), context)?;
+    let session = open(frame.header("host"), version, heartbeat, context)?;
 
     let mut connected = FrameWriter::new(context.connection.outbox.buffer(), "CONNECTED");
     if !context.settings.stomp.hide_server_info {
@@ -52,8 +52,8 @@ pub fn log_in_implicitly(context: &mut Context) -> Result<Session, Error> {
 
 /// How often the client will send a heart-beat, and how often it wants one. Zero means never.
 fn heart_beat_intervals(frame: &Frame) -> Result<(u32, u32), Error> {
-    let header = frame.header("heart-beat").unwrap_or("0,0".into());
-    let (sends, wants) = header.split_once(',').unwrap_or((&header, ""));
+    let header = frame.header("heart-beat").unwrap_or("0,0");
+    let (sends, wants) = header.split_once(',').unwrap_or((header, ""));
     let parse = |text| {
         parse_number("heart-beat", text)
             .map(|time| if time == 0 { 0 } else { MIN_HEART_BEAT.max(time) })

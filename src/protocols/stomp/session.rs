@@ -107,7 +107,7 @@ impl Session {
             }
         }
         if let Some(id) = frame.header("receipt") {
-            replies.send_receipt(&id, context);
+            replies.send_receipt(id, context);
         }
         Ok(Progress::Done)
     }
@@ -119,12 +119,12 @@ impl Session {
         context: &mut Context,
     ) -> Result<Published, Error> {
         let header = destination_header(frame)?;
-        let destination = Destination::parse(&header, "SEND")?;
+        let destination = Destination::parse(header, "SEND")?;
         if let Destination::Queue(name) = &destination {
             self.subscriptions.declare_once(name, frame, context)?;
         }
         let reply_to = match frame.header("reply-to").filter(|name| name.starts_with(TEMP_QUEUE)) {
-            Some(name) => Some(self.subscriptions.temp_queue(&name, context)?),
+            Some(name) => Some(self.subscriptions.temp_queue(name, context)?),
             None => None,
         };
         let (exchange, routing_key) = destination.route(&self.topic_exchange);

@@ -51,12 +51,12 @@ impl Subscriptions {
     pub fn subscribe(&mut self, frame: &Frame, context: &mut Context) -> Result<(), Error> {
         context.broker.budget().spend_on_operation();
         let header = destination_header(frame)?;
-        let (destination, tag) = (Destination::parse(&header, "SUBSCRIBE")?, tag_of(frame)?);
+        let (destination, tag) = (Destination::parse(header, "SUBSCRIBE")?, tag_of(frame)?);
         if self.by_tag.contains_key(&tag) {
             let detail = format!("A subscription identified by '{tag}' already exists.");
             return Err(Error::new("Duplicated subscription identifier", detail).into_fatal());
         }
-        let (auto_ack, is_cumulative) = match frame.header("ack").as_deref() {
+        let (auto_ack, is_cumulative) = match frame.header("ack") {
             None | Some("auto") => (true, false),
             Some("client") => (false, true),
             Some("client-individual") => (false, false),
@@ -126,7 +126,7 @@ impl Subscriptions {
                 format!("{command:?} must include the {id_header:?} header\n"),
             )
         })?;
-        let (tag, delivery) = parse_message_id(&id).ok_or_else(|| {
+        let (tag, delivery) = parse_message_id(id).ok_or_else(|| {
             Error::new(
                 "Invalid header",
                 format!("{command:?} must include a valid {id_header:?} header\n"),
@@ -236,10 +236,10 @@ fn declare_and_bind(
             ));
         }
         (Some(name), _) if name.len() > MAX_NAME => {
-            return Err(Error::invalid_header("x-queue-name", &name, "at most 255 bytes"));
+            return Err(Error::invalid_header("x-queue-name", name, "at most 255 bytes"));
         }
         (Some(name), _) => name.into(),
-        (None, Some(id)) if durable => format!("stomp-subscription-{}", durable_token(key, &id)),
+        (None, Some(id)) if durable => format!("stomp-subscription-{}", durable_token(key, id)),
         (None, _) => format!("stomp-subscription-{}", context.broker.random().token()),
     };
     let caller = context.broker.caller(context.client)?;

@@ -11,24 +11,11 @@ use leveret::outbox::Outbox;
 use leveret::protocols::amqp::codec::frame::{self, Frame, PROTOCOL_HEADER};
 use leveret::protocols::amqp::codec::method::*;
 use leveret::protocols::amqp::codec::{Content, Method};
-use leveret::transport::SocketHandler;
-use leveret_fuzz::{broker, offer, peer, turn};
+use leveret_fuzz::{converse, peer};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let Some((&progress, mut data)) = data.split_first() else { return };
-    let mut broker = broker();
-    let (session, mut input) = (broker.connect(peer()), opening(progress % 8));
-    while !broker.is_finished(session) {
-        check_frames(&offer(&mut broker, session, &mut input));
-        turn(&mut broker);
-        let Some((&[style, length], rest)) = data.split_first_chunk() else { break };
-        let (piece, rest) = rest.split_at(rest.len().min(length.into()));
-        input.extend(wrap(style, piece));
-        data = rest;
-    }
-    broker.disconnect(session);
-    turn(&mut broker);
-    assert_eq!(broker.broker.clients().sessions.len() + broker.broker.clients().consumers.len(), 0);
+    let Some((&progress, data)) = data.split_first() else { return };
+    converse(peer(), opening(progress % 8), data, wrap, check_frames);
 });
 
 fn opening(progress: u8) -> Vec<u8> {
