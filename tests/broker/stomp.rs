@@ -378,3 +378,15 @@ fn settings_change_the_defaults() {
     world.say(id, &format!("NACK|message-id:{}||", value(&job, "message-id")));
     assert_eq!(world.drain("dead"), ["job"]);
 }
+
+#[test]
+fn a_stream_is_read_from_an_offset() {
+    let mut world = World::durable(1);
+    let id = world.stomp();
+    for body in numbers(0..3) {
+        world.say(id, &format!("SEND|destination:/queue/log|x-queue-type:stream||{body}"));
+    }
+    let subscribe = "SUBSCRIBE|id:1|destination:/amq/queue/log|ack:client|prefetch-count:5";
+    let frames = world.say(id, &format!("{subscribe}|x-stream-offset:offset=1||"));
+    assert_eq!((bodies(&frames), value(&frames[1], "x-stream-offset")), (vec!["1", "2"], "2"));
+}

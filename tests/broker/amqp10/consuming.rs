@@ -227,3 +227,19 @@ fn a_dynamic_source_is_a_queue_that_ends_with_its_link() {
         assert_has(&server.send(&mut world, sender(2, Some(&address)))[1], "amqp:not-found");
     }
 }
+
+#[test]
+fn a_failed_message_waits_for_its_retry_and_a_released_one_does_not() {
+    let mut world = World::durable(1);
+    let retries = table! { "x-delayed-retry-type": "failed", "x-delayed-retry-min": 1000 };
+    world.declare("jobs", retries.with("x-queue-type", "quorum"));
+    world.publish("jobs", "job");
+    let mut peer = Peer::consumer(&mut world, "/queues/jobs");
+    peer.grant(&mut world, 0, 10);
+    assert_eq!(peer.settle(&mut world, 0, 0, RELEASED), ["transfer 1: 1"]);
+    assert_eq!(peer.settle(&mut world, 1, 1, modified(true, false)), NOTHING);
+    world.wait(1100);
+    assert_eq!(peer.heard(&mut world), ["transfer 1: 2"]);
+    assert_has(&peer.last_message(), "header[true, _, _, false, 1]");
+    assert_has(&peer.last_message(), "x-acquired-count: Long(2)");
+}
