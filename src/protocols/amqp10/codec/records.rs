@@ -94,6 +94,7 @@ macro_rules! choice {
     ($(#[$doc:meta])* $choice:ident { $($record:ident $(<$life:lifetime>)?,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq)]
+        #[allow(clippy::large_enum_variant, reason = "decoding must not allocate")]
         pub enum $choice<'a> { $($record($record $(<$life>)?),)* }
 
         impl<'a> $choice<'a> {
