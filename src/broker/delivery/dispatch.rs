@@ -68,7 +68,10 @@ pub fn dispatch_queue(
             Err(wait @ Wait::Memory(_)) => context.work.wake_after(wait, Destination::Queue(key)),
             result => result?,
         }
-        if !drop_head_if_due(key, queue, context)? && !topology.admit_waiting(key, context)? {
+        if !drop_head_if_due(key, queue, context)?
+            && !queue.expire_behind_priorities(key, context)?
+            && !topology.admit_waiting(key, context)?
+        {
             offer_room(key, topology, context);
             break;
         }
@@ -310,7 +313,7 @@ pub fn drop_head_if_due(
 ) -> Result<bool, Wait> {
     let too_long = queue.must_drop_head(&context.store).then_some(DropReason::MaxLength);
     if queue.head_is_checked && too_long.is_none() {
-        return queue.expire_behind_priorities(key, context);
+        return Ok(false);
     }
     let Some((head, entry)) = queue.head(&mut context.store)? else {
         queue.log_expired_while_down();
@@ -340,7 +343,7 @@ pub fn drop_head_if_due(
         context.schedule.set(Timer::MessageExpiry(key), context.broker_time.moment_of(expiry));
     }
     queue.note_head_checked();
-    queue.expire_behind_priorities(key, context)
+    Ok(false)
 }
 
 /// If the queue has room, lets the queues that have dead letters for it try again.
