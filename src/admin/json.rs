@@ -74,6 +74,16 @@ impl Object<'_> {
     }
 }
 
+/// The most bytes that `text` can take as a JSON string, without its quotes.
+pub fn escaped_size(text: &str) -> usize {
+    let size = |byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        ..b' ' => 6,
+        _ => 1,
+    };
+    text.bytes().map(size).sum()
+}
+
 /// Writes a comma, unless what follows is the first in its list or object.
 pub fn separate(output: &mut Vec<u8>) {
     if !matches!(output.last(), None | Some(b'[' | b'{')) {

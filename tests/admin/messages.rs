@@ -229,3 +229,22 @@ fn the_lag_of_a_streams_consumer_is_shown_and_its_position_can_be_forgotten() {
     }
     assert_eq!(rig.get("/api/queues/%2F/log")["positions"], json!([]));
 }
+
+#[test]
+fn a_payload_that_escaping_would_grow_past_the_memory_limit_is_refused_and_kept() {
+    let mut rig = Rig::new();
+    rig.add_queue("jobs", json!({}));
+    rig.publish("jobs", &["small", &"\0".repeat(2 << 20)]);
+    rig.stage.broker.edit_limits(|limits| limits.memory = 24 << 20);
+
+    let take = json!({ "ackmode": "ack_requeue_false", "count": 2 });
+    let taken = rig.run("POST /api/queues/%2F/jobs/get", take.clone());
+    assert_eq!(column(&taken, "payload"), json!(["small"]));
+    for (action, body) in [("get", take), ("peek", json!({}))] {
+        let answer = rig.ask(&format!("POST /api/queues/%2F/jobs/{action}"), body);
+        assert_eq!(answer.status, 503);
+        assert!(answer.reason().contains("'truncate'"));
+    }
+    let cut = rig.run("POST /api/queues/%2F/jobs/peek", json!({ "truncate": 1 }));
+    assert_eq!(column(&cut, "payload_bytes"), json!([2 << 20]));
+}

@@ -19,6 +19,8 @@ use crate::store::Entry;
 /// One response holds no further message once it has this many, or this many bytes.
 const MOST_MESSAGES: u64 = 10_000;
 const MOST_BYTES: usize = 32 << 20;
+/// A payload of this size is shown however little memory is free.
+const SMALL_PAYLOAD: usize = 64 << 10;
 
 /// How many messages are to be shown, and how.
 pub struct Showing {
@@ -41,17 +43,20 @@ impl Showing {
     }
 
     pub fn wants_more(&self, backend: &Backend, output: &[u8]) -> bool {
-        self.count > 0 && output.len() < MOST_BYTES.min(backend.max_bytes)
+        let room = MOST_BYTES.min(backend.max_bytes);
+        self.count > 0 && output.len() < room.min(room_for_payload(backend, output))
     }
 
-    /// `behind` is the number of messages after this one. Returns the steps taken.
+    /// `behind` is the number of messages after this one. Returns the steps taken, or `None` if the
+    /// payload would take more than `room` bytes.
     pub fn show(
         &mut self,
         entry: &Entry,
         position: Option<u64>,
         behind: u64,
+        room: usize,
         output: &mut Vec<u8>,
-    ) -> usize {
+    ) -> Option<usize> {
         let (message, start) = (Message::view(entry.bytes), output.len());
         let shown = &message.body[..message.body.len().min(self.truncate.unwrap_or(usize::MAX))];
         let text = match str::from_utf8(shown) {
@@ -61,6 +66,15 @@ impl Showing {
             }
             other => other,
         };
+        let text = text.ok().filter(|_| !self.in_base64);
+        // Base64 is held twice for a moment: by itself, and in the output.
+        let size = text.map_or(shown.len().div_ceil(3) * 8, json::escaped_size);
+        if size > room {
+            return None;
+        }
+        if size > output.capacity() {
+            output.reserve_exact(size / if text.is_some() { 1 } else { 2 } + 4096); // No doubling.
+        }
         self.count -= 1;
         json::separate(output);
         Object::write(output, &[], |object| {
@@ -75,15 +89,26 @@ impl Showing {
                 object.field("offset", entry.ticket.sequence);
             }
             publish::describe_properties(message.properties(), object);
-            match text.ok().filter(|_| !self.in_base64) {
+            match text {
                 Some(text) => object.field("payload_encoding", "string").field("payload", text),
                 None => object
                     .field("payload_encoding", "base64")
                     .field("payload", BASE64_STANDARD.encode(shown)),
             };
         });
-        32 + (output.len() - start) / 16
+        Some(32 + (output.len() - start) / 16)
     }
+}
+
+/// The bytes that one more payload may take. The output may be copied as it grows, so it counts too.
+pub fn room_for_payload(backend: &Backend, output: &[u8]) -> usize {
+    backend.broker.memory().free().saturating_sub(output.len()).max(SMALL_PAYLOAD)
+}
+
+pub fn too_large_to_show() -> Failure {
+    Failure::unavailable(
+        "the message is too large for the memory that is free; the API can 'truncate' it",
+    )
 }
 
 pub fn open_list(output: &mut Vec<u8>) {
@@ -114,11 +139,19 @@ impl Job for Get {
     fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure> {
         open_list(output);
         if self.showing.wants_more(backend, output) {
+            let room = room_for_payload(backend, output);
             match backend.broker.take(self.queue) {
                 Ok(Some((taken, entry, behind))) => {
-                    let steps = self.showing.show(&entry, None, behind, output);
-                    backend.broker.budget().spend(steps);
-                    self.held.push(taken);
+                    if let Some(steps) = self.showing.show(&entry, None, behind, room, output) {
+                        backend.broker.budget().spend(steps);
+                        self.held.push(taken);
+                        return Ok(Step::Again);
+                    }
+                    backend.broker.settle_taken(taken, outcome::Outcome::Requeued(Requeue::Asked));
+                    if self.held.is_empty() {
+                        return Err(too_large_to_show());
+                    }
+                    self.showing.count = 0;
                 }
                 Ok(None) => self.showing.count = 0,
                 Err(wait) => return Ok(step_after(wait)),

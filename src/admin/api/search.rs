@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
-use super::messages::{Showing, open_list, step_after};
+use super::messages::{Showing, open_list, room_for_payload, step_after, too_large_to_show};
 use super::queues;
 use crate::admin::Backend;
 use crate::admin::call::Call;
@@ -79,10 +79,16 @@ impl Job for Peek {
             Ok(Some(found)) if self.showing.wants_more(backend, output) => {
                 self.wanted -= 1;
                 let behind = self.end.saturating_sub(found.position + 1);
+                let room = room_for_payload(backend, output);
                 let entry = backend.broker.read_found(found);
-                let steps = self.showing.show(&entry, Some(found.position), behind, output);
-                backend.broker.budget().spend(steps);
-                return Ok(Step::Again);
+                match self.showing.show(&entry, Some(found.position), behind, room, output) {
+                    Some(steps) => {
+                        backend.broker.budget().spend(steps);
+                        return Ok(Step::Again);
+                    }
+                    None if output == b"[" => return Err(too_large_to_show()),
+                    None => Some(found),
+                }
             }
             Ok(left_out) => left_out,
             Err(wait) => return Ok(step_after(wait)),
