@@ -35,7 +35,6 @@ pub fn describe_depth(counts: Counts, object: &mut Object) {
     object
         .field("messages_ready", counts.ready)
         .field("messages_unacknowledged", counts.held - counts.waiting)
-        .field("messages_delayed", counts.waiting)
         .field("messages", counts.ready + counts.held);
 }
 
@@ -64,6 +63,7 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         .field("message_bytes_unacknowledged", counts.held_weight - counts.waiting_weight)
         .field("messages_waiting_for_room", waiting(SideLane::WaitingForRoom))
         .field("messages_dlx", waiting(SideLane::UndeliveredDeadLetters))
+        .field("messages_delayed", counts.waiting)
         .field("memory", size_of::<Queue>())
         .field("policy", &queue.policy.name)
         .field("operator_policy", &queue.policy.operator_name)
