@@ -106,8 +106,10 @@ def publish(
     persistent: bool = True,
     mandatory: bool = False,
     headers: Table | None = None,
+    priority: int = 0,
 ) -> bytes:
     properties = _fields(delivery_mode=1 + persistent) | (_fields(headers=headers) if headers else {})
+    properties |= _fields(priority=priority) if priority else {}
     return (
         method("basic.publish", exchange=exchange, routing_key=key, mandatory=mandatory)
         + frame(HEADER, 1, amqp.encode_header(size, properties))
