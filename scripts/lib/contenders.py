@@ -95,7 +95,7 @@ class Contender(ABC):
                 before, after = report["broker_resident_bytes"]
                 figures["connection"] = (after - before) / report["count"]
                 figures["cpu"] = report["broker_cpu_seconds"] / report["count"]
-            phase = report["workload"].partition(" ")[2]
+            phase = report["workload"].split(" --")[0].partition(" ")[2]
             sample.figures |= {f"{phase} {metric}".strip(): value for metric, value in figures.items()}
             sample.warnings = [*sample.warnings, *report["warnings"]]
         return sample

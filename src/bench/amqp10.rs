@@ -199,6 +199,10 @@ impl Amqp10<'_> {
             Performative::SaslOutcome(_) => Err("the broker refused the login")?,
             Performative::Open(open) => {
                 self.max_frame_size = open.max_frame_size.unwrap_or(u32::MAX) as usize;
+                let about = ["product", "version"]
+                    .map(|name| open.properties.get(name).and_then(Value::as_text));
+                let about = about.map(|text| text.unwrap_or(b"unknown")).join(&b' ');
+                report(Event::Identified(&String::from_utf8_lossy(&about)))?;
             }
             Performative::Begin(begin) => {
                 (self.counts.frame_limit, self.counts.frames_received) =

@@ -30,5 +30,5 @@ pub fn run<'a, C: Client<'a>>(
         meter.watch(&network.clock, now)?;
         (cycles, began) = (cycles + 1, now);
     }
-    meter.finish(&network.clock)
+    meter.finish(&network.clock, network.broker_version.clone())
 }

@@ -77,6 +77,8 @@ pub enum Event<'a> {
     /// been confirmed before.
     Confirmed(Range<u64>),
     Committed,
+    /// The broker's product and version, if its protocol has it say so.
+    Identified(&'a str),
     /// Why the broker blocks publishers, or `None` once it no longer does.
     Blocked(Option<&'a str>),
     /// The answer to [`Client::close`].

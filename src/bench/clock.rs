@@ -1,11 +1,11 @@
 //! The time of a run, and how much of it the generator has slept.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// How often heartbeats, and so also time-outs and Ctrl-C, are looked at.
 pub const TICK: Duration = Duration::from_millis(100);
 
-/// Since the run began.
+/// A time counts from 1970, so that hosts can compare theirs.
 pub type Nanoseconds = u64;
 
 pub fn nanoseconds(duration: Duration) -> Nanoseconds {
@@ -13,7 +13,8 @@ pub fn nanoseconds(duration: Duration) -> Nanoseconds {
 }
 
 pub struct Clock {
-    epoch: Instant,
+    /// When the run began. The system's clock is read only then, since it may jump.
+    began: (Instant, Nanoseconds),
     /// How long the generator has waited in `poll`.
     pub idle: Nanoseconds,
     /// The broker's process, whose CPU time is read along with the time.
@@ -22,10 +23,11 @@ pub struct Clock {
 
 impl Clock {
     pub fn start(process: Option<u32>) -> Self {
-        Self { epoch: Instant::now(), idle: 0, process }
+        let began = (Instant::now(), nanoseconds(UNIX_EPOCH.elapsed().unwrap_or_default()));
+        Self { began, idle: 0, process }
     }
 
     pub fn now(&self) -> Nanoseconds {
-        nanoseconds(self.epoch.elapsed())
+        self.began.1 + nanoseconds(self.began.0.elapsed())
     }
 }

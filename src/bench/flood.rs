@@ -25,6 +25,7 @@ pub fn run(
 ) -> Result<Vec<Report>> {
     let flood = Workload {
         name: format!("{} flood", workload.name),
+        changes: workload.changes.clone(),
         warm_up: if workload.count > 0 { Duration::ZERO } else { workload.warm_up },
         duration: Duration::from_secs(u32::MAX.into()),
         timeout: workload.timeout,

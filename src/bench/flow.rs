@@ -9,7 +9,7 @@ use super::ledger::{Ledger, Reader};
 use super::meter::Meter;
 use super::network::{LinkKey, Network};
 use super::publisher::{Awaits, Publisher};
-use super::workload::Workload;
+use super::workload::{Side, Workload};
 use super::{Report, Result};
 
 /// `poll` counts in milliseconds and oversleeps, so the last stretch before a due time is spun.
@@ -33,16 +33,19 @@ pub fn run<'a, C: Client<'a>>(network: &mut Network<'a, C>) -> Result<Vec<Report
     // In alternation, since a relay joins each connection to the one that follows it.
     for index in 0..workload.publishers.max(workload.consumers) {
         let queue = index % workload.queues;
-        if index < workload.publishers {
+        if index < workload.publishers && workload.side != Some(Side::Consumers) {
             let link = flow.open(network, Role::Publisher { index, queue }, index)?;
             flow.publishers.push(Publisher::new(link, index, workload));
         }
-        if index < workload.consumers {
+        if index < workload.consumers && workload.side != Some(Side::Publishers) {
             flow.open(network, Role::Consumer { index, queue }, index)?;
         }
     }
     let mut reports = Vec::new();
-    if workload.backlog {
+    if workload.side == Some(Side::Publishers) {
+        let meter = Meter::new(workload, "", "confirms", &network.clock)?;
+        return Ok(vec![flow.measure(network, meter, false)?]);
+    } else if workload.backlog {
         let meter = Meter::new(workload, " fill", "confirms", &network.clock)?;
         reports.push(flow.measure(network, meter, false)?);
     }
@@ -107,14 +110,17 @@ impl<'a> Flow<'a> {
                 Awaits::Nothing if now < meter.schedule_end => Some(meter.schedule_end),
                 Awaits::Nothing => break,
             };
-            self.progress = self.progress.max(due.unwrap_or(0));
+            // The other side's publishers may be started at any time.
+            let excused_until = if meter.awaits_other_side() { now } else { due.unwrap_or(0) };
+            self.progress = self.progress.max(excused_until);
             let until = |due: Nanoseconds| Duration::from_nanos(due.saturating_sub(now + SPIN));
             let wait = due.map_or(TICK, until).min(TICK);
             network.check_patience(self.progress, || self.complaint())?;
             let wait = wait.min(meter.time_left(now));
             network.turn(wait, |link, event, now| self.handle(link, event, now, &mut meter))?;
         }
-        meter.finish(&network.clock)
+        self.publishers.iter().for_each(|publisher| publisher.record_unsent(&mut meter));
+        meter.finish(&network.clock, network.broker_version.clone())
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Result;
 use super::clock::Nanoseconds;
-use super::workload::Workload;
+use super::workload::{Side, Workload};
 
 /// The front of every body.
 #[derive(Clone, Copy)]
@@ -89,8 +89,14 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(workload: &Workload) -> Self {
+        // Publishers on another host send their shares of the count, in turn.
+        let elsewhere = if workload.side == Some(Side::Consumers) { workload.count } else { 0 };
+        let publishers = workload.publishers as u64;
+        let share = |index| elsewhere.saturating_sub(index).div_ceil(publishers);
         Self {
-            accounts: vec![Account::default(); workload.publishers],
+            accounts: (0..publishers)
+                .map(|index| Account { sent: share(index), arrived: 0 })
+                .collect(),
             seen: vec![Seen::default(); workload.copies() as usize * workload.publishers],
             copies: workload.copies(),
             size: workload.size,
@@ -116,7 +122,7 @@ impl Ledger {
     }
 
     /// Enters a message that has arrived, and returns when it was due.
-    #[inline(always)]
+    #[inline]
     pub fn enter(&mut self, reader: &mut Reader, body: &[u8]) -> Result<Nanoseconds> {
         let was_sent = |stamp: &Stamp| {
             let account = self.accounts.get(stamp.publisher);

@@ -1,55 +1,23 @@
 //! What is measured, between the end of the warm-up and the end of the duration.
 //!
 //! A message counts towards the rate if it arrives in that span, and towards latency if it was due
-//! in it, however late it arrives. So a stall near the end is not hidden.
+//! in it, however late it arrives. So a stall near the end is not hidden. One that was due in it
+//! and never sent counts with the time that it had waited by the end.
 
 use std::fs;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
 use super::clock::{Clock, Nanoseconds, TICK, nanoseconds};
-use super::report::{BrokerCost, Report, grouped};
+use super::latencies::Latencies;
+use super::report::{BrokerCost, Report, Second, grouped, microseconds_at};
+use super::workload::Side;
 use super::{Result, Workload};
 
 const PROGRESS_INTERVAL: Nanoseconds = 500_000_000;
-const LONGEST_LATENCY: Nanoseconds = 3_600_000_000_000;
+const SECOND: Nanoseconds = 1_000_000_000;
 /// The unit of CPU time in `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;
-
-/// Messages that were written together and read together share a latency, and are recorded at once.
-struct Latencies {
-    histogram: Histogram<u64>,
-    latest: Nanoseconds,
-    repeats: u64,
-}
-
-impl Latencies {
-    fn new() -> Result<Self> {
-        Ok(Self { histogram: Histogram::new_with_max(LONGEST_LATENCY, 3)?, latest: 0, repeats: 0 })
-    }
-
-    #[inline]
-    fn record(&mut self, latency: Nanoseconds, count: u64) {
-        if latency != self.latest {
-            self.flush();
-            self.latest = latency;
-        }
-        self.repeats += count;
-    }
-
-    fn flush(&mut self) {
-        if self.repeats > 0 {
-            self.histogram.saturating_record_n(self.latest, std::mem::take(&mut self.repeats));
-        }
-    }
-
-    fn finish(mut self) -> Option<Histogram<u64>> {
-        self.flush();
-        Some(self.histogram).filter(|histogram| !histogram.is_empty())
-    }
-}
 
 /// The counters at one end of the span.
 #[derive(Clone, Copy)]
@@ -64,9 +32,7 @@ struct Reading {
 pub struct Meter {
     name: String,
     unit: &'static str,
-    /// Messages a second, or zero, and how many times each counts.
-    asked_rate: u64,
-    copies: u64,
+    workload: Workload,
     pub start: Nanoseconds,
     /// Never, if the workload has a count.
     pub end: Nanoseconds,
@@ -75,6 +41,10 @@ pub struct Meter {
     arrivals: u64,
     confirms: u64,
     late: u64,
+    unsent: u64,
+    each_second: Vec<Second>,
+    /// When the current second began, and the count then.
+    second_began: (Nanoseconds, u64),
     latencies: Latencies,
     confirm_latencies: Latencies,
     first: Option<Reading>,
@@ -92,7 +62,12 @@ impl Meter {
     ) -> Result<Self> {
         let (latencies, confirm_latencies) = (Latencies::new()?, Latencies::new()?);
         let now = clock.now();
-        let start = if workload.count > 0 { now } else { now + nanoseconds(workload.warm_up) };
+        let start = match workload.side {
+            // Every message counts, whenever the other host says that it was due.
+            Some(Side::Consumers) => 0,
+            _ if workload.count > 0 => now,
+            _ => now + nanoseconds(workload.warm_up),
+        };
         let end =
             if workload.count > 0 { u64::MAX } else { start + nanoseconds(workload.duration) };
         let asked_rate = if workload.backlog { 0 } else { workload.rate };
@@ -102,16 +77,18 @@ impl Meter {
             count => start.saturating_add((count as f64 * 1e9 / asked_rate as f64) as u64),
         };
         let mut meter = Self {
-            name: format!("{}{phase}", workload.name),
+            name: format!("{}{phase}{}", workload.name, workload.changes),
             unit,
-            asked_rate,
-            copies: workload.copies(),
+            workload: workload.clone(),
             start,
             end,
             schedule_end,
             arrivals: 0,
             confirms: 0,
             late: 0,
+            unsent: 0,
+            each_second: Vec::new(),
+            second_began: (start, 0),
             latencies,
             confirm_latencies,
             first: None,
@@ -141,9 +118,27 @@ impl Meter {
         self.late += u64::from(due >= self.start);
     }
 
-    /// Until the span begins or ends, which [`watch`](Self::watch) must not miss.
+    pub fn never_sent(&mut self, due: Nanoseconds, count: u64) {
+        let waited = self.end.saturating_sub(due);
+        self.unsent += count;
+        self.latencies.record(waited, count * self.workload.copies());
+        if self.workload.confirm + self.workload.transaction > 0 {
+            self.confirm_latencies.record(waited, count);
+        }
+    }
+
+    /// Where the publishers are on another host, the span begins with their first message.
+    pub fn awaits_other_side(&self) -> bool {
+        self.workload.side == Some(Side::Consumers) && self.arrivals == 0
+    }
+
+    /// Until the span or a second begins or ends, which [`watch`](Self::watch) must not miss.
     pub fn time_left(&self, now: Nanoseconds) -> Duration {
-        let edge = [self.start, self.end].into_iter().find(|&edge| edge > now);
+        if self.awaits_other_side() {
+            return Duration::from_millis(1);
+        }
+        let edges = [self.start, self.second_began.0 + SECOND, self.end];
+        let edge = edges.into_iter().filter(|&edge| edge > now).min();
         edge.map_or(TICK, |edge| Duration::from_nanos(edge - now))
     }
 
@@ -156,10 +151,13 @@ impl Meter {
 
     /// Call it every turn.
     pub fn watch(&mut self, clock: &Clock, now: Nanoseconds) -> Result<()> {
-        if self.first.is_none() && now >= self.start {
+        if self.first.is_none() && now >= self.start || self.awaits_other_side() {
             self.first = Some(self.read(clock, now)?);
+            self.second_began = (now, self.count());
         } else if self.last.is_none() && now >= self.end {
             self.last = Some(self.read(clock, now)?);
+        } else if self.last.is_none() && now >= self.second_began.0 + SECOND {
+            self.end_second(now, self.count());
         }
         if let Some((then, count)) = self.shown.filter(|shown| now > shown.0 + PROGRESS_INTERVAL) {
             let rate = grouped((self.count() - count) as f64 * 1e9 / (now - then) as f64);
@@ -170,7 +168,7 @@ impl Meter {
         Ok(())
     }
 
-    pub fn finish(self, clock: &Clock) -> Result<Report> {
+    pub fn finish(mut self, clock: &Clock, broker_version: Option<String>) -> Result<Report> {
         let last = self.last.map_or_else(|| self.read(clock, clock.now()), Ok)?;
         let first = self.first.filter(|first| first.count < last.count);
         let first = first.ok_or("nothing arrived within the duration: give a longer one")?;
@@ -178,7 +176,12 @@ impl Meter {
             eprint!("\x1b[K");
         }
         let (span, count) = ((last.at - first.at) as f64, last.count - first.count);
+        self.end_second(last.at, last.count);
         let mut report = Report {
+            broker_version,
+            unix_time: first.at / SECOND,
+            settings: self.workload.settings.clone(),
+            each_second: self.each_second,
             workload: self.name,
             broker: String::new(),
             unit: self.unit,
@@ -194,8 +197,22 @@ impl Meter {
             }),
             warnings: Vec::new(),
         };
-        report.warn(self.asked_rate, self.copies, self.late);
+        report.warn(&self.workload, self.late, self.unsent);
         Ok(report)
+    }
+
+    fn end_second(&mut self, now: Nanoseconds, count: u64) {
+        let (began, count_before) = std::mem::replace(&mut self.second_began, (now, count));
+        let figures = |it: &_| [0.5, 0.99, 1.0].map(|quantile| microseconds_at(it, quantile));
+        let [p50_us, p99_us, max_us] = self.latencies.end_second(figures).unwrap_or_default();
+        self.each_second.push(Second {
+            end: self.first.map_or(0, |first| now - first.at) as f64 / 1e9,
+            rate: (count - count_before) as f64 * 1e9 / (now - began).max(1) as f64,
+            p50_us,
+            p99_us,
+            max_us,
+            confirm_max_us: self.confirm_latencies.end_second(|it| it.max() as f64 / 1e3),
+        });
     }
 
     /// While a backlog fills nothing arrives, and confirms are all there is to count.

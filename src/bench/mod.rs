@@ -7,11 +7,13 @@
 mod amqp;
 #[cfg(feature = "amqp10")]
 mod amqp10;
+mod chart;
 mod churn;
 mod client;
 mod clock;
 mod flood;
 mod flow;
+mod latencies;
 mod ledger;
 mod meter;
 #[cfg(feature = "mqtt")]
@@ -21,10 +23,12 @@ mod plot;
 mod publisher;
 mod relay;
 mod report;
+mod saved;
 mod settings;
 #[cfg(feature = "stomp")]
 mod stomp;
 mod stream;
+mod sweep;
 mod workload;
 
 use std::sync::Arc;
@@ -35,10 +39,13 @@ use crate::protocols::scheme::Scheme;
 use client::{Client, Plan, Role};
 use clock::Clock;
 use network::Network;
-pub use plot::plot;
+pub use plot::{plot, plot_seconds};
 pub use relay::relay;
 pub use report::Report;
+pub use saved::{histogram_log, load, save};
 pub use settings::{NAMED, SETTINGS};
+pub use sweep::{Sweep, sweep};
+use workload::Side;
 pub use workload::Workload;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -76,12 +83,13 @@ fn run_alone(
 ) -> Result<Vec<Report>> {
     let mut random = [0; 4];
     getrandom::getrandom(&mut random)?;
+    let random = format!("{:08x}", u32::from_be_bytes(random));
     let plan = &Plan {
         workload: workload.clone(),
         url: target.url.clone(),
         is_relay: target.is_relay,
         overlap,
-        name: format!("bench-{:08x}", u32::from_be_bytes(random)),
+        name: format!("bench-{}", workload.run_name.as_ref().unwrap_or(&random)),
     };
     let (clock, interrupted) = (Clock::start(target.process), interrupted.clone());
     let mut reports = match target.url.scheme {
@@ -101,6 +109,11 @@ fn run_with<'a, C: Client<'a>>(mut network: Network<'a, C>) -> Result<Vec<Report
     let plan = network.plan;
     if plan.is_relay {
         return flow::run(&mut network);
+    }
+    if plan.workload.side == Some(Side::Publishers) {
+        // The consumers' side declares the queues and removes them.
+        let reports = flow::run(&mut network)?;
+        return network.close_all().map(|()| reports);
     }
     // If it cannot even connect there is nothing to remove.
     let link = network.connect(Role::SetUp)?;

@@ -38,6 +38,7 @@ pub struct Network<'a, C> {
     pub clock: Clock,
     /// The last reason that the broker gave for blocking a publisher.
     blocked: Option<String>,
+    pub broker_version: Option<String>,
     dialer: Dialer,
     poll: Poll,
     events: Events,
@@ -54,6 +55,7 @@ impl<'a, C: Client<'a>> Network<'a, C> {
             plan,
             clock,
             blocked: None,
+            broker_version: None,
             dialer: Dialer::new(&plan.url, plan.workload.timeout)?,
             poll: Poll::new()?,
             events: Events::with_capacity(1024),
@@ -215,6 +217,7 @@ impl<'a, C: Client<'a>> Network<'a, C> {
         link.client.handle_input(|event| {
             match event {
                 Event::Closed => is_closed = true,
+                Event::Identified(version) => self.broker_version = Some(version.into()),
                 Event::Blocked(reason) => self.blocked = reason.map(Into::into),
                 _ => {}
             }

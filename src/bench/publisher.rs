@@ -16,6 +16,11 @@ const BATCH_BYTES: usize = 128 * 1024;
 /// A paced message that leaves later than this, with nothing holding it, is the generator's fault.
 const LATE: Nanoseconds = 1_000_000;
 
+/// How long after the end of the duration a message that was due within it is still sent.
+const GRACE: Nanoseconds = 100_000_000;
+/// The messages that were never sent are recorded in at most this many groups.
+const UNSENT_GROUPS: u64 = 1000;
+
 pub struct Publisher<'a> {
     link: LinkKey,
     index: usize,
@@ -80,6 +85,26 @@ impl<'a> Publisher<'a> {
         Ok(if awaits == Awaits::Nothing && self.awaited() > 0 { Awaits::Broker } else { awaits })
     }
 
+    /// Accounts for the messages that were due within the duration and were never sent. To leave
+    /// them out would hide the worst of an overload.
+    pub fn record_unsent(&self, meter: &mut Meter) {
+        let Workload { rate, publishers, .. } = *self.workload;
+        if rate == 0 || !self.workload.is_timed() {
+            return;
+        }
+        let due_before = |time: Nanoseconds| {
+            let places = u128::from(time.saturating_sub(self.began)) * u128::from(rate);
+            let places = places.div_ceil(1_000_000_000) as u64;
+            places.saturating_sub(self.index as u64).div_ceil(publishers as u64)
+        };
+        let (first, end) = (due_before(meter.start).max(self.sent), due_before(meter.end));
+        let group = end.saturating_sub(first).div_ceil(UNSENT_GROUPS).max(1);
+        for number in (first..end).step_by(group as usize) {
+            let count = group.min(end - number);
+            meter.never_sent(self.due(number + count - 1, 0), count);
+        }
+    }
+
     /// How many messages lack a confirm or a commit.
     pub fn awaited(&self) -> u64 {
         self.unconfirmed.len() as u64
@@ -142,7 +167,10 @@ impl<'a> Publisher<'a> {
         let count = if self.workload.count == 0 { u64::MAX } else { self.workload.count };
         loop {
             let due = self.due(self.sent, now);
-            if due >= meter.end || self.place(self.sent) >= count {
+            if due >= meter.end
+                || now.saturating_sub(GRACE) >= meter.end
+                || self.place(self.sent) >= count
+            {
                 return Awaits::Nothing;
             } else if due > now {
                 self.held = false;

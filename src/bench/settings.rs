@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::Result;
 use super::ledger::Stamp;
-use super::workload::{Churn, Exchange, Workload};
+use super::sweep::HIGHEST_RATE;
+use super::workload::{Churn, Exchange, Side, Workload};
 use crate::message::Value;
 use crate::text::parse_size;
 
@@ -119,7 +120,9 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         load.queue_arguments.push("x-message-deduplication", true);
     };
     "rate" "N" "messages a second; latency counts from when each was due"
-        load.rate = within(text, 0..=1_000_000_000)?;
+        load.rate = within(text, 0..=HIGHEST_RATE)?;
+    "sweep" "BOUND" "find the highest rate that holds a bound, such as p99=5ms"
+        load.sweep = Some(text.parse()?);
     "window" "N" "most messages sent and not yet delivered"
         load.window = within(text, MESSAGES)?;
     "confirm" "N" "most unconfirmed messages per publisher"
@@ -142,6 +145,10 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         load.churn = Some(churn(text)?);
     "flood" "WORKLOAD" "run this one as well, on other queues"
         load.flood = Some(Box::new(Workload::named(text)?));
+    "side" "WHICH" "run only the publishers or the consumers on this host"
+        load.side = Some(side(text)?);
+    "run" "NAME" "the same on both sides; it names their queues"
+        load.run_name = Some(run_name(text)?);
     "count" "N" "measure this many messages, instead of a duration"
         load.count = within(text, 0..=1 << 40)?;
     "duration" "SECONDS" "how long to measure"
@@ -155,8 +162,20 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
 impl Setting {
     /// A switch takes an empty `text`.
     pub fn set(&self, workload: &mut Workload, text: &str) -> Result<()> {
-        (self.apply)(workload, text)
-            .map_err(|error| format!("--{} {text}: {error}", self.name).into())
+        (self.apply)(workload, text).map_err(|error| format!("--{} {text}: {error}", self.name))?;
+        let value = workload.settings.entry(self.name.into()).or_default();
+        *value = match self.may_repeat() {
+            true => format!("{value} {text}").trim_start().into(),
+            false => text.into(),
+        };
+        if !["duration", "warm-up", "timeout", "run"].contains(&self.name) {
+            workload.changes += format!(" --{} {text}", self.name).trim_end();
+        }
+        Ok(())
+    }
+
+    pub fn may_repeat(&self) -> bool {
+        self.name == "queue-argument"
     }
 }
 
@@ -166,6 +185,7 @@ impl Workload {
         let mut workload = Self { name: name.into(), ..Self::default() };
         workload.apply_named("custom")?;
         workload.apply_named(name)?;
+        workload.changes.clear();
         Ok(workload)
     }
 
@@ -222,6 +242,22 @@ fn exchange(text: &str) -> Result<Exchange> {
         "headers" => Exchange::Headers,
         _ => return Err("expected default, direct, fanout, topic or headers".into()),
     })
+}
+
+fn side(text: &str) -> Result<Side> {
+    match text {
+        "publishers" => Ok(Side::Publishers),
+        "consumers" => Ok(Side::Consumers),
+        _ => Err("expected publishers or consumers".into()),
+    }
+}
+
+fn run_name(text: &str) -> Result<String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    match is_plain && (1..=32).contains(&text.len()) {
+        true => Ok(text.into()),
+        false => Err("expected 1 to 32 letters and digits".into()),
+    }
 }
 
 fn churn(text: &str) -> Result<Churn> {

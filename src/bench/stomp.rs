@@ -106,6 +106,9 @@ impl Stomp<'_> {
         frame: Frame,
         report: &mut impl FnMut(Event) -> Result<()>,
     ) -> Result<()> {
+        if let Some(server) = frame.header("server").filter(|_| frame.command == "CONNECTED") {
+            report(Event::Identified(&server.replace('/', " ")))?;
+        }
         match (frame.command, self.role) {
             ("MESSAGE", Role::Consumer { .. }) => {
                 self.unacked += 1;

@@ -1,8 +1,10 @@
 //! The shape of a load. One that passes [`Workload::check`] can run to its end.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Result;
+use super::sweep::Bound;
 use crate::message::TableBuf;
 
 /// Unless a window is given, about this many bytes are in flight, within these counts.
@@ -31,10 +33,24 @@ pub enum Churn {
     Idle,
 }
 
+/// The half of a run that this process plays, while another host plays the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Publishers,
+    Consumers,
+}
+
 /// Each field is explained by its entry in [`SETTINGS`](super::SETTINGS). Zero turns a count off.
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub(super) name: String,
+    /// The flags that make it differ from the workload of that name, each after a space.
+    pub(super) changes: String,
+    /// Every flag in force, with its value.
+    pub(super) settings: BTreeMap<String, String>,
+    pub(super) sweep: Option<Bound>,
+    pub(super) side: Option<Side>,
+    pub(super) run_name: Option<String>,
     pub(super) publishers: usize,
     pub(super) consumers: usize,
     pub(super) queues: usize,
@@ -80,7 +96,7 @@ impl Workload {
     pub(super) fn window_each(&self) -> u64 {
         let usual = (WINDOW_BYTES / self.size as u64).min(WINDOW_MOST) / self.copies();
         let window = match self.window {
-            _ if self.backlog => u64::MAX,
+            _ if self.backlog || self.side.is_some() => u64::MAX,
             0 => usual.max(WINDOW_LEAST),
             given => given,
         };
@@ -95,6 +111,23 @@ impl Workload {
         self.queue_type() == Some("stream")
     }
 
+    /// Whether it measures the wait for a sync that RabbitMQ makes only for quorum queues.
+    pub(super) fn is_unsynced_on_rabbitmq(&self) -> bool {
+        self.is_durable()
+            && self.confirm + self.transaction > 0
+            && self.queue_type() != Some("quorum")
+    }
+
+    /// Messages a second, or zero for as many as possible.
+    pub fn rate(&self) -> u64 {
+        self.rate
+    }
+
+    /// Whether `--duration` and `--warm-up` apply.
+    pub fn is_timed(&self) -> bool {
+        self.count == 0
+    }
+
     fn queue_type(&self) -> Option<&str> {
         self.queue_arguments.as_table().text("x-queue-type")
     }
@@ -106,7 +139,9 @@ impl Workload {
             || self.confirm + self.transaction > 0
             || self.churn.is_some()
             || self.flood.is_some()
+            || self.side.is_some()
             || [self.get, self.requeue, self.reply, self.backlog].contains(&true);
+        let is_plain_flow = !self.backlog && self.churn.is_none() && self.flood.is_none();
         let faults = [
             (self.consumers < self.queues, "each queue needs a consumer: raise --consumers"),
             (
@@ -135,6 +170,23 @@ impl Workload {
                     flood.count + flood.rate > 0 || flood.churn.is_some() || flood.flood.is_some()
                 }),
                 "--flood takes a workload that sends messages as fast as it can, without end",
+            ),
+            (
+                self.bindings > 1 && self.exchange == Exchange::Default,
+                "--bindings needs --exchange",
+            ),
+            (
+                self.sweep.is_some() && (!is_plain_flow || self.count > 0),
+                "--sweep excludes --backlog, --churn, --count and --flood",
+            ),
+            (self.side.is_some() != self.run_name.is_some(), "--side and --run go together"),
+            (
+                self.side.is_some() && (self.count == 0 || self.confirm == 0),
+                "--side needs --count and --confirm, so that each side knows when it is done",
+            ),
+            (
+                self.side.is_some() && (!is_plain_flow || self.reply || self.window > 0),
+                "--side excludes --backlog, --churn, --flood, --reply and --window",
             ),
             (self.requeue && self.ack == 0, "--requeue needs --ack"),
             (

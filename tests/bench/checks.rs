@@ -19,7 +19,7 @@ pub fn workload(name: &str, settings: &str) -> Workload {
     workload
 }
 
-fn run_through(
+pub fn run_through(
     serve: impl FnOnce(TcpListener) + Send + 'static,
     workload: &Workload,
 ) -> Result<Report, String> {
@@ -32,7 +32,7 @@ fn run_through(
 }
 
 /// Gathers ten messages, lets `tamper` at them, and passes on what it leaves.
-fn run_tampered(settings: &str, tamper: fn(&mut Vec<Vec<u8>>)) -> Result<Report, String> {
+pub fn run_tampered(settings: &str, tamper: fn(&mut Vec<Vec<u8>>)) -> Result<Report, String> {
     let serve = move |listener: TcpListener| {
         let [mut publisher, mut consumer] = [(); 2].map(|()| listener.accept().unwrap().0);
         let mut read_frame = || {
@@ -98,8 +98,7 @@ fn a_rate_that_does_not_divide_the_duration_counts_as_reached() {
 
 #[test]
 fn a_size_may_have_a_unit() {
-    let described = |settings| format!("{:?}", workload("small", settings));
-    assert_eq!(described("size=4KiB"), described("size=4096"));
+    assert!(format!("{:?}", workload("small", "size=4KiB")).contains(" size: 4096,"));
     let size = SETTINGS.iter().find(|setting| setting.name == "size").unwrap();
     for text in ["15", "1GiB", "big"] {
         let error = size.set(&mut workload("small", ""), text).unwrap_err();
@@ -138,6 +137,10 @@ fn settings_that_could_never_finish_are_refused() {
         ("backlog= count=5", "--confirm"),
         ("keys=5", "--exchange topic"),
         ("flood=backlog", "--flood"),
+        ("bindings=5", "--exchange"),
+        ("sweep=p99=1ms count=5", "--count"),
+        ("side=consumers", "--run"),
+        ("side=consumers run=a", "--count"),
         ("churn=binding", "--exchange"),
         ("queue-type=stream", "--prefetch"),
     ] {

@@ -122,3 +122,69 @@ fn a_transaction_does_not_carry_the_warm_up_into_the_rate() {
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!((4.0..=5.5).contains(&report["rate"].as_f64().unwrap()), "{report}");
 }
+
+#[test]
+fn an_ambiguous_command_is_refused() {
+    let broker = Broker::start();
+    let second = format!("--url b=amqp://{}", broker.address);
+    for (words, cause) in [
+        ("--rate 1 --rate 2", "--rate is given more than once"),
+        ("--sweep 99", "such as p99=5ms"),
+        (&format!("{second} --pid 1"), "NAME=N"),
+        (&format!("{second} {second}"), "two brokers are named b"),
+        ("--pid c=1", "no broker is named c"),
+        ("durable --count 5 --side publishers --run alone", "NOT_FOUND"),
+    ] {
+        let output = bench(&broker.address, words).output().unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && error.contains(cause), "{words}: {error}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn saved_runs_have_each_brokers_version_and_cost_and_can_be_compared() {
+    let (first, second, directory) = (Broker::start(), Broker::start(), TempDir::new().unwrap());
+    let (address, pid) = (&second.address, second.process.id());
+    let words = format!("work --count 50 --url b=amqp://{address} --pid b={pid} --save runs");
+    assert!(
+        bench(&first.address, &words).current_dir(&directory).output().unwrap().status.success()
+    );
+    let saved = std::fs::read_to_string(directory.path().join("runs")).unwrap();
+    let reports = leveret::bench::load(&saved).unwrap();
+    assert_eq!(Vec::from_iter(reports.iter().map(|it| it.broker_cost.is_some())), [false, true]);
+    assert!(reports[0].broker_version.as_ref().unwrap().starts_with("Leveret "));
+    assert_eq!(reports[0].settings["prefetch"], "100");
+
+    let mut show = Command::new(LEVERET);
+    let shown = show.args(["bench", "show", "runs"]).current_dir(&directory).output().unwrap();
+    assert!(String::from_utf8_lossy(&shown.stdout).contains("work --count 50: b has "));
+}
+
+#[test]
+fn publishers_and_consumers_can_be_separate_processes() {
+    let broker = Broker::start();
+    let side = |side| {
+        let words = format!("durable --publishers 3 --count 100 --json --run a --side {side}");
+        bench(&broker.address, &words)
+    };
+    let mut consumers = side("consumers").stdout(Stdio::piped()).spawn().unwrap();
+    // The publishers are refused until the consumers have declared the queue.
+    let published = loop {
+        let output = side("publishers").output().unwrap();
+        let is_early = String::from_utf8_lossy(&output.stderr).contains("NOT_FOUND");
+        if !is_early || consumers.try_wait().unwrap().is_some() {
+            break output;
+        }
+    };
+    if !published.status.success() {
+        consumers.kill().unwrap();
+    }
+    for (output, unit) in
+        [(published, "confirms"), (consumers.wait_with_output().unwrap(), "deliveries")]
+    {
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!((&report["count"], &report["unit"]), (&100.into(), &unit.into()));
+    }
+}

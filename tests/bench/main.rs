@@ -5,4 +5,6 @@ mod checks;
 mod client;
 #[cfg(feature = "bench")]
 mod command;
+#[cfg(feature = "bench")]
+mod results;
 mod url;

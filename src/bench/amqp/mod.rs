@@ -88,6 +88,10 @@ impl<'a> Client<'a> for Amqp<'a> {
                     }
                     requests.insert(prepare(plan, *role)).send_next(client);
                 }
+                (Method(_, self::Method::ConnectionStart(start)), _) => {
+                    let text = |name| start.server_properties.text(name).unwrap_or("unknown");
+                    report(Event::Identified(&format!("{} {}", text("product"), text("version"))))?;
+                }
                 (Method(_, self::Method::BasicCancel(_)), _) => {
                     Err("the broker cancelled a consumer")?;
                 }
@@ -147,7 +151,12 @@ fn prepare(plan: &Plan, role: Role) -> Requests {
     match role {
         Role::SetUp => topology::declare(plan, &mut requests),
         Role::CleanUp => topology::remove(plan, &mut requests),
-        Role::Publisher { .. } => {
+        Role::Publisher { queue, .. } => {
+            if workload.side.is_some() {
+                // Without the other side's queue, every message would be dropped and confirmed.
+                let queue = &plan.queue(queue);
+                requests.push(QueueDeclare { queue, passive: true, ..Default::default() });
+            }
             if workload.confirm > 0 {
                 requests.push(ConfirmSelect::default());
             }

@@ -1,7 +1,9 @@
-//! `leveret bench`: its flags, and where its results go.
+//! `leveret bench`: its flags and its commands.
+
+mod output;
 
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,17 +11,19 @@ use std::sync::atomic::AtomicBool;
 use getopts::{Matches, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use self::output::Output;
 use crate::bench::{self, NAMED, Result, SETTINGS, Target, Workload};
 use crate::protocols::url::Url;
 
 const USAGE: &str = "\
 Usage: leveret bench [WORKLOAD]... [OPTION]...
+       leveret bench show FILE... [OPTION]...
        leveret bench relay|echo [PORT]
 
 Measures the rate and latency of any AMQP or MQTT broker, and fails if a message is lost, doubled
 or reordered. Options alter the named workloads. `custom` is run if none is named, and holds the
 defaults of all. `relay` serves the floor: it only copies bytes between sockets. `echo` sends
-them back on the same one.";
+them back on the same one. `show` prints, compares and plots the results that --save wrote.";
 
 pub fn run(arguments: &[String]) -> Result<()> {
     let options = options();
@@ -32,6 +36,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     crate::server::raise_descriptor_limit(); // Each client takes a descriptor.
     match matches.free.split_first() {
         Some((first, rest)) if first == "relay" || first == "echo" => relay(rest, first == "echo"),
+        Some((first, paths)) if first == "show" => show(paths, &matches),
         _ => measure(&matches),
     }
 }
@@ -45,9 +50,9 @@ fn options() -> Options {
         "[NAME=]URL",
     );
     options.optopt("", "relay", "also measure the floor, through this relay", "HOST:PORT");
-    options.optopt("", "pid", "the broker's process, to report its CPU time and memory", "N");
-    options.optflag("", "json", "print each result as a line of JSON");
-    options.optopt("", "svg", "plot the latency of all results by percentile", "FILE");
+    let pid_help = "a broker's process, to report its CPU time and memory; may be repeated";
+    options.optmulti("", "pid", pid_help, "[NAME=]N");
+    output::add_options(&mut options);
     for setting in SETTINGS {
         match setting.hint {
             "" => options.optflagmulti("", setting.name, setting.help),
@@ -77,32 +82,56 @@ fn measure(matches: &Matches) -> Result<()> {
     let workloads: Vec<_> =
         names.iter().map(|name| workload(name, matches)).collect::<Result<_>>()?;
     let interrupted = catch_signals()?;
+    let mut output = Output::open(matches)?;
+    let outcome = names.iter().zip(&workloads).try_for_each(|(name, workload)| {
+        targets.iter().try_for_each(|target| {
+            bench::sweep(workload, |step| {
+                let reports = bench::run(step, target, &interrupted)
+                    .map_err(|error| format!("{name} on {}: {error}", target.name))?;
+                reports.iter().try_for_each(|report| output.add(report.clone()))?;
+                Ok(reports)
+            })
+        })
+    });
+    // A run that fails does not cost the results before it.
+    outcome.and(output.write_files())?;
+    output.print_sweeps()
+}
+
+fn show(paths: &[String], matches: &Matches) -> Result<()> {
+    let mut run_flags = SETTINGS.iter().map(|it| it.name).chain(["url", "relay", "pid"]);
+    if let Some(name) = run_flags.find(|name| matches.opt_present(name)) {
+        return Err(format!("show runs nothing, so it takes no --{name}").into());
+    } else if paths.is_empty() {
+        return Err("show takes the files that --save wrote".into());
+    }
     let mut reports = Vec::new();
-    let plot = |reports: &[_]| match matches.opt_str("svg") {
-        Some(path) => fs::write(&path, bench::plot(reports))
-            .map_err(|error| format!("cannot write {path}: {error}")),
-        None => Ok(()),
-    };
-    plot(&reports)?; // So that a bad path shows before the runs.
-    for (name, workload) in names.iter().zip(&workloads) {
-        for target in &targets {
-            let outcome = bench::run(workload, target, &interrupted);
-            for report in outcome.map_err(|error| format!("{name} on {}: {error}", target.name))? {
-                match matches.opt_present("json") {
-                    true => writeln!(io::stdout(), "{}", report.to_json())?,
-                    false => writeln!(io::stdout(), "{report}")?,
-                }
-                reports.push(report);
+    for path in paths {
+        let loaded = fs::read_to_string(path).map_err(Into::into).and_then(|it| bench::load(&it));
+        for mut report in loaded.map_err(|error| format!("cannot read {path}: {error}"))? {
+            if paths.len() > 1 {
+                report.broker += &format!(" ({path})");
             }
+            reports.push(report);
         }
     }
-    Ok(plot(&reports)?)
+    let mut output = Output::open(matches)?;
+    reports.iter().try_for_each(|report| output.add(report.clone()))?;
+    output.write_files()?;
+    for (index, report) in reports.iter().enumerate().filter(|_| !matches.opt_present("json")) {
+        if let Some(text) = reports[..index].iter().find_map(|base| report.compared_with(base)) {
+            super::print(&format!("{text}\n"))?;
+        }
+    }
+    output.print_sweeps()
 }
 
 fn workload(name: &str, matches: &Matches) -> Result<Workload> {
     let mut workload = Workload::named(name)?;
     for setting in SETTINGS.iter().filter(|setting| matches.opt_present(setting.name)) {
-        if setting.hint.is_empty() {
+        if matches.opt_count(setting.name) > 1 && !setting.may_repeat() {
+            return Err(format!("--{} is given more than once", setting.name).into());
+        } else if setting.hint.is_empty() {
             setting.set(&mut workload, "")?;
         }
         matches
@@ -111,11 +140,13 @@ fn workload(name: &str, matches: &Matches) -> Result<Workload> {
             .try_for_each(|text| setting.set(&mut workload, text))?;
     }
     workload.check(matches.opt_present("relay")).map_err(|error| format!("{name}: {error}"))?;
+    if !workload.is_timed() && (matches.opt_present("duration") || matches.opt_present("warm-up")) {
+        eprintln!("{name} runs to its --count, whatever --duration and --warm-up say");
+    }
     Ok(workload)
 }
 
 fn targets(matches: &Matches) -> Result<Vec<Target>> {
-    let process = matches.opt_get("pid").map_err(|_| "--pid takes the number of a process")?;
     let mut urls = matches.opt_strs("url");
     if urls.is_empty() && !matches.opt_present("relay") {
         urls.push("amqp://localhost".into());
@@ -125,16 +156,33 @@ fn targets(matches: &Matches) -> Result<Vec<Target>> {
         let named = text.split_once('=').filter(|(name, _)| !name.contains("://"));
         let url: Url = named.map_or(text.as_str(), |named| named.1).parse()?;
         let name = named.map_or_else(|| url.to_string(), |named| named.0.to_owned());
-        targets.push(Target { name, url, is_relay: false, process });
+        if targets.iter().any(|target: &Target| target.name == name) {
+            return Err(format!("two brokers are named {name}: use --url NAME=URL").into());
+        }
+        targets.push(Target { name, url, is_relay: false, process: None });
     }
     if let Some(address) = matches.opt_str("relay") {
         let url = format!("amqp://{address}").parse().map_err(|_| "--relay takes HOST:PORT")?;
-        targets.push(Target { name: "floor".into(), url, is_relay: true, process });
+        targets.push(Target { name: "floor".into(), url, is_relay: true, process: None });
     }
-    if process.is_some() && targets.len() > 1 {
-        return Err("--pid goes with one broker only".into());
-    }
+    matches.opt_strs("pid").iter().try_for_each(|text| set_process(&mut targets, text))?;
     Ok(targets)
+}
+
+fn set_process(targets: &mut [Target], text: &str) -> Result<()> {
+    let (target, number) = match (text.rsplit_once('='), targets) {
+        (Some((name, number)), targets) => {
+            let target = targets.iter_mut().find(|target| target.name == name);
+            (target.ok_or(format!("--pid {text}: no broker is named {name}"))?, number)
+        }
+        (None, [only]) => (only, text),
+        (None, _) => return Err("with several brokers, --pid takes NAME=N".into()),
+    };
+    let process = number.parse().map_err(|_| "--pid takes the number of a process")?;
+    match target.process.replace(process) {
+        Some(_) => Err(format!("--pid is given more than once for {}", target.name).into()),
+        None => Ok(()),
+    }
 }
 
 /// The first signal ends the run and leaves time to clean up; a second ends the process.
