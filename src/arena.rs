@@ -274,7 +274,7 @@ impl<T> RunQueue<T> {
         }
     }
 
-    /// The turn's budget is spent, and whoever is still listed is left over.
+    /// The turn's work budget is spent, and whoever is still listed is left over.
     pub fn end_round(&mut self) {
         self.left_over.append(&mut self.order);
     }

@@ -49,7 +49,7 @@ pub enum Next {
     /// When more has arrived.
     #[default]
     MoreInput,
-    /// In the next turn: this one's budget is spent.
+    /// In the next turn: this one's work budget is spent.
     Turn,
     /// When `poll_resumed` returns the session, which will be soon.
     Resumed,

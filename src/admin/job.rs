@@ -15,7 +15,7 @@ pub enum Reply {
 /// The broker serves others between a job's steps, so a job holds keys, not references, and must
 /// expect any of them to have become stale.
 pub trait Job: Send {
-    /// Does one small piece, and charges it to the budget. `output` is kept from step to step.
+    /// Does one small piece, and charges it to the work budget. `output` is kept from step to step.
     fn step(&mut self, backend: &mut Backend, output: &mut Vec<u8>) -> Result<Step, Failure>;
 }
 

@@ -97,7 +97,8 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// Pairs it with the broker for one turn. Reading requests and running jobs each get a budget.
+    /// Pairs it with the broker for one turn. Reading requests and running jobs each get a work
+    /// budget.
     pub fn serving<'a>(&'a mut self, node: &'a mut protocols::Node) -> Service<'a> {
         let protocols::Node { broker, protocols, .. } = node;
         let reading_ends = broker.steps() + PHASE;
@@ -142,7 +143,8 @@ pub struct Service<'a> {
     admin: &'a mut Admin,
     broker: &'a mut Broker,
     protocols: &'a mut Protocols,
-    /// No more requests are read in this turn once the broker's budget has been spent up to here.
+    /// No more requests are read in this turn once the broker's work budget has been spent up to
+    /// here.
     reading_ends: u64,
 }
 

@@ -56,8 +56,8 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(url: &Url, timeout: Duration) -> Result<Self> {
-        let connector = url.tls.then(|| tls::Connector::new(&url.into())).transpose()?;
-        let tls = connector.map(|connector| (connector, tls::server_name(url).into()));
+        let connector = url.tls.then(|| tls::Connector::new(&url.tls_settings())).transpose()?;
+        let tls = connector.map(|connector| (connector, url.server_name().into()));
         let addresses = url.address().to_socket_addrs();
         let addresses =
             addresses.map_err(|error| format!("cannot look up {}: {error}", url.host))?;

@@ -1,4 +1,4 @@
-//! What every part of the broker needs: the time, the store, the budget and so on.
+//! What every part of the broker needs: the time, the store, the work budget and so on.
 
 use super::broker_time::BrokerTime;
 use super::budget::Budget;
@@ -97,14 +97,15 @@ impl Context {
         self.store.journal_is_behind() || self.store.cache_is_behind()
     }
 
-    /// For loops over messages: says to stop if the budget is spent or another queue is urgent.
+    /// For loops over messages: says to stop if the work budget is spent or another queue is
+    /// urgent.
     #[inline]
     pub fn check_budget(&self) -> Result<(), Wait> {
         let must_stop = self.budget.is_spent() || !self.work.urgent_queues.is_empty();
         if must_stop { Err(Wait::NextTurn) } else { Ok(()) }
     }
 
-    /// Called when the memory limit or the store's budget has been set.
+    /// Called when the memory limit or the store's memory budget has been set.
     pub fn apply_memory_limit(&mut self) {
         let (limit, budget) = (self.limits.memory, self.store.memory_budget());
         let largest = MemoryAccount::largest_store_budget(limit);
@@ -119,7 +120,8 @@ impl Context {
     }
 
     pub fn update_memory_account(&mut self) {
-        // The store may grow to its budget at any time, so that much is never counted as free.
+        // The store may grow to its memory budget at any time, so that much is never counted as
+        // free.
         let reserved = self.store.memory_budget().max(self.store.memory_used());
         self.memory.update(self.limits.memory, reserved);
     }

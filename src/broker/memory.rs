@@ -50,7 +50,7 @@ impl Charges {
 #[derive(Default)]
 pub struct MemoryAccount {
     limit: usize,
-    /// What the store uses, or its budget if that is more.
+    /// What the store uses, or its memory budget if that is more.
     store: usize,
     /// What the arenas keep from a time when there were more clients or queues.
     pub excess: usize,
@@ -65,18 +65,19 @@ impl MemoryAccount {
         (limit - limit / 8).saturating_sub(BASELINE)
     }
 
-    /// The most that the store's budget can be under this limit. The rest is left for clients.
+    /// The most that the store's memory budget can be under this limit. The rest is left for
+    /// clients.
     pub fn largest_store_budget(limit: usize) -> usize {
         (Self::usable(limit) / 4 * 3).max(1 << 20)
     }
 
-    /// What the store gets of this limit by default: for its budget, and again for the index of
-    /// the messages that are on disk.
+    /// What the store gets of this limit by default: for its memory budget, and again for the index
+    /// of the messages that are on disk.
     pub fn store_share(limit: usize) -> usize {
         (Self::usable(limit) / 4).max(1 << 20)
     }
 
-    /// A limit under which the store can have this budget.
+    /// A limit under which the store can have this memory budget.
     pub fn limit_for_store_budget(budget: usize) -> usize {
         budget.saturating_add(budget / 2 + budget / 16).saturating_add(4 * BASELINE)
     }

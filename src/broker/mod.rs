@@ -7,7 +7,7 @@
 //! 2. `routing/router.rs` finds its queues, and `routing/enqueue.rs` appends it to them.
 //! 3. `delivery/dispatch.rs` gives it to the next consumer that has credit.
 //! 4. `verbs/consume.rs`: the consumer acks it, and `queue/state.rs` removes it.
-//! 5. `verbs/close.rs`: or the consumer goes away, and it is requeued for redelivery.
+//! 5. `verbs/close.rs`: or the consumer goes away, and `queue/requeue.rs` puts it back.
 //! 6. `../protocols/confirms.rs`: meanwhile its publisher gets a confirm, once it is safe.
 //!
 //! `tests.rs` does the first five in one page. These words are used throughout:
@@ -15,16 +15,21 @@
 //! - A *client* is one connected program. It publishes and consumes in *sessions*, each of which
 //!   numbers its own deliveries and can be closed alone.
 //! - A consumer's *credit* is how many more messages it may be sent.
-//! - To *settle* a delivery is to ack, reject or requeue it. `Store::settle` removes it for good.
+//! - To *settle* a delivery is to ack, reject or requeue it. To *return* a message is to send it
+//!   back to its publisher, because no queue wants it.
 //! - A message is *ready* while it waits in its queue, and *held* from its delivery until it is
 //!   settled. A *draft* is the bytes of a message that is not in a queue yet.
+//! - A message's *envelope* is what the broker needs of it without decoding its properties, such as
+//!   its priority. A *token* is a protocol's own number for a session or a consumer.
 //! - The *store* keeps all messages. A *lane* is one ordered list of them, and most queues have
-//!   one lane. A *ticket* names a message in a lane, and its *weight* is the size of the body.
+//!   one lane. A *side lane* holds messages that are not for consumers, such as those that wait for
+//!   room. A *ticket* names a message in a lane, and its *weight* is the size of the body.
 //! - A *turn* is one pass of the event loop: read input, dispatch, write output, start a disk sync.
 //!   It is `Node::turn` in `../protocols/node.rs`. To *wake* a queue is to list it for dispatch.
-//! - The *budget* counts work in *steps*. A client or a queue stops when it has used its share, a
-//!   *slice*, and goes on later. On a first reading, skip the lines that mention the budget, the
-//!   trace or memory.
+//! - The *work budget* (`budget` in this folder) counts work in *steps*. A client or a queue stops
+//!   when it has used its share, a *slice*, and goes on later. The store's *memory budget* is
+//!   another thing: the bytes of messages that it may keep in memory. On a first reading, skip the
+//!   lines that mention a budget, the trace or memory.
 //!
 //! Each folder imports only from those after it: `verbs`, `delivery`, `routing`, `queue`,
 //! `definitions`, and then the single files. The exception is `recovery.rs`, which rebuilds the

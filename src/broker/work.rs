@@ -1,7 +1,7 @@
 //! Work that is waiting to be done.
 //!
 //! The parts of the broker never call back into each other. One part notes work here, and a later
-//! phase of the turn does it, as far as the budget allows.
+//! phase of the turn does it, as far as the work budget allows.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -12,7 +12,7 @@ use crate::store::LaneKey;
 /// Why a queue or a delayed exchange cannot go on right now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// The budget is spent, or another queue must go first.
+    /// The work budget is spent, or another queue must go first.
     NextTurn,
     /// The next message of this lane is being read from disk.
     Disk(LaneKey),

@@ -261,11 +261,12 @@ impl Config {
 
     /// The memory limit and the memory budget, with the defaults filled in.
     pub(crate) fn memory(&self) -> (usize, usize) {
-        // A budget that was asked for is kept, unless a limit was asked for too.
+        // A memory budget that was asked for is kept, unless a limit was asked for too.
         let for_budget = self.memory_budget.map_or(0, MemoryAccount::limit_for_store_budget);
         let limit = self.memory_limit.unwrap_or_else(|| default_memory_limit().max(for_budget));
         let share = MemoryAccount::store_share(limit);
-        // With no disk to spill to, the budget is where publishers are blocked, so it is far larger.
+        // With no disk to spill to, the memory budget is where publishers are blocked, so it is far
+        // larger.
         let default =
             if self.data_dir.is_some() { share.min(16 << 20) } else { (2 * share).min(512 << 20) };
         (limit, self.memory_budget.unwrap_or(default))

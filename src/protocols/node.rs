@@ -39,7 +39,7 @@ impl Network for () {}
 pub struct Node {
     pub broker: Broker,
     pub protocols: Protocols,
-    /// When the budget has counted this many steps, the turn has read enough.
+    /// When the work budget has counted this many steps, the turn has read enough.
     reading_ends: u64,
 }
 

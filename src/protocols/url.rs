@@ -3,10 +3,12 @@
 //! Neither a printed URL nor an error about one shows the password.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::scheme::Scheme;
 use crate::text::{percent_decode, percent_encode};
+use crate::tls;
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Url {
@@ -42,6 +44,20 @@ impl Url {
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// A client's TLS files, from the query.
+    pub fn tls_settings(&self) -> tls::Settings {
+        let file = |name| self.parameter(name).map(PathBuf::from);
+        let (certificate, key, authorities) =
+            (file("certfile"), file("keyfile"), file("cacertfile"));
+        let max_depth = self.parameter("depth").and_then(|depth| depth.parse().ok());
+        tls::Settings { certificate, key, authorities, max_depth, ..Default::default() }
+    }
+
+    /// The name that the broker's certificate must have.
+    pub fn server_name(&self) -> &str {
+        self.parameter("server_name_indication").unwrap_or(self.address().0)
     }
 
     /// The ways to log in, in the order in which to try them.

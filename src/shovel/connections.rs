@@ -169,7 +169,7 @@ impl SocketHandler for Connections {
         Consumed { bytes: input.len(), next }
     }
 
-    /// Input is only copied here. The budget is spent when a shovel looks at it.
+    /// Input is only copied here. The work budget is spent when a shovel looks at it.
     fn has_budget(&self) -> bool {
         true
     }

@@ -1,7 +1,7 @@
 //! The changes that the next commit will record.
 //!
 //! The log records states, not operations. However often a page has changed since the last commit,
-//! only its current state is written, so an entry that was added and settled in between costs
+//! only its current state is written, so an entry that was added and removed in between costs
 //! nothing.
 
 use super::chunk::Layout;

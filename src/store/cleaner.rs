@@ -115,7 +115,7 @@ impl Cleaner {
         self.reader(chunk_key).compact(log, (lanes, key, index), budget, now)
     }
 
-    /// A large entry may be far larger than the budget, so it is moved an extent at a time.
+    /// A large entry may be far larger than the memory budget, so it is moved an extent at a time.
     fn move_extents(
         &mut self,
         key: ChunkKey,
@@ -153,7 +153,7 @@ impl Cleaner {
     }
 }
 
-/// Whether a packed page is on disk and mostly settled, or was written in many small pieces. A
+/// Whether a packed page is on disk and mostly removed, or was written in many small pieces. A
 /// page that is still growing is rewritten only when it has doubled.
 fn needs_rewrite(page: &Page, chunk: &Chunk, log: &Log) -> bool {
     let Some(first) = chunk.extents.first() else { return false };

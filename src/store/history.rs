@@ -9,10 +9,10 @@ use super::slots::Slots;
 #[derive(Clone, Default)]
 pub struct History {
     /// How often each entry was put back and counted.
-    pub returns: SlotCounts,
+    pub requeues: SlotCounts,
     /// How often the caller has said that an entry's consumer failed.
     pub failures: SlotCounts,
-    /// The held entries that are recorded as delivered. A restart counts a return and a failure.
+    /// The held entries that are recorded as delivered. A restart counts a requeue and a failure.
     pub delivered: Slots,
     /// The held entries that stay held after a restart, by slot.
     pub marks: BTreeMap<u16, Mark>,
@@ -92,7 +92,7 @@ impl History {
     /// Counts against each delivered entry, since a restart has taken it from its consumer.
     pub fn return_delivered(&mut self) {
         for slot in std::mem::take(&mut self.delivered).iter() {
-            self.returns.add(slot, 1);
+            self.requeues.add(slot, 1);
             self.failures.add(slot, 1);
         }
     }
@@ -102,7 +102,7 @@ impl History {
         let mut marks = self.marks.clone();
         marks.retain(|&slot, _| slots.contains(slot));
         Self {
-            returns: self.returns.restricted_to(slots),
+            requeues: self.requeues.restricted_to(slots),
             failures: self.failures.restricted_to(slots),
             delivered: self.delivered.iter().filter(|&slot| slots.contains(slot)).collect(),
             marks,

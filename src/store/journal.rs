@@ -167,7 +167,7 @@ impl Journal {
                 .write(statements.to_mut());
         }
         let end = if statements.is_empty() {
-            0 // Every new entry has been settled already, so only earlier commits need a sync.
+            0 // Every new entry has been removed already, so only earlier commits need a sync.
         } else if log.append(Frame::Commit(&statements))?.is_some() {
             // One bad byte here could cost a whole lane, so each commit is written twice. The
             // copies of a critical one lie far enough apart that no bad sector has both.

@@ -1,4 +1,4 @@
-//! All lanes, and the life of an entry in them: appended, taken, then settled or put back.
+//! All lanes, and the life of an entry in them: appended, taken, then removed or put back.
 //!
 //! Nothing here touches the disk. Whatever a restart must know is noted in `changes`, and bytes
 //! that are not in memory are asked for through the cache.
@@ -130,7 +130,7 @@ impl Lanes {
             bytes,
             shared,
             redelivered: sequence < lane.delivered,
-            returns: page.returns_of(slot),
+            requeues: page.requeues_of(slot),
             failures: page.failures_of(slot),
         })
     }
@@ -158,7 +158,7 @@ impl Lanes {
     }
 
     #[inline]
-    pub fn settle(&mut self, key: LaneKey, ticket: Ticket) {
+    pub fn remove(&mut self, key: LaneKey, ticket: Ticket) {
         let Some(lane) = self.arena.get_mut(key) else { return };
         let Some((index, slot)) = release(lane, ticket) else { return };
         if lane.timers.is_some() {
@@ -200,7 +200,7 @@ impl Lanes {
         page.ready.insert(slot);
         page.ready_weight += u64::from(ticket.weight);
         if counted {
-            page.history.get_or_insert_default().returns.add(slot, 1);
+            page.history.get_or_insert_default().requeues.add(slot, 1);
         }
         if page.clear_held_history(slot)
             || (counted || was_waiting) && page.persistent.contains(slot)

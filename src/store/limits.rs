@@ -32,14 +32,14 @@ impl Store {
         self.memory_is_short || self.memory_held() > self.memory_limit() || self.memory_budget == 0
     }
 
-    /// A budget of zero blocks all publishers.
+    /// A memory budget of zero blocks all publishers.
     pub fn set_memory_budget(&mut self, bytes: usize) {
         self.memory_budget = bytes;
         self.has_unseen_change = true;
     }
 
     /// With a disk, there is a shortage when the index of the entries takes more memory than this,
-    /// or than the budget if that is larger.
+    /// or than the memory budget if that is larger.
     pub fn set_index_limit(&mut self, bytes: usize) {
         self.index_limit = bytes;
     }
@@ -69,7 +69,7 @@ impl Store {
     }
 
     /// How many bytes of chunks may be in memory before eviction starts. It starts an eighth short
-    /// of the budget, which is where writers pause.
+    /// of the memory budget, which is where writers pause.
     pub(super) fn cache_limit(&self) -> usize {
         let budget = self.memory_budget;
         let least = if self.durable.is_some() { budget / 4 } else { 0 };
@@ -84,7 +84,7 @@ impl Store {
             self.memory_held() > if self.memory_is_short { limit - limit / 8 } else { limit };
     }
 
-    /// The memory that only settling can free.
+    /// The memory that only removing entries can free.
     fn memory_held(&self) -> usize {
         let cache = &self.lanes.cache;
         let entries = cache.resident_bytes + cache.in_transit.bytes;

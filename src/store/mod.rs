@@ -2,7 +2,7 @@
 //!
 //! A *record* is a small value with an id. A *lane* is an ordered list of numbered *entries*; a
 //! queue keeps its messages in one or more lanes. An entry is *ready* until it is taken, and then
-//! *held* until it is settled or put back.
+//! *held* until it is removed or put back.
 //!
 //! All changes between two commits are recovered together or not at all, and commits are recovered
 //! in order. A change survives a power cut once [`Store::synced`] has reached a [`SyncPoint`] that
@@ -121,7 +121,7 @@ pub struct Entry<'a> {
     /// Whether it has been taken before, or may have been before a crash.
     pub redelivered: bool,
     /// How often it was put back and counted.
-    pub returns: u32,
+    pub requeues: u32,
     /// How often [`Store::count_failure`] was called for it.
     pub failures: u32,
 }
@@ -200,7 +200,7 @@ pub struct Store {
 
 impl Store {
     /// A store with no disk: records are dropped, every [`SyncPoint`] is synced already, and at the
-    /// budget there is a [`Shortage::Memory`].
+    /// memory budget there is a [`Shortage::Memory`].
     pub fn in_memory(memory_budget: usize) -> Self {
         Self {
             lanes: Lanes::new((memory_budget / 16).clamp(4 << 10, LARGEST_PAGE)),
@@ -265,20 +265,20 @@ impl Store {
     }
 
     /// Removes a held entry.
-    pub fn settle(&mut self, lane: LaneKey, ticket: Ticket) {
-        self.lanes.settle(lane, ticket);
+    pub fn remove(&mut self, lane: LaneKey, ticket: Ticket) {
+        self.lanes.remove(lane, ticket);
     }
 
-    /// A held entry becomes ready in its old place. If `counted`, its `returns` rise.
+    /// A held entry becomes ready in its old place. If `counted`, its `requeues` rise.
     pub fn put_back(&mut self, lane: LaneKey, ticket: Ticket, counted: bool) {
         self.lanes.put_back(lane, ticket, counted);
     }
 
-    /// The `returns` and the `failures` of an entry. It reads no file.
-    pub fn returns_and_failures(&self, lane: LaneKey, ticket: Ticket) -> Option<(u32, u32)> {
+    /// The `requeues` and the `failures` of an entry. It reads no file.
+    pub fn requeues_and_failures(&self, lane: LaneKey, ticket: Ticket) -> Option<(u32, u32)> {
         let lane = self.lanes.arena.get(lane)?;
         let (index, slot) = lane.locate_live(ticket.sequence)?;
-        Some((lane.pages[index].returns_of(slot), lane.pages[index].failures_of(slot)))
+        Some((lane.pages[index].requeues_of(slot), lane.pages[index].failures_of(slot)))
     }
 
     /// Raises an entry's `failures`. This is saved with the next change to its page.
@@ -291,7 +291,8 @@ impl Store {
     }
 
     /// Records that a held entry has gone to a consumer. If the store stops or crashes before the
-    /// entry is settled or put back, its `returns` and `failures` are one higher after the restart.
+    /// entry is removed or put back, its `requeues` and `failures` are one higher after the
+    /// restart.
     pub fn record_delivery(&mut self, lane: LaneKey, ticket: Ticket) {
         if let Some((history, slot)) = self.lanes.edit_history(lane, ticket) {
             history.release(slot);
@@ -299,7 +300,7 @@ impl Store {
         }
     }
 
-    /// Marks a held entry with a value of the caller's, until it is settled or put back. After a
+    /// Marks a held entry with a value of the caller's, until it is removed or put back. After a
     /// restart a marked entry is still held, and [`marked`](Self::marked) lists it.
     pub fn mark(&mut self, lane: LaneKey, ticket: Ticket, value: u8) {
         if let Some((history, slot)) = self.lanes.edit_history(lane, ticket) {
@@ -318,7 +319,7 @@ impl Store {
         })
     }
 
-    /// Settles every ready or waiting entry, and returns how many there were.
+    /// Removes every ready or waiting entry, and returns how many there were.
     pub fn purge(&mut self, lane: LaneKey) -> u64 {
         self.lanes.purge(lane)
     }

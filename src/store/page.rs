@@ -1,8 +1,8 @@
 //! A page: the state of up to 1,024 consecutive entries of a lane.
 //!
-//! A page always stays in memory, while its bytes (a chunk) may be on disk. So taking, settling
+//! A page always stays in memory, while its bytes (a chunk) may be on disk. So taking, removing
 //! and putting back never read the disk. Each entry has a slot, which is its
-//! number within the page. A slot is ready, or held, or else its entry has been settled.
+//! number within the page. A slot is ready, or held, or else its entry has been removed.
 
 use super::Counts;
 use super::chunk::{ChunkKey, Layout};
@@ -17,7 +17,7 @@ pub struct Page {
     pub layout: Layout,
     /// How many slots have been used.
     pub count: u16,
-    /// How many entries the chunk holds, settled ones included.
+    /// How many entries the chunk holds, removed ones included.
     pub stored: u16,
     pub ready: Slots,
     pub held: Slots,
@@ -97,7 +97,7 @@ impl Page {
         }
     }
 
-    /// Whether so much of the chunk is settled that it is worth compacting.
+    /// Whether so much of the chunk is removed that it is worth compacting.
     pub fn is_sparse(&self) -> bool {
         self.live() <= self.stored / 4
     }
@@ -129,7 +129,7 @@ impl Page {
         was_ready
     }
 
-    /// Returns whether the entry was held. The caller then settles it or makes it ready.
+    /// Returns whether the entry was held. The caller then removes it or makes it ready.
     #[inline]
     pub fn release(&mut self, slot: u16, weight: u32) -> bool {
         let was_held = self.held.remove(slot);
@@ -148,8 +148,8 @@ impl Page {
     }
 
     #[inline]
-    pub fn returns_of(&self, slot: u16) -> u32 {
-        self.history.as_ref().map_or(0, |history| history.returns.get(slot))
+    pub fn requeues_of(&self, slot: u16) -> u32 {
+        self.history.as_ref().map_or(0, |history| history.requeues.get(slot))
     }
 
     #[inline]
@@ -174,7 +174,7 @@ impl Page {
             && (live, weight) == (self.live().into(), self.persistent_weight)
     }
 
-    /// A copy of a packed chunk without its settled entries, to take its place.
+    /// A copy of a packed chunk without its removed entries, to take its place.
     pub fn compact(&mut self, chunk: &[u8]) -> Vec<u8> {
         let live = || Packed::all(chunk).filter(|entry| self.is_live(entry.slot));
         let mut kept = Vec::with_capacity(live().map(|entry| entry.size()).sum());

@@ -41,7 +41,7 @@ pub struct TimerIndex {
 
 impl Store {
     /// Keeps a held entry waiting until `time`, across restarts too, in place of any earlier wait.
-    /// It stays held until the caller settles it or puts it back, or purges the lane.
+    /// It stays held until the caller removes it or puts it back, or purges the lane.
     pub fn hold_until(&mut self, key: LaneKey, ticket: Ticket, time: u64) {
         let Some(lane) = self.lanes.arena.get_mut(key) else { return };
         let Some((index, slot)) = lane.locate(ticket.sequence) else { return };
@@ -119,7 +119,7 @@ impl Store {
 }
 
 impl Lane {
-    /// Called when an entry is settled.
+    /// Called when an entry is removed.
     #[cold]
     pub(super) fn cancel_timers(&mut self, index: usize, slot: u16) {
         self.remove_timer(index, slot, TimerKind::Wait);

@@ -26,8 +26,6 @@ pub use {
     stream::Stream,
 };
 
-use crate::protocols::amqp::client::Url;
-
 /// One side's PEM files, and what a server asks of its clients.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -51,22 +49,6 @@ pub struct Settings {
     /// `None` leaves it to the protocol's limit on the whole login.
     pub handshake_time: Option<Duration>,
     pub login_name: LoginName,
-}
-
-/// A client's files, from the query of an `amqps` URL.
-impl From<&Url> for Settings {
-    fn from(url: &Url) -> Self {
-        let file = |name| url.parameter(name).map(PathBuf::from);
-        let (certificate, key, authorities) =
-            (file("certfile"), file("keyfile"), file("cacertfile"));
-        let max_depth = url.parameter("depth").and_then(|depth| depth.parse().ok());
-        Self { certificate, key, authorities, max_depth, ..Self::default() }
-    }
-}
-
-/// The name that the certificate of the broker at `url` must have.
-pub fn server_name(url: &Url) -> &str {
-    url.parameter("server_name_indication").unwrap_or(url.address().0)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

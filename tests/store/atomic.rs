@@ -11,7 +11,7 @@ fn transact(rig: &mut Rig, lane: LaneKey, count: u64) -> Result<(), Error> {
         tickets.push(entry.ticket);
     }
     rig.store.begin_atomic();
-    tickets.into_iter().for_each(|ticket| rig.store.settle(lane, ticket));
+    tickets.into_iter().for_each(|ticket| rig.store.remove(lane, ticket));
     for number in 10..10 + count {
         rig.append(lane, true, number, 40);
         let mut must_wait = number % 100 == 0;

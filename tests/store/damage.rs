@@ -205,7 +205,7 @@ fn the_cleaner_gets_past_damage_and_frees_its_segment() {
     let taken: Vec<_> = std::iter::from_fn(|| rig.take(lane)).collect();
     flip_entry(&disk, 1_000);
     for entry in taken.iter().filter(|entry| entry.number() % 1_000 != 0) {
-        rig.store.settle(lane, entry.ticket);
+        rig.store.remove(lane, entry.ticket);
     }
     rig.rest();
     assert_eq!(rig.store.damage().unwrap().entries_lost, 1);

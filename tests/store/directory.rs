@@ -116,7 +116,7 @@ fn a_directory_of_format_1_still_opens() {
     );
 
     let entries = std::iter::from_fn(|| rig.take(rig.lane()));
-    let entries: Vec<_> = entries.map(|it| (it.number(), it.redelivered, it.returns)).collect();
+    let entries: Vec<_> = entries.map(|it| (it.number(), it.redelivered, it.requeues)).collect();
     assert_eq!(entries, [(0, true, 0), (2, true, 1), (3, false, 0), (5, false, 0), (6, false, 0)]);
     assert_eq!(rig.drain(rig.recovered.lanes[1].1), [5]);
     let has = |name| directory.path().join(name).exists();

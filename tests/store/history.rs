@@ -4,11 +4,11 @@ use leveret::store::*;
 
 use crate::rig::{KIB, Rig};
 
-fn returns(rig: &mut Rig) -> Vec<(u64, u32)> {
+fn requeues(rig: &mut Rig) -> Vec<(u64, u32)> {
     let (lane, mut found, mut next) = (rig.lane(), Vec::new(), 0);
     while let Some(entry) = rig.fetch(lane, |store| store.ready_from(lane, next)).unwrap() {
         next = entry.ticket.sequence + 1;
-        found.push((entry.number(), entry.returns));
+        found.push((entry.number(), entry.requeues));
     }
     found
 }
@@ -30,7 +30,7 @@ fn each_restart_counts_a_return_for_exactly_the_entries_recorded_as_delivered() 
         rig.sync();
         rig = if round % 2 == 0 { rig.crash() } else { rig.restart() };
         rig = rig.crash(); // Nothing was delivered in between.
-        assert_eq!(returns(&mut rig), [(0, round), (1, round), (2, 0), (3, 0), (4, 0)]);
+        assert_eq!(requeues(&mut rig), [(0, round), (1, round), (2, 0), (3, 0), (4, 0)]);
     }
 }
 
@@ -44,7 +44,7 @@ fn a_quiet_store_writes_a_delivery_in_the_same_turn() {
     rig.store.record_delivery(lane, ticket);
     rig.turn();
     rig.disk.kill();
-    assert_eq!(returns(&mut rig.reopen()), [(0, 1)]);
+    assert_eq!(requeues(&mut rig.reopen()), [(0, 1)]);
 }
 
 #[test]
@@ -70,9 +70,9 @@ fn a_marked_entry_is_still_held_after_a_restart_until_it_is_settled_or_put_back(
         Counts { ready: 2, ready_weight: 200, held: 2, held_weight, ..Counts::default() }
     );
     rig.store.put_back(lane, tickets[0], false);
-    rig.store.settle(lane, tickets[1]);
+    rig.store.remove(lane, tickets[1]);
 
     let mut rig = rig.restart();
     assert_eq!(rig.store.marked(rig.lane()).count(), 0);
-    assert_eq!(returns(&mut rig), [(0, 0), (2, 0), (3, 0)]);
+    assert_eq!(requeues(&mut rig), [(0, 0), (2, 0), (3, 0)]);
 }

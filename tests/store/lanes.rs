@@ -40,7 +40,7 @@ fn many_lanes_make_progress_with_no_budget_at_all() {
         for &lane in &lanes {
             if let Fetch::Ready(Entry { ticket, .. }) = rig.store.front(lane) {
                 rig.store.take(lane, ticket);
-                rig.store.settle(lane, ticket);
+                rig.store.remove(lane, ticket);
             }
         }
         rig.turn();
@@ -86,7 +86,7 @@ fn a_stale_key_or_ticket_does_nothing() {
 
     rig.append(old, false, 9, 8);
     for lane in [old, new] {
-        rig.store.settle(lane, ticket);
+        rig.store.remove(lane, ticket);
         rig.store.put_back(lane, ticket, true);
     }
     assert_eq!(rig.store.purge(old), 0);
@@ -107,7 +107,7 @@ fn without_a_disk_the_budget_is_a_shortage_that_a_few_held_entries_do_not_prolon
         assert_eq!(rig.store.shortage(), Some(Shortage::Memory));
         while let Some(entry) = rig.take(lane) {
             if entry.ticket.sequence % 100 > 0 {
-                rig.store.settle(lane, entry.ticket);
+                rig.store.remove(lane, entry.ticket);
             }
         }
         rig.rest();

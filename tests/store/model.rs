@@ -11,7 +11,7 @@ use crate::rig::{Rig, body};
 struct Message {
     number: u64,
     size: u32,
-    returns: u32,
+    requeues: u32,
 }
 
 /// All that a restart must bring back.
@@ -56,7 +56,7 @@ impl Workload {
             while let Some(entry) = rig.fetch(lane, |store| store.ready_from(lane, sequence))? {
                 sequence = entry.ticket.sequence + 1;
                 let (number, size) = (entry.number(), entry.ticket.weight);
-                let message = Message { number, size, returns: entry.returns };
+                let message = Message { number, size, requeues: entry.requeues };
                 let was_taken = entry.redelivered;
                 entries.push(Stored { message, is_persistent: true, is_held: false, was_taken });
             }
@@ -109,8 +109,8 @@ impl Workload {
         let taken = self.rig.try_take(queue.lane)?;
         let expected = queue.entries.iter_mut().find(|entry| !entry.is_held);
         assert_eq!(
-            taken.as_ref().map(|it| (it.number(), it.returns, it.redelivered)),
-            expected.as_ref().map(|it| (it.message.number, it.message.returns, it.was_taken)),
+            taken.as_ref().map(|it| (it.number(), it.requeues, it.redelivered)),
+            expected.as_ref().map(|it| (it.message.number, it.message.requeues, it.was_taken)),
         );
         if let (Some(taken), Some(expected)) = (taken, expected) {
             (expected.is_held, expected.was_taken) = (true, true);
@@ -189,7 +189,7 @@ impl Workload {
             _ => self.random.u32(8..60),
         };
         self.next_number += 1;
-        let message = Message { number: self.next_number, size, returns: 0 };
+        let message = Message { number: self.next_number, size, requeues: 0 };
         let reach = if self.random.u8(..6) == 0 { 3 } else { 1 };
         let mut targets = Vec::new();
         for queue in self.queues[index..].iter_mut().take(reach) {
@@ -210,13 +210,13 @@ impl Workload {
         queue.tickets.remove(&number);
         let at = queue.entries.iter().position(|entry| entry.message.number == number).unwrap();
         if self.random.u8(..5) > 0 {
-            self.rig.store.settle(queue.lane, ticket);
+            self.rig.store.remove(queue.lane, ticket);
             queue.entries.remove(at);
         } else {
             let counted = self.random.bool();
             self.rig.store.put_back(queue.lane, ticket, counted);
             queue.entries[at].is_held = false;
-            queue.entries[at].message.returns += u32::from(counted);
+            queue.entries[at].message.requeues += u32::from(counted);
         }
     }
 

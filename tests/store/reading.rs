@@ -21,7 +21,7 @@ fn many_backlogs_that_are_drained_in_turn_do_not_each_read_a_page_for_every_entr
         for &lane in &lanes {
             let entry = rig.take(lane).unwrap();
             assert_eq!(entry.number(), number);
-            rig.store.settle(lane, entry.ticket);
+            rig.store.remove(lane, entry.ticket);
         }
     }
     let stored = 60 * 150 * KIB as u64;
@@ -47,7 +47,7 @@ fn entries_that_are_read_in_a_random_order_cost_less_than_twice_their_size() {
     for ticket in scatter(&mut rig, lane, 12_000) {
         let entry = rig.fetch(lane, |store| store.read(lane, ticket.sequence)).unwrap().unwrap();
         assert_eq!(entry.number(), ticket.sequence);
-        rig.store.settle(lane, ticket);
+        rig.store.remove(lane, ticket);
         if ticket.sequence % 1_000 == 0 {
             rig.rest(); // The cleaner's reads count too.
         }

@@ -29,7 +29,7 @@ pub struct Copy {
     pub ticket: Ticket,
     pub bytes: Vec<u8>,
     pub redelivered: bool,
-    pub returns: u32,
+    pub requeues: u32,
 }
 
 impl Copy {
@@ -147,9 +147,9 @@ impl Rig {
         for _ in 0..100 {
             match ask(&mut self.store) {
                 Fetch::Empty => return Ok(None),
-                Fetch::Ready(Entry { ticket, bytes, shared, redelivered, returns, .. }) => {
+                Fetch::Ready(Entry { ticket, bytes, shared, redelivered, requeues, .. }) => {
                     assert!(shared.is_none_or(|shared| **shared == bytes));
-                    return Ok(Some(Copy { ticket, bytes: bytes.to_vec(), redelivered, returns }));
+                    return Ok(Some(Copy { ticket, bytes: bytes.to_vec(), redelivered, requeues }));
                 }
                 Fetch::Loading => self.await_load(lane)?,
             }
@@ -182,7 +182,7 @@ impl Rig {
     pub fn drain(&mut self, lane: LaneKey) -> Vec<u64> {
         let mut numbers = Vec::new();
         while let Some(entry) = self.take(lane) {
-            self.store.settle(lane, entry.ticket);
+            self.store.remove(lane, entry.ticket);
             numbers.push(entry.number());
         }
         numbers

@@ -14,7 +14,7 @@ fn flow(rig: &mut Rig, size: usize, keeps: impl Fn(u64) -> bool) -> (Vec<u64>, u
         while let Some(entry) = rig.take(lane) {
             match keeps(entry.number()) {
                 true => kept.push(entry.number()),
-                false => rig.store.settle(lane, entry.ticket),
+                false => rig.store.remove(lane, entry.ticket),
             }
         }
         most_used = most_used.max(rig.disk.used());

@@ -34,7 +34,7 @@ fn entries_and_settles_reach_the_disk_within_a_second_though_nobody_waits() {
     rig.publish(lane, true, 0..5, 8);
     rig.sync();
     let first = rig.take(lane).unwrap();
-    rig.store.settle(lane, first.ticket);
+    rig.store.remove(lane, first.ticket);
     rig.append(lane, true, 5, 8);
     let start = rig.now;
     rig.rest();

@@ -51,7 +51,7 @@ impl Clients {
         let Session { unacked, shared_unacked, .. } = &mut self.sessions[key];
         unacked.remove(which, |run, mask| {
             *shared_unacked -=
-                return_credit(run.origin, mask, &mut self.consumers, queues, context);
+                restore_credit(run.origin, mask, &mut self.consumers, queues, context);
             let Some(queue) = queues.get_mut(run.origin.queue) else { return };
             if outcome == Outcome::Acked {
                 let time = run.age_of(mask, context.broker_time.now());
@@ -84,7 +84,7 @@ impl Clients {
     }
 
     /// Gives back the credit of deliveries that a transaction has settled.
-    pub fn return_credit(
+    pub fn restore_credit(
         &mut self,
         key: SessionKey,
         origin: Origin,
@@ -93,7 +93,8 @@ impl Clients {
         context: &mut Context,
     ) {
         let Some(session) = self.sessions.get_mut(key) else { return };
-        session.shared_unacked -= return_credit(origin, mask, &mut self.consumers, queues, context);
+        session.shared_unacked -=
+            restore_credit(origin, mask, &mut self.consumers, queues, context);
         self.unblock_session(key, queues, context);
     }
 
@@ -158,7 +159,7 @@ impl Clients {
 
 /// Returns how many of the deliveries counted against their session's shared credit.
 #[inline]
-fn return_credit(
+fn restore_credit(
     origin: Origin,
     mask: u64,
     consumers: &mut Arena<Consumer, tag::Consumer>,

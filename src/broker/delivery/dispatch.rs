@@ -118,8 +118,8 @@ fn is_deliverable(queue: &Queue, entry: &Entry, now: u64) -> bool {
         .is_none()
 }
 
-/// The first consumer in line that can take a message. Those before it leave the line, and return
-/// when whatever blocks them is over.
+/// The first consumer in line that can take a message. Those before it leave the line, and rejoin
+/// it when whatever blocks them is over.
 #[inline]
 pub fn next_with_credit(
     queue: &mut Queue,
@@ -200,7 +200,7 @@ pub fn send(
         shared: entry.shared,
         redelivered: entry.redelivered,
         delivery_count: queue.settings.delivery_count(entry),
-        acquired_count: if queue.settings.backoff.is_some() { entry.returns } else { 0 },
+        acquired_count: if queue.settings.backoff.is_some() { entry.requeues } else { 0 },
         failures: entry.failures,
     });
     match room {

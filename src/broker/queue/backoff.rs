@@ -5,8 +5,8 @@ use crate::message::Value;
 use crate::random::Random;
 
 /// A quorum queue with no delivery limit slows a message that has come back more often than this.
-const RETURNS_BEFORE_SLOWING: u32 = 20;
-/// Each further return adds this many milliseconds to its wait, up to the longest.
+const REQUEUES_BEFORE_SLOWING: u32 = 20;
+/// Each further requeue adds this many milliseconds to its wait, up to the longest.
 const SLOWING_STEP: u64 = 100;
 const LONGEST_SLOWING: u64 = 30_000;
 
@@ -14,7 +14,7 @@ const LONGEST_SLOWING: u64 = 30_000;
 #[derive(Clone, Debug)]
 pub struct Backoff {
     after_failure: bool,
-    after_return: bool,
+    after_other_requeue: bool,
     min: u64,
     max: u64,
     /// Without one, the wait grows by `min` with each failure.
@@ -26,7 +26,7 @@ pub struct Backoff {
 impl Backoff {
     /// `value` gives the queue's checked setting of that name. `None` if retries are not delayed.
     pub fn new<'a>(value: impl Fn(&'static str) -> Option<Value<'a>>) -> Option<Self> {
-        let (after_failure, after_return) = match value("x-delayed-retry-type")?.as_str()? {
+        let (after_failure, after_other_requeue) = match value("x-delayed-retry-type")?.as_str()? {
             "all" => (true, true),
             "failed" => (true, false),
             "returned" => (false, true),
@@ -36,7 +36,7 @@ impl Backoff {
         let min = number("x-delayed-retry-min").unwrap_or(0.0) as u64;
         Some(Self {
             after_failure,
-            after_return,
+            after_other_requeue,
             min,
             max: number("x-delayed-retry-max").map_or(min, |max| max as u64),
             multiplier: number("x-delayed-retry-multiplier"),
@@ -46,7 +46,7 @@ impl Backoff {
 
     /// `failures` includes this requeue, if it is one.
     pub fn wait(&self, why: Requeue, failures: u32, random: &mut Random) -> u64 {
-        if !(if why.is_failure() { self.after_failure } else { self.after_return }) {
+        if !(if why.is_failure() { self.after_failure } else { self.after_other_requeue }) {
             return 0;
         }
         let failures = f64::from(failures.max(1));
@@ -60,6 +60,7 @@ impl Backoff {
 }
 
 /// The wait of a message that keeps coming back to a queue which will never give it up.
-pub fn slowing(returns: u32) -> u64 {
-    (u64::from(returns.saturating_sub(RETURNS_BEFORE_SLOWING)) * SLOWING_STEP).min(LONGEST_SLOWING)
+pub fn slowing(requeues: u32) -> u64 {
+    (u64::from(requeues.saturating_sub(REQUEUES_BEFORE_SLOWING)) * SLOWING_STEP)
+        .min(LONGEST_SLOWING)
 }

@@ -271,7 +271,7 @@ impl KeyCache {
         self.by_key.remove(&(key, hold));
         let ticket = Ticket { sequence, weight: 0 };
         context.store.take(self.lane, ticket);
-        context.store.settle(self.lane, ticket);
+        context.store.remove(self.lane, ticket);
         context.budget.spend(6);
         self.charge(context);
     }

@@ -11,6 +11,7 @@ mod declaration;
 mod deduplication;
 mod key_cache;
 mod lanes;
+mod requeue;
 mod round_robin;
 mod selector;
 mod settings;

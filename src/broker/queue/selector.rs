@@ -24,7 +24,7 @@ impl Selector {
             && self.in_body.as_ref().is_none_or(|finder| finder.find(message.body).is_some())
     }
 
-    /// The steps of the budget that [`matches`](Self::matches) takes at worst.
+    /// The steps of the work budget that [`matches`](Self::matches) takes at worst.
     pub fn cost(&self, message: &Message) -> usize {
         let passes = usize::from(self.reads_properties()) + self.headers.len();
         let searched = self.in_body.as_ref().map_or(0, |_| message.body.len());

@@ -51,7 +51,7 @@ pub struct QueueSettings {
     pub deduplication: Option<Box<Deduplication>>,
     pub backoff: Option<Box<Backoff>>,
     /// Set for a quorum queue that has no delivery limit only because it would lose the message.
-    pub slows_repeated_returns: bool,
+    pub slows_repeated_requeues: bool,
     pub consumer_timeout: Option<Duration>,
     /// Only a stream has any.
     pub retention: Retention,
@@ -110,7 +110,7 @@ impl QueueSettings {
             single_active_consumer: own.flag("x-single-active-consumer"),
             counts_deliveries: is_quorum || limits_deliveries || backoff.is_some(),
             backoff,
-            slows_repeated_returns: is_quorum && !limits_deliveries && delivery_limit.is_none(),
+            slows_repeated_requeues: is_quorum && !limits_deliveries && delivery_limit.is_none(),
             delivery_limit,
             consumer_timeout,
             retention: Retention::default(),
@@ -126,13 +126,14 @@ impl QueueSettings {
             || (is_bounded && (self.overflow != Overflow::DropHead || self.dead_letter.is_some()))
     }
 
-    /// What counts towards the delivery limit: failures if retries are delayed, or else all returns.
+    /// What counts towards the delivery limit: failures if retries are delayed, or else all
+    /// requeues.
     #[inline]
     pub fn delivery_count(&self, entry: &Entry) -> u32 {
         match (self.counts_deliveries, &self.backoff) {
             (false, _) => 0,
             (true, Some(_)) => entry.failures,
-            (true, None) => entry.returns,
+            (true, None) => entry.requeues,
         }
     }
 

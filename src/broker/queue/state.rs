@@ -38,8 +38,8 @@ pub struct StoredMessage {
 }
 
 impl StoredMessage {
-    /// Reads the message again. Call it only in the phase of the turn that has already read it,
-    /// since after that the store may drop its bytes from memory.
+    /// Reads the message again. Call it only in the phase of the turn (such as dispatch) that has
+    /// already read it, since after that the store may drop its bytes from memory.
     pub fn read_loaded(self, store: &mut Store) -> Entry<'_> {
         let Fetch::Ready(entry) = store.read(self.lane, self.ticket.sequence) else {
             unreachable!("a message is not evicted in the phase that has read it");
@@ -108,7 +108,8 @@ pub struct Queue {
     /// No message in the queue expires later than this by its own time to live.
     pub(super) latest_expiry: u64,
 
-    /// Settlements that came faster than the budget allowed. They are applied before any delivery.
+    /// Settlements that came faster than the work budget allowed. They are applied before any
+    /// delivery.
     pub pending_settlements: VecDeque<Settlement>,
     /// Each stays held in its lane until its dead letter is in the next queue.
     pub pending_dead_letters: VecDeque<(StoredMessage, DropReason)>,
@@ -385,7 +386,7 @@ impl Queue {
     #[inline]
     pub fn remove(&mut self, message: StoredMessage, context: &mut Context) -> Option<MessageKey> {
         let StoredMessage { lane, ticket } = message;
-        context.store.settle(lane, ticket);
+        context.store.remove(lane, ticket);
         let settings = self.settings.deduplication.as_deref();
         self.keys.as_mut()?.release((lane, ticket.sequence), &self.lanes, settings, context)
     }

@@ -165,7 +165,7 @@ impl Topology {
         match self.forward(key, &mut letter, router, context) {
             Forwarded::Done => {
                 context.store.take(lane, ticket);
-                context.store.settle(lane, ticket);
+                context.store.remove(lane, ticket);
             }
             Forwarded::NoRoute => {}
             Forwarded::QueueFull(full) => {

@@ -78,7 +78,7 @@ impl Topology {
                     DropReason::DelayedUnroutable,
                     dropped,
                 );
-                context.store.settle(lane, due.ticket);
+                context.store.remove(lane, due.ticket);
             }
             Err(error) => {
                 log::warn!("a delayed message stays in {resource} for another minute: {error}");

@@ -14,7 +14,8 @@ use crate::broker::work::Wait;
 use crate::message::{Draft, Envelope, Message};
 use crate::store::{Fetch, Store, Target};
 
-/// The budget charges for copying at most this much of a body, since the store shares a larger one.
+/// The work budget charges for copying at most this much of a body, since the store shares a larger
+/// one.
 const LARGEST_COPIED_BODY: usize = 32 << 10;
 
 /// A delayed exchange that is this many milliseconds late slows its publishers down.

@@ -102,14 +102,14 @@ impl Broker {
 
     /// Closes a session that has not asked for it. Its protocol is told why.
     pub(super) fn fail_session(&mut self, key: SessionKey, error: Error) {
-        let Ok(session) = self.open(key) else { return };
+        let Ok(session) = self.live_session(key) else { return };
         let (client, session_token) = (session.client, session.token);
         self.events.push_back(Event::SessionClosed { client, session_token, error });
         self.close_session(key);
     }
 
     /// Goes on with the closes that took more than one slice, and cancels the consumers of deleted
-    /// queues, as far as the budget allows.
+    /// queues, as far as the work budget allows.
     pub(super) fn continue_closing(&mut self) {
         while !self.context.work.consumers_to_cancel.is_empty()
             && self.context.budget.take_operation()
@@ -147,14 +147,15 @@ impl Broker {
 
     /// From here on the session gets no deliveries, and its verbs fail.
     fn mark_closed(&mut self, key: SessionKey, why: Requeue) {
-        let Ok(session) = self.open(key) else { return };
+        let Ok(session) = self.live_session(key) else { return };
         (session.closed_by, session.is_paused) = (Some(why), true);
         (session.transaction, session.unfinished_size) = (TransactionState::None, 0);
         self.clients.update_session_memory(key);
         self.context.schedule.cancel(Timer::AckTimeout(key));
     }
 
-    /// Frees what a closed session holds, as far as the budget allows. Returns whether that was all.
+    /// Frees what a closed session holds, as far as the work budget allows. Returns whether that
+    /// was all.
     fn release_session(&mut self, key: SessionKey) -> bool {
         let Some(why) = self.clients.sessions.get(key).and_then(|it| it.closed_by) else {
             return true;
@@ -179,8 +180,8 @@ impl Broker {
         true
     }
 
-    /// Closes the client's sessions and deletes its exclusive queues, as far as the budget allows.
-    /// Returns whether that was all.
+    /// Closes the client's sessions and deletes its exclusive queues, as far as the work budget
+    /// allows. Returns whether that was all.
     fn release_client(&mut self, key: ClientKey) -> bool {
         while let Some(&session) = self.clients.clients[key].sessions.first() {
             self.mark_closed(session, Requeue::ClientClosed);

@@ -153,7 +153,7 @@ impl Broker {
 
     /// The session, unless it has been closed.
     #[inline]
-    pub(super) fn open(&mut self, key: SessionKey) -> Result<&mut Session, Error> {
+    pub(super) fn live_session(&mut self, key: SessionKey) -> Result<&mut Session, Error> {
         self.clients.sessions.get_mut(key).filter(|it| it.closed_by.is_none()).ok_or_else(closed)
     }
 }

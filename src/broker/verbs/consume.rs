@@ -27,7 +27,7 @@ impl Broker {
         queue: &str,
         subscription: &Subscription,
     ) -> Result<ConsumerKey, Error> {
-        let client = self.open(session)?.client;
+        let client = self.live_session(session)?.client;
         self.check_room_for_consumer(subscription)?;
         let queue = self.find_queue(&self.caller(client)?, queue, Some(Right::Read))?;
         self.check_subscription(session, queue, subscription)?;
@@ -41,7 +41,7 @@ impl Broker {
         session: SessionKey,
         subscription: &Subscription,
     ) -> Result<(ConsumerKey, Name), Error> {
-        let client = self.open(session)?.client;
+        let client = self.live_session(session)?.client;
         let vhost = self.caller(client)?.vhost;
         self.check_room_for_consumer(subscription)?;
         let name = format!("{DIRECT_REPLY_TO}.{}", self.context.random.token());
@@ -65,7 +65,7 @@ impl Broker {
 
     /// Sets a prefetch limit over all the session's consumers together. Zero means none.
     pub fn set_shared_prefetch(&mut self, key: SessionKey, limit: u32) {
-        let Ok(session) = self.open(key) else { return };
+        let Ok(session) = self.live_session(key) else { return };
         session.shared_credit = Credit::prefetch(limit);
         self.clients.unblock_session(key, &mut self.topology.queues, &mut self.context);
     }
@@ -74,7 +74,7 @@ impl Broker {
     /// stay unacked until the commit.
     #[inline]
     pub fn settle(&mut self, key: SessionKey, which: &Deliveries, outcome: Outcome) {
-        let Ok(session) = self.open(key) else { return };
+        let Ok(session) = self.live_session(key) else { return };
         if let TransactionState::Open(transaction) = &mut session.transaction {
             return session
                 .unacked
@@ -86,7 +86,7 @@ impl Broker {
     /// Requeues deliveries at once, even in a transaction. Those that the open transaction has
     /// already settled are not requeued: they still wait for its commit.
     pub fn requeue_now(&mut self, key: SessionKey, which: &Deliveries, why: Requeue) {
-        if self.open(key).is_ok() {
+        if self.live_session(key).is_ok() {
             self.clients.settle(
                 key,
                 which,
@@ -99,7 +99,7 @@ impl Broker {
 
     /// Numbers a message that a protocol sends by itself, as if it were one of the session's deliveries.
     pub fn take_delivery_id(&mut self, key: SessionKey) -> Result<u64, Error> {
-        let session = self.open(key)?;
+        let session = self.live_session(key)?;
         session.last_delivery_id += 1;
         Ok(session.last_delivery_id)
     }
@@ -112,11 +112,11 @@ impl Broker {
 
     /// Stops deliveries to the session until [`resume_session`](Self::resume_session).
     pub fn pause_session(&mut self, key: SessionKey) {
-        self.open(key).into_iter().for_each(|session| session.is_paused = true);
+        self.live_session(key).into_iter().for_each(|session| session.is_paused = true);
     }
 
     pub fn resume_session(&mut self, key: SessionKey) {
-        let Ok(session) = self.open(key) else { return };
+        let Ok(session) = self.live_session(key) else { return };
         session.is_paused = false;
         self.clients.unblock_session(key, &mut self.topology.queues, &mut self.context);
     }
@@ -136,7 +136,7 @@ impl Broker {
 
     /// Closes the session if one of its deliveries has been unacked for too long.
     pub(super) fn check_ack_timeout(&mut self, key: SessionKey) {
-        match self.open(key).ok().and_then(|session| session.unacked.earliest_deadline()) {
+        match self.live_session(key).ok().and_then(|session| session.unacked.earliest_deadline()) {
             Some(deadline) if deadline > self.context.now.moment => {
                 self.context.schedule.set(Timer::AckTimeout(key), deadline);
             }

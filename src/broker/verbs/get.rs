@@ -38,7 +38,7 @@ impl Broker {
         auto_ack: bool,
         mut send: impl FnMut(&Delivery, u64),
     ) -> Result<Fetched, Error> {
-        let client = self.open(session)?.client;
+        let client = self.live_session(session)?.client;
         self.topology.queues[key].check_not_stream("basic.get")?;
         if !auto_ack && self.clients.sessions[session].has_too_many_unacked() {
             return Err(broker_error!(LimitReached, "there are too many unacknowledged messages"));

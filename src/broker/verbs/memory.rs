@@ -30,7 +30,7 @@ impl Broker {
     /// Tells the account how many bytes the session has in messages that are not published yet.
     #[inline]
     pub fn report_unfinished(&mut self, key: SessionKey, size: usize) {
-        let Ok(session) = self.open(key) else { return };
+        let Ok(session) = self.live_session(key) else { return };
         session.unfinished_size = size;
         self.clients.update_session_memory(key);
         let limit = self.context.limits.unfinished_size;

@@ -153,7 +153,7 @@ impl Broker {
     /// Checks the message, and that the session's user may publish it. Returns its exchange.
     #[inline]
     fn check_publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<ExchangeKey, Error> {
-        self.open(key)?;
+        self.live_session(key)?;
         let session = &self.clients.sessions[key];
         let identity = || self.caller(session.client).map(|caller| caller.identity);
         properties::accept(draft, session.reply_queue.as_deref(), |claimed| {

@@ -17,7 +17,7 @@ use crate::store::SyncPoint;
 impl Broker {
     /// Does nothing if the session has a transaction already.
     pub fn begin_transaction(&mut self, key: SessionKey) -> Result<(), Error> {
-        if let state @ TransactionState::None = &mut self.open(key)?.transaction {
+        if let state @ TransactionState::None = &mut self.live_session(key)?.transaction {
             *state = TransactionState::Open(Box::default());
         }
         Ok(())
@@ -25,7 +25,7 @@ impl Broker {
 
     /// Forgets the transaction's publishes. What it had settled is simply unacked again.
     pub fn roll_back(&mut self, key: SessionKey) -> Result<(), Error> {
-        let session = self.open(key)?;
+        let session = self.live_session(key)?;
         if let TransactionState::Open(transaction) = mem::take(&mut session.transaction)
             && !transaction.settlements.is_empty()
         {
@@ -37,7 +37,7 @@ impl Broker {
     /// Commits the transaction. `None` means that this is taking more than one slice: the client is
     /// paused, and the protocol must call this again when it is resumed.
     pub fn commit(&mut self, key: SessionKey) -> Result<Option<Committed>, Error> {
-        let client = self.open(key)?.client;
+        let client = self.live_session(key)?.client;
         let vhost = self.caller(client)?.vhost;
         let session = &mut self.clients.sessions[key];
         match mem::replace(&mut session.transaction, TransactionState::Committing) {
@@ -122,7 +122,7 @@ impl Broker {
             commit.settlements.pop_front()
         {
             let queues = &mut self.topology.queues;
-            self.clients.return_credit(commit.session, origin, mask, queues, context);
+            self.clients.restore_credit(commit.session, origin, mask, queues, context);
             let Some(queue) = queues.get_mut(origin.queue) else { return };
             match queue.settings.kind {
                 QueueKind::Stream => {
@@ -145,7 +145,7 @@ impl Broker {
         let sync_point =
             if commit.is_persistent { store.request_sync() } else { SyncPoint::default() };
         self.context.memory.change_definitions(commit.vhost, commit.size, 0);
-        if let Ok(session) = self.open(commit.session) {
+        if let Ok(session) = self.live_session(commit.session) {
             let committed = Committed { was_refused: commit.was_refused, sync_point };
             session.transaction = TransactionState::Committed(committed);
         }

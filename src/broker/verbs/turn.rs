@@ -111,7 +111,7 @@ impl Broker {
     }
 
     /// Moves messages on: out of commits and delayed exchanges into queues, and out of queues to
-    /// `output`. Each of these gets its own share of the budget, so none can starve another.
+    /// `output`. Each of these gets its own share of the work budget, so none can starve another.
     pub fn dispatch(&mut self, output: &mut impl Output) {
         self.handle_store_events();
         self.context.budget.begin_slice(SLICE);

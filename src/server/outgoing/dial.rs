@@ -15,7 +15,7 @@ use crate::protocols::amqp::client::Url;
 use crate::random::Random;
 use crate::server::stream::Stream;
 use crate::time::Moment;
-use crate::tls::{self, Connector};
+use crate::tls::Connector;
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -58,13 +58,13 @@ impl Dial {
                 (listed, lookup)
             }
         };
-        let connector = url.tls.then(|| Connector::new(&url.into())).transpose()?;
+        let connector = url.tls.then(|| Connector::new(&url.tls_settings())).transpose()?;
         let milliseconds = url.parameter("connection_timeout").and_then(|it| it.parse().ok());
         Ok(Self {
             addresses: addresses.into(),
             lookup,
             port: url.port,
-            tls: connector.map(|connector| (connector, tls::server_name(url).into())),
+            tls: connector.map(|connector| (connector, url.server_name().into())),
             connect_timeout: milliseconds.map_or(DEFAULT_CONNECT_TIMEOUT, Duration::from_millis),
             connecting: None,
             error: None,

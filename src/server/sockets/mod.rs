@@ -35,7 +35,8 @@ const HANDSHAKE_STEPS_PER_TURN: usize = 1;
 /// A token's top bits tell the sets of sockets apart. Within a set, the last is its listeners'.
 pub const TOKENS_PER_SET: usize = 1 << 24;
 
-/// Small writes have a round and a budget of their own, so that a reply never waits for bulk data.
+/// Small writes have a round and a work budget of their own, so that a reply never waits for bulk
+/// data.
 #[derive(Clone, Copy, PartialEq)]
 enum Round {
     SmallWrites,
@@ -174,7 +175,7 @@ impl<S> Sockets<S> {
         self.by_slot.clear();
     }
 
-    /// Reads each ready socket once, as far as the turn's budget goes.
+    /// Reads each ready socket once, as far as the turn's work budget goes.
     pub fn read(
         &mut self,
         registry: &Registry,
@@ -234,7 +235,7 @@ impl<S> Sockets<S> {
         after == After::Repeat
     }
 
-    /// Writes once to each socket that has output, as far as the turn's budget goes.
+    /// Writes once to each socket that has output, as far as the turn's work budget goes.
     pub fn write(&mut self, registry: &Registry, handler: &mut impl SocketHandler<Session = S>) {
         while let Some(session) = handler.poll_output() {
             self.to_write.push(session);

@@ -120,7 +120,7 @@ impl PageState {
         put(out, [chunk, length.into(), is_single.into(), stored.into(), weight]);
         put_slots(out, &self.slots);
         let Some(history) = &self.history else { return put(out, [0]) };
-        put_counts(out, &history.returns);
+        put_counts(out, &history.requeues);
         put_counts(out, &history.failures);
         put_slots(out, &history.delivered);
         put(out, [history.marks.len() as u64]);
@@ -136,7 +136,7 @@ impl PageState {
         out
     }
 
-    /// The short form of the statement ends after the returns.
+    /// The short form of the statement ends after the requeues.
     fn read(reader: &mut Reader, is_long: bool) -> Option<Self> {
         let mut state = Self {
             chunk: reader.number()?,
@@ -148,7 +148,7 @@ impl PageState {
             history: None,
         };
         let is_live = |slot: &u16| *slot < SLOTS_PER_PAGE && state.slots.contains(*slot);
-        let mut history = History { returns: reader.counts(is_live)?, ..History::default() };
+        let mut history = History { requeues: reader.counts(is_live)?, ..History::default() };
         if is_long {
             history.failures = reader.counts(is_live)?;
             history.delivered = reader.slots().filter(|all| all.iter().all(|it| is_live(&it)))?;
@@ -166,7 +166,7 @@ impl PageState {
         let end = state.slots.end();
         let has_entries = end > 0 && state.length > 0 && (end == 1 || !state.is_single);
         state.history =
-            (is_long || history.returns.iter().next().is_some()).then(|| Box::new(history));
+            (is_long || history.requeues.iter().next().is_some()).then(|| Box::new(history));
         (has_entries && (held_weight..=heaviest).contains(&state.weight)).then_some(state)
     }
 }

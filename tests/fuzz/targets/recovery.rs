@@ -73,7 +73,7 @@ fn sound(is_closed: bool) -> Result<Files, Error> {
         if let (0 | 1, Fetch::Ready(Entry { ticket, .. })) = (number % 7, store.front(lane)) {
             store.take(lane, ticket);
             if number % 7 == 0 {
-                store.settle(lane, ticket)
+                store.remove(lane, ticket)
             } else {
                 store.put_back(lane, ticket, true)
             }
@@ -111,7 +111,7 @@ fn drain(disk: SimulatedDisk) -> Result<(), Error> {
             match store.front(lane) {
                 Fetch::Ready(Entry { ticket, .. }) => {
                     store.take(lane, ticket);
-                    store.settle(lane, ticket);
+                    store.remove(lane, ticket);
                 }
                 Fetch::Loading => turn(&mut store, &mut now)?,
                 Fetch::Empty => break,

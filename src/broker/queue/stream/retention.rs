@@ -99,7 +99,7 @@ impl Stream {
             Fetch::Ready(entry) if may_drop(entry.ticket) => {
                 let ticket = entry.ticket;
                 store.take(self.lane, ticket);
-                store.settle(self.lane, ticket);
+                store.remove(self.lane, ticket);
                 Ok(true)
             }
             Fetch::Loading => Err(Wait::Disk(self.lane)),

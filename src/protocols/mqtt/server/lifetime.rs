@@ -116,8 +116,8 @@ impl Mqtt {
         }
     }
 
-    /// Ends the sessions of deleted virtual hosts, as far as the budget allows. Returns whether
-    /// that is done.
+    /// Ends the sessions of deleted virtual hosts, as far as the work budget allows. Returns
+    /// whether that is done.
     pub(super) fn forget_deleted_vhosts(&mut self, broker: &mut Broker) -> bool {
         let is_deleted = |vhost: &_| !broker.topology().vhosts.contains(*vhost);
         for vhost in self.state.spaces.keys().copied().filter(is_deleted).collect::<Vec<_>>() {

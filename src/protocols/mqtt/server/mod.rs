@@ -49,7 +49,7 @@ pub struct Mqtt {
     to_flush: RunQueue<tag::Client>,
     /// Connections that wait for their turn to be sent retained messages.
     replaying: RunQueue<tag::Client>,
-    /// Whether the last turn ran out of budget for its work in the background.
+    /// Whether the last turn ran out of work budget for its work in the background.
     has_work_left: bool,
     /// How many virtual hosts there were and had ever been, when that was last checked.
     vhosts_seen: (usize, u64),

@@ -172,8 +172,8 @@ impl State {
         record.is_some()
     }
 
-    /// Removes those that have expired, as far as the budget allows. Returns the broker time at
-    /// which to call it again.
+    /// Removes those that have expired, as far as the work budget allows. Returns the broker time
+    /// at which to call it again.
     pub fn expire_retained(&mut self, broker: &mut Broker) -> Option<u64> {
         loop {
             let next = self
