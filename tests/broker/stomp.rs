@@ -1,4 +1,4 @@
-//! STOMP, frame by frame. The texts of errors and the order of headers are RabbitMQ 4.2's.
+//! STOMP, frame by frame. An error's `message` and the order of headers are RabbitMQ 4.2's.
 
 use leveret::demo::ActorId;
 use leveret::message::Properties;
@@ -116,6 +116,27 @@ fn a_full_queue_gives_an_error_in_place_of_the_receipt() {
     assert_eq!(
         (frames.len(), value(&frames[0], "message"), value(&frames[0], "receipt-id")),
         (1, "Message refused", "1")
+    );
+}
+
+#[test]
+fn a_send_can_declare_a_queue_that_refuses_when_full() {
+    let mut world = World::in_memory();
+    let id = world.stomp();
+    world.say(id, "SEND|destination:q|x-max-length:1|x-overflow:reject-publish||1");
+    assert_has(&world.say(id, "SEND|destination:q|receipt:2||2")[0], "Message refused");
+    assert_eq!(world.drain("q"), ["1"]);
+}
+
+#[test]
+fn a_send_that_reaches_no_queue_gets_its_receipt_and_a_misused_one_its_receipt_id() {
+    let mut world = World::in_memory();
+    let id = world.stomp();
+    assert_eq!(world.say(id, "SEND|destination:/topic/a|receipt:1||"), ["RECEIPT|receipt-id:1||"]);
+    let frames = world.say(id, "SEND|receipt:2||");
+    assert_eq!(
+        (frames.len(), value(&frames[0], "message"), value(&frames[0], "receipt-id")),
+        (1, "Missing destination", "2")
     );
 }
 
@@ -238,12 +259,13 @@ fn a_misused_frame_is_explained_and_the_connection_goes_on() {
         (
             "SEND|destination:/queue/a/b||",
             "Invalid destination",
-            "'/a/b' is not a valid queue destination",
+            "'/queue/a/b' is not a valid queue destination",
         ),
+        ("SEND|destination:queue/jobs||", "Invalid destination", "'queue/jobs' is not a valid"),
         (
             "SEND|destination:/exchange//k||",
             "Invalid destination",
-            "'//k' is not a valid exchange destination",
+            "'/exchange//k' is not a valid exchange destination",
         ),
         (
             "SEND|destination:/temp-queue/a||",
@@ -296,7 +318,10 @@ fn a_broken_or_refused_frame_ends_the_connection_with_its_cause() {
         (false, "CONNECT|accept-version:3||", "Supported versions are 1.0,1.1,1.2"),
         (false, "CONNECT|login:guest|passcode:wrong||", "Access refused for user 'guest'"),
         (false, "CONNECT|host:missing||", "Virtual host 'missing' access denied"),
-        (false, "CONNECT|heart-beat:x||", "'heart-beat' must be a whole number"),
+        (false, "CONNECT|heart-beat:x||", "'heart-beat' must be two whole numbers"),
+        (false, "CONNECT|heart-beat:10||", "such as 10000,10000, not '10'"),
+        (false, "CONNECT|heart-beat:10,||", "such as 10000,10000, not '10,'"),
+        (false, "CONNECT|", "needs an empty line after its command and headers"),
         (false, &long_head, "larger than 16384 bytes"),
         (true, &long_head, "no empty line ends the headers within 65536 bytes"),
         (true, "SEND|no colon||", "has no colon"),

@@ -50,8 +50,14 @@ impl<'a> Destination<'a> {
 
     fn parse_any_length(text: &'a str, command: &str) -> Result<Self, Error> {
         let invalid = |detail| Error::new("Invalid destination", detail);
+        let bad_name = |kind: &str| {
+            invalid(format!(
+                "'{text}' is not a valid {kind} destination.\nA destination looks like /queue/NAME. \
+                 A name cannot be empty, and a slash inside one is written %2F.\n"
+            ))
+        };
         let name = |kind: &str, name: &'a str| match name.is_empty() || name.contains('/') {
-            true => Err(invalid(format!("'/{name}' is not a valid {kind} destination\n"))),
+            true => Err(bad_name(kind)),
             false => Ok(unescape(name)),
         };
         if !text.starts_with('/') {
@@ -59,7 +65,7 @@ impl<'a> Destination<'a> {
         } else if let Some(queue) = text.strip_prefix("/queue/") {
             name("queue", queue).map(Self::Queue)
         } else if let Some(queue) = text.strip_prefix("/amq/queue/") {
-            name("amqqueue", queue).map(Self::ExistingQueue)
+            name("queue", queue).map(Self::ExistingQueue)
         } else if let Some(queue) = text.strip_prefix(REPLY_QUEUE) {
             Ok(Self::ExistingQueue(queue.into()))
         } else if let Some(key) = text.strip_prefix("/topic/") {
@@ -67,7 +73,7 @@ impl<'a> Destination<'a> {
         } else if let Some(rest) = text.strip_prefix("/exchange/") {
             let (exchange, key) = rest.split_once('/').unwrap_or((rest, ""));
             if exchange.is_empty() || key.contains('/') {
-                return Err(invalid(format!("'/{rest}' is not a valid exchange destination\n")));
+                return Err(bad_name("exchange"));
             }
             Ok(Self::Exchange(unescape(exchange), unescape(key)))
         } else if text.starts_with(TEMP_QUEUE) {

@@ -35,7 +35,7 @@ impl Frame<'_> {
         self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| &**value)
     }
 
-    /// Roughly the work of reading it, in the steps of the broker's budget.
+    /// Roughly the work of reading it, in the steps of the broker's work budget.
     pub fn cost(&self) -> usize {
         4 + (self.bytes.len() - self.body.len()) / 16
     }
@@ -112,7 +112,10 @@ impl Decoder {
 /// A frame with its command and headers, and the offset after the empty line that ends them.
 fn parse_head(input: &[u8]) -> Result<(Frame<'_>, usize), Error> {
     let size = head_size(&input[..input.len().min(MAX_HEAD_SIZE)]).ok_or_else(|| {
-        Error::malformed(format!("no empty line ends the headers within {MAX_HEAD_SIZE} bytes"))
+        Error::malformed(match input.len() > MAX_HEAD_SIZE {
+            true => format!("no empty line ends the headers within {MAX_HEAD_SIZE} bytes"),
+            false => "the frame needs an empty line after its command and headers".into(),
+        })
     })?;
     let head = str::from_utf8(&input[..size])
         .map_err(|_| Error::malformed("the headers are not UTF-8".into()))?;

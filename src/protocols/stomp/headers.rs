@@ -94,8 +94,13 @@ pub fn write_properties(frame: &mut FrameWriter, properties: Properties) {
 
 /// The arguments of a queue that this frame declares.
 pub fn queue_arguments(frame: &Frame) -> Result<TableBuf, Error> {
-    let texts =
-        ["x-dead-letter-exchange", "x-dead-letter-routing-key", "x-max-age", "x-queue-type"];
+    let texts = [
+        "x-dead-letter-exchange",
+        "x-dead-letter-routing-key",
+        "x-max-age",
+        "x-overflow",
+        "x-queue-type",
+    ];
     let numbers = [
         "x-expires",
         "x-max-length",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::error::Error;
-use super::frame::{Frame, FrameWriter, parse_number};
+use super::frame::{Frame, FrameWriter};
 use super::session::Session;
 use crate::protocols::Product;
 use crate::protocols::connection::Heartbeat;
@@ -53,10 +53,13 @@ pub fn log_in_implicitly(context: &mut Context) -> Result<Session, Error> {
 /// How often the client will send a heart-beat, and how often it wants one. Zero means never.
 fn heart_beat_intervals(frame: &Frame) -> Result<(u32, u32), Error> {
     let header = frame.header("heart-beat").unwrap_or("0,0");
-    let (sends, wants) = header.split_once(',').unwrap_or((header, ""));
-    let parse = |text| {
-        parse_number("heart-beat", text)
-            .map(|time| if time == 0 { 0 } else { MIN_HEART_BEAT.max(time) })
+    let expected = "two whole numbers of milliseconds, such as 10000,10000";
+    let invalid = || Error::invalid_header("heart-beat", header, expected);
+    let (sends, wants) = header.split_once(',').ok_or_else(invalid)?;
+    let parse = |text: &str| match text.trim().parse() {
+        Ok(0) => Ok(0),
+        Ok(time) => Ok(MIN_HEART_BEAT.max(time)),
+        Err(_) => Err(invalid()),
     };
     Ok((parse(sends)?, parse(wants)?))
 }

@@ -176,7 +176,11 @@ impl StompConnection {
             trace("received", &frame, context);
         }
         *rest = &rest[frame.bytes.len()..];
-        progress.map(|_| None)
+        // The client may be waiting for a receipt, so the error says which one will not come.
+        progress.map(|_| None).map_err(|error| Error {
+            subject: frame.header("receipt").map(|id| ("receipt-id", id.into())),
+            ..error
+        })
     }
 
     fn handle_frame(

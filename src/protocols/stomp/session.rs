@@ -79,7 +79,7 @@ impl Session {
             "SEND" => match self.send(frame, draft, context)? {
                 Published::AcceptedOnceSynced => replies.needs_sync = true,
                 Published::Refused if frame.header("receipt").is_some() => {
-                    return Err(refused(frame));
+                    return Err(refused());
                 }
                 Published::Refused | Published::Accepted | Published::Unroutable => {}
             },
@@ -170,7 +170,7 @@ impl Session {
         };
         let transaction = self.remove_transaction(&name, context)?;
         if committed.was_refused {
-            return Err(refused(frame));
+            return Err(refused());
         }
         replies.needs_sync |= committed.sync_point > context.broker.synced();
         transaction.receipts.iter().for_each(|id| replies.send_receipt(id, context));
@@ -242,7 +242,6 @@ fn unknown_transaction(name: &str) -> Error {
 }
 
 /// Takes the place of the receipt, which would say that the message is safe.
-fn refused(frame: &Frame) -> Error {
-    let error = Error::new("Message refused", "A queue is full, and rejects publishes.\n".into());
-    Error { subject: frame.header("receipt").map(|id| ("receipt-id", id.into())), ..error }
+fn refused() -> Error {
+    Error::new("Message refused", "A queue is full, and rejects publishes.\n".into())
 }
