@@ -172,10 +172,10 @@ class WatchedContender(LeveretContender):
 
 def bare_binary() -> Path:
     directory = ROOT / "target/bare"
-    build = ["cargo", "build", "--release", "--locked", "--no-default-features", "--target-dir", str(directory)]
+    build = ["cargo", "build", "--profile=small", "--locked", "--no-default-features", "--target-dir", str(directory)]
     if subprocess.run(build, cwd=ROOT, check=False).returncode:
         raise RunError("it does not build with --no-default-features")
-    return directory / "release/leveret"
+    return directory / "small/leveret"
 
 
 class Floor(Contender):

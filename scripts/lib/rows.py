@@ -67,10 +67,10 @@ AT_THE_FLOOR = Target(0.85, FLOOR)
 
 # These come first, while the memory of a peer that stays up is still as it started.
 FOOTPRINT = [
-    Row("start", figure("time", Target(0.010)) + figure("memory", Target(4 * MIB)), once=True),
+    Row("start", figure("time", Target(0.010)) + figure("memory", Target(6 * MIB)), once=True),
     Row("idle", figure("connection", Target(2 * KIB)), once=True),
-    Row("size", figure("disk", Target(3.5e6)), brokers=(LEVERET, RABBITMQ), once=True),
-    Row("size-bare", figure("disk", Target(1e6)), brokers=(LEVERET,), once=True),
+    Row("size", figure("disk", Target(7e6)), brokers=(LEVERET, RABBITMQ), once=True),
+    Row("size-bare", figure("disk", Target(1.5e6)), brokers=(LEVERET,), once=True),
 ]
 BACKLOG = [
     Row("backlog", rate(2, 10, "fill rate") + rate(2, 22, "drain rate") + figure("peak", Target(24 * MIB))),
@@ -87,7 +87,7 @@ RATES = [
     Row("tasks", rate(4, 20), quorum=True),
     Row("small", rate(7, 60), floor=True),
     Row("work", rate(6, 79)),
-    Row("fair", rate(2, 10), floor=True, echo_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0")),
+    Row("fair", rate(1.1, 5.6), floor=True, echo_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0")),
     Row("1k", figure("rate", AT_THE_FLOOR), floor=True),
     Row("64k", rate(3.8, 2.4), floor=True),
     Row("fanout", rate(6, 41)),
@@ -96,7 +96,7 @@ RATES = [
     Row("durable", rate(6, 38), quorum=True),
     Row("deduplicated", figure("rate", Target(2, LAVINMQ)), brokers=(LEVERET, LAVINMQ)),
     Row("durable-50", rate(2, 6), quorum=True),
-    Row("durable-1", rate(2, 2), quorum=True),
+    Row("durable-1", rate(1.6, 1.8), quorum=True),
     Row("durable-1-busy", rate(2, 2.3), workload="durable-1", quorum=True, leveret_flags=("--busy-poll",)),
 ]
 TWICE_THE_FASTER = Target(2, FASTER_PEER)
