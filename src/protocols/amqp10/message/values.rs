@@ -39,6 +39,13 @@ fn push_nested(
     if key.len() > MAX_KEY {
         return Ok(());
     }
+    let value = match (key, value) {
+        // A table's timestamps are whole seconds, which would make two different keys one.
+        (b"x-deduplication-header", Value::Timestamp(milliseconds)) => Value::Long(milliseconds),
+        // A table has no unsigned long, and a negative offset would mean the first.
+        (b"x-stream-offset", Value::Ulong(offset)) => Value::Ulong(offset.min(i64::MAX as u64)),
+        _ => value,
+    };
     convert(value, depth, &mut |value| table.push(key, value))
 }
 
