@@ -92,13 +92,10 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
     Some(())
 }
 
-/// Writes nothing unless there has been a message with a deduplication key.
 pub fn describe_keys(keys: Option<&KeyCache>, object: &mut Object) {
-    if let Some(keys) = keys {
-        object
-            .field("messages_deduplicated", keys.duplicates)
-            .field("deduplication_keys", keys.count());
-    }
+    object
+        .field("messages_deduplicated", keys.map_or(0, |keys| keys.duplicates))
+        .field("deduplication_keys", keys.map_or(0, KeyCache::count));
 }
 
 fn describe_waits(queue: &Queue, broker: &Broker, object: &mut Object) {
