@@ -107,7 +107,8 @@ def round_robin(program: Path, log: Path) -> None:
         producer.publish("jobs", b"a", b"b", b"c", b"d", b"e", b"f")
         shares = sorted(worker.delivery().body + worker.delivery().body for worker in workers)
         expect("the shares of three consumers", shares, [b"ad", b"be", b"cf"])
-        workers[0].call("basic.cancel", short("worker") + bytes(1))
+        answer = workers[0].call("basic.cancel", short("worker") + bytes(1))
+        expect("the consumer tag in basic.cancel-ok", answer[1:], b"worker")
         workers[1].call("connection.close", NORMAL_CLOSE)
         producer.publish("jobs", b"g", b"h", b"i")
         expect("the share of the last consumer", [workers[2].delivery().body for _ in range(3)], [b"g", b"h", b"i"])
@@ -130,6 +131,8 @@ def acks_and_redelivery(program: Path, log: Path) -> None:
         second.settle("basic.reject", 1)
         second.settle("basic.nack", 2, flags=2)  # With `requeue`.
         expect("the delivery after a nack with requeue", second.delivery(), (3, True, b"e"))
+        second.settle("basic.nack", 0, flags=3)  # With `multiple` and `requeue`.
+        expect("the delivery after a nack of the tag 0", second.delivery(), (4, True, b"e"))
         second.call("channel.close", NORMAL_CLOSE)
         expect("what is left after the channel has closed", Client(port).drain("jobs"), [b"e"])
 
@@ -166,15 +169,22 @@ def keep_a_log(program: Path, log: Path) -> None:
         for no_ack in [False, True, False]:
             client.get("jobs", no_ack=no_ack)
         client.settle("basic.ack", 1)
-        client.declare("jobs")
+        client.declare("other")
+        client.publish("other", b"old")
+        client.receive("basic.ack")
+        client.delete("other")
     with running(program, log) as port:
+        client = Client(port)
+        expect("the message count of a queue that was deleted before a crash", client.declare("other"), 0)
+        oldest = client.get("jobs")
+        expect("the oldest message after a crash", oldest and oldest.body, b"unacked")
         publish_confirmed(port, b"cut short")
     os.truncate(log, log.stat().st_size - 1)
     with running(program, log) as port:
         publish_confirmed(port, b"last")
     with running(program, log) as port:
         what = "what is left after three crashes, one of them in the middle of a record"
-        expect(what, Client(port).drain("jobs"), [b"unacked", b"ready", b"last"])
+        expect(what, Client(port).drain("jobs"), [b"ready", b"last"])
 
     # A killed process loses nothing that it has written, so the above passes with no sync at all.
     # /dev/null takes every write and fails every sync, so with that log nothing may be confirmed.
@@ -205,6 +215,8 @@ def main() -> int:
     parser.add_argument("step", type=int, choices=range(1, len(STEPS) + 1), metavar="STEP")
     parser.add_argument("program", type=Path, metavar="PROGRAM")
     arguments = parser.parse_args()
+    if not arguments.program.is_file():
+        parser.error(f"there is no program at {arguments.program}; has `cargo build` made it?")
     for number, check in enumerate(STEPS[: arguments.step], 1):
         title = f"step {number}, {check.__name__.replace('_', ' ')}"
         with tempfile.TemporaryDirectory() as directory:

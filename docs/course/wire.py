@@ -51,6 +51,10 @@ def frame(kind: int, channel: int, payload: bytes) -> bytes:
     return struct.pack(">BHI", kind, channel, len(payload)) + payload + b"\xce"
 
 
+def channel_of(method: str) -> int:
+    return 0 if method.startswith("connection.") else 1
+
+
 def short(text: str) -> bytes:
     return bytes([len(text)]) + text.encode()
 
@@ -76,9 +80,10 @@ class Socket:
             raise CheckError(f"the broker closed the socket, where {awaited} was due")
         return data
 
-    def read_frame(self, awaited: str) -> tuple[int, bytes]:
-        kind, _, size = struct.unpack(">BHI", self.read(awaited, 7))
-        return kind, self.read(awaited, size + 1)[:-1]
+    def read_frame(self, awaited: str) -> tuple[int, int, bytes]:
+        """Returns the type, the channel and the payload."""
+        kind, channel, size = struct.unpack(">BHI", self.read(awaited, 7))
+        return kind, channel, self.read(awaited, size + 1)[:-1]
 
     def close(self) -> None:
         self.input.close()
@@ -99,12 +104,12 @@ class Client(Socket):
         self.call("channel.open", bytes(1))
 
     def send(self, name: str, fields: bytes) -> None:
-        channel = 0 if name.startswith("connection.") else 1
-        self.write(frame(METHOD, channel, struct.pack(">HH", *METHODS[name]) + fields))
+        self.write(frame(METHOD, channel_of(name), struct.pack(">HH", *METHODS[name]) + fields))
 
     def next_method(self, awaited: str) -> tuple[str, bytes]:
-        kind, payload = self.read_frame(awaited)
+        kind, channel, payload = self.read_frame(awaited)
         expect(f"the frame type of {awaited}", kind, METHOD)
+        expect(f"the channel of {awaited}", channel, channel_of(awaited))
         return NAMES.get(payload[:4], "an unknown method"), payload[4:]
 
     def receive(self, name: str) -> bytes:
@@ -139,6 +144,7 @@ class Client(Socket):
 
     def delivery(self) -> Delivery:
         fields = self.receive("basic.deliver")
+        expect("the consumer tag in basic.deliver", fields[1 : 1 + fields[0]], b"worker")
         return self.read_content(fields[1 + fields[0] :])
 
     def get(self, queue: str, *, no_ack: bool = True) -> Delivery | None:
@@ -153,9 +159,9 @@ class Client(Socket):
         return [delivery.body for delivery in iter(lambda: self.get(queue), None) if delivery]
 
     def read_content(self, fields: bytes) -> Delivery:
-        kind, header = self.read_frame("a content header")
+        kind, _, header = self.read_frame("a content header")
         expect("the type of the frame after the method", kind, HEADER)
         body = b""
         while len(body) < int.from_bytes(header[4:12]):
-            body += self.read_frame("the rest of the body")[1]
+            body += self.read_frame("the rest of the body")[2]
         return Delivery(int.from_bytes(fields[:8]), bool(fields[8]), body)
