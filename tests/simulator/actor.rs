@@ -233,9 +233,10 @@ impl Actor {
         }
     }
 
-    pub fn delete_everything(&mut self, scene: &mut Scene) {
+    pub fn delete_everything(&mut self, scene: &mut Scene, other_queues: &[String]) {
         self.on_channels(scene, |channel, stage| {
-            for queue in stage.plan.queues.iter().map(|it| &*it.name).chain(noise::QUEUES) {
+            let planned = stage.plan.queues.iter().map(|it| &*it.name).chain(noise::QUEUES);
+            for queue in planned.chain(other_queues.iter().map(String::as_str)) {
                 channel.ask(stage, QueueDelete { queue, ..Default::default() });
             }
             for exchange in noise::EXCHANGES.into_iter().chain([DELAYED]) {

@@ -84,7 +84,10 @@ fn drain(world: &mut World) -> u64 {
             waiting += queue.lanes.side_count(SideLane::WaitingForRoom, store);
         }
     }
-    world.actors[0].delete_everything(&mut world.scene);
+    // If damage took a queue's definition, the broker has made one for what was left of it.
+    let queues = world.node.broker.topology().queues.iter().map(|(_, it)| it.name.to_string());
+    let recovered: Vec<_> = queues.filter(|name| name.starts_with("recovered-")).collect();
+    world.actors[0].delete_everything(&mut world.scene, &recovered);
     world.run_for(AGES);
     world.actors[0].close();
     world.run_for(AGES);
