@@ -6,7 +6,8 @@
 //! 1. `verbs/publish.rs`: a client publishes it.
 //! 2. `routing/router.rs` finds its queues, and `routing/enqueue.rs` appends it to them.
 //! 3. `delivery/dispatch.rs` gives it to the next consumer that has credit.
-//! 4. `verbs/consume.rs`: the consumer acks it, and `queue/state.rs` removes it.
+//! 4. `verbs/consume.rs`: the consumer acks it. `delivery/clients.rs` gives the consumer its credit
+//!    back, and `queue/state.rs` removes the message.
 //! 5. `verbs/close.rs`: or the consumer goes away, and `queue/requeue.rs` puts it back.
 //! 6. `../protocols/confirms.rs`: meanwhile its publisher gets a confirm, once it is safe.
 //!
@@ -26,6 +27,8 @@
 //!   room. A *ticket* names a message in a lane, and its *weight* is the size of the body.
 //! - A *turn* is one pass of the event loop: read input, dispatch, write output, start a disk sync.
 //!   It is `Node::turn` in `../protocols/node.rs`. To *wake* a queue is to list it for dispatch.
+//! - A `Moment` is a reading of the monotonic clock, for timers. *Broker time* is the milliseconds
+//!   by which messages age. It runs at the same pace, but goes on across restarts.
 //! - The *work budget* (`budget` in this folder) counts work in *steps*. A client or a queue stops
 //!   when it has used its share, a *slice*, and goes on later. The store's *memory budget* is
 //!   another thing: the bytes of messages that it may keep in memory. On a first reading, skip the
