@@ -6,6 +6,7 @@ mod accept;
 #[cfg(feature = "admin")]
 mod handover;
 mod pending_logins;
+mod quiet_first;
 mod socket;
 mod timers;
 
@@ -14,6 +15,7 @@ use std::{io, iter};
 
 use mio::{Interest, Registry, Token};
 use pending_logins::PendingLogins;
+use quiet_first::QuietFirst;
 use socket::Socket;
 use timers::Timer;
 
@@ -57,6 +59,7 @@ pub struct Sockets<S> {
     descriptors: usize,
     limit: usize,
     to_read: RunQueue<S>,
+    quiet_first: QuietFirst,
     /// Sockets whose peers have left. They are read in alternation with `to_read`, so that a crowd
     /// that leaves delays nobody else.
     hung_up: RunQueue<S>,
@@ -81,6 +84,7 @@ impl<S> Sockets<S> {
             descriptors: 0,
             limit,
             to_read: RunQueue::default(),
+            quiet_first: QuietFirst::default(),
             hung_up: RunQueue::default(),
             handshakes: RunQueue::default(),
             to_write: RunQueue::default(),
@@ -130,7 +134,10 @@ impl<S> Sockets<S> {
                     self.handshakes.push(socket.session)
                 }
                 true if event.has_hung_up => self.hung_up.push(socket.session),
-                true => self.to_read.push(socket.session),
+                true => {
+                    self.quiet_first.note_readable(socket.traffic);
+                    self.to_read.push(socket.session)
+                }
                 false => {}
             }
             if writes {
@@ -189,6 +196,7 @@ impl<S> Sockets<S> {
             self.to_read.push(session);
         }
         self.handshakes.end_round();
+        self.quiet_first.begin_turn();
         // The lists are counted first, since a socket with more to read goes back on its list.
         let (ready, hung_up) = (self.to_read.len(), self.hung_up.len());
         for index in 0..ready.max(hung_up) {
@@ -220,7 +228,11 @@ impl<S> Sockets<S> {
         session: Key<S>,
     ) -> bool {
         let Some(socket) = find(&mut self.by_slot, session) else { return false };
-        let after = socket.read(handler, buffer);
+        if self.quiet_first.must_wait(socket.traffic) {
+            return true;
+        }
+        let is_small = self.quiet_first.wants_small_reads() || handler.is_memory_tight();
+        let after = socket.read(handler, buffer, is_small);
         if self.pending_logins.contains(session) && handler.is_logged_in(session) {
             self.pending_logins.remove(session);
         }

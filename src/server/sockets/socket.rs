@@ -5,6 +5,7 @@
 use std::io::{ErrorKind, IoSlice};
 use std::mem;
 
+use super::quiet_first::Traffic;
 use crate::arena::Key;
 use crate::server::readiness::Readiness;
 use crate::server::stream::Stream;
@@ -13,8 +14,9 @@ use crate::transport::{After, Consumed, Next, SocketHandler, Unread};
 
 /// The most that one socket reads in a turn.
 const READ_SIZE: usize = 256 << 10;
-/// The same while memory is short. What a session does not handle at once must be kept for it.
-const SMALL_READ_SIZE: usize = 16 << 10;
+/// The same while quiet clients need short turns, or while memory is short: what a session does not
+/// handle at once must be kept for it.
+const SMALL_READ_SIZE: usize = 32 << 10;
 
 /// The most pieces in one write. A large body alternates with its frames' heads, so this is 1 MiB.
 const MAX_SLICES: usize = 18;
@@ -24,6 +26,7 @@ pub struct Socket<S> {
     pub session: Key<S>,
     /// The session has asked that nothing be written, and the socket not be closed, until then.
     pub delayed_until: Option<Moment>,
+    pub traffic: Traffic,
     /// What has been read and not yet handled, such as half a frame.
     unhandled: Vec<u8>,
     next: Next,
@@ -46,6 +49,7 @@ impl<S> Socket<S> {
             stream,
             session,
             delayed_until: None,
+            traffic: Traffic::default(),
             unhandled: Vec::new(),
             next: Next::MoreInput,
             is_readable: false,
@@ -80,6 +84,7 @@ impl<S> Socket<S> {
         &mut self,
         handler: &mut impl SocketHandler<Session = S>,
         buffer: &mut Vec<u8>,
+        is_small: bool,
     ) -> After {
         // The start of a large packet stays where it is, or each read would copy all of it again.
         let is_large = self.unhandled.len() > READ_SIZE / 4;
@@ -88,7 +93,7 @@ impl<S> Socket<S> {
         let mut fresh = 0;
         if self.is_readable && self.next.takes_more() {
             self.has_been_read = true;
-            let size = if handler.is_memory_tight() { SMALL_READ_SIZE } else { READ_SIZE };
+            let size = if is_small { SMALL_READ_SIZE } else { READ_SIZE };
             buffer.resize(buffer.len().max(kept + size), 0);
             match self.stream.read(&mut buffer[kept..kept + size]) {
                 Ok((0, _)) => has_ended = true,
@@ -102,6 +107,7 @@ impl<S> Socket<S> {
                     handler.handle_failure(self.session, &error);
                 }
             }
+            self.traffic.note_read(fresh);
             if let Some(name) = self.stream.tls().and_then(|tls| tls.take_login_name()) {
                 handler.handle_certificate(self.session, name);
             }
@@ -171,6 +177,7 @@ impl<S> Socket<S> {
         }
         handler.outbox(self.session).advance(written);
         if written > 0 {
+            self.traffic.note_written(written);
             handler.handle_written(self.session); // Which may top up the outbox.
         }
         let is_drained = handler.outbox(self.session).is_empty();
