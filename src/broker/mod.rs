@@ -34,6 +34,9 @@
 //!   another thing: the bytes of messages that it may keep in memory. On a first reading, skip the
 //!   lines that mention a budget, the trace or memory.
 //!
+//! The functions that every message passes through, here and in the store and the protocols, are
+//! `#[inline(always)]`. The compiler would not inline them, and that saves a quarter of the CPU time.
+//!
 //! Each folder imports only from those after it: `verbs`, `delivery`, `routing`, `queue`,
 //! `definitions`, and then the single files. The exception is `recovery.rs`, which rebuilds the
 //! last three after a restart, and so comes right after `verbs`.

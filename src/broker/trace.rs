@@ -188,7 +188,7 @@ impl Trace {
         self.is_on
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn emit<'a>(
         &mut self,
         vhost: impl Into<Option<&'a Name>>,

@@ -50,12 +50,12 @@ impl<'a> Reader<'a> {
         Self { rest: bytes, bits: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Field<'a>>(&mut self) -> Result<T, Malformed> {
         T::read(self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, count: usize) -> Result<&'a [u8], Malformed> {
         let (taken, rest) = self.rest.split_at_checked(count).ok_or(Malformed::Truncated)?;
         *self = Self::new(rest);
@@ -83,13 +83,13 @@ impl<'a> Writer<'a> {
         Self { buffer, next_bit: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write<'b>(&mut self, field: impl Field<'b>) -> &mut Self {
         field.write(self);
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.next_bit = 0;
         self.buffer.extend_from_slice(bytes);
@@ -115,13 +115,13 @@ pub trait Field<'a>: Copy {
 macro_rules! big_endian {
     ($($number:ty)*) => {$(
         impl Field<'_> for $number {
-            #[inline]
+            #[inline(always)]
             fn read(reader: &mut Reader) -> Result<Self, Malformed> {
                 let octets = reader.bytes(size_of::<Self>())?.try_into();
                 octets.map(Self::from_be_bytes).map_err(|_| Malformed::Truncated)
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(self, writer: &mut Writer) {
                 writer.bytes(&self.to_be_bytes());
             }
@@ -132,7 +132,7 @@ macro_rules! big_endian {
 big_endian!(u8 u16 u32 u64 i8 i16 i32 i64 f32 f64);
 
 impl Field<'_> for bool {
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader) -> Result<Self, Malformed> {
         if reader.bits <= 1 {
             reader.bits = 0x100 | u16::from(reader.read::<u8>()?);
@@ -142,7 +142,7 @@ impl Field<'_> for bool {
         Ok(bit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, writer: &mut Writer) {
         if writer.next_bit == 0 {
             writer.write(u8::from(self)).next_bit = 1;
@@ -155,13 +155,13 @@ impl Field<'_> for bool {
 
 /// A short string of any bytes. Past 255 it is cut.
 impl<'a> Field<'a> for &'a [u8] {
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let size: u8 = reader.read()?;
         reader.bytes(size.into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, writer: &mut Writer) {
         let size = self.len().min(255);
         writer.write(size as u8).bytes(&self[..size]);
@@ -170,11 +170,12 @@ impl<'a> Field<'a> for &'a [u8] {
 
 /// A short string that must be UTF-8.
 impl<'a> Field<'a> for &'a str {
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         str::from_utf8(reader.read()?).map_err(|_| Malformed::NotUtf8)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, writer: &mut Writer) {
         writer.write(self.as_bytes());
     }
@@ -191,11 +192,13 @@ impl fmt::Debug for LongString<'_> {
 }
 
 impl<'a> Field<'a> for LongString<'a> {
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let size: u32 = reader.read()?;
         reader.bytes(size as usize).map(Self)
     }
 
+    #[inline(always)]
     fn write(self, writer: &mut Writer) {
         writer.write(self.0.len() as u32).bytes(self.0);
     }

@@ -9,7 +9,7 @@ macro_rules! properties {
         pub struct Properties<'a> { $(pub $name: Option<$kind>,)* }
 
         impl<'a> Properties<'a> {
-            #[inline]
+            #[inline(always)]
             pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
                 let mut reader = Reader::new(bytes);
                 let present: u16 = reader.read()?;

@@ -50,7 +50,7 @@ fn split(bytes: &[u8], at: usize) -> (&[u8], &[u8]) {
 }
 
 impl Envelope {
-    #[inline]
+    #[inline(always)]
     fn read(head: &Head) -> Self {
         let time_to_live = u64::from_le_bytes(field(head, TIME_TO_LIVE));
         Self {
@@ -63,7 +63,7 @@ impl Envelope {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, head: &mut Head) {
         head[ARRIVED..][..8].copy_from_slice(&self.arrived.to_le_bytes());
         head[TIME_TO_LIVE..][..8]
@@ -88,7 +88,7 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     /// The bytes may have been on disk, so no size in them is trusted.
-    #[inline]
+    #[inline(always)]
     pub fn view(bytes: &'a [u8]) -> Self {
         let (head, rest) = bytes.split_first_chunk().unwrap_or((&[0; _], &[]));
         let size = |at| u32::from_le_bytes(field(head, at)) as usize;
@@ -187,7 +187,7 @@ impl From<Message<'_>> for Draft {
 
 impl Draft {
     /// Starts a new message in the same memory. Each name is cut at 255 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, exchange: &[u8], routing_key: &[u8]) {
         let (exchange_size, key_size) = (exchange.len().min(255), routing_key.len().min(255));
         let mut head = Head::default();
@@ -214,12 +214,12 @@ impl Draft {
         self.set_size(HIDDEN_SIZE, self.bytes.len() - start);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_properties(&mut self, encoded: &[u8]) {
         self.add_part(PROPERTIES_SIZE, encoded);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_body(&mut self, bytes: &[u8]) {
         if bytes.len() > self.bytes.capacity() - self.bytes.len() {
             // A `Vec` would double, and a large message could then take twice its size.
@@ -238,12 +238,12 @@ impl Draft {
         self.head()[ARRIVED..][..8].copy_from_slice(&time.to_le_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&self) -> Message<'_> {
         Message::view(&self.bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_part(&mut self, size_field: usize, bytes: &[u8]) {
         self.set_size(size_field, bytes.len());
         self.bytes.extend_from_slice(bytes);

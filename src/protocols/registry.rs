@@ -183,7 +183,7 @@ impl Protocols {
 }
 
 impl Output for Protocols {
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, delivery: &Delivery) -> Room {
         let max_unsent = self.max_unsent();
         let connection =
@@ -193,7 +193,10 @@ impl Output for Protocols {
         }
         self.with_output.push(delivery.client);
         let capacity = connection.outbox.capacity();
-        let room = self.implementations.of(connection.kind).deliver(delivery, connection);
+        let room = match connection.kind {
+            ProtocolKind::Amqp => self.implementations.amqp.deliver(delivery, connection), // Inlined.
+            kind => self.implementations.of(kind).deliver(delivery, connection),
+        };
         self.unreported_output += connection.outbox.capacity().saturating_sub(capacity);
         if mem::take(&mut connection.wants_flush) {
             self.to_flush.push(delivery.client);

@@ -115,7 +115,7 @@ impl Cache {
     }
 
     /// Adds an entry to a packed chunk, unless that would make it longer than `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: ChunkKey, entry: &Packed, limit: usize) -> bool {
         let chunk = &mut self.chunks[key];
         let Bytes::Own(bytes) = &mut chunk.bytes else { return false };

@@ -87,6 +87,7 @@ impl Chunk {
 
     /// The weight and bytes of the live entry in `slot`, which must be cached, and for a large
     /// entry the buffer to share.
+    #[inline(always)]
     pub fn entry(&mut self, layout: &mut Layout, slot: u16) -> (u32, &[u8], Option<&Arc<Vec<u8>>>) {
         let packed = match layout {
             Layout::Single { weight } => return (*weight, self.bytes(), self.shared()),

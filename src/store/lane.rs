@@ -32,7 +32,7 @@ impl Lane {
 
     /// The page index and slot of `sequence`. Most calls are about the oldest entries, or about
     /// the first that is ready.
-    #[inline]
+    #[inline(always)]
     pub(super) fn locate(&self, sequence: u64) -> Option<(usize, u16)> {
         if let Some(slot) = self.pages.get(self.first_ready_page)?.slot_of(sequence) {
             return Some((self.first_ready_page, slot));
@@ -49,7 +49,7 @@ impl Lane {
         self.pages.binary_search_by_key(&first, |page| page.first).ok()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn first_ready(&mut self) -> Option<(usize, u16)> {
         if self.counts.ready == 0 {
             return None;

@@ -73,7 +73,7 @@ impl Lanes {
         self.discard(lane.pages);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, targets: &[Target], draft: &mut Vec<u8>, weight: u32) {
         let copies = draft.len().saturating_mul(targets.len());
         let is_large = draft.len() > self.page_size / 4
@@ -105,6 +105,7 @@ impl Lanes {
     }
 
     /// The entry at the page index and slot that `choose` picks.
+    #[inline(always)]
     pub fn fetch(
         &mut self,
         key: LaneKey,
@@ -144,7 +145,7 @@ impl Lanes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, key: LaneKey, ticket: Ticket) {
         let Some(lane) = self.arena.get_mut(key) else { return };
         let Some((index, slot)) = lane.locate(ticket.sequence) else { return };
@@ -157,7 +158,7 @@ impl Lanes {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: LaneKey, ticket: Ticket) {
         let Some(lane) = self.arena.get_mut(key) else { return };
         let Some((index, slot)) = release(lane, ticket) else { return };
@@ -321,7 +322,7 @@ impl Compactable {
 }
 
 /// Removes an entry from the held ones, and returns its page index and slot.
-#[inline]
+#[inline(always)]
 fn release(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
     let (index, slot) = lane.locate(ticket.sequence)?;
     if !lane.pages[index].release(slot, ticket.weight) {
@@ -333,7 +334,7 @@ fn release(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
 }
 
 /// Copies an entry to the chunk of the lane's last page, starting a page if need be.
-#[inline]
+#[inline(always)]
 fn pack(lane: (LaneKey, &mut Lane), cache: &mut Cache, bytes: &[u8], weight: u32, limit: usize) {
     let (key, lane) = lane;
     let mut capacity = 0;

@@ -234,11 +234,13 @@ impl Store {
     }
 
     /// Adds a ready entry to each target. A small draft is copied, and a large one taken.
+    #[inline(always)]
     pub fn append(&mut self, targets: &[Target], draft: &mut Vec<u8>, weight: u32) {
         self.lanes.append(targets, draft, weight);
     }
 
     /// The ready entry with the lowest sequence.
+    #[inline(always)]
     pub fn front(&mut self, lane: LaneKey) -> Fetch<Entry<'_>> {
         self.lanes.fetch(lane, Access::Sequential, Lane::first_ready)
     }
@@ -260,11 +262,13 @@ impl Store {
     }
 
     /// A ready entry becomes held.
+    #[inline(always)]
     pub fn take(&mut self, lane: LaneKey, ticket: Ticket) {
         self.lanes.take(lane, ticket);
     }
 
     /// Removes a held entry.
+    #[inline(always)]
     pub fn remove(&mut self, lane: LaneKey, ticket: Ticket) {
         self.lanes.remove(lane, ticket);
     }

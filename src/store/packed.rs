@@ -45,7 +45,7 @@ impl<'a> Packed<'a> {
         (size == bytes.len()).then_some(next)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(chunk: &'a [u8]) -> Option<Self> {
         let (header, rest) = chunk.split_first_chunk()?;
         let header = u64::from_le_bytes(*header);

@@ -115,7 +115,7 @@ impl Page {
     }
 
     /// Returns whether the entry was ready.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, slot: u16, weight: u32) -> bool {
         let was_ready = self.ready.remove(slot);
         if was_ready {

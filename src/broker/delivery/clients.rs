@@ -39,7 +39,7 @@ pub struct Clients {
 
 impl Clients {
     /// Acks, rejects or requeues deliveries, and gives their consumers the credit back.
-    #[inline]
+    #[inline(always)]
     pub fn settle(
         &mut self,
         key: SessionKey,

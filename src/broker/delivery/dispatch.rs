@@ -110,7 +110,7 @@ fn round_robin(
 
 /// A message can still be delivered in the millisecond in which it expires. That is how one with a
 /// time to live of zero reaches a consumer that is waiting.
-#[inline]
+#[inline(always)]
 fn is_deliverable(queue: &Queue, entry: &Entry, now: u64) -> bool {
     let envelope = Message::view(entry.bytes).envelope;
     queue
@@ -120,7 +120,7 @@ fn is_deliverable(queue: &Queue, entry: &Entry, now: u64) -> bool {
 
 /// The first consumer in line that can take a message. Those before it leave the line, and rejoin
 /// it when whatever blocks them is over.
-#[inline]
+#[inline(always)]
 pub fn next_with_credit(
     queue: &mut Queue,
     clients: &mut Clients,
@@ -165,7 +165,7 @@ pub fn next_with_credit(
 
 /// A large message stays in memory until its client has read it, so there must be room for that.
 /// One that is already on its way to another client needs no more.
-#[inline]
+#[inline(always)]
 pub fn check_memory(queue: &Queue, entry: &Entry, memory: &MemoryAccount) -> Result<(), Wait> {
     let needs_memory =
         entry.shared.is_some_and(|it| it.len() > LARGE_MESSAGE && Arc::strong_count(it) == 1);
@@ -176,7 +176,7 @@ pub fn check_memory(queue: &Queue, entry: &Entry, memory: &MemoryAccount) -> Res
 }
 
 /// Gives the message to the recipient's protocol. Returns whether it is a redelivery.
-#[inline]
+#[inline(always)]
 pub fn send(
     recipient: Recipient,
     queue: &Queue,
@@ -216,7 +216,7 @@ pub fn send(
 
 /// Records a message that has been sent. It is held until the client settles it, or with auto-ack
 /// it is removed at once.
-#[inline]
+#[inline(always)]
 pub fn track_delivery(
     recipient: Recipient,
     key: QueueKey,

@@ -135,7 +135,7 @@ impl Unacked {
             .is_some_and(|run| run.mask_of(&Deliveries::one(id)) != 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: u64, origin: Origin, message: StoredMessage, now: u64) {
         self.count += 1;
         if let Some(run) = self.runs.back_mut()

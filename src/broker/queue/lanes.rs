@@ -29,7 +29,7 @@ pub struct QueueLanes {
 impl QueueLanes {
     /// The lane of a priority level or a [`SideLane`], which is created when it is first needed.
     /// It survives a restart if the queue has a `record`.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_create(
         &mut self,
         index: u16,
@@ -92,7 +92,7 @@ impl QueueLanes {
     }
 
     /// The lane from which the next message leaves.
-    #[inline]
+    #[inline(always)]
     pub fn head(&self, kind: QueueKind, store: &Store) -> Option<LaneKey> {
         if let [(_, only)] = self.levels[..] {
             return Some(only);

@@ -230,7 +230,7 @@ impl Queue {
 /// Messages coming in.
 impl Queue {
     /// Counts a new message, and says where the store is to put it.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, envelope: Envelope, store: &mut Store) -> Target {
         let level = self.settings.level_of(envelope.priority);
         // With priorities, it may be the new head or the first of its level.
@@ -243,7 +243,7 @@ impl Queue {
     }
 
     /// `index` is a priority level or a [`SideLane`].
-    #[inline]
+    #[inline(always)]
     pub fn target(&mut self, index: u16, envelope: Envelope, store: &mut Store) -> Target {
         Target {
             lane: self.lanes.get_or_create(index, self.record, store),
@@ -258,7 +258,7 @@ impl Queue {
     }
 
     /// Whether it rejects publishes and is full. Messages that already wait for room go first.
-    #[inline]
+    #[inline(always)]
     pub fn would_refuse(&self, body_size: usize, store: &Store) -> bool {
         self.settings.overflow != Overflow::DropHead
             && (self.would_exceed_limit(1, body_size as u64, store)
@@ -284,7 +284,7 @@ impl Queue {
 /// Messages going out.
 impl Queue {
     /// The message that is to leave next, or `None` if none is ready.
-    #[inline]
+    #[inline(always)]
     pub fn head<'a>(
         &self,
         store: &'a mut Store,
@@ -298,7 +298,7 @@ impl Queue {
     }
 
     /// The head stops being ready, and is held.
-    #[inline]
+    #[inline(always)]
     pub fn take_head(&mut self, head: StoredMessage, store: &mut Store) {
         store.take(head.lane, head.ticket);
         self.lanes.note_taken(head.lane);
@@ -323,7 +323,7 @@ impl Queue {
     }
 
     /// Acts on a client's ack, reject or requeue of a held message.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, message: StoredMessage, outcome: Outcome, context: &mut Context) {
         context.budget.spend(1);
         context.trace.emit(&self.vhost_name, || Transition::Settled {
@@ -383,7 +383,7 @@ impl Queue {
     }
 
     /// A held message leaves for good. Returns its deduplication key, if it had one.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, message: StoredMessage, context: &mut Context) -> Option<MessageKey> {
         let StoredMessage { lane, ticket } = message;
         context.store.remove(lane, ticket);

@@ -40,7 +40,7 @@ impl Waits {
     }
 
     /// Counts the wait of a message that `arrived` then, and is delivered for the first time.
-    #[inline]
+    #[inline(always)]
     pub fn count_delivery(&mut self, arrived: u64, context: &mut Context) {
         // While a backlog drains, no dispatch comes to an end and calls `set_head`.
         self.head_arrived = self.head_arrived.and(NonZero::new(arrived.max(1)));
@@ -51,7 +51,7 @@ impl Waits {
     }
 
     /// Counts messages that have been acked `time` after their delivery.
-    #[inline]
+    #[inline(always)]
     pub fn count_acks(&mut self, time: u64, count: u64, context: &mut Context) {
         self.last_active = context.broker_time.now();
         for times in [&mut **self.times.get_or_insert_default(), &mut context.wait_times] {

@@ -18,7 +18,7 @@ use crate::store::{LaneKey, Owner, RecordId};
 
 impl Topology {
     /// Like [`enqueue`](Self::enqueue), but only where the message is no duplicate.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue_once(
         &mut self,
         route: &Route,

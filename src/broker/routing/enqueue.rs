@@ -59,6 +59,7 @@ impl Topology {
         }
     }
 
+    #[inline(always)]
     pub(super) fn append_to_route(
         &mut self,
         route: &Route,

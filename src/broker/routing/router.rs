@@ -73,7 +73,7 @@ pub struct Router {
 
 impl Router {
     /// The route of a message that is about to be enqueued. It is shown in the trace.
-    #[inline]
+    #[inline(always)]
     pub fn route(
         &mut self,
         topology: &Topology,
@@ -98,7 +98,7 @@ impl Router {
     }
 
     /// Fails if finding the route would take more than [`ROUTING_STEPS`].
-    #[inline]
+    #[inline(always)]
     pub fn find(
         &mut self,
         topology: &Topology,

@@ -72,7 +72,7 @@ impl Broker {
 
     /// Acks, rejects or requeues those of the deliveries that are unacked. In a transaction they
     /// stay unacked until the commit.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, key: SessionKey, which: &Deliveries, outcome: Outcome) {
         let Ok(session) = self.live_session(key) else { return };
         if let TransactionState::Open(transaction) = &mut session.transaction {

@@ -8,7 +8,7 @@ use crate::message::{Draft, Envelope, Message, Properties, Table};
 
 /// `check_user_id` is called if the message names its user. `reply_queue` is the name under which
 /// the publisher's session takes direct replies. The properties mostly stay exactly as they came.
-#[inline]
+#[inline(always)]
 pub fn accept(
     draft: &mut Draft,
     reply_queue: Option<&str>,

@@ -37,7 +37,7 @@ impl Broker {
     /// routed now, and enqueued at the commit.
     ///
     /// Do not call it while memory or disk space is short: see [`shortage`](Self::shortage).
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<Published, Error> {
         let exchange = self.check_publish(key, draft)?;
         let route = route(
@@ -151,7 +151,7 @@ impl Broker {
     }
 
     /// Checks the message, and that the session's user may publish it. Returns its exchange.
-    #[inline]
+    #[inline(always)]
     fn check_publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<ExchangeKey, Error> {
         self.live_session(key)?;
         let session = &self.clients.sessions[key];
@@ -223,7 +223,7 @@ impl Broker {
 }
 
 /// Finds the route of a message that has just been published, and counts and traces the publish.
-#[inline]
+#[inline(always)]
 fn route<'a>(
     router: &'a mut Router,
     topology: &mut Topology,
@@ -274,7 +274,7 @@ impl From<Enqueued> for Published {
 }
 
 /// Whether the publisher must wait because it is filling memory faster than the store can write.
-#[inline]
+#[inline(always)]
 pub(super) fn must_pause(
     enqueued: Enqueued,
     route: &Route,

@@ -29,7 +29,7 @@ impl Assembly {
         self.stage == Stage::Idle
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, exchange: &[u8], routing_key: &[u8], mandatory: bool) {
         (self.stage, self.mandatory) = (Stage::AwaitingHeader, mandatory);
         self.draft.begin(exchange, routing_key);
@@ -49,14 +49,14 @@ impl Assembly {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle_header(&mut self, properties: &[u8], body_size: u64) {
         self.draft.set_properties(properties);
         self.await_body(body_size); // An empty message has no body frame.
     }
 
     /// Memory grows with the bytes that arrive, never by the size that was declared.
-    #[inline]
+    #[inline(always)]
     pub fn handle_body(&mut self, bytes: &[u8]) -> Result<(), Exception> {
         match self.stage {
             Stage::AwaitingBody { missing } if bytes.len() as u64 <= missing => {

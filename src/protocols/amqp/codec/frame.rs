@@ -31,7 +31,7 @@ impl<'a> Frame<'a> {
     /// The frame at the front of `input`, or `None` if it has not all arrived.
     ///
     /// Like RabbitMQ, it measures only the payload against `frame_max`.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, Malformed> {
         let Some((&[kind, high, low, ref size @ ..], rest)) = input.split_first_chunk::<7>() else {
             return Ok(None);
@@ -64,7 +64,7 @@ pub struct ContentHeader<'a> {
 }
 
 impl<'a> ContentHeader<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
         let mut reader = Reader::new(payload);
         let (class, _weight, body_size) = (reader.read()?, reader.read::<u16>()?, reader.read()?);

@@ -69,7 +69,7 @@ macro_rules! methods {
             impl$(<$life>)? Encode for $name$(<$life>)? {
                 const ID: MethodId = MethodId($class, $method);
 
-                #[inline]
+                #[inline(always)]
                 fn encode(&self, writer: &mut Writer) {
                     writer.write(Self::ID)$(.write(self.$field))*;
                 }
@@ -80,7 +80,7 @@ macro_rules! methods {
         pub enum Method<'a> { $($name($name$(<$life>)?)),* }
 
         impl<'a> Method<'a> {
-            #[inline]
+            #[inline(always)]
             pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
                 let mut reader = Reader::new(payload);
                 let method = match reader.read()? {

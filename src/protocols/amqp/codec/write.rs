@@ -23,7 +23,7 @@ impl Outbox {
         self.raw(&[frame::END]);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn method(&mut self, channel: u16, method: impl Encode) {
         let mut writer = Writer::new(self.buffer());
         writer.write(frame::METHOD).write(channel).sized(|writer| method.encode(writer));
@@ -31,7 +31,7 @@ impl Outbox {
     }
 
     /// A content header, and the body in as many frames as `frame_max` requires.
-    #[inline]
+    #[inline(always)]
     pub fn content(&mut self, channel: u16, content: Content, frame_max: u32) {
         let Content { properties, body, shared } = content;
         self.raw(&frame_header(frame::HEADER, channel, 12 + properties.len()));

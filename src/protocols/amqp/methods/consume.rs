@@ -119,7 +119,7 @@ pub fn get(handler: &mut ChannelHandler, get: BasicGet) -> Result<Progress, Exce
 
 /// Writes the properties and the body of a delivery. A redelivery from a queue that counts them gets
 /// headers with those counts, unless the properties would then not fit in a frame.
-#[inline]
+#[inline(always)]
 pub fn write_content(delivery: &Delivery, channel: u16, frame_max: u32, outbox: &mut Outbox) {
     let Delivery { message, shared, redelivered, .. } = *delivery;
     let counted = (redelivered && delivery.count_headers().next().is_some())

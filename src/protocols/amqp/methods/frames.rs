@@ -105,7 +105,7 @@ impl ChannelHandler<'_, '_> {
         Ok(Progress::Continue)
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle_method(&mut self, method: Method) -> Result<Progress, Exception> {
         let refusal =
             |requeue, why| if requeue { Outcome::Requeued(why) } else { Outcome::Rejected };

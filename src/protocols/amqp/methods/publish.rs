@@ -32,7 +32,7 @@ pub fn select_confirms(
 }
 
 /// The first frame of a message says where it goes.
-#[inline]
+#[inline(always)]
 pub fn handle_method(handler: &mut ChannelHandler, publish: BasicPublish) -> Result<(), Exception> {
     if publish.immediate {
         return Err(exception!(NotImplemented, "immediate=true"));
@@ -42,7 +42,7 @@ pub fn handle_method(handler: &mut ChannelHandler, publish: BasicPublish) -> Res
 }
 
 /// The second has its properties and the size of its body.
-#[inline]
+#[inline(always)]
 pub fn handle_header(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Progress, Exception> {
     let (header, assembly) = (ContentHeader::parse(payload)?, &mut handler.channel.assembly);
     let broker = &mut *handler.context.broker;
@@ -59,7 +59,7 @@ pub fn handle_header(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Pro
 }
 
 /// The rest carry the body.
-#[inline]
+#[inline(always)]
 pub fn handle_body(handler: &mut ChannelHandler, payload: &[u8]) -> Result<(), Exception> {
     handler.channel.assembly.handle_body(payload)?;
     if handler.channel.assembly.is_idle() { publish(handler) } else { Ok(()) }
@@ -90,7 +90,7 @@ fn publish(handler: &mut ChannelHandler) -> Result<(), Exception> {
 
 /// On a channel in confirm mode, notes when the publish can be confirmed. The confirms that are due
 /// are sent together at the end of the turn.
-#[inline]
+#[inline(always)]
 fn confirm(handler: &mut ChannelHandler, published: Published) {
     let number = handler.channel.number;
     let Mode::Confirm(confirms) = &mut handler.channel.mode else { return };

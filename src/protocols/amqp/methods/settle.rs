@@ -8,7 +8,7 @@ use crate::protocols::amqp::codec::Exception;
 use crate::protocols::amqp::codec::method::BasicRecoverOk;
 
 /// With `multiple`, this settles all deliveries up to `tag`, or all there are if `tag` is zero.
-#[inline]
+#[inline(always)]
 pub fn settle(
     handler: &mut ChannelHandler,
     tag: u64,
