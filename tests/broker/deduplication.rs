@@ -95,7 +95,7 @@ fn a_publisher_that_repeats_itself_after_power_cuts_stores_each_message_once() {
                 0 => assert!(
                     world.heard(publisher).last().unwrap().ends_with(&format!(" {}", 20 * round))
                 ),
-                _ => _ = world.turn(),
+                _ => world.turn(),
             }
             world.cut_power();
         }
