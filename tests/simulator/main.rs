@@ -42,6 +42,12 @@ fn every_promise_holds_whatever_goes_wrong() {
     assert_every_seed_passes(|seed| _ = story::run(seed));
 }
 
+/// Its commit acks messages of a queue whose deletion is not synced, and then the power fails.
+#[test]
+fn a_commit_waits_for_the_deletion_of_a_queue_whose_messages_it_acks() {
+    story::run(3773);
+}
+
 #[test]
 fn every_promise_of_a_stream_holds_too() {
     assert_every_seed_passes(streams::run);

@@ -123,14 +123,18 @@ impl Broker {
         {
             let queues = &mut self.topology.queues;
             self.clients.restore_credit(commit.session, origin, mask, queues, context);
-            let Some(queue) = queues.get_mut(origin.queue) else { return };
+            let Some(queue) = queues.get_mut(origin.queue) else {
+                // Until the queue's deletion is synced, a crash would bring these messages back.
+                commit.is_persistent = true;
+                return;
+            };
             match queue.settings.kind {
                 QueueKind::Stream => {
                     queue.settle_in_stream(origin.consumer, &tickets, mask, outcome, context)
                 }
                 _ => queue.settle_all(&tickets, mask, outcome, context),
             }
-            commit.is_persistent |= queue.is_durable();
+            commit.is_persistent |= queue.is_durable() || queue.is_deleted;
             if outcome != Outcome::Acked {
                 context.work.queues.push(origin.queue);
             }
