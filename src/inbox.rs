@@ -31,6 +31,10 @@ impl Inbox {
         Ok((count, count == size))
     }
 
+    pub fn capacity(&self) -> usize {
+        self.buffer.capacity()
+    }
+
     pub fn unread(&mut self) -> &mut [u8] {
         &mut self.buffer[self.unread.clone()]
     }

@@ -61,7 +61,7 @@ pub struct MemoryAccount {
 
 impl MemoryAccount {
     /// The part of `limit` that can be handed out. An eighth is kept for what the allocator wastes.
-    fn usable(limit: usize) -> usize {
+    pub fn usable(limit: usize) -> usize {
         (limit - limit / 8).saturating_sub(BASELINE)
     }
 

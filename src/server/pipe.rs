@@ -15,7 +15,7 @@ use mio::{Interest, Registry, Token, Waker};
 
 use super::readiness::Readiness;
 
-/// How many bytes a pipe holds in each direction.
+/// How many bytes a pipe holds in each direction, unless it is given another capacity.
 const CAPACITY: usize = 256 << 10;
 
 /// What all the pipes of one poll loop share. Any thread may use it.
@@ -41,8 +41,13 @@ impl Pipes {
     /// Opens a pipe to the broker and returns the client's end. If the server has stopped, the
     /// pipe is closed from the start.
     pub fn connect(self: &Arc<Self>) -> PipeEnd {
+        self.connect_with_capacity(CAPACITY)
+    }
+
+    /// The same for a pipe that holds `capacity` bytes in each direction.
+    pub fn connect_with_capacity(self: &Arc<Self>, capacity: usize) -> PipeEnd {
         let (sides, changed) = Default::default();
-        let pipe = Arc::new(Pipe { sides, changed, pipes: self.clone() });
+        let pipe = Arc::new(Pipe { sides, changed, capacity, pipes: self.clone() });
         let [client, server] = [0, 1].map(|side| PipeEnd { pipe: pipe.clone(), side });
         let mut state = lock(&self.state);
         if let Some(token) = state.listener {
@@ -108,6 +113,7 @@ impl Drop for PipeListener {
 struct Pipe {
     sides: Mutex<[Side; 2]>,
     changed: Condvar,
+    capacity: usize,
     pipes: Arc<Pipes>,
 }
 
@@ -169,7 +175,8 @@ impl Read for PipeEnd {
             return Err(ErrorKind::WouldBlock.into());
         }
         let incoming = &mut sides[self.side].incoming;
-        let (was_full, count) = (incoming.len() == CAPACITY, incoming.len().min(buffer.len()));
+        let (was_full, count) =
+            (incoming.len() == self.pipe.capacity, incoming.len().min(buffer.len()));
         incoming.read_exact(&mut buffer[..count])?;
         if was_full {
             self.notify(sides, self.peer());
@@ -189,11 +196,11 @@ impl Write for PipeEnd {
         let before = incoming.len();
         if *is_closed {
             return Err(ErrorKind::BrokenPipe.into());
-        } else if before == CAPACITY {
+        } else if before == self.pipe.capacity {
             return Err(ErrorKind::WouldBlock.into());
         }
         for slice in slices {
-            incoming.extend(&slice[..slice.len().min(CAPACITY - incoming.len())]);
+            incoming.extend(&slice[..slice.len().min(self.pipe.capacity - incoming.len())]);
         }
         let count = incoming.len() - before;
         if before == 0 {

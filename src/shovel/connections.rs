@@ -15,6 +15,10 @@ use crate::protocols::scheme::Scheme;
 use crate::time::Moment;
 use crate::transport::{Consumed, Next, Peer, SocketHandler};
 
+/// What a pipe to this broker can grow to, and the same if it is opened while memory is tight.
+const PIPE_CAPACITY: usize = 256 << 10;
+const SMALL_PIPE_CAPACITY: usize = 32 << 10;
+
 pub struct Connection {
     pub(super) client: Client,
     pub(super) inbox: Inbox,
@@ -31,6 +35,10 @@ pub struct Connection {
     pub(super) has_input: bool,
     /// Input has come twice, so the socket is not read until the shovel asks for more.
     is_paused: bool,
+    /// The bytes that it has sent and received. Its pipe cannot have grown to more.
+    traffic: usize,
+    /// It is charged once, since messages pass through a pipe in only one direction.
+    pipe_capacity: usize,
 }
 
 #[derive(Default)]
@@ -39,9 +47,27 @@ pub struct Connections {
     to_dial: VecDeque<Key<Connection>>,
     resumed: RunQueue<Connection>,
     pub(super) with_output: RunQueue<Connection>,
+    pub(super) is_memory_tight: bool,
 }
 
 impl Connection {
+    /// The bytes of its buffers, and of its pipe if it leads to this broker.
+    pub(super) fn memory(&self) -> usize {
+        let pipe = if self.url.host.is_empty() { self.traffic.min(self.pipe_capacity) } else { 0 };
+        let memory = self.inbox.capacity() + self.client.outbox.capacity() + pipe;
+        #[cfg(feature = "mqtt")]
+        let memory = memory + self.translator.as_ref().map_or(0, |it| it.memory());
+        memory
+    }
+
+    /// Frees the buffers that have grown past `keep` and are no longer needed.
+    pub(super) fn shrink(&mut self, keep: usize) {
+        self.inbox.shrink(keep);
+        if self.client.outbox.is_empty() && self.client.outbox.capacity() > keep {
+            self.client.outbox = Outbox::default();
+        }
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Moment> {
         #[cfg(feature = "mqtt")]
         if let Some(translator) = &self.translator {
@@ -101,6 +127,8 @@ impl Connections {
             failure: None,
             has_input: false,
             is_paused: false,
+            traffic: 0,
+            pipe_capacity: if self.is_memory_tight { SMALL_PIPE_CAPACITY } else { PIPE_CAPACITY },
         });
         self.to_dial.push_back(key);
         key
@@ -138,6 +166,11 @@ impl Connections {
         self.all.get(key).map(|connection| &connection.url)
     }
 
+    /// How many bytes the connection's pipe may hold, if it leads to this broker.
+    pub fn pipe_capacity(&self, key: Key<Connection>) -> usize {
+        self.all[key].pipe_capacity
+    }
+
     pub fn handle_connected(&mut self, key: Key<Connection>, now: Moment) {
         let connection = &mut self.all[key];
         connection.has_socket = true;
@@ -162,6 +195,7 @@ impl SocketHandler for Connections {
     fn handle_input(&mut self, key: Key<Connection>, input: &[u8]) -> Consumed {
         let connection = &mut self.all[key];
         if !input.is_empty() {
+            connection.traffic = connection.traffic.saturating_add(input.len());
             connection.receive(input);
             connection.is_paused |= mem::replace(&mut connection.has_input, true);
         }
@@ -172,6 +206,10 @@ impl SocketHandler for Connections {
     /// Input is only copied here. The work budget is spent when a shovel looks at it.
     fn has_budget(&self) -> bool {
         true
+    }
+
+    fn is_memory_tight(&self) -> bool {
+        self.is_memory_tight
     }
 
     fn poll_resumed(&mut self) -> Option<Key<Connection>> {
@@ -194,7 +232,10 @@ impl SocketHandler for Connections {
     }
 
     fn handle_written(&mut self, key: Key<Connection>) {
-        self.all[key].translate();
+        let connection = &mut self.all[key];
+        let sent = connection.client.outbox.take_sent_count();
+        connection.traffic = connection.traffic.saturating_add(sent);
+        connection.translate();
     }
 
     fn handle_write_failure(&mut self, _: Key<Connection>) {}

@@ -8,7 +8,7 @@ use super::in_flight::InFlight;
 use super::properties::without_history;
 use crate::protocols::amqp::client::{Event, Message};
 use crate::protocols::amqp::codec::method::{BasicPublish, ConfirmSelect};
-use crate::protocols::amqp::codec::{Method, ReplyCode};
+use crate::protocols::amqp::codec::{Content, Method, ReplyCode};
 use crate::time::Moment;
 
 /// With this much unsent, no more is published.
@@ -57,7 +57,7 @@ impl Destination {
             in_flight.handle_destination_lost();
             if message_is_at_fault {
                 self.end.note_progress();
-                set_next_aside(&self.end, in_flight, failure.text, None);
+                in_flight.set_next_aside(&self.end.name, failure.text, None);
             }
         }
     }
@@ -80,7 +80,7 @@ impl Destination {
             if !client.fits_properties(properties.len()) {
                 let (size, limit) = (properties.len(), client.frame_max());
                 let obstacle = format!("{size} bytes of headers exceed its frame_max of {limit}");
-                set_next_aside(&self.end, in_flight, obstacle, Some(size));
+                in_flight.set_next_aside(&self.end.name, obstacle, Some(size));
                 continue;
             }
             if let Cow::Owned(_) = properties {
@@ -88,15 +88,11 @@ impl Destination {
             }
             let publish =
                 BasicPublish { exchange, routing_key, mandatory: true, ..Default::default() };
-            client.publish(CHANNEL, publish, &properties, body);
+            let content =
+                Content { properties: &properties, body, shared: message.large_body.as_ref() };
+            client.send(CHANNEL, publish);
+            client.outbox.content(CHANNEL, content, client.frame_max());
             in_flight.note_published();
         }
     }
-}
-
-fn set_next_aside(end: &End, in_flight: &mut InFlight, obstacle: String, size: Option<usize>) {
-    if in_flight.set_aside_count() == 0 {
-        log::warn!("{}: a message is set aside and left at the source: {obstacle}", end.name);
-    }
-    in_flight.set_next_aside(obstacle, size);
 }

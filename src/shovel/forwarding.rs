@@ -7,8 +7,9 @@ use super::definition::{Definition, Quota};
 use super::destination::Destination;
 use super::end::{End, Stage};
 use super::in_flight::{HeldMessage, InFlight};
+use super::memory::{Allowance, reservation};
 use super::properties::PropertyChanges;
-use super::source::{Consumer, Source};
+use super::source::{Consumer, LargeBody, Source};
 use super::stream_cursor::StreamCursor;
 use crate::broker::definitions::ParameterName;
 use crate::message::TableBuf;
@@ -86,6 +87,7 @@ impl Shovel {
                 quota,
                 goal,
                 consumer: Consumer::default(),
+                large: None,
             },
             destination: Destination {
                 end: end(definition.destination, "destination", false),
@@ -98,7 +100,8 @@ impl Shovel {
     }
 
     /// Confirms come first, since they make room for deliveries.
-    pub fn turn(&mut self, connections: &mut Connections, time: Time) {
+    pub fn turn(&mut self, connections: &mut Connections, allowance: Allowance, time: Time) {
+        self.in_flight.allowed_bytes = allowance.bytes;
         let (now, forwarded) = (time.moment, self.in_flight.forwarded);
         let was_ready = self.destination.end.is_ready();
         self.destination.receive(connections, &mut self.in_flight, now);
@@ -108,7 +111,7 @@ impl Shovel {
             self.source.requeue(connections, &fitting);
         }
         self.source.acknowledge(connections, &mut self.in_flight);
-        self.take_deliveries(connections, time);
+        self.take_deliveries(connections, allowance, time);
         self.in_flight.handle_timeout(now);
         if self.state == State::Working {
             self.destination.publish(connections, &mut self.in_flight);
@@ -124,6 +127,44 @@ impl Shovel {
             }
             end.send(connections);
         }
+    }
+
+    /// The bytes that it holds apart from its connections, or is about to.
+    pub fn memory(&self, connections: &Connections) -> usize {
+        let to_come = match (self.source.large, self.source.end.connection) {
+            (Some(LargeBody::Admitted(size)), Some(key)) => {
+                reservation(size).saturating_sub(connections.all[key].inbox.capacity())
+            }
+            _ => 0,
+        };
+        self.in_flight.memory() + to_come
+    }
+
+    /// Frees the buffers that have grown past `keep`, unless one is there for an admitted message.
+    pub fn shrink_buffers(&self, connections: &mut Connections, keep: usize) {
+        if !matches!(self.source.large, Some(LargeBody::Admitted(_))) {
+            let keys = self.ends().into_iter().filter_map(|end| end.connection);
+            keys.for_each(|key| connections.all[key].shrink(keep));
+        }
+    }
+
+    /// Whether a message that had to be admitted is in transit.
+    pub fn has_large_message(&self) -> bool {
+        let is_reading = matches!(self.source.large, Some(LargeBody::Admitted(_)));
+        !self.has_ended() && (is_reading || self.in_flight.has_large_message())
+    }
+
+    /// Since when a large message has waited that it could now forward, and the size of the body.
+    pub fn waiting_message(&self) -> Option<(Moment, usize)> {
+        let Some(LargeBody::Waiting(since, size)) = self.source.large else { return None };
+        let can_forward = self.ends().iter().all(|end| end.is_ready())
+            && self.destination.blocked.is_none()
+            && !self.is_stopping();
+        can_forward.then_some((since, size))
+    }
+
+    pub fn admit_large_message(&mut self, connections: &mut Connections) {
+        self.source.admit(connections);
     }
 
     pub fn next_deadline(&self, connections: &Connections) -> Option<Moment> {
@@ -192,24 +233,32 @@ impl Shovel {
         }
     }
 
-    fn take_deliveries(&mut self, connections: &mut Connections, time: Time) {
+    fn take_deliveries(&mut self, connections: &mut Connections, allowance: Allowance, time: Time) {
         let Self { name, source, destination, in_flight, property_changes, .. } = self;
         let to = &destination.end.place;
         let hop = property_changes.adds_hop.then(|| hop(name, &source.end, &destination.end));
-        source.receive(connections, in_flight, time.moment, |delivery, message| {
-            let (exchange, routing_key) = match (&to.queue, &to.exchange, &to.routing_key) {
-                (Some(queue), ..) => (&[][..], queue.as_bytes()),
-                (None, exchange, key) => (
-                    exchange.as_deref().map_or(delivery.exchange, str::as_bytes),
-                    key.as_deref().map_or(delivery.routing_key, str::as_bytes),
-                ),
-            };
-            let properties = property_changes.apply(message.properties, hop.as_ref(), time.wall)?;
-            Ok(HeldMessage::new(
-                delivery.delivery_tag,
-                [exchange, routing_key, &properties, message.body],
-            ))
-        });
+        source.receive(
+            connections,
+            in_flight,
+            allowance,
+            time.moment,
+            |delivery, message, is_large| {
+                let (exchange, routing_key) = match (&to.queue, &to.exchange, &to.routing_key) {
+                    (Some(queue), ..) => (&[][..], queue.as_bytes()),
+                    (None, exchange, key) => (
+                        exchange.as_deref().map_or(delivery.exchange, str::as_bytes),
+                        key.as_deref().map_or(delivery.routing_key, str::as_bytes),
+                    ),
+                };
+                let properties =
+                    property_changes.apply(message.properties, hop.as_ref(), time.wall)?;
+                Ok(HeldMessage::new(
+                    delivery.delivery_tag,
+                    [exchange, routing_key, &properties, message.body],
+                    is_large,
+                ))
+            },
+        );
     }
 
     fn advance_state(&mut self, connections: &mut Connections, now: Moment) {

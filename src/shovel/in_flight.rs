@@ -5,6 +5,7 @@
 //! requeue, since a source may count requeues and drop a message that has had too many.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::backoff::Backoff;
@@ -24,23 +25,31 @@ pub struct HeldMessage {
     bytes: Vec<u8>,
     /// Where each part but the last ends.
     ends: [usize; 3],
+    /// The body, if the message had to be admitted. The output buffer shares it, to save a copy.
+    pub large_body: Option<Arc<Vec<u8>>>,
     was_refused: bool,
 }
 
 impl HeldMessage {
-    pub fn new(source_tag: u64, parts: [&[u8]; 4]) -> Self {
+    pub fn new(source_tag: u64, mut parts: [&[u8]; 4], is_large: bool) -> Self {
+        let large_body = is_large.then(|| Arc::new(std::mem::take(&mut parts[3]).to_vec()));
         let ends = [1, 2, 3].map(|count| parts[..count].iter().map(|part| part.len()).sum());
-        Self { source_tag, bytes: parts.concat(), ends, was_refused: false }
+        Self { source_tag, bytes: parts.concat(), ends, large_body, was_refused: false }
+    }
+
+    fn size(&self) -> usize {
+        self.bytes.len() + self.large_body.as_ref().map_or(0, |body| body.len())
     }
 
     /// The exchange, the routing key, the properties and the body.
     pub fn parts(&self) -> [&[u8]; 4] {
         let (bytes, [first, second, third]) = (&self.bytes, self.ends);
-        [&bytes[..first], &bytes[first..second], &bytes[second..third], &bytes[third..]]
+        let body = self.large_body.as_deref().map_or(&bytes[third..], Vec::as_slice);
+        [&bytes[..first], &bytes[first..second], &bytes[second..third], body]
     }
 }
 
-/// A message that the destination cannot take however often it is tried. It stays unacked at the
+/// A message that cannot be forwarded however often it is tried. It stays unacked at the
 /// source, and the shovel keeps no copy.
 struct SetAside {
     source_tag: u64,
@@ -56,6 +65,10 @@ pub struct InFlight {
     /// The source's tags of all four, and the bytes of the first three.
     held: BTreeSet<u64>,
     bytes: usize,
+    /// How many of the copies have a large body.
+    large_count: usize,
+    /// The bytes that the memory limit allows it at present. It can always hold one message.
+    pub allowed_bytes: usize,
     /// The source's tags of those that are confirmed and not yet acked.
     confirmed: Vec<u64>,
     /// How many may be unconfirmed. It starts at one and grows with each confirm. So a message that
@@ -82,6 +95,8 @@ impl Default for InFlight {
             set_aside: Vec::new(),
             held: BTreeSet::new(),
             bytes: 0,
+            large_count: 0,
+            allowed_bytes: 0,
             confirmed: Vec::new(),
             window: 1,
             returned: BTreeMap::new(),
@@ -105,12 +120,39 @@ impl InFlight {
     }
 
     pub fn has_room(&self) -> bool {
-        self.bytes < MAX_BYTES && self.held.len() < MAX_MESSAGES
+        (self.bytes == 0 || self.bytes < MAX_BYTES && self.memory() < self.allowed_bytes)
+            && self.held.len() < MAX_MESSAGES
+    }
+
+    /// The bytes of the copies, and of the records of all that is held.
+    pub fn memory(&self) -> usize {
+        self.bytes + self.held.len() * 2 * size_of::<HeldMessage>()
+    }
+
+    pub fn has_large_message(&self) -> bool {
+        self.large_count > 0
+    }
+
+    /// Leaves a message unacked at the source. `name` is for the log.
+    pub fn set_aside(
+        &mut self,
+        name: &str,
+        source_tag: u64,
+        obstacle: String,
+        properties_size: Option<usize>,
+    ) {
+        if self.set_aside.is_empty() {
+            log::warn!("{name}: a message is set aside and left at the source: {obstacle}");
+        }
+        self.held.insert(source_tag);
+        self.set_aside.push(SetAside { source_tag, properties_size });
+        self.obstacle = obstacle;
     }
 
     pub fn add(&mut self, message: HeldMessage) {
         self.held.insert(message.source_tag);
-        self.bytes += message.bytes.len();
+        self.bytes += message.size();
+        self.large_count += usize::from(message.large_body.is_some());
         self.waiting.push_back(message);
     }
 
@@ -155,11 +197,11 @@ impl InFlight {
     }
 
     /// Sets the next message aside instead of publishing it.
-    pub fn set_next_aside(&mut self, obstacle: String, properties_size: Option<usize>) {
-        if let Some(HeldMessage { source_tag, bytes, .. }) = self.waiting.pop_front() {
-            self.bytes -= bytes.len();
-            self.set_aside.push(SetAside { source_tag, properties_size });
-            self.obstacle = obstacle;
+    pub fn set_next_aside(&mut self, name: &str, obstacle: String, properties_size: Option<usize>) {
+        if let Some(message) = self.waiting.pop_front() {
+            self.bytes -= message.size();
+            self.large_count -= usize::from(message.large_body.is_some());
+            self.set_aside(name, message.source_tag, obstacle, properties_size);
         }
     }
 
@@ -198,7 +240,8 @@ impl InFlight {
                 self.refusal.take_if(|_| self.refused.is_empty());
             }
             self.held.remove(&message.source_tag);
-            self.bytes -= message.bytes.len();
+            self.bytes -= message.size();
+            self.large_count -= usize::from(message.large_body.is_some());
             self.confirmed.push(message.source_tag);
             self.window = self.window.saturating_add(1);
             self.forwarded += 1;

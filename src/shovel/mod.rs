@@ -12,6 +12,7 @@ mod destination;
 mod end;
 mod forwarding;
 mod in_flight;
+mod memory;
 #[cfg(feature = "mqtt")]
 mod mqtt;
 mod properties;
@@ -24,6 +25,7 @@ pub use connections::{Connection, Connections};
 pub use definition::{Definition, restore_passwords, without_passwords};
 use forwarding::Shovel;
 pub use forwarding::Status;
+use memory::{Allowance, admit_large_messages};
 
 use crate::broker::Broker;
 use crate::broker::definitions::ParameterName;
@@ -35,6 +37,9 @@ pub const COMPONENT: &str = "shovel";
 /// The most shovels that are served in one turn.
 const SERVED_PER_TURN: usize = 8;
 
+/// With an allowance below this, sockets are read only a little at a time.
+const TIGHT_ALLOWANCE: usize = 512 << 10;
+
 #[derive(Default)]
 pub struct Shovels {
     pub connections: Connections,
@@ -44,12 +49,15 @@ pub struct Shovels {
     invalid: Vec<(ParameterName, String)>,
     /// The version of the parameters when they were last read.
     version: u64,
+    /// What the broker's memory account has been told that they hold.
+    charged: usize,
 }
 
 impl Shovels {
     /// Whether a turn would have nothing at all to look at.
     pub fn is_unused(&self, broker: &Broker) -> bool {
         self.running.is_empty()
+            && self.charged == 0
             && self.connections.all.is_empty()
             && self.version == broker.topology().parameters.version()
     }
@@ -59,13 +67,15 @@ impl Shovels {
             self.follow_parameters(broker);
         }
         let (now, mut served) = (broker.now().moment, 0);
+        let allowance = Allowance::new(broker, self.charged, self.running.len());
+        self.connections.is_memory_tight = allowance.bytes < TIGHT_ALLOWANCE;
         for _ in 0..self.running.len() {
             if served == SERVED_PER_TURN {
                 break;
             }
             let Some(mut shovel) = self.running.pop_front() else { break };
             if shovel.next_deadline(&self.connections).is_some_and(|at| at <= now) {
-                shovel.turn(&mut self.connections, broker.now());
+                shovel.turn(&mut self.connections, allowance, broker.now());
                 served += 1;
                 if shovel.has_reached_goal() {
                     log::info!("shovel {:?} has done its work, and is deleted", shovel.name.name);
@@ -77,6 +87,22 @@ impl Shovels {
                 self.running.push_back(shovel);
             }
         }
+        self.running
+            .iter()
+            .for_each(|it| it.shrink_buffers(&mut self.connections, allowance.bytes));
+        self.charge(broker);
+        if admit_large_messages(&mut self.running, &mut self.connections, broker.memory().free())
+            > 0
+        {
+            self.charge(broker);
+        }
+    }
+
+    /// Brings their charge in the broker's memory account up to date.
+    fn charge(&mut self, broker: &mut Broker) {
+        let buffers = self.connections.all.iter().map(|(_, connection)| connection.memory());
+        let held = buffers.chain(self.running.iter().map(|it| it.memory(&self.connections))).sum();
+        broker.report_other_memory(std::mem::replace(&mut self.charged, held), held);
     }
 
     /// When the next turn is due if no input comes. Not later than now if work is left over.

@@ -95,6 +95,12 @@ impl Translator {
         }
     }
 
+    /// The bytes of its buffers.
+    pub fn memory(&self) -> usize {
+        let inboxes = self.from_broker.capacity() + self.from_shovel.capacity();
+        inboxes + self.to_shovel.capacity() + self.client.outbox.capacity()
+    }
+
     /// Translates what the broker has sent into [`to_shovel`](Self::to_shovel).
     pub fn handle_packets(&mut self, input: &[u8]) -> Result<(), String> {
         self.from_broker.extend(input);

@@ -4,6 +4,7 @@ use super::connections::Connections;
 use super::definition::Quota;
 use super::end::{CHANNEL, End, EndEvent, Failure, Handled};
 use super::in_flight::{HeldMessage, InFlight};
+use super::memory::Allowance;
 use super::stream_cursor::StreamCursor;
 use crate::message::TableBuf;
 use crate::protocols::amqp::client::{Event, Message};
@@ -24,6 +25,17 @@ pub struct Source {
     /// How many messages are to have been forwarded in the end.
     pub goal: u64,
     pub consumer: Consumer,
+    /// Set while the next delivery has a body that is too large for the shovel's share of memory.
+    pub large: Option<LargeBody>,
+}
+
+/// Each has the size of the body.
+#[derive(Clone, Copy)]
+pub enum LargeBody {
+    /// Nothing has been read since this time, for lack of memory.
+    Waiting(Moment, usize),
+    Admitted(usize),
+    Skipped(usize),
 }
 
 /// The shovel's subscription on the present connection.
@@ -36,17 +48,53 @@ pub struct Consumer {
 
 impl Source {
     pub fn wants_more(&self, in_flight: &InFlight) -> bool {
-        wants_more(in_flight, self.goal)
+        match self.large {
+            Some(large) => !matches!(large, LargeBody::Waiting(..)),
+            None => wants_more(in_flight, self.goal),
+        }
     }
 
-    /// `copy` makes the message that is to be published from a delivery.
+    /// Goes on reading the message that waits for memory.
+    pub fn admit(&mut self, connections: &mut Connections) {
+        if let (Some(LargeBody::Waiting(_, size)), Some(key)) = (self.large, self.end.connection) {
+            self.large = Some(LargeBody::Admitted(size));
+            connections.all[key].inbox.reserve(size);
+            connections.all[key].has_input = true;
+        }
+    }
+
+    /// If reading has stopped at a large body, decides whether to wait for memory or to skip it.
+    fn handle_large_body(&mut self, connections: &mut Connections, largest: usize, now: Moment) {
+        let Some(key) = self.end.connection else { return self.large = None };
+        let connection = &mut connections.all[key];
+        let Some(size) = connection.inbox.take_oversize() else { return };
+        // An end that is closing must get past the body to hear the broker's answer.
+        if size > largest || !self.end.is_ready() {
+            self.large = Some(LargeBody::Skipped(size));
+            connection.inbox.skip_body();
+            connection.has_input = true;
+        } else {
+            self.large = Some(LargeBody::Waiting(now, size));
+        }
+    }
+
+    /// `copy` makes the message that is to be published from a delivery, which may be large.
     pub fn receive(
         &mut self,
         connections: &mut Connections,
         in_flight: &mut InFlight,
+        allowance: Allowance,
         now: Moment,
-        copy: impl Fn(BasicDeliver, Message) -> Result<HeldMessage, Failure>,
+        copy: impl Fn(BasicDeliver, Message, bool) -> Result<HeldMessage, Failure>,
     ) {
+        if let Some(key) = self.end.connection {
+            connections.all[key].inbox.body_limit = Some(match self.large {
+                Some(LargeBody::Admitted(size)) => size,
+                _ => allowance.ordinary_body(),
+            });
+        }
+        let skipped_by =
+            matches!(self.large, Some(LargeBody::Skipped(_))).then(|| self.end.name.clone());
         let place = &self.end.place;
         let names = [&place.queue, &place.exchange, &place.routing_key].map(Option::clone);
         let (prefetch_count, wants_events) = (self.prefetch, self.wants_more(in_flight));
@@ -83,8 +131,18 @@ impl Source {
                     if let Some(cursor) = &mut self.cursor {
                         cursor.note_delivery(delivery.delivery_tag, message.properties);
                     }
-                    in_flight.add(copy(delivery, message)?);
-                    Ok(if wants_more(in_flight, self.goal) {
+                    let large = self.large.take();
+                    if let (Some(LargeBody::Skipped(size)), Some(name)) = (large, &skipped_by) {
+                        let obstacle = format!(
+                            "a body of {size} bytes is over the {} that a shovel can carry under this broker's --memory-limit",
+                            allowance.largest_body
+                        );
+                        in_flight.set_aside(name, delivery.delivery_tag, obstacle, None);
+                    } else {
+                        in_flight.add(copy(delivery, message, large.is_some())?);
+                    }
+                    // After a large body, the ordinary limit must be set again.
+                    Ok(if large.is_none() && wants_more(in_flight, self.goal) {
                         Handled::Continue
                     } else {
                         Handled::Pause
@@ -97,6 +155,7 @@ impl Source {
             self.cursor.iter_mut().for_each(StreamCursor::forget_deliveries);
             in_flight.handle_source_lost();
         }
+        self.handle_large_body(connections, allowance.largest_body, now);
     }
 
     /// Subscribes if it has not. Messages that are set aside stay unacked and use up a consumer's

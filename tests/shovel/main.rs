@@ -5,6 +5,7 @@
 mod defining;
 mod failing;
 mod forwarding;
+mod memory;
 mod oversize;
 mod sockets;
 mod world;

@@ -87,13 +87,17 @@ impl World {
     }
 
     pub fn with_hub(memory_budget: usize, limits: Limits) -> Self {
+        Self::with_brokers([(512 << 20, Limits::default()), (memory_budget, limits)])
+    }
+
+    /// Takes the memory budget and the limits of the edge, and then of the hub.
+    pub fn with_brokers(brokers: [(usize, Limits); 2]) -> Self {
         let now = Time { wall: 1_700_000_000_000, ..Time::default() };
-        let brokers =
-            [(512 << 20, Limits::default()), (memory_budget, limits)].map(|(budget, limits)| {
-                let mut broker = Broker::new(Store::in_memory(budget), limits, [7; 32], now);
-                broker.seed("/", Some(&DefaultUser::guest()));
-                Node::new(broker, Settings::default())
-            });
+        let brokers = brokers.map(|(budget, limits)| {
+            let mut broker = Broker::new(Store::in_memory(budget), limits, [7; 32], now);
+            broker.seed("/", Some(&DefaultUser::guest()));
+            Node::new(broker, Settings::default())
+        });
         let (shovels, dials, pipes) = Default::default();
         let mut world =
             Self { brokers, shovels, hub_is_up: true, is_silent: false, dials, pipes, now };
@@ -209,6 +213,7 @@ impl World {
         while let Some(resumed) = remotes.poll_resumed() {
             self.pipes.iter_mut().for_each(|pipe| pipe.is_read |= pipe.remote == resumed);
         }
+        let read_size = if remotes.is_memory_tight() { 16 << 10 } else { 256 << 10 };
         self.pipes.retain_mut(|Pipe { remote, to, connection, is_read }| {
             if self.is_silent && *to == At::Hub {
                 return true;
@@ -216,7 +221,8 @@ impl World {
             let broker = &mut self.brokers[*to as usize];
             has_moved |= offer(remotes.outbox(*remote), broker, *connection);
             if *is_read && !broker.outbox(*connection).is_empty() {
-                let bytes = broker.outbox(*connection).take_bytes();
+                let bytes = first_bytes(broker.outbox(*connection), read_size);
+                broker.outbox(*connection).advance(bytes.len());
                 broker.handle_written(*connection);
                 *is_read = remotes.handle_input(*remote, &bytes).next.takes_more();
                 has_moved = true;
@@ -232,10 +238,18 @@ impl World {
     }
 }
 
+/// Up to `most` bytes of what is still to be sent, in one piece.
+fn first_bytes(outbox: &Outbox, most: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for slice in outbox.slices() {
+        bytes.extend_from_slice(&slice[..slice.len().min(most - bytes.len())]);
+    }
+    bytes
+}
+
 /// Gives the broker what it takes of a client's output. Returns whether that got any further.
 fn offer(outbox: &mut Outbox, broker: &mut Node, connection: ClientKey) -> bool {
-    let output = outbox.slices().next();
-    let sent = broker.handle_input(connection, output.as_deref().unwrap_or(&[]));
+    let sent = broker.handle_input(connection, &first_bytes(outbox, 1 << 20));
     outbox.advance(sent.bytes);
     sent.bytes > 0 || sent.next == Next::Turn
 }

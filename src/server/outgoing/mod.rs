@@ -88,7 +88,8 @@ impl Outgoing {
         {
             if url.host.is_empty() {
                 connections.handle_connected(key, now);
-                self.sockets.adopt(registry, connections, Stream::Pipe(self.pipes.connect()), key);
+                let pipe = self.pipes.connect_with_capacity(connections.pipe_capacity(key));
+                self.sockets.adopt(registry, connections, Stream::Pipe(pipe), key);
             } else {
                 match Dial::new(url, || Resolver::read(&self.resolver)) {
                     Ok(dial) => self.dials.push((key, dial)),

@@ -34,6 +34,13 @@ pub struct Inbox {
     read_size: usize,
     /// Whether bytes have come since the client last looked.
     pub(super) grew: bool,
+    /// A message with a larger body is not taken, nor is anything after it.
+    pub body_limit: Option<usize>,
+    /// The size of the body that is over the limit, if the next message has such a one.
+    oversize: Option<usize>,
+    skips_next_body: bool,
+    /// The bytes of a skipped body that have yet to arrive.
+    left_to_skip: usize,
 }
 
 /// A heartbeat has no method, and only a message has properties.
@@ -50,6 +57,8 @@ enum Layout {
     Incomplete,
     Heartbeat,
     Whole(Parts),
+    /// The body is over the limit. The parts end where it begins.
+    Oversize(Parts),
     /// The first message goes on with `frame`, after other channels' frames that begin at `gap`.
     Interrupted {
         gap: usize,
@@ -84,16 +93,74 @@ impl Inbox {
         Ok((count, count == size))
     }
 
+    /// The size of the next message's body, once, if the last look found it over `body_limit`.
+    pub fn take_oversize(&mut self) -> Option<usize> {
+        self.oversize.take()
+    }
+
+    /// Has the message that is over the limit come with an empty body. Its frames are discarded as
+    /// they arrive, which works only on a connection with one channel.
+    pub fn skip_body(&mut self) {
+        self.skips_next_body = true;
+    }
+
+    /// Makes room for a body of `size` bytes at once, since growing by doubling could take twice that.
+    pub fn reserve(&mut self, size: usize) {
+        let capacity = size + size / 256 + 2 * FULL_READ_SIZE;
+        self.buffer.reserve_exact(capacity.saturating_sub(self.buffer.len()));
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    /// Frees the unused part of a buffer that has grown past `keep` and is now mostly empty.
+    pub fn shrink(&mut self, keep: usize) {
+        if self.capacity() > keep.max(4 * self.unread.len()) {
+            self.buffer = self.buffer[self.unread.clone()].to_vec();
+            self.unread = 0..self.buffer.len();
+        }
+    }
+
+    /// Discards what has arrived of a skipped body. Returns whether that was the last of it.
+    fn discard_skipped(&mut self, frame_max: u32) -> Result<bool, Error> {
+        while self.left_to_skip > 0 {
+            let input = &self.buffer[self.unread.clone()];
+            let Some(next) = Frame::parse(input, frame_max)? else { return Ok(false) };
+            match next.kind {
+                frame::HEARTBEAT => {}
+                frame::BODY if next.payload.len() <= self.left_to_skip => {
+                    self.left_to_skip -= next.payload.len();
+                }
+                _ => return Err(Error::Protocol("the frames of a message do not add up")),
+            }
+            self.unread.start += next.size();
+        }
+        Ok(true)
+    }
+
     pub(super) fn take(&mut self, frame_max: u32) -> Result<Option<Taken<'_>>, Error> {
+        if !self.discard_skipped(frame_max)? {
+            return Ok(None);
+        }
+        let body_limit = if self.skips_next_body { Some(0) } else { self.body_limit };
         let input = &mut self.buffer[self.unread.clone()];
         let parts = loop {
-            match lay_out(input, frame_max)? {
+            match lay_out(input, frame_max, body_limit)? {
                 Layout::Incomplete => return Ok(None),
                 Layout::Heartbeat => {
                     self.unread.start += OVERHEAD;
                     return Ok(Some(Taken::default()));
                 }
                 Layout::Whole(parts) => break parts,
+                Layout::Oversize(parts) if self.skips_next_body => {
+                    (self.skips_next_body, self.left_to_skip) = (false, parts.body_size);
+                    break Parts { body_size: 0, ..parts };
+                }
+                Layout::Oversize(parts) => {
+                    self.oversize = Some(parts.body_size);
+                    return Ok(None);
+                }
                 // Channels are independent, so the others' frames may as well come later.
                 Layout::Interrupted { gap, frame } => {
                     input[gap..frame.end].rotate_right(frame.len())
@@ -124,7 +191,7 @@ impl Inbox {
     }
 }
 
-fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
+fn lay_out(input: &[u8], frame_max: u32, body_limit: Option<usize>) -> Result<Layout, Error> {
     let Some(first) = Frame::parse(input, frame_max)? else { return Ok(Layout::Incomplete) };
     let (channel, mut end) = (first.channel, first.size());
     let mut parts = Parts { channel, method: HEAD..end - 1, ..Parts::default() };
@@ -157,6 +224,9 @@ fn lay_out(input: &[u8], frame_max: u32) -> Result<Layout, Error> {
             parts.properties = end - 1 - header.properties.len()..end - 1;
             (parts.body_frames.start, parts.body_size) = (end, header.body_size as usize);
             (wants_header, missing) = (false, parts.body_size);
+            if body_limit.is_some_and(|limit| parts.body_size > limit) {
+                return Ok(Layout::Oversize(Parts { body_frames: end..end, ..parts }));
+            }
         } else if next.kind == frame::BODY && (1..=missing).contains(&next.payload.len()) {
             missing -= next.payload.len();
         } else {
