@@ -35,6 +35,19 @@ impl Inbox {
         self.buffer.capacity()
     }
 
+    /// Makes room for `size` bytes at once, since growing by doubling could take twice that.
+    pub fn reserve(&mut self, size: usize) {
+        self.buffer.reserve_exact((size + 2 * FULL_READ_SIZE).saturating_sub(self.buffer.len()));
+    }
+
+    /// Frees the unused part of a buffer that has grown past `keep` and is now mostly empty.
+    pub fn shrink(&mut self, keep: usize) {
+        if self.capacity() > keep.max(4 * self.unread.len()) {
+            self.buffer = self.unread().to_vec();
+            self.unread = 0..self.buffer.len();
+        }
+    }
+
     pub fn unread(&mut self) -> &mut [u8] {
         &mut self.buffer[self.unread.clone()]
     }

@@ -49,14 +49,17 @@ fn publishers_to_a_delayed_exchange_do_not_starve_its_releases() {
     let mut world = with_delayed_exchange(World::in_memory(), table! {});
     let listener = world.listener("jobs");
     (0..100_000).for_each(|_| send_delayed(&mut world, 5, "x"));
+    let size = world[world.me].client.outbox.len() / 100_000;
     // Each turn takes a millisecond, and the publisher always has more.
-    for _ in 0..12 {
+    for _ in 0..20 {
         world.now.moment.0 += 1000;
         world.now.wall += 1;
         world.turn();
     }
-    assert!(!world[world.me].client.outbox.is_empty());
-    assert!(world.take_letters(listener).len() > 1000);
+    let unsent = world[world.me].client.outbox.len() / size;
+    let (published, released) = (100_000 - unsent, world.take_letters(listener).len());
+    assert!(unsent > 0 && released > 1000);
+    assert!(released > published / 3, "{released} of {published} are released");
 }
 
 #[test]

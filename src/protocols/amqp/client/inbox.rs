@@ -18,8 +18,6 @@ const MAX_BODY_SIZE: u64 = 512 << 20;
 /// A content header cannot be split over frames. So brokers send it whole even if it exceeds
 /// `frame_max`, as when dead-lettering has added to it or its publisher had larger frames.
 const MAX_HEADER_SIZE: u32 = 16 << 20;
-const FIRST_READ_SIZE: usize = 4096;
-const FULL_READ_SIZE: usize = 256 * 1024;
 /// The bytes of a frame before its payload.
 const HEAD: usize = OVERHEAD - 1;
 const WITH_CONTENT: [MethodId; 4] =
@@ -27,11 +25,7 @@ const WITH_CONTENT: [MethodId; 4] =
 
 #[derive(Default)]
 pub struct Inbox {
-    buffer: Vec<u8>,
-    /// What has arrived and has not been taken.
-    unread: Range<usize>,
-    /// Doubles with each read that fills it, so a quiet connection stays small.
-    read_size: usize,
+    bytes: crate::inbox::Inbox,
     /// Whether bytes have come since the client last looked.
     pub(super) grew: bool,
     /// A message with a larger body is not taken, nor is anything after it.
@@ -78,19 +72,13 @@ struct Parts {
 
 impl Inbox {
     pub fn extend(&mut self, bytes: &[u8]) {
-        self.room(bytes.len()).copy_from_slice(bytes);
-        self.filled(bytes.len());
+        self.bytes.extend(bytes);
+        self.grew |= !bytes.is_empty();
     }
 
     /// Reads once. Returns how many bytes came, and whether they took all the room there was.
     pub fn read_from(&mut self, source: &mut impl Read) -> io::Result<(usize, bool)> {
-        let size = self.read_size.clamp(FIRST_READ_SIZE, FULL_READ_SIZE);
-        let count = source.read(self.room(size))?;
-        self.filled(count);
-        if count == size {
-            self.read_size = size * 2;
-        }
-        Ok((count, count == size))
+        self.bytes.read_from(source).inspect(|&(count, _)| self.grew |= count > 0)
     }
 
     /// The size of the next message's body, once, if the last look found it over `body_limit`.
@@ -104,28 +92,23 @@ impl Inbox {
         self.skips_next_body = true;
     }
 
-    /// Makes room for a body of `size` bytes at once, since growing by doubling could take twice that.
+    /// Makes room for a body of `size` bytes and the heads of its frames.
     pub fn reserve(&mut self, size: usize) {
-        let capacity = size + size / 256 + 2 * FULL_READ_SIZE;
-        self.buffer.reserve_exact(capacity.saturating_sub(self.buffer.len()));
+        self.bytes.reserve(size + size / 256);
     }
 
     pub fn capacity(&self) -> usize {
-        self.buffer.capacity()
+        self.bytes.capacity()
     }
 
-    /// Frees the unused part of a buffer that has grown past `keep` and is now mostly empty.
     pub fn shrink(&mut self, keep: usize) {
-        if self.capacity() > keep.max(4 * self.unread.len()) {
-            self.buffer = self.buffer[self.unread.clone()].to_vec();
-            self.unread = 0..self.buffer.len();
-        }
+        self.bytes.shrink(keep);
     }
 
     /// Discards what has arrived of a skipped body. Returns whether that was the last of it.
     fn discard_skipped(&mut self, frame_max: u32) -> Result<bool, Error> {
         while self.left_to_skip > 0 {
-            let input = &self.buffer[self.unread.clone()];
+            let input = self.bytes.unread();
             let Some(next) = Frame::parse(input, frame_max)? else { return Ok(false) };
             match next.kind {
                 frame::HEARTBEAT => {}
@@ -134,7 +117,8 @@ impl Inbox {
                 }
                 _ => return Err(Error::Protocol("the frames of a message do not add up")),
             }
-            self.unread.start += next.size();
+            let size = next.size();
+            self.bytes.take(size);
         }
         Ok(true)
     }
@@ -144,12 +128,12 @@ impl Inbox {
             return Ok(None);
         }
         let body_limit = if self.skips_next_body { Some(0) } else { self.body_limit };
-        let input = &mut self.buffer[self.unread.clone()];
+        let input = self.bytes.unread();
         let parts = loop {
             match lay_out(input, frame_max, body_limit)? {
                 Layout::Incomplete => return Ok(None),
                 Layout::Heartbeat => {
-                    self.unread.start += OVERHEAD;
+                    self.bytes.take(OVERHEAD);
                     return Ok(Some(Taken::default()));
                 }
                 Layout::Whole(parts) => break parts,
@@ -167,27 +151,10 @@ impl Inbox {
                 }
             }
         };
-        self.unread.start += parts.body_frames.end;
+        let input = self.bytes.take(parts.body_frames.end).expect("all that was laid out");
         let body = join_body(input, &parts, frame_max);
         let (method, properties) = (&input[parts.method], &input[parts.properties]);
         Ok(Some(Taken { channel: parts.channel, method, properties, body: &input[body] }))
-    }
-
-    fn room(&mut self, size: usize) -> &mut [u8] {
-        if self.unread.start > 0 {
-            self.buffer.copy_within(self.unread.clone(), 0);
-            self.unread = 0..self.unread.len();
-        }
-        let end = self.unread.end + size;
-        if self.buffer.len() < end {
-            self.buffer.resize(end, 0);
-        }
-        &mut self.buffer[self.unread.end..end]
-    }
-
-    fn filled(&mut self, count: usize) {
-        self.unread.end += count;
-        self.grew |= count > 0;
     }
 }
 
