@@ -139,6 +139,7 @@ pub fn number_key(key: &mut [u8], number: u64) {
 }
 
 /// The bytes of a body after its stamp.
+#[cfg(any(feature = "mqtt", feature = "stomp", feature = "amqp10"))]
 pub fn write_padding(out: &mut Vec<u8>, workload: &Workload) {
     out.resize(out.len() + workload.size - Stamp::SIZE, b'.');
 }

@@ -158,6 +158,7 @@ impl Place {
         };
         let texts = texts.ok_or_else(|| must_be(&key("uri"), "a URI or a list of URIs"))?;
         let urls: Result<_, _> = texts.into_iter().map(read_url).collect();
+        #[cfg_attr(not(feature = "mqtt"), allow(unused_mut))]
         let mut place = Self {
             urls: urls.map_err(|error| broker_error!(Invalid, "{side}-uri: {error}"))?,
             queue: fields.short_text(&key("queue"))?.filter(|queue| !queue.is_empty()),

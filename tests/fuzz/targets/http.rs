@@ -23,6 +23,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
                 output.extend(offer(&mut service, session, &mut input));
             }
             service.advance();
+            drop(service);
             turn(&mut broker);
         }
         admin.serving(&mut broker).disconnect(session);
