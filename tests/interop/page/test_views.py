@@ -187,7 +187,8 @@ def test_a_user_made_on_the_page_sees_only_what_their_tag_allows(page, name):
     page.complete("Grant", "Grant", {"User": name})
     page.press("Sign out", "aside")
     page.sign_in(name, "pässword")
-    page.shows("nav a", "Overview", "Flow", "Queues", "Exchanges", "Connections", "Channels", "Consumers", "Vhosts")
+    clients = ["Connections", "Channels", "Consumers", "Sessions"]
+    page.shows("nav a", "Overview", "Flow", "Scenes", "Queues", "Exchanges", *clients, "Vhosts")
 
 
 def test_a_vhost_gets_an_exchange_and_a_policy_and_is_deleted_with_them(page, name):
