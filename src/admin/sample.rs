@@ -156,6 +156,7 @@ pub fn queue_of(transition: &Transition) -> Option<&Name> {
         | Transition::RetryDue { queue, .. }
         | Transition::Duplicate { name: queue, is_queue: true }
         | Transition::Died { queue, .. }
+        | Transition::Moved { queue, .. }
         | Transition::DeadLettered { queue, .. } => Some(queue),
         _ => None,
     }

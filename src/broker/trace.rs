@@ -87,6 +87,12 @@ pub enum Transition {
         sequence: u64,
         exchange: Name,
     },
+    /// An operator has moved or replayed it.
+    Moved {
+        queue: Name,
+        sequence: u64,
+        destination: Name,
+    },
     Synced,
     Defined(Definition, Change),
     Purged {

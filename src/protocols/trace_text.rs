@@ -73,6 +73,9 @@ impl fmt::Display for Transition {
             Self::DeadLettered { queue, sequence, exchange } => {
                 write!(out, "dead-lettered {queue:?} #{sequence} to exchange {exchange:?}")
             }
+            Self::Moved { queue, sequence, destination } => {
+                write!(out, "moved {queue:?} #{sequence} to {destination:?}")
+            }
             Self::Defined(definition, change) => {
                 let verb = definition_verb(definition, *change);
                 match definition {

@@ -216,6 +216,10 @@ fn describe_transition(transition: &Transition, object: &mut Object) -> &'static
             object.field("sequence", sequence).field("exchange", exchange);
             "dead_lettered"
         }
+        Transition::Moved { sequence, destination, .. } => {
+            object.field("sequence", sequence).field("destination", destination);
+            "moved"
+        }
         Transition::Defined(definition, change) => {
             match definition {
                 Definition::Queue(_) => {}

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::Broker;
 use crate::broker::keys::QueueKey;
-use crate::broker::outcome::{DropReason, Outcome};
+use crate::broker::outcome::DropReason;
 use crate::broker::queue::{Selector, StoredMessage, dead_letter};
 use crate::broker::routing::{Route, WhenFull};
 use crate::broker::trace::Transition;
@@ -158,8 +158,14 @@ impl Broker {
         self.take_found(found);
         let (topology, context) = (&mut self.topology, &mut self.context);
         context.budget.spend_on_message(draft.bytes.len());
+        let source = &topology.queues[found.queue];
+        context.trace.emit(&source.vhost_name, || Transition::Moved {
+            queue: source.name.clone(),
+            sequence: found.message.ticket.sequence,
+            destination: topology.queues[destination].name.clone(),
+        });
         topology.enqueue(&Route::to_queue(destination), &mut draft, WhenFull::Wait, context);
-        topology.queues[found.queue].settle(found.message, Outcome::Acked, context);
+        topology.queues[found.queue].remove(found.message, context);
         if !context.work.urgent_queues.is_empty() {
             context.budget.end_slice();
         }

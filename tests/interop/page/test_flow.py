@@ -258,6 +258,7 @@ LESSONS = {
     "publish_subscribe": "published matched published matched matched delivered delivered delivered",
     "topics": "published matched matched delivered delivered published unroutable" + " published matched delivered" * 3,
     "rpc": "published matched delivered " * 4,
+    "stream": "published matched " * 6 + "delivered acked " * 10,
 }
 
 
@@ -270,6 +271,18 @@ def test_a_lesson_tells_its_whole_story_though_its_queues_are_gone(page, broker,
     if lesson == "work_queue":
         assert [kind for kind, _ in ends(page)][6:] == LESSONS[lesson].split()[6:]
         assert [dot["place"] for dot in page.do("dots") if dot["type"] == "delivered"] == [0, 1, 1, 1]
+
+
+def test_the_retry_lesson_ends_with_the_replayed_job(page, broker):
+    page.go("flow?vhost=%2F&speed=4")
+    page.shows("h1", "Flow")
+    page.do("watchDots")
+    lesson = [sys.executable, ROOT / "docs/lessons/retry.py", broker.url, f"http://localhost:{broker.http_port}"]
+    subprocess.run(lesson, check=True)
+    story = "published matched " * 2 + "delivered requeued delivered acked " + "delivered requeued " * 2
+    story += "dead_lettered matched moved delivered acked"
+    wait_until(lambda: [kind for kind, _ in ends(page)], story.split())
+    assert ("moved", "queue lesson.jobs") in ends(page)
 
 
 def test_a_recording_plays_with_no_broker_behind_it(page):

@@ -122,6 +122,8 @@ export class Timeline {
         return this.#passOver(event, queue);
       case "died":
         return this.#drop(event, queue);
+      case "moved":
+        return this.#moveToQueue(event, queue);
       case "dead_lettered":
         return this.#deadLetter(queue, event.exchange, this.#timeOf(event, queue));
       default:
@@ -222,6 +224,14 @@ export class Timeline {
     const time = isKept ? this.#startTime(after, queue, 0) : this.#fall("died", queue, after).start;
     this.#remember(event, { time });
     return event.reason === "rejected" ? time : this.#change(queue, "ready", -1, time);
+  }
+
+  /** @param {Item} event @param {Box} from */
+  #moveToQueue(event, from) {
+    const to = this.graph.queue(event.destination);
+    this.graph.join(from, to, true).labels.add("moved");
+    const start = this.#carry({ type: "moved", tone: "ready", from, to }, this.#timeOf(event, from), from);
+    return this.#change(from, "ready", -1, start);
   }
 
   /** @param {Box} queue @param {string} name @param {number} after */
