@@ -161,7 +161,9 @@ class Client:
         while times:
             if len(head := self.input.read(7)) < 7:
                 raise ClosedError("the socket was closed")
-            payload = self.input.read(int.from_bytes(head[3:]) + 1)
+            size = int.from_bytes(head[3:]) + 1
+            if len(payload := self.input.read(size)) < size:
+                raise ClosedError("the socket was closed in the middle of a frame")
             if head[0] != METHOD:
                 continue
             if payload.startswith(prefix):
