@@ -183,11 +183,12 @@ class Floor(Contender):
 
     @contextmanager
     def serving(self, row: Row) -> Iterator[Serving]:
-        command = [*ON_BROKER_CORE, str(leveret_binary()), "bench", "echo" if row.echo_flags else "relay"]
+        command = [*ON_BROKER_CORE, str(leveret_binary()), "bench", row.relay]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             try:
                 ready_line = process.stderr.readline() if process.stderr else ""
-                yield Serving(["--relay", ready_line.strip().rpartition(" ")[2], *row.echo_flags], process.pid)
+                address = ("mqtt://" if row.protocol == "mqtt" else "") + ready_line.strip().rpartition(" ")[2]
+                yield Serving(["--relay", address, *row.floor_flags], process.pid)
             finally:
                 process.terminate()
 

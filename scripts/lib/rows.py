@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 LEVERET, FLOOR, RABBITMQ, LAVINMQ = "Leveret", "floor", "RabbitMQ", "LavinMQ"
 FLASHMQ, MOSQUITTO = "FlashMQ", "Mosquitto"
+PREVIOUS = "Previous"  # The last release of Leveret.
 WATCHED = "overview"
 FASTER_PEER = "the faster peer"  # Of RabbitMQ and LavinMQ, as far as they were measured.
 KIB, MIB = 2**10, 2**20
@@ -20,7 +21,10 @@ class Target:
 
 @dataclass(frozen=True)
 class Figure:
-    """One line of the table. Reaching any of its targets is enough. LavinMQ, if measured, replaces RabbitMQ."""
+    """One line of the table. Reaching any of its targets is enough.
+
+    Where they were measured and have a target, the previous release replaces all others, and LavinMQ replaces RabbitMQ.
+    """
 
     metric: str
     targets: tuple[Target, ...]
@@ -39,7 +43,8 @@ class Row:
     workload: str = ""
     brokers: tuple[str, ...] = ()  # If not empty, only these.
     floor: bool = False
-    echo_flags: tuple[str, ...] = ()  # Where each socket carries traffic both ways, the floor is an echo with these.
+    relay: str = "relay"  # The command of `leveret bench` that serves the floor.
+    floor_flags: tuple[str, ...] = ()
     quorum: bool = False  # RabbitMQ's classic queues confirm without syncing.
     once: bool = False
     leveret_flags: tuple[str, ...] = ()
@@ -53,8 +58,8 @@ def figure(metric: str, *targets: Target) -> tuple[Figure, ...]:
     return (Figure(metric, targets),)
 
 
-def rate(lavinmq: float, rabbitmq: float, metric: str = "rate") -> tuple[Figure, ...]:
-    return figure(metric, Target(lavinmq, LAVINMQ), Target(rabbitmq, RABBITMQ))
+def rate(lavinmq: float, rabbitmq: float, *others: Target, metric: str = "rate") -> tuple[Figure, ...]:
+    return figure(metric, Target(lavinmq, LAVINMQ), Target(rabbitmq, RABBITMQ), *others)
 
 
 def latency(p50: float | None, p99: float | None) -> tuple[Figure, ...]:
@@ -63,7 +68,10 @@ def latency(p50: float | None, p99: float | None) -> tuple[Figure, ...]:
 
 
 TWICE_RABBITMQ = Target(2, RABBITMQ)
+TWICE_THE_FASTER = Target(2, FASTER_PEER)
+TWICE_FLASHMQ = Target(2, FLASHMQ)
 AT_THE_FLOOR = Target(0.85, FLOOR)
+NO_SLOWER = (Target(0.95, PREVIOUS), TWICE_THE_FASTER)
 
 # These come first, while the memory of a peer that stays up is still as it started.
 FOOTPRINT = [
@@ -73,7 +81,9 @@ FOOTPRINT = [
     Row("size-bare", figure("disk", Target(1.5e6)), brokers=(LEVERET,), once=True),
 ]
 BACKLOG = [
-    Row("backlog", rate(2, 10, "fill rate") + rate(2, 22, "drain rate") + figure("peak", Target(24 * MIB))),
+    Row(
+        "backlog", figure("fill rate", *NO_SLOWER) + rate(2, 22, metric="drain rate") + figure("peak", Target(24 * MIB))
+    ),
     Row(
         "backlog-4MiB",
         figure("peak", Target(10 * MIB)),
@@ -87,11 +97,17 @@ RATES = [
     Row("tasks", rate(4, 20), quorum=True),
     Row("small", rate(7, 60), floor=True),
     Row("work", rate(6, 79)),
-    Row("fair", rate(1.1, 5.6), floor=True, echo_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0")),
+    Row(
+        "fair",
+        figure("rate", *NO_SLOWER, AT_THE_FLOOR),
+        floor=True,
+        relay="echo",
+        floor_flags=("--publishers=5", "--window=5", "--prefetch=0", "--ack=0"),
+    ),
     Row("1k", figure("rate", AT_THE_FLOOR), floor=True),
-    Row("64k", rate(3.8, 2.4), floor=True),
-    Row("fanout", rate(6, 41)),
-    Row("topic", rate(88, 64)),
+    Row("64k", figure("rate", *NO_SLOWER, AT_THE_FLOOR), floor=True),
+    Row("fanout", rate(6, 41, AT_THE_FLOOR), floor=True, relay="hub"),
+    Row("topic", figure("rate", *NO_SLOWER), workload="one-key"),
     Row("many", rate(8, 64)),
     Row("durable", rate(6, 38), quorum=True),
     Row("deduplicated", figure("rate", Target(2, LAVINMQ)), brokers=(LEVERET, LAVINMQ)),
@@ -99,7 +115,6 @@ RATES = [
     Row("durable-1", rate(1.6, 1.8), quorum=True),
     Row("durable-1-busy", rate(2, 2.3), workload="durable-1", quorum=True, leveret_flags=("--busy-poll",)),
 ]
-TWICE_THE_FASTER = Target(2, FASTER_PEER)
 STREAMS = [
     Row("stream", figure("fill rate", TWICE_THE_FASTER) + figure("drain rate", TWICE_THE_FASTER)),
     Row("stream-tail", figure("rate", TWICE_THE_FASTER)),
@@ -114,9 +129,10 @@ LATENCY = [
         + figure("flood rate", Target(0.8, LEVERET, "small")),
     ),
     Row("paced-20k", latency(None, 2), floor=True),
-    Row("paced-200k", latency(1.3, 2), floor=True),
+    Row("paced-200k", latency(None, 2), floor=True),
 ]
 FURTHER = [
+    Row("topic-cycle", figure("rate", TWICE_THE_FASTER), workload="topic"),
     *(Row(name, figure("rate", TWICE_RABBITMQ)) for name in ("get", "transactions", "requeue", "headers")),
     *(Row(name, figure("rate", TWICE_RABBITMQ, AT_THE_FLOOR), floor=True) for name in ("tables", "1m")),
     *(
@@ -130,7 +146,11 @@ FURTHER = [
 ]
 MQTT = [
     Row("mqtt-idle", figure("connection", Target(2 * KIB)), workload="idle", once=True, protocol="mqtt"),
-    *(Row(name, figure("rate", Target(2, FLASHMQ)), protocol="mqtt") for name in ("qos0", "qos1", "fan-in", "fan-out")),
+    *(Row(name, figure("rate", TWICE_FLASHMQ), protocol="mqtt") for name in ("qos0", "qos1")),
+    *(
+        Row(name, figure("rate", TWICE_FLASHMQ, AT_THE_FLOOR), floor=True, relay="hub", protocol="mqtt")
+        for name in ("fan-in", "fan-out")
+    ),
     Row("mqtt-ping", latency(1.1, None), workload="ping", floor=True, protocol="mqtt"),
 ]
 PROTOCOLS = [

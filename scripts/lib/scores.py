@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lib.contenders import Sample
-from lib.rows import FASTER_PEER, KIB, LAVINMQ, LEVERET, MIB, RABBITMQ, Figure, Row, Target
+from lib.rows import FASTER_PEER, KIB, LAVINMQ, LEVERET, MIB, PREVIOUS, RABBITMQ, Figure, Row, Target
 
 # For each kind of metric: what the table calls it, and its units from the largest down.
 UNITS: dict[str, tuple[str, list[tuple[float, str]]]] = {
@@ -67,8 +67,12 @@ class Scores:
 
     def judge(self, row: Row, figure: Figure) -> Line:
         values = self.medians(row.name, figure.metric)
-        has_lavinmq = LAVINMQ in values and any(target.broker == LAVINMQ for target in figure.targets)
-        targets = [target for target in figure.targets if target.broker != (RABBITMQ if has_lavinmq else LAVINMQ)]
+        measured = {target.broker for target in figure.targets} & set(values)
+        if PREVIOUS in measured:
+            targets = [target for target in figure.targets if target.broker == PREVIOUS]
+        else:
+            unused = (PREVIOUS, RABBITMQ if LAVINMQ in measured else LAVINMQ)
+            targets = [target for target in figure.targets if target.broker not in unused]
         limits = [limit for target in targets if (limit := self.limit(row, figure, target))]
         holds = None
         if limits and LEVERET in values:

@@ -118,8 +118,9 @@ impl<'a> Client<'a> for Amqp10<'a> {
         Ok(())
     }
 
-    fn start_consuming(&mut self) {
+    fn start_consuming(&mut self) -> bool {
         self.grant_credit();
+        false // Its link is attached already.
     }
 
     fn credit(&self) -> u64 {

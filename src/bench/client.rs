@@ -102,8 +102,9 @@ pub trait Client<'a>: Sized {
     /// Called ten times a second, for heartbeats.
     fn handle_timeout(&mut self, now: Moment) -> Result<()>;
 
-    /// Asks for deliveries. A backlog is published before this.
-    fn start_consuming(&mut self);
+    /// Asks for deliveries. A backlog is published before this. Returns whether
+    /// [`Event::Ready`] will say that the subscription has begun.
+    fn start_consuming(&mut self) -> bool;
 
     /// How many more messages the protocol's own flow control lets it publish now.
     fn credit(&self) -> u64 {

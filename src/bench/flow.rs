@@ -49,7 +49,7 @@ pub fn run<'a, C: Client<'a>>(network: &mut Network<'a, C>) -> Result<Vec<Report
         let meter = Meter::new(workload, " fill", "confirms", &network.clock)?;
         reports.push(flow.measure(network, meter, false)?);
     }
-    flow.start_consumers(network);
+    flow.start_consumers(network)?;
     let meter = Meter::new(
         workload,
         if workload.backlog { " drain" } else { "" },
@@ -73,13 +73,18 @@ impl<'a> Flow<'a> {
         Ok(link)
     }
 
-    fn start_consumers<C: Client<'a>>(&self, network: &mut Network<'a, C>) {
+    fn start_consumers<C: Client<'a>>(&self, network: &mut Network<'a, C>) -> Result<()> {
         for (link, entry) in self.links.iter().enumerate() {
             if let (Some((Role::Consumer { .. }, _)), false) = (entry, network.plan.is_relay) {
-                network.client(LinkKey(link)).start_consuming();
+                let will_answer = network.client(LinkKey(link)).start_consuming();
                 network.write(LinkKey(link));
+                // Otherwise messages may come at once, and the wait would discard them.
+                if will_answer && self.workload.subscribes_first() {
+                    network.wait_until_ready(LinkKey(link))?;
+                }
             }
         }
+        Ok(())
     }
 
     fn measure<C: Client<'a>>(

@@ -13,6 +13,7 @@ mod client;
 mod clock;
 mod flood;
 mod flow;
+mod hub;
 mod latencies;
 mod ledger;
 mod meter;
@@ -38,6 +39,7 @@ use crate::protocols::amqp::client::Url;
 use crate::protocols::scheme::Scheme;
 use client::{Client, Plan, Role};
 use clock::Clock;
+pub use hub::hub;
 use network::Network;
 pub use plot::{plot, plot_seconds};
 pub use relay::relay;
@@ -55,7 +57,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 pub struct Target {
     pub name: String,
     pub url: Url,
-    /// It is a [`relay`], which knows no AMQP.
+    /// It is a [`relay`] or a [`hub`], which knows no protocol.
     pub is_relay: bool,
     /// Its process, if that is on this machine and its CPU time and memory are wanted.
     pub process: Option<u32>,

@@ -61,7 +61,10 @@ impl<'a> Client<'a> for Mqtt<'a> {
             client_id,
             ..Connect::default()
         };
-        let client = client::Client::log_in(url, connect, now);
+        let mut client = client::Client::log_in(url, connect, now);
+        if plan.is_relay {
+            client.outbox = Outbox::default(); // A relay takes no CONNECT.
+        }
         let template = template(plan, role, version);
         Ok(Self {
             plan,
@@ -124,7 +127,9 @@ impl<'a> Client<'a> for Mqtt<'a> {
     }
 
     /// It has subscribed already, since a topic keeps nothing for those who come later.
-    fn start_consuming(&mut self) {}
+    fn start_consuming(&mut self) -> bool {
+        false
+    }
 
     fn credit(&self) -> u64 {
         if self.plan.workload.confirm == 0 {

@@ -78,7 +78,7 @@ impl<'a, C: Client<'a>> Network<'a, C> {
     /// A connection whose handshake is still to be done.
     pub fn connect(&mut self, role: Role) -> Result<LinkKey> {
         let client = C::connect(self.plan, role, Moment(self.clock.now() / 1000))?;
-        let mut stream = self.dialer.connect()?;
+        let mut stream = self.dialer.connect(self.hub_greeting(role)?)?;
         let link = LinkKey(self.links.vacant_key());
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(stream.socket(), Token(link.0), interest)?;
@@ -92,6 +92,18 @@ impl<'a, C: Client<'a>> Network<'a, C> {
             awaits_hang_up: false,
         });
         Ok(link)
+    }
+
+    /// For a hub: the size on the wire of each message that a connection will send.
+    fn hub_greeting(&self, role: Role) -> Result<Option<u32>> {
+        if !(self.plan.is_relay && self.plan.workload.needs_hub()) {
+            return Ok(None);
+        }
+        let mut sample = C::connect(self.plan, role, Moment(0))?;
+        if let Role::Publisher { .. } = role {
+            sample.publish(&Default::default());
+        }
+        Ok(Some(sample.outbox().len() as u32))
     }
 
     /// Follow it with [`write`](Self::write).
@@ -199,7 +211,8 @@ impl<'a, C: Client<'a>> Network<'a, C> {
             return Err("interrupted".into());
         }
         self.next_tick = now + nanoseconds(TICK);
-        for (_, link) in &mut self.links {
+        // A relay answers no heartbeats.
+        for (_, link) in self.links.iter_mut().filter(|_| !self.plan.is_relay) {
             link.client.handle_timeout(Moment(now / 1000))?;
             link.write();
         }

@@ -67,7 +67,12 @@ impl<'a> Publisher<'a> {
         ledger: &mut Ledger,
         meter: &mut Meter,
     ) -> Result<Awaits> {
-        let room = self.room(ledger).min(network.client(self.link).credit());
+        // Most of a thousand publishers have no room in any one turn, and their connections are
+        // then left alone, since to load them all would empty the processor's cache.
+        let mut room = self.room(ledger);
+        if room > 0 {
+            room = room.min(network.client(self.link).credit());
+        }
         if room == 0 || !network.client(self.link).outbox().is_empty() {
             self.held = true;
             return Ok(Awaits::Broker);

@@ -10,8 +10,8 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Registry, Token};
 use slab::Slab;
 
-const LISTENER: Token = Token(usize::MAX);
-const READ_SIZE: usize = 256 * 1024;
+pub const LISTENER: Token = Token(usize::MAX);
+pub const READ_SIZE: usize = 256 * 1024;
 
 struct Side {
     stream: TcpStream,
@@ -94,7 +94,7 @@ fn copy(sides: &mut Slab<Side>, from: usize, to: usize, buffer: &mut [u8]) -> io
     Ok(())
 }
 
-fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
         other => other.map(Some),

@@ -34,6 +34,7 @@ pub const NAMED: &[(&str, &str)] = &[
     ("64k", "--size 65536"),
     ("fanout", "--exchange fanout --queues 10 --consumers 10"),
     ("topic", "--exchange topic --bindings 1000"),
+    ("one-key", "topic --one-key"),
     ("many", "work --publishers 100 --queues 100 --consumers 100"),
     ("durable", "1k --persistent --confirm 1000"),
     ("deduplicated", "durable --deduplicate"),
@@ -101,6 +102,8 @@ pub const SETTINGS: &[Setting] = settings! { |load, text|
         load.bindings = within(text, 1..=100_000)?;
     "keys" "N" "different last words of the topic keys, used in turn"
         load.keys = within(text, 0..=1 << 32)?;
+    "one-key" "" "every message matches the same binding"
+        load.one_key = text.is_empty();
     "queue-type" "TYPE" "classic, quorum or stream"
         load.add_argument("x-queue-type", text);
     "queue-argument" "KEY=VALUE" "such as x-max-length=1000; may be repeated" {

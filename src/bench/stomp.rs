@@ -67,16 +67,22 @@ impl<'a> Client<'a> for Stomp<'a> {
         Ok(())
     }
 
-    fn start_consuming(&mut self) {
+    fn start_consuming(&mut self) -> bool {
         let (Role::Consumer { queue, .. }, workload) = (self.role, &self.plan.workload) else {
-            return;
+            return false;
         };
-        FrameWriter::new(self.outbox.buffer(), "SUBSCRIBE")
+        let mut subscribe = FrameWriter::new(self.outbox.buffer(), "SUBSCRIBE");
+        if workload.is_stream() {
+            subscribe.header("x-stream-offset", workload.stream_offset());
+        }
+        subscribe
             .header("id", "0")
             .header("destination", format!("/amq/queue/{}", self.plan.queue(queue)))
             .header("ack", if workload.ack == 0 { "auto" } else { "client" })
             .number("prefetch-count", workload.prefetch)
+            .header("receipt", "ready")
             .finish(b"");
+        true
     }
 
     fn publish(&mut self, stamp: &[u8; Stamp::SIZE]) {

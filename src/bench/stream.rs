@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mio::net::TcpStream;
 
-use super::Result;
+use super::{Result, hub};
 use crate::protocols::amqp::client::Url;
 use crate::tls;
 
@@ -64,10 +64,11 @@ impl Dialer {
         Ok(Self { addresses: addresses.collect(), timeout, tls })
     }
 
-    pub fn connect(&mut self) -> Result<Stream> {
+    /// `hub_greeting` is what to tell a [`hub`], if the peer is one.
+    pub fn connect(&mut self, hub_greeting: Option<u32>) -> Result<Stream> {
         let mut failure = "the host has no address".to_owned();
         for &address in &self.addresses {
-            match self.connect_to(address) {
+            match self.connect_to(address, hub_greeting) {
                 Ok(stream) => {
                     self.addresses = vec![address];
                     return Ok(stream);
@@ -78,9 +79,10 @@ impl Dialer {
         Err(failure.into())
     }
 
-    fn connect_to(&self, address: SocketAddr) -> io::Result<Stream> {
+    fn connect_to(&self, address: SocketAddr, hub_greeting: Option<u32>) -> io::Result<Stream> {
         let socket = std::net::TcpStream::connect_timeout(&address, self.timeout)?;
         crate::tcp::tune(&socket)?;
+        hub_greeting.map_or(Ok(()), |message_size| hub::join(&socket, message_size))?;
         socket.set_nonblocking(true)?;
         // Ending with a reset leaves no port waiting, which churn would soon run out of.
         rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;

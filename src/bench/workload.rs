@@ -57,6 +57,7 @@ pub struct Workload {
     pub(super) exchange: Exchange,
     pub(super) bindings: usize,
     pub(super) keys: u64,
+    pub(super) one_key: bool,
     pub(super) queue_arguments: TableBuf,
     pub(super) size: usize,
     pub(super) headers: usize,
@@ -103,6 +104,22 @@ impl Workload {
         window.div_ceil(self.publishers as u64).max(self.transaction)
     }
 
+    /// Whether its floor is a hub, since it does not pair each publisher with one consumer.
+    pub(super) fn needs_hub(&self) -> bool {
+        self.exchange != Exchange::Default || self.publishers != self.consumers
+    }
+
+    /// Whether the consumers subscribe before any message is published.
+    pub(super) fn subscribes_first(&self) -> bool {
+        !self.backlog && self.side.is_none()
+    }
+
+    /// Where a reader of a stream begins. On an empty stream the two mean the same, but LavinMQ 2.9
+    /// holds back the last messages from a reader that asked for the first of an empty stream.
+    pub(super) fn stream_offset(&self) -> &'static str {
+        if self.subscribes_first() { "next" } else { "first" }
+    }
+
     pub(super) fn is_durable(&self) -> bool {
         self.persistent || matches!(self.queue_type(), Some("quorum" | "stream"))
     }
@@ -135,12 +152,13 @@ impl Workload {
     /// Refuses settings that contradict each other.
     pub fn check(&self, on_relay: bool) -> Result<()> {
         let fanout = self.exchange == Exchange::Fanout;
-        let needs_broker = self.exchange != Exchange::Default
+        let needs_broker = self.bindings > 1
             || self.confirm + self.transaction > 0
             || self.churn.is_some()
             || self.flood.is_some()
             || self.side.is_some()
             || [self.get, self.requeue, self.reply, self.backlog].contains(&true);
+        let suits_hub = self.copies() == self.consumers as u64 && self.ack == 0;
         let is_plain_flow = !self.backlog && self.churn.is_none() && self.flood.is_none();
         let faults = [
             (self.consumers < self.queues, "each queue needs a consumer: raise --consumers"),
@@ -164,6 +182,7 @@ impl Workload {
                 self.prefetch > 0 && self.ack > self.prefetch.into(),
                 "--ack must not exceed --prefetch",
             ),
+            (self.one_key && self.keys > 0, "--keys and --one-key exclude each other"),
             (self.keys > 0 && self.exchange != Exchange::Topic, "--keys needs --exchange topic"),
             (
                 self.flood.as_ref().is_some_and(|flood| {
@@ -216,8 +235,9 @@ impl Workload {
                 "--duration and --timeout must be above 0",
             ),
             (
-                on_relay && (needs_broker || self.publishers != self.consumers),
-                "a relay only copies bytes from each publisher to a consumer of its own",
+                on_relay && (needs_broker || self.needs_hub() && !suits_hub),
+                "a relay only copies bytes from each publisher to a consumer of its own, \
+                 or without acks to every consumer",
             ),
         ];
         match faults.into_iter().find(|(found, _)| *found) {

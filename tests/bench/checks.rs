@@ -23,8 +23,16 @@ pub fn run_through(
     serve: impl FnOnce(TcpListener) + Send + 'static,
     workload: &Workload,
 ) -> Result<Report, String> {
+    run_over("amqp", serve, workload)
+}
+
+fn run_over(
+    scheme: &str,
+    serve: impl FnOnce(TcpListener) + Send + 'static,
+    workload: &Workload,
+) -> Result<Report, String> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("amqp://{}", listener.local_addr().unwrap()).parse().unwrap();
+    let url = format!("{scheme}://{}", listener.local_addr().unwrap()).parse().unwrap();
     thread::spawn(|| serve(listener));
     let target = Target { name: "<relay>".into(), url, is_relay: true, process: None };
     let outcome = bench::run(workload, &target, &Arc::default());
@@ -113,6 +121,31 @@ fn the_relay_carries_every_message_of_every_size() {
         let report = run_through(serve, &workload(name, &format!("count={count}"))).unwrap();
         assert_eq!((report.count, report.latency.unwrap().len()), (count, count), "{name}");
     }
+}
+
+#[test]
+fn a_hub_brings_every_message_whole_to_every_consumer() {
+    let schemes = if cfg!(feature = "mqtt") { &["amqp", "mqtt"][..] } else { &["amqp"] };
+    for scheme in schemes {
+        for (name, settings, deliveries) in [
+            ("fan-in", "publishers=120 count=20000", 20_000),
+            ("fan-out", "count=300", 30_000),
+            // These messages take several reads, and more than a socket's buffer is in flight.
+            ("fanout", "publishers=3 size=700000 window=30 count=30", 300),
+        ] {
+            let serve = |listener| bench::hub(listener).unwrap();
+            let report = run_over(scheme, serve, &workload(name, settings)).unwrap();
+            assert_eq!(report.count, deliveries, "{name} over {scheme}");
+        }
+    }
+}
+
+#[test]
+fn a_workload_that_needs_a_hub_says_so() {
+    let serve = |listener| bench::relay(listener, true).unwrap();
+    let error = run_through(serve, &workload("fanout", "")).err().unwrap();
+    assert!(error.contains("`leveret bench hub`"), "{error}");
+    assert!(workload("work", "").check(true).unwrap_err().to_string().contains("relay"));
 }
 
 #[test]

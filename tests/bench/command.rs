@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use leveret::bench::NAMED;
@@ -67,6 +67,29 @@ fn tap(mut client: TcpStream, broker: &str, methods: Sender<&'static str>) -> io
     broker.shutdown(Shutdown::Both)
 }
 
+/// Returns an address that leads to the broker, and the methods that clients send through it.
+fn start_tap(broker: &Broker) -> (String, Receiver<&'static str>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (sender, methods) = mpsc::channel();
+    let (tapped, address) = (listener.local_addr().unwrap().to_string(), broker.address.clone());
+    thread::spawn(move || {
+        for client in listener.incoming() {
+            let (address, sender) = (address.clone(), sender.clone());
+            thread::spawn(move || tap(client?, &address, sender));
+        }
+    });
+    (tapped, methods)
+}
+
+#[test]
+fn publishing_waits_until_every_consumer_has_subscribed() {
+    let broker = Broker::start();
+    let (tapped, methods) = start_tap(&broker);
+    assert!(bench(&tapped, "stream-tail --count 3").output().unwrap().status.success());
+    let before_publishing = methods.try_iter().take_while(|&method| method != "BasicPublish");
+    assert_eq!(before_publishing.filter(|&method| method == "BasicConsume").count(), 10);
+}
+
 #[test]
 fn every_named_workload_accounts_for_its_messages() {
     let broker = Broker::start();
@@ -92,15 +115,8 @@ fn every_named_workload_accounts_for_its_messages() {
 
 #[test]
 fn ctrl_c_removes_what_was_declared() {
-    let (broker, listener) = (Broker::start(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (sender, methods) = mpsc::channel();
-    let (tapped, address) = (listener.local_addr().unwrap().to_string(), broker.address.clone());
-    thread::spawn(move || {
-        for client in listener.incoming() {
-            let (address, sender) = (address.clone(), sender.clone());
-            thread::spawn(move || tap(client?, &address, sender));
-        }
-    });
+    let broker = Broker::start();
+    let (tapped, methods) = start_tap(&broker);
     let run =
         bench(&tapped, "fanout --rate 100 --duration 600").stderr(Stdio::piped()).spawn().unwrap();
     methods.iter().find(|&method| method == "BasicPublish").unwrap();

@@ -28,7 +28,7 @@ impl<'a> Consumer<'a> {
         } else {
             let mut arguments = TableBuf::default();
             if self.workload.is_stream() {
-                arguments.push("x-stream-offset", "first");
+                arguments.push("x-stream-offset", self.workload.stream_offset());
             }
             let (consumer_tag, arguments) = ("bench", arguments.as_table());
             client.send(

@@ -119,8 +119,11 @@ impl<'a> Client<'a> for Amqp<'a> {
         Ok(self.client.handle_timeout(now)?)
     }
 
-    fn start_consuming(&mut self) {
+    fn start_consuming(&mut self) -> bool {
         self.consumer.iter().for_each(|consumer| consumer.ask(&mut self.client));
+        // With no request left to send, `consume-ok` is reported as `Ready`.
+        self.requests = (!self.plan.workload.get).then(Requests::default);
+        self.requests.is_some()
     }
 
     fn publish(&mut self, stamp: &[u8; Stamp::SIZE]) {

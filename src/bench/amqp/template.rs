@@ -33,7 +33,8 @@ impl Template {
         let workload = &plan.workload;
         let body = &vec![b'.'; workload.size];
         let mut template = Self { keys: workload.keys, ..Self::default() };
-        for binding in 0..workload.bindings {
+        let first_binding = if workload.one_key { workload.bindings - 1 } else { 0 };
+        for binding in first_binding..workload.bindings {
             let Address { mut routing_key, mut headers } = topology::address(plan, queue, binding);
             if workload.keys > 0 {
                 routing_key = format!("{routing_key}.{KEY_NUMBER}");

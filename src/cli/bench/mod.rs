@@ -18,12 +18,13 @@ use crate::protocols::url::Url;
 const USAGE: &str = "\
 Usage: leveret bench [WORKLOAD]... [OPTION]...
        leveret bench show FILE... [OPTION]...
-       leveret bench relay|echo [PORT]
+       leveret bench relay|echo|hub [PORT]
 
 Measures the rate and latency of any AMQP or MQTT broker, and fails if a message is lost, doubled
 or reordered. Options alter the named workloads. `custom` is run if none is named, and holds the
 defaults of all. `relay` serves the floor: it only copies bytes between sockets. `echo` sends
-them back on the same one. `show` prints, compares and plots the results that --save wrote.";
+them back on the same one, and `hub` to every consumer. `show` prints, compares and plots the
+results that --save wrote.";
 
 pub fn run(arguments: &[String]) -> Result<()> {
     let options = options();
@@ -35,7 +36,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     }
     crate::server::raise_descriptor_limit(); // Each client takes a descriptor.
     match matches.free.split_first() {
-        Some((first, rest)) if first == "relay" || first == "echo" => relay(rest, first == "echo"),
+        Some((first, rest)) if ["relay", "echo", "hub"].contains(&&**first) => relay(first, rest),
         Some((first, paths)) if first == "show" => show(paths, &matches),
         _ => measure(&matches),
     }
@@ -49,7 +50,7 @@ fn options() -> Options {
         "a broker; may be repeated (default amqp://localhost)",
         "[NAME=]URL",
     );
-    options.optopt("", "relay", "also measure the floor, through this relay", "HOST:PORT");
+    options.optopt("", "relay", "also measure the floor, through this relay", "[mqtt://]HOST:PORT");
     let pid_help = "a broker's process, to report its CPU time and memory; may be repeated";
     options.optmulti("", "pid", pid_help, "[NAME=]N");
     output::add_options(&mut options);
@@ -63,7 +64,7 @@ fn options() -> Options {
     options
 }
 
-fn relay(arguments: &[String], echoes: bool) -> Result<()> {
+fn relay(kind: &str, arguments: &[String]) -> Result<()> {
     let port = match arguments {
         [] => Some(0),
         [port] => port.parse().ok(),
@@ -73,7 +74,7 @@ fn relay(arguments: &[String], echoes: bool) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .map_err(|error| format!("cannot listen on port {port}: {error}"))?;
     eprintln!("ready: relay on {}", listener.local_addr()?);
-    Ok(bench::relay(listener, echoes)?)
+    Ok(if kind == "hub" { bench::hub(listener) } else { bench::relay(listener, kind == "echo") }?)
 }
 
 fn measure(matches: &Matches) -> Result<()> {
@@ -162,7 +163,9 @@ fn targets(matches: &Matches) -> Result<Vec<Target>> {
         targets.push(Target { name, url, is_relay: false, process: None });
     }
     if let Some(address) = matches.opt_str("relay") {
-        let url = format!("amqp://{address}").parse().map_err(|_| "--relay takes HOST:PORT")?;
+        let scheme = if address.starts_with("mqtt://") { "" } else { "amqp://" };
+        let url = format!("{scheme}{address}").parse();
+        let url = url.map_err(|_| "--relay takes HOST:PORT or mqtt://HOST:PORT")?;
         targets.push(Target { name: "floor".into(), url, is_relay: true, process: None });
     }
     matches.opt_strs("pid").iter().try_for_each(|text| set_process(&mut targets, text))?;
