@@ -93,6 +93,13 @@ impl Node {
     /// Syncs everything, sends the confirms that this allows, and tells each client that the broker
     /// is stopping. Only output may follow.
     pub fn shut_down(&mut self) -> Result<(), store::Error> {
+        let mut has_published = false;
+        for protocol in self.protocols.implementations.stateful() {
+            has_published |= protocol.prepare_to_stop(&mut self.broker);
+        }
+        if has_published {
+            self.broker.dispatch(&mut self.protocols);
+        }
         self.broker.shut_down()?;
         self.handle_events();
         self.flush();

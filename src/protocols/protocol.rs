@@ -67,6 +67,12 @@ pub trait Protocol {
     /// Called in every turn, after dispatch.
     fn advance(&mut self, _broker: &mut Broker) {}
 
+    /// The broker is about to stop, and its store is still open. Returns whether this has published
+    /// anything, which then gets a last chance to be delivered.
+    fn prepare_to_stop(&mut self, _broker: &mut Broker) -> bool {
+        false
+    }
+
     /// A connection whose `flush` is to be called, for a reason that arose outside its own calls.
     fn poll_flush(&mut self) -> Option<ClientKey> {
         None

@@ -92,7 +92,7 @@ impl Definition {
                 source.is_predeclared = false;
             }
         }
-        if source.urls[0].scheme != Scheme::Amqp && *quota == Quota::QueueLength {
+        if source.is_mqtt() && *quota == Quota::QueueLength {
             return Err("an MQTT source has no queue-length".into());
         }
         if destination.queue.is_some() && destination.exchange.is_some() {
@@ -148,6 +148,10 @@ impl Definition {
 }
 
 impl Place {
+    pub fn is_mqtt(&self) -> bool {
+        self.urls[0].scheme != Scheme::Amqp
+    }
+
     /// `side` is `src` or `dest`, the prefix of the keys to read.
     fn read(fields: &Fields, side: &str) -> Result<Self, Error> {
         let key = |rest| format!("{side}-{rest}");

@@ -1,4 +1,4 @@
-//! The end of a shovel that publishes. Every message is mandatory, and waits for its confirm.
+//! The end of a shovel that publishes. Every message waits for its confirm.
 
 use std::borrow::Cow;
 
@@ -13,9 +13,14 @@ use crate::time::Moment;
 
 /// With this much unsent, no more is published.
 const MAX_UNSENT: usize = 512 << 10;
+/// An MQTT 3 broker can refuse a message only by closing the connection. A message is taken to be
+/// the cause once that has happened this many times while it alone was unconfirmed.
+const CLOSURES_TO_SET_ASIDE: u8 = 3;
 
 pub struct Destination {
     pub end: End,
+    /// Whether a message that no queue wants must come back, to be tried again.
+    pub is_mandatory: bool,
     /// Why the broker has blocked the connection, while it has.
     pub blocked: Option<String>,
 }
@@ -50,15 +55,25 @@ impl Destination {
             Ok(Handled::Continue)
         });
         if let Err(failure) = received {
-            // With this code a broker refuses the message itself, as for its size or its `user_id`.
-            let message_is_at_fault = in_flight.unconfirmed_count() == 1
-                && failure.reply_code == Some(ReplyCode::PreconditionFailed as u16);
+            let was_alone = in_flight.unconfirmed_count() == 1;
             self.blocked = None;
             in_flight.handle_destination_lost();
-            if message_is_at_fault {
-                self.end.note_progress();
-                in_flight.set_next_aside(&self.end.name, failure.text, None);
-            }
+            // With this code a broker refuses the message itself, as for its size or its `user_id`.
+            let obstacle = if was_alone
+                && failure.reply_code == Some(ReplyCode::PreconditionFailed as u16)
+            {
+                failure.text
+            } else if was_alone
+                && failure.was_closed
+                && self.end.place.is_mqtt()
+                && in_flight.blame_next() == CLOSURES_TO_SET_ASIDE
+            {
+                format!("it was sent {CLOSURES_TO_SET_ASIDE} times, and each time {}", failure.text)
+            } else {
+                return;
+            };
+            self.end.note_progress();
+            in_flight.set_next_aside(&self.end.name, obstacle, None);
         }
     }
 
@@ -86,8 +101,12 @@ impl Destination {
             if let Cow::Owned(_) = properties {
                 log::debug!("{}: a message's history is left out, to fit a frame", self.end.name);
             }
-            let publish =
-                BasicPublish { exchange, routing_key, mandatory: true, ..Default::default() };
+            let publish = BasicPublish {
+                exchange,
+                routing_key,
+                mandatory: self.is_mandatory,
+                ..Default::default()
+            };
             let content =
                 Content { properties: &properties, body, shared: message.large_body.as_ref() };
             client.send(CHANNEL, publish);

@@ -17,6 +17,9 @@ use crate::time::Moment;
 /// Each end has a connection to itself, with this one channel.
 pub const CHANNEL: u16 = 1;
 
+/// A consumer argument for an MQTT source: its broker has confirmed this subscription before.
+pub const WAS_SUBSCRIBED: &str = "x-was-subscribed";
+
 /// For the broker to answer all that comes between the handshake and the first message.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,12 +62,15 @@ pub struct Failure {
     pub text: String,
     /// Set if the broker closed the channel.
     pub reply_code: Option<u16>,
+    /// Whether the connection was ended from the other side, and not by a time-out.
+    pub was_closed: bool,
 }
 
 impl<T: ToString> From<T> for Failure {
     /// Control characters are replaced, so that another broker's words cannot forge lines of our log.
     fn from(cause: T) -> Self {
-        Self { text: cause.to_string().replace(char::is_control, " "), reply_code: None }
+        let text = cause.to_string().replace(char::is_control, " ");
+        Self { text, reply_code: None, was_closed: false }
     }
 }
 
@@ -264,7 +270,7 @@ impl End {
         listens: bool,
     ) -> Result<(), Failure> {
         if let Some(failure) = &connection.failure {
-            return Err(failure.into());
+            return Err(Failure { was_closed: true, ..failure.into() });
         }
         if self.stage.deadline().is_some_and(|at| at <= now) {
             return Err("the broker did not answer in time".into());

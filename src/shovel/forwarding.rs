@@ -1,5 +1,6 @@
 //! One shovel: a source, a destination, and the messages in flight between them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::connections::Connections;
@@ -12,6 +13,7 @@ use super::properties::PropertyChanges;
 use super::source::{Consumer, LargeBody, Source};
 use super::stream_cursor::StreamCursor;
 use crate::broker::definitions::ParameterName;
+use crate::broker::name::Name;
 use crate::message::TableBuf;
 use crate::time::{Moment, Time};
 
@@ -68,7 +70,18 @@ impl Status {
 }
 
 impl Shovel {
-    pub fn new(name: &ParameterName, text: &str, definition: Definition) -> Self {
+    /// `old_filters` are the MQTT topic filters of the shovels that it replaces.
+    pub fn new(
+        name: &ParameterName,
+        text: &str,
+        definition: Definition,
+        mut old_filters: BTreeSet<Name>,
+    ) -> Self {
+        let (from, to) = (&definition.source, &definition.destination);
+        old_filters.retain(|filter| from.is_mqtt() && from.queue.as_ref() != Some(filter));
+        let needs_topic = from.is_mqtt() && to.queue.is_none() && to.routing_key.is_none();
+        // In MQTT, a topic that nobody subscribes to is normal.
+        let is_mandatory = !from.is_mqtt() || to.queue.is_some();
         let Definition { reconnect_delay, quota, prefetch, .. } = definition;
         let end = |place, role, needs_length| {
             let name = format!("shovel '{}' ({role})", name.name.escape_debug());
@@ -88,15 +101,25 @@ impl Shovel {
                 goal,
                 consumer: Consumer::default(),
                 large: None,
+                needs_topic,
+                old_filters,
+                subscribed_at: None,
             },
             destination: Destination {
                 end: end(definition.destination, "destination", false),
+                is_mandatory,
                 blocked: None,
             },
             in_flight: InFlight::default(),
             property_changes: definition.property_changes,
             state: State::Working,
         }
+    }
+
+    /// The topic filters that its session at an MQTT source may have.
+    pub fn topic_filters(&self) -> impl Iterator<Item = &Name> {
+        let place = &self.source.end.place;
+        place.queue.iter().filter(|_| place.is_mqtt()).chain(&self.source.old_filters)
     }
 
     /// Confirms come first, since they make room for deliveries.
@@ -221,7 +244,12 @@ impl Shovel {
         let destination_error = (destination.error.as_deref())
             .or(self.destination.blocked.as_deref())
             .or(problem.as_deref());
-        let errors = [("source", source.error.as_deref()), ("destination", destination_error)];
+        let may_stall = source.place.is_mqtt() && self.in_flight.set_aside_count() > 0;
+        let source_error = source.error.as_deref().or(may_stall.then_some(
+            "messages that are set aside count against the broker's limit of messages in flight, \
+             and it sends no more once they reach that limit",
+        ));
+        let errors = [("source", source_error), ("destination", destination_error)];
         let errors = errors.into_iter().filter_map(|(end, it)| Some(format!("{end}: {}", it?)));
         Status {
             name: self.name.clone(),

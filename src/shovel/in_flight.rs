@@ -28,13 +28,22 @@ pub struct HeldMessage {
     /// The body, if the message had to be admitted. The output buffer shares it, to save a copy.
     pub large_body: Option<Arc<Vec<u8>>>,
     was_refused: bool,
+    /// How often the destination has closed the connection while this alone was unconfirmed.
+    closures: u8,
 }
 
 impl HeldMessage {
     pub fn new(source_tag: u64, mut parts: [&[u8]; 4], is_large: bool) -> Self {
         let large_body = is_large.then(|| Arc::new(std::mem::take(&mut parts[3]).to_vec()));
         let ends = [1, 2, 3].map(|count| parts[..count].iter().map(|part| part.len()).sum());
-        Self { source_tag, bytes: parts.concat(), ends, large_body, was_refused: false }
+        Self {
+            source_tag,
+            bytes: parts.concat(),
+            ends,
+            large_body,
+            was_refused: false,
+            closures: 0,
+        }
     }
 
     fn size(&self) -> usize {
@@ -203,6 +212,14 @@ impl InFlight {
             self.large_count -= usize::from(message.large_body.is_some());
             self.set_aside(name, message.source_tag, obstacle, properties_size);
         }
+    }
+
+    /// Blames the next message for a closed connection. Returns how often it has been blamed.
+    pub fn blame_next(&mut self) -> u8 {
+        self.waiting.front_mut().map_or(0, |message| {
+            message.closures += 1;
+            message.closures
+        })
     }
 
     pub fn unconfirmed_count(&self) -> usize {

@@ -150,7 +150,11 @@ impl Shovels {
         for (name, text) in parameters.iter() {
             if &*name.component == COMPONENT && !unchanged.contains(name) {
                 match Definition::parse(&name.name, text) {
-                    Ok(it) => self.running.push_back(Shovel::new(name, text, it)),
+                    Ok(definition) => {
+                        let replaced = self.running.iter().filter(|old| old.name == *name);
+                        let filters = replaced.flat_map(Shovel::topic_filters).cloned().collect();
+                        self.running.push_back(Shovel::new(name, text, definition, filters));
+                    }
                     Err(error) => self.invalid.push((name.clone(), error)),
                 }
             }

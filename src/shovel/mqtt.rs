@@ -1,8 +1,9 @@
 //! A shovel's end at an MQTT broker.
 //!
 //! The rest of the shovel speaks AMQP 0-9-1. A [`Translator`] stands between its client and the
-//! socket, and plays the AMQP broker: a consumer becomes a subscription, a confirm is a PUBACK, and
-//! an ack becomes one. Everything travels at QoS 1, so the shovel's promises hold here too.
+//! socket, and plays the AMQP broker: a consumer becomes a subscription, an unbind ends one, a confirm
+//! is a PUBACK, and an ack becomes one. Everything travels at QoS 1, so the shovel's promises hold
+//! here too.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +19,7 @@ use crate::protocols::mqtt::{convert, topic};
 use crate::time::Moment;
 
 use super::definition::Place;
-use super::end::CHANNEL;
+use super::end::{CHANNEL, WAS_SUBSCRIBED};
 use crate::broker::name::Name;
 
 /// What a message from MQTT seems to have been published to.
@@ -40,6 +41,8 @@ pub struct Translator {
     /// The packet identifier of each message that awaits the shovel's ack, by delivery tag.
     unacked: BTreeMap<u64, (Qos, u16)>,
     delivered: u64,
+    /// Whether the session has kept its subscriptions, or has been given one on this connection.
+    has_subscriptions: bool,
 }
 
 /// Completes and checks a place whose URIs are MQTT's. `side` is `src` or `dest`, and `name` is its
@@ -92,6 +95,7 @@ impl Translator {
             published: 0,
             unacked: BTreeMap::new(),
             delivered: 0,
+            has_subscriptions: false,
         }
     }
 
@@ -110,9 +114,16 @@ impl Translator {
                 Packet::ConnAck(_) if self.client.limits.max_qos == Qos::AtMostOnce => {
                     return Err("the broker has no QoS 1, so it could not confirm anything".into());
                 }
-                Packet::ConnAck(_) => out.method(0, ConnectionOpenOk::default()),
+                Packet::ConnAck(ack) => {
+                    self.has_subscriptions = ack.session_present;
+                    out.method(0, ConnectionOpenOk::default());
+                }
                 Packet::SubAck(SubAck { reasons: &[code], .. }) if Reason(code).is_failure() => {
                     return Err(format!("the broker refused the subscription: {}", Reason(code)));
+                }
+                Packet::SubAck(_) => {
+                    self.has_subscriptions = true;
+                    out.method(CHANNEL, BasicConsumeOk::default());
                 }
                 Packet::PubAck(Ack { packet_id, reason }) => {
                     let Some(delivery_tag) = self.unconfirmed.remove(&packet_id) else { continue };
@@ -159,6 +170,9 @@ impl Translator {
         let out = &mut self.to_shovel;
         match event {
             Event::Message(message) => self.publish(message),
+            Event::Confirm { accepted: false, .. } => {
+                return Err("connecting again, since only that has a message sent again".into());
+            }
             Event::Confirm { tag, multiple, .. } => {
                 let covered = self.unacked.range(if multiple { 0 } else { tag }..=tag);
                 for (tag, (qos, packet_id)) in covered.map(|(&a, &b)| (a, b)).collect::<Vec<_>>() {
@@ -173,11 +187,15 @@ impl Translator {
                 let mut options = SubscriptionOptions { qos, ..Default::default() };
                 if self.client.version == Version::V5 {
                     options.retain_handling = retain_handling;
+                } else if self.has_subscriptions && consume.arguments.flag(WAS_SUBSCRIBED) {
+                    return Ok(()); // In MQTT 3, each SUBSCRIBE brings the retained messages again.
                 }
                 self.client.subscribe(consume.queue, options);
             }
-            Event::Method(_, Method::BasicReject(_)) => {
-                return Err("connecting again, since only that has a message sent again".into());
+            Event::Method(_, Method::QueueUnbind(unbind)) => {
+                let (packet_id, entries) =
+                    (self.client.next_packet_id(), &Unsubscribe::entry(unbind.queue));
+                self.client.send(Packet::Unsubscribe(Unsubscribe { packet_id, entries }));
             }
             Event::Closed(_) => {
                 self.client.send(Packet::Disconnect(Disconnect::default()));
@@ -224,9 +242,11 @@ impl Translator {
 
 fn write_delivery(publish: Publish, delivery_tag: u64, out: &mut Outbox, frame_max: u32) {
     let (exchange, key) = (EXCHANGE.as_bytes(), topic::to_amqp(publish.topic));
-    let routing_key = key.as_bytes();
+    // No topic is empty, so an empty key tells the shovel that this one is too long.
+    let routing_key = if topic::fits_routing_key(&key) { key.as_bytes() } else { &[] };
     out.method(CHANNEL, BasicDeliver { delivery_tag, exchange, routing_key, ..Default::default() });
-    let properties = &convert::to_amqp(publish.properties, publish.qos != Qos::AtMostOnce, None);
+    let properties = convert::hide_routing_headers(publish.properties);
+    let properties = &convert::to_amqp(properties.view(), publish.qos != Qos::AtMostOnce, None);
     out.content(CHANNEL, Content { properties, body: publish.payload, shared: None }, frame_max);
 }
 

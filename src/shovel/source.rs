@@ -1,11 +1,14 @@
 //! The end of a shovel that consumes. It takes no more messages than the shovel has room for.
 
+use std::collections::BTreeSet;
+
 use super::connections::Connections;
 use super::definition::Quota;
-use super::end::{CHANNEL, End, EndEvent, Failure, Handled};
+use super::end::{CHANNEL, End, EndEvent, Failure, Handled, WAS_SUBSCRIBED};
 use super::in_flight::{HeldMessage, InFlight};
 use super::memory::Allowance;
 use super::stream_cursor::StreamCursor;
+use crate::broker::name::Name;
 use crate::message::TableBuf;
 use crate::protocols::amqp::client::{Event, Message};
 use crate::protocols::amqp::codec::Method;
@@ -27,6 +30,12 @@ pub struct Source {
     pub consumer: Consumer,
     /// Set while the next delivery has a body that is too large for the shovel's share of memory.
     pub large: Option<LargeBody>,
+    /// Whether it is an MQTT source whose topics say where its messages go.
+    pub needs_topic: bool,
+    /// What an MQTT session may still subscribe to, from earlier definitions of the shovel.
+    pub old_filters: BTreeSet<Name>,
+    /// The URI of the broker that has last confirmed the subscription.
+    pub subscribed_at: Option<String>,
 }
 
 /// Each has the size of the body.
@@ -93,8 +102,7 @@ impl Source {
                 _ => allowance.ordinary_body(),
             });
         }
-        let skipped_by =
-            matches!(self.large, Some(LargeBody::Skipped(_))).then(|| self.end.name.clone());
+        let (name, was_confirmed) = (self.end.name.clone(), self.consumer.tag.is_some());
         let place = &self.end.place;
         let names = [&place.queue, &place.exchange, &place.routing_key].map(Option::clone);
         let (prefetch_count, wants_events) = (self.prefetch, self.wants_more(in_flight));
@@ -132,12 +140,15 @@ impl Source {
                         cursor.note_delivery(delivery.delivery_tag, message.properties);
                     }
                     let large = self.large.take();
-                    if let (Some(LargeBody::Skipped(size)), Some(name)) = (large, &skipped_by) {
+                    if let Some(LargeBody::Skipped(size)) = large {
                         let obstacle = format!(
                             "a body of {size} bytes is over the {} that a shovel can carry under this broker's --memory-limit",
                             allowance.largest_body
                         );
-                        in_flight.set_aside(name, delivery.delivery_tag, obstacle, None);
+                        in_flight.set_aside(&name, delivery.delivery_tag, obstacle, None);
+                    } else if self.needs_topic && delivery.routing_key.is_empty() {
+                        let obstacle = "its topic is over the 255 bytes of a routing key".into();
+                        in_flight.set_aside(&name, delivery.delivery_tag, obstacle, None);
                     } else {
                         in_flight.add(copy(delivery, message, large.is_some())?);
                     }
@@ -154,6 +165,8 @@ impl Source {
             self.consumer = Consumer::default();
             self.cursor.iter_mut().for_each(StreamCursor::forget_deliveries);
             in_flight.handle_source_lost();
+        } else if !was_confirmed && self.consumer.tag.is_some() {
+            self.subscribed_at = Some(self.end.uri());
         }
         self.handle_large_body(connections, allowance.largest_body, now);
     }
@@ -169,7 +182,15 @@ impl Source {
             && let Some(client) = self.end.client(connections)
         {
             let queue = self.end.place.queue.as_deref().unwrap_or_default();
-            let resumed = self.cursor.as_ref().map(|it| it.resume(self.arguments.as_table()));
+            for old in &self.old_filters {
+                client.send(CHANNEL, QueueUnbind { queue: old, ..Default::default() });
+            }
+            let resumed = if self.end.place.is_mqtt() {
+                let was_subscribed = self.subscribed_at == Some(self.end.uri());
+                Some(TableBuf::default().with(WAS_SUBSCRIBED, was_subscribed))
+            } else {
+                self.cursor.as_ref().map(|it| it.resume(self.arguments.as_table()))
+            };
             let arguments = resumed.as_ref().unwrap_or(&self.arguments).as_table();
             let consumer_tag = &self.consumer_tag;
             client.send(

@@ -139,3 +139,41 @@ fn an_absent_devices_backlog_lives_on_disk() {
     world.wait(1);
     assert_eq!(world.received(screen).len(), 900);
 }
+
+#[test]
+fn a_clean_stop_publishes_each_will_once() {
+    let mut world = World::new();
+    let (live, absent) = (world.connect(clean("live")), world.connect(lasting("absent")));
+    for watcher in [live, absent] {
+        world.subscribe(watcher, "#", 1);
+    }
+    world.hang_up(absent);
+    world.connect(Connect { will: Some(retained("a", "lost", 1)), ..clean("a") });
+    world.connect(Connect { will: Some(message("b", "lost", 1)), ..lasting("b") });
+    world.stage.restart();
+    assert_eq!(world.received(live), ["a lost q1 #1", "b lost q1 #2", "DISCONNECT 0x8B", CLOSED]);
+    let (absent, answer) = world.try_connect(lasting("absent"));
+    assert_eq!(answer, ["CONNACK present", "a lost q1 #1", "b lost q1 #2"]);
+    assert_eq!(world.subscribe(absent, "a", 0), ["SUBACK [00]", "a lost retain"]);
+}
+
+#[test]
+fn retained_messages_that_a_subscription_is_owed_arrive_once_after_a_power_cut() {
+    let mut world = World::new();
+    let sensor = world.connect(clean("sensor"));
+    let topics: Vec<_> = (0..700).map(|number| format!("r/{number:03}")).collect();
+    for topic in &topics {
+        world.publish(sensor, retained(topic, "x", 2));
+    }
+    let narrow = numbers(&[(Property::SessionExpiry, 1000), (Property::ReceiveMaximum, 10)]);
+    let screen = world.connect(Connect { properties: narrow.view(), ..lasting("screen") });
+    assert_eq!(world.subscribe(screen, "r/#", 2).len(), 11);
+    for _ in 0..2 {
+        world.stage.cut_power();
+        let screen = world.connect(lasting("screen"));
+        world.wait(1);
+        let lines = world.received(screen);
+        let received: Vec<_> = lines.iter().map(|line| &line[..5]).collect();
+        assert_eq!(received, topics);
+    }
+}

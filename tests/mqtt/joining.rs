@@ -1,5 +1,6 @@
 //! MQTT and AMQP clients hear each other as on RabbitMQ 4.2, where the expected values were taken.
 
+use leveret::broker::outcome::DropReason;
 use leveret::demo::ActorId;
 use leveret::message::{self, ArrayBuf, TableBuf};
 use leveret::protocols::amqp::codec::method::*;
@@ -192,4 +193,57 @@ fn deleting_a_sessions_queue_ends_the_session() {
     world.stage.call(amqp, QueueDelete { queue: "mqtt-subscriptions-qos0", ..Default::default() });
     publish_amqp(&mut world, amqp, "b", Default::default());
     assert_eq!(world.received(device), ["b y"]);
+}
+
+#[test]
+fn a_qos_2_message_that_a_queue_refuses_reaches_nobody() {
+    let mut world = World::new();
+    let full = TableBuf::default().with("x-max-length", 0).with("x-overflow", "reject-publish");
+    bound(&mut world, "amq.topic", "a", [full, TableBuf::default()]);
+    let [zero, two] = ["zero", "two"].map(|id| world.connect(clean(id)));
+    world.subscribe(zero, "a", 0);
+    world.subscribe(two, "a", 2);
+    let sensor = world.connect(Connect { version: Version::V3_1_1, ..clean("sensor") });
+    assert_eq!(world.publish(sensor, retained("a", "x", 2)), [CLOSED]);
+    assert_eq!([world.received(zero), world.received(two)], [NOTHING; 2]);
+    assert_eq!(world.subscribe(zero, "a", 0), ["SUBACK [00]"]);
+}
+
+#[test]
+fn user_properties_that_would_outgrow_a_frame_reach_only_mqtt_subscribers() {
+    let mut world = World::new();
+    let (amqp, device) =
+        (bound(&mut world, "amq.topic", "a", Default::default()), world.connect(clean("device")));
+    world.subscribe(device, "a", 1);
+    let long = &*"v".repeat(60_000);
+    let pairs = [("a", long), ("b", long), ("c", long), ("d", "short")];
+    let properties: PropertiesBuf = pairs
+        .into_iter()
+        .map(|(name, text)| (Property::UserProperty, Value::Pair(name, text)))
+        .collect();
+    let answer =
+        world.publish(device, Publish { properties: properties.view(), ..message("a", "x", 1) });
+    assert!(answer[0].ends_with(&format!(" a={long} b={long} c={long} d=short")));
+    let encoded = fetch(&mut world, amqp).remove(0).1;
+    let headers = message::Properties::parse(&encoded).unwrap().headers.unwrap();
+    assert_eq!(headers.iter().map(|(name, _)| name).collect::<Vec<_>>(), [b"a", b"b", b"d"]);
+}
+
+#[test]
+fn a_message_for_the_deleted_queue_of_an_absent_client_is_counted_as_dropped() {
+    for (filter, queue, drops, sessions) in
+        [("a", "mqtt-subscription-absentqos1", 1, 1), ("$share/g/a", "mqtt-share-g/a", 2, 2)]
+    {
+        let mut world = World::new();
+        let (amqp, absent) = (world.stage.connect(), world.connect(lasting("absent")));
+        let sensor = world.connect(clean("sensor"));
+        world.subscribe(absent, filter, 1);
+        world.hang_up(absent);
+        assert_eq!(world.publish(sensor, message("a", "x", 1)), ["PUBACK 1"]);
+        world.stage.call(amqp, QueueDelete { queue, ..Default::default() });
+        assert_eq!(world.publish(sensor, message("a", "x", 1)), ["PUBACK 2 0x10"]);
+        assert_eq!(world.publish(sensor, message("a", "x", 1)), ["PUBACK 3 0x10"]);
+        assert_eq!(world.stage.broker.drops().get(DropReason::Deleted), 1 + drops);
+        assert_eq!(world.stage.protocols.mqtt().state.sessions.len(), sessions);
+    }
 }

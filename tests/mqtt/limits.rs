@@ -115,3 +115,16 @@ fn a_shortage_blocks_only_publishes_that_must_be_stored() {
     world.stage.broker.set_memory_budget(16 << 20);
     assert_eq!(world.received(screen), ["a queued q1 #1"]);
 }
+
+#[test]
+fn unreleased_qos_2_messages_of_mqtt_3_stop_at_the_memory_limit() {
+    let mut world = World::new();
+    world.stage.broker.edit_limits(|limits| limits.memory = 16 << 20);
+    let device = world.connect(Connect { version: Version::V3_1_1, ..clean("device") });
+    let unreleased: Vec<_> = (1..=u16::MAX)
+        .map(|packet_id| Packet::Publish(Publish { packet_id, ..message("c", "", 2) }))
+        .collect();
+    let answers = world.send_all(device, &unreleased);
+    assert!((2000..60_000).contains(&answers.len()), "{}", answers.len());
+    assert_eq!(answers.last().unwrap(), CLOSED);
+}

@@ -353,3 +353,24 @@ fn a_bad_packet_closes_only_its_own_connection() {
     assert_eq!(world.subscribe(bystander, "a/#/b", 0), ["SUBACK [8F]"]);
     assert_eq!(world.subscribe(bystander, "$share/+/a", 0), ["SUBACK [8F]"]);
 }
+
+#[test]
+fn a_shared_subscription_at_qos_2_keeps_getting_messages_that_need_no_acknowledgement() {
+    let mut world = World::new();
+    let [sensor, worker] = ["sensor", "worker"].map(|id| world.connect(clean(id)));
+    world.subscribe(worker, "$share/g/jobs", 2);
+    world.send_all(sensor, &[Packet::Publish(message("jobs", "x", 0)); 100]);
+    assert_eq!(world.received(worker), ["jobs x"; 100]);
+}
+
+#[test]
+fn a_topic_alias_is_left_out_if_only_that_makes_a_message_too_large() {
+    let mut world = World::new();
+    let limits = numbers(&[(Property::MaximumPacketSize, 100), (Property::TopicAliasMaximum, 5)]);
+    let device = world.connect(Connect { properties: limits.view(), ..clean("device") });
+    world.subscribe(device, "t", 0);
+    let largest = &"x".repeat(94);
+    let answers = [largest, "a", largest, "b"].map(|it| world.publish(device, message("t", it, 0)));
+    let plain = &*format!("t {largest}");
+    assert_eq!(answers, [[plain], ["t a TopicAlias=1"], [plain], [" b TopicAlias=1"]]);
+}

@@ -6,6 +6,8 @@ mod defining;
 mod failing;
 mod forwarding;
 mod memory;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod oversize;
 mod sockets;
 mod world;

@@ -13,6 +13,7 @@ use leveret::message::{Properties, TableBuf};
 use leveret::outbox::Outbox;
 use leveret::protocols::amqp::client::{Client, Event, Inbox, NO_PROPERTIES, Url};
 use leveret::protocols::amqp::codec::method::*;
+use leveret::protocols::scheme::Scheme;
 use leveret::protocols::{Node, Settings};
 use leveret::shovel::{COMPONENT, Connection as ShovelConnection, Shovels, Status};
 use leveret::store::Store;
@@ -134,7 +135,16 @@ impl World {
 
     /// Ends every connection between the two, and drops what was on its way.
     pub fn cut(&mut self) {
-        for pipe in self.pipes.extract_if(.., |pipe| pipe.to == At::Hub) {
+        self.cut_where(|_| true);
+    }
+
+    /// The same for the connections whose URL is `chosen`.
+    pub fn cut_where(&mut self, chosen: impl Fn(&Url) -> bool) {
+        let is_chosen =
+            |pipe: &Pipe| self.shovels.connections.url(pipe.remote).is_some_and(&chosen);
+        let cut: Vec<_> =
+            self.pipes.extract_if(.., |pipe| pipe.to == At::Hub && is_chosen(pipe)).collect();
+        for pipe in cut {
             self.shovels.connections.disconnect(pipe.remote);
             self.brokers[1].disconnect(pipe.connection);
         }
@@ -187,9 +197,11 @@ impl World {
     fn dial(&mut self) {
         let remotes = &mut self.shovels.connections;
         while let Some(remote) = remotes.poll_dial() {
-            let Some(host) = remotes.url(remote).map(|url| url.host.clone()) else { continue };
+            let Some(Url { host, scheme, .. }) = remotes.url(remote).cloned() else { continue };
+            let protocol = if scheme == Scheme::Amqp { "amqp" } else { "mqtt" };
             let address = ([127, 0, 0, 1], 5672).into();
-            let over_tcp = Peer { addresses: Some((address, address)), ..Peer::default() };
+            let over_tcp =
+                Peer { addresses: Some((address, address)), protocol, ..Peer::default() };
             let reached = match &*host {
                 "" => Some((At::Edge, Peer::default())),
                 "hub" if self.hub_is_up => Some((At::Hub, over_tcp)),
@@ -213,6 +225,7 @@ impl World {
         while let Some(resumed) = remotes.poll_resumed() {
             self.pipes.iter_mut().for_each(|pipe| pipe.is_read |= pipe.remote == resumed);
         }
+        while remotes.poll_output().is_some() {}
         let read_size = if remotes.is_memory_tight() { 16 << 10 } else { 256 << 10 };
         self.pipes.retain_mut(|Pipe { remote, to, connection, is_read }| {
             if self.is_silent && *to == At::Hub {
@@ -220,6 +233,7 @@ impl World {
             }
             let broker = &mut self.brokers[*to as usize];
             has_moved |= offer(remotes.outbox(*remote), broker, *connection);
+            remotes.handle_written(*remote);
             if *is_read && !broker.outbox(*connection).is_empty() {
                 let bytes = first_bytes(broker.outbox(*connection), read_size);
                 broker.outbox(*connection).advance(bytes.len());

@@ -24,6 +24,13 @@ impl Broker {
         Ok(self.router.last_route())
     }
 
+    /// Whether any part of `route` is too full to take a message with a body of this size.
+    pub fn would_refuse(&self, route: &Route, body_size: usize) -> bool {
+        let mut queues = route.queues.iter().filter_map(|&key| self.topology.queues.get(key));
+        queues.any(|it| !it.is_deleted && it.would_refuse(body_size, &self.context.store))
+            || self.topology.has_full_delayed_exchange(route, &self.context)
+    }
+
     /// Appends the message to the queues of `route`. A `client` is paused if the store falls behind.
     #[inline]
     pub fn publish_to(

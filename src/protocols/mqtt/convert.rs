@@ -14,14 +14,40 @@ use std::collections::BTreeMap;
 
 use super::codec::{Properties, PropertiesBuf, Property, Value};
 use super::topic;
-use crate::message::{self as amqp, TableBuf};
+use crate::broker::limits::LONGEST_WAIT;
+use crate::message::{self as amqp, LARGEST_PROPERTIES, TableBuf};
 
 const CORRELATION_HEADER: &str = "x-correlation-id";
 const RESPONSE_TOPIC_HEADER: &str = "x-reply-to-topic";
 /// Of an AMQP short string.
 const MAX_SHORT_SIZE: usize = 255;
+/// What the headers may take, so that they fit in one frame with the other properties.
+const MAX_HEADERS_SIZE: usize = LARGEST_PROPERTIES - 1024;
+/// What a header takes beside its name and its text: their two sizes, and its type.
+const HEADER_OVERHEAD: usize = 6;
+/// The headers that an AMQP broker reads as more routing keys, each with the name that hides it.
+const ROUTING_HEADERS: [(&str, &str); 2] = [("CC", "x-mqtt-CC"), ("BCC", "x-mqtt-BCC")];
 
-/// Returns encoded AMQP properties. `now` is in milliseconds since 1970.
+/// A Message Expiry Interval in milliseconds, cut to the longest that a queue accepts.
+pub fn time_to_live(seconds: u32) -> u64 {
+    LONGEST_WAIT.min(u64::from(seconds) * 1000)
+}
+
+/// Renames the user properties `CC` and `BCC`, for a message that is to be published over AMQP.
+/// [`from_amqp`] gives them their names back.
+pub fn hide_routing_headers(properties: Properties) -> PropertiesBuf {
+    let renamed = properties.iter().map(|(property, value)| match value {
+        Value::Pair(name, text) => {
+            let names = ROUTING_HEADERS.iter().find(|(own, _)| *own == name);
+            (property, Value::Pair(names.map_or(name, |(_, hidden)| hidden), text))
+        }
+        _ => (property, value),
+    });
+    renamed.collect()
+}
+
+/// Returns encoded AMQP properties. `now` is in milliseconds since 1970. Headers that would
+/// not fit in a frame are left out.
 pub fn to_amqp(
     properties: Properties,
     is_persistent: bool,
@@ -35,29 +61,37 @@ pub fn to_amqp(
     let mut converted = amqp::Properties { delivery_mode, ..Default::default() };
     let response_topic = properties.string(Property::ResponseTopic).map(topic::to_amqp);
     let expiry = properties.number(Property::MessageExpiry);
-    let expiration = expiry.map(|seconds| (u64::from(seconds) * 1000).to_string());
+    let expiration = expiry.map(|seconds| time_to_live(seconds).to_string());
     converted.expiration = expiration.as_deref().map(str::as_bytes);
     converted.timestamp = expiry.and(now).map(|now| now / 1000);
 
-    let mut headers = BTreeMap::new();
-    for entry in properties.iter() {
-        match entry {
-            (Property::ContentType, Value::String(text)) if text.is_ascii() => {
-                converted.content_type =
-                    Some(text.as_bytes()).filter(|it| it.len() <= MAX_SHORT_SIZE);
-            }
-            (Property::CorrelationData, Value::Binary(data)) => match as_string(data) {
-                Some(_) if data.len() <= MAX_SHORT_SIZE => converted.correlation_id = Some(data),
-                _ => _ = headers.insert(CORRELATION_HEADER, amqp::Value::Text(data)),
-            },
-            // A table has each name once, so the first of a repeated user property is kept.
-            (_, Value::Pair(name, value)) if name.len() <= MAX_SHORT_SIZE => {
-                headers.entry(name).or_insert(value.into());
-            }
-            _ => {}
+    let content_type = properties.string(Property::ContentType);
+    converted.content_type =
+        content_type.filter(|it| it.is_ascii() && it.len() <= MAX_SHORT_SIZE).map(str::as_bytes);
+
+    let (mut headers, mut room) = (BTreeMap::new(), MAX_HEADERS_SIZE);
+    // A table has each name once, so the first of a repeated name is kept.
+    let mut add_header = |name, text| {
+        let size = HEADER_OVERHEAD + str::len(name) + <[u8]>::len(text);
+        if name.len() <= MAX_SHORT_SIZE && size <= room && !headers.contains_key(name) {
+            headers.insert(name, amqp::Value::Text(text));
+            room -= size;
+        }
+    };
+    if let Some(key) = &response_topic {
+        add_header(RESPONSE_TOPIC_HEADER, key.as_bytes());
+    }
+    if let Some(Value::Binary(data)) = properties.get(Property::CorrelationData) {
+        match as_string(data) {
+            Some(_) if data.len() <= MAX_SHORT_SIZE => converted.correlation_id = Some(data),
+            _ => add_header(CORRELATION_HEADER, data),
         }
     }
-    headers.extend(response_topic.as_deref().map(|key| (RESPONSE_TOPIC_HEADER, key.into())));
+    for (_, value) in properties.iter() {
+        if let Value::Pair(name, text) = value {
+            add_header(name, text.as_bytes());
+        }
+    }
     let headers: TableBuf = headers.into_iter().collect();
     converted.headers = Some(headers.as_table()).filter(|headers| !headers.is_empty());
     converted.encode().into()
@@ -83,6 +117,8 @@ pub fn from_amqp(properties: &amqp::Properties) -> PropertiesBuf {
             && ![CORRELATION_HEADER, RESPONSE_TOPIC_HEADER].contains(&name)
             && let Some(text) = header_as_text(value)
         {
+            let names = ROUTING_HEADERS.iter().find(|(_, hidden)| *hidden == name);
+            let name = names.map_or(name, |(own, _)| own);
             converted.push(Property::UserProperty, Value::Pair(name, &text));
         }
     }

@@ -11,7 +11,6 @@ use std::borrow::Cow;
 
 use super::codec::{Properties, Property, Publish, Qos, Reader, Value};
 use super::{convert, topic};
-use crate::broker::limits::LONGEST_WAIT;
 use crate::message::{Draft, Envelope, Message};
 
 const NATIVE_KEY: &str = "mqtt";
@@ -54,7 +53,7 @@ impl Drafter {
         let expiry = publish.properties.number(Property::MessageExpiry);
         self.draft.begin(common.exchange, common.routing_key);
         self.draft.set_envelope(Envelope {
-            time_to_live: expiry.map(|seconds| LONGEST_WAIT.min(u64::from(seconds) * 1000)),
+            time_to_live: expiry.map(convert::time_to_live),
             persistent: publish.qos != Qos::AtMostOnce,
             ..Envelope::default()
         });

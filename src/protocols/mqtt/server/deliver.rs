@@ -158,6 +158,10 @@ impl Mqtt {
         for Settlement { client, session, delivery, mut outcome, to_move } in
             std::mem::take(&mut self.settlements)
         {
+            if to_move.is_none() && !matches!(outcome, Outcome::Requeued(_)) {
+                // No acknowledgement will come to renew the consumer's credit, so a flush must.
+                self.to_flush.push(client);
+            }
             // If the connection has ended, the message is back in its group's queue already.
             if let Some((draft, token)) = to_move.filter(|_| broker.is_unacked(session, delivery))
                 && !self.move_to_session(client, &draft.message(), token, broker)

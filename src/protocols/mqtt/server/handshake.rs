@@ -136,9 +136,7 @@ impl Mqtt {
         } else {
             self.check_session(id, broker); // Its timer may be due later in this very turn.
         }
-        if self.state.sessions.contains(id)
-            && (clean_start || !is_own || self.state.has_lost_queue(id, broker))
-        {
+        if self.state.sessions.contains(id) && (clean_start || !is_own) {
             self.end_session(id, broker);
         }
         Ok((self.state.sessions.contains(id).then_some(id), was_persistent))

@@ -10,6 +10,7 @@ use crate::broker::Published;
 use crate::broker::memory::LARGE_MESSAGE;
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::settings::RECEIVE_MAXIMUM;
+use crate::protocols::mqtt::state::PACKET_ID_MEMORY;
 use crate::protocols::mqtt::topic;
 use crate::protocols::{Context, Status};
 use crate::transport::{Consumed, Next};
@@ -202,10 +203,14 @@ impl Mqtt {
                     context.connection,
                 );
                 return Ok(Progress::Done);
-            } else if version == Version::V5 && session.received.len() >= RECEIVE_MAXIMUM.into() {
-                let text =
-                    format!("{RECEIVE_MAXIMUM} messages at QoS 2 await their PUBREL already");
-                return Err(Reason::RECEIVE_MAXIMUM_EXCEEDED.because(text));
+            } else if session.received.len() >= RECEIVE_MAXIMUM.into() {
+                if version == Version::V5 {
+                    let text =
+                        format!("{RECEIVE_MAXIMUM} messages at QoS 2 await their PUBREL already");
+                    return Err(Reason::RECEIVE_MAXIMUM_EXCEEDED.because(text));
+                }
+                // MQTT 3 cannot be told the limit, so its clients may go on while there is memory.
+                context.broker.check_memory(session.vhost, PACKET_ID_MEMORY)?;
             }
         }
         let reason =

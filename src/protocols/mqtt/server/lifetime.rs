@@ -32,7 +32,10 @@ impl Mqtt {
     pub(super) fn check_session(&mut self, id: SessionId, broker: &mut Broker) {
         let now = broker.broker_time();
         let is_due = |time: Option<u64>| time.is_some_and(|time| time <= now);
-        if is_due(self.state.sessions[id].expires_at()) {
+        let is_absent = self.state.sessions[id].client.is_none();
+        if is_due(self.state.sessions[id].expires_at())
+            || (is_absent && self.state.has_lost_queue(id, broker))
+        {
             return self.end_session(id, broker);
         }
         if is_due(self.state.sessions[id].will_due_at()) {
@@ -64,6 +67,20 @@ impl Mqtt {
             trace(session, format!("ended the MQTT session {:?}", session.client_id), broker);
         }
         self.state.end_session(id, broker);
+    }
+
+    /// Publishes the wills that the end of every connection is about to make due. Those with a delay
+    /// stay saved with their sessions. Returns whether there were any.
+    pub(super) fn publish_undelayed_wills(&mut self, broker: &mut Broker) -> bool {
+        let is_due =
+            |session: &Session| session.client.is_some() && session.will_delay() == Some(0);
+        let due: Vec<_> =
+            self.state.sessions.iter().filter(|(_, it)| is_due(it)).map(|(id, _)| id).collect();
+        for &id in &due {
+            self.publish_will(id, broker);
+            self.state.update_session(id, broker);
+        }
+        !due.is_empty()
     }
 
     fn publish_will(&mut self, id: SessionId, broker: &mut Broker) {

@@ -143,27 +143,34 @@ impl Link {
         wait: Wait,
         connection: &mut Connection,
     ) -> Result<(), TooLarge> {
-        let mut properties = PropertiesBuf::default();
-        let alias = self.aliases.as_ref().and_then(|aliases| aliases.alias_for(publish.topic));
-        if self.version == Version::V5 && (alias.is_some() || !identifiers.is_empty()) {
-            properties.0.extend_from_slice(publish.properties.0);
+        let (version, max_size) = (self.version, self.max_packet_size as usize);
+        let (mut with_identifiers, mut with_alias);
+        let mut publish = publish; // From here on it may borrow those two.
+        if version == Version::V5 && !identifiers.is_empty() {
+            with_identifiers = PropertiesBuf(publish.properties.0.into());
             for &identifier in identifiers {
-                properties.push(Property::SubscriptionIdentifier, Value::Number(identifier));
+                with_identifiers.push(Property::SubscriptionIdentifier, Value::Number(identifier));
             }
-            alias
-                .into_iter()
-                .for_each(|it| properties.push(Property::TopicAlias, Value::Number(it.into())));
+            publish.properties = with_identifiers.view();
         }
-        let properties =
-            if properties.0.is_empty() { publish.properties } else { properties.view() };
-        let mut publish = Publish { properties, ..publish };
-        if publish.size(self.version) > self.max_packet_size as usize {
-            return Err(TooLarge);
-        }
-        if let Some((alias, aliases)) = alias.zip(self.aliases.as_mut())
-            && !aliases.define_for_client(publish.topic, alias)
+        if let Some(aliases) = &mut self.aliases
+            && let Some(alias) = aliases.alias_for(publish.topic)
         {
-            publish.topic = "";
+            with_alias = PropertiesBuf(publish.properties.0.into());
+            with_alias.push(Property::TopicAlias, Value::Number(alias.into()));
+            let is_new = usize::from(alias) > aliases.to_client.len();
+            let topic = if is_new { publish.topic } else { "" };
+            let aliased = Publish { topic, properties: with_alias.view(), ..publish };
+            // An alias takes three bytes, so a message may fit only without it.
+            if aliased.size(version) <= max_size {
+                if is_new {
+                    aliases.define_for_client(topic, alias);
+                }
+                publish = aliased;
+            }
+        }
+        if publish.size(version) > max_size {
+            return Err(TooLarge);
         }
         let outbox = self.held.message(wait, connection);
         publish.write_header(self.version, outbox.buffer());
@@ -203,14 +210,9 @@ impl Aliases {
         self.to_client.get(topic).copied().or(is_free.then(|| next + 1))
     }
 
-    /// Returns false if the client knows the alias already.
-    fn define_for_client(&mut self, topic: &str, alias: u16) -> bool {
-        let is_new = usize::from(alias) > self.to_client.len();
-        if is_new {
-            self.to_client.insert(topic.into(), alias);
-            self.memory += topic.len() + 64;
-        }
-        is_new
+    fn define_for_client(&mut self, topic: &str, alias: u16) {
+        self.to_client.insert(topic.into(), alias);
+        self.memory += topic.len() + 64;
     }
 
     pub fn define_from_client(&mut self, alias: u16, topic: &str) {

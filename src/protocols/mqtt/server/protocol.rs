@@ -109,6 +109,10 @@ impl Protocol for Mqtt {
         }
     }
 
+    fn prepare_to_stop(&mut self, broker: &mut Broker) -> bool {
+        self.publish_undelayed_wills(broker)
+    }
+
     fn poll_flush(&mut self) -> Option<ClientKey> {
         self.to_flush.pop()
     }

@@ -79,6 +79,13 @@ impl Mqtt {
             publish.payload.len(),
             is_queued || is_direct || absent > 0,
         );
+        // The publisher will send a refused message again, so whoever had a copy would get two.
+        if publish.qos == Qos::ExactlyOnce
+            && client.is_some()
+            && broker.would_refuse(route, publish.payload.len())
+        {
+            return Ok(Published::Refused);
+        }
         if publish.retain {
             let vhost = self.state.sessions[publisher].vhost;
             self.state.retain(vhost, publish, broker).map_err(NotPublished::Refused)?;
@@ -176,12 +183,13 @@ impl Mqtt {
             broker,
         );
         self.sort_out_matches(publish.qos);
+        let has_all_queues = self.skip_deleted_queues(broker);
         if broker.trace().is_on() {
             self.trace_recipients(query.publisher, publish, broker);
         }
         publish.topic.clone_into(&mut self.recipients.topic);
         (self.recipients.exchange, self.recipients.found_for) =
-            (Some(exchange), is_reusable.then_some(query));
+            (Some(exchange), (is_reusable && has_all_queues).then_some(query));
         Ok(())
     }
 
@@ -251,6 +259,24 @@ impl Mqtt {
                 _ => route.queues.extend(session.queue),
             }
         }
+    }
+
+    /// Takes the queues that an operator has deleted out of the route, and counts their copies as
+    /// dropped. Returns whether there were none.
+    fn skip_deleted_queues(&mut self, broker: &mut Broker) -> bool {
+        let Recipients { route, matches, .. } = &mut self.recipients;
+        let deleted = route.queues.extract_if(.., |queue| !broker.has_queue(*queue)).count();
+        if deleted > 0 {
+            broker.count_drops(DropReason::Deleted, deleted as u64);
+            for subscriber in matches {
+                if let Recipient::Session(id) = subscriber.recipient
+                    && self.state.has_lost_queue(id, broker)
+                {
+                    broker.set_protocol_timer(id.slot() as u64, broker.now().moment); // To end it.
+                }
+            }
+        }
+        deleted == 0
     }
 
     #[cold]

@@ -32,12 +32,15 @@ impl Mqtt {
     /// Sends the next few. If the client has no room, its next acknowledgement or write leads here again.
     pub(super) fn replay(&mut self, context: &mut Context) {
         let id = self.link(context.client).session;
+        self.advance_replays(id, context);
+        self.state.save_replays(id, context.broker);
+    }
+
+    fn advance_replays(&mut self, id: SessionId, context: &mut Context) {
         let mut queued_bytes = 0;
         for _ in 0..STEPS_AT_ONCE {
             let session = &mut self.state.sessions[id];
-            let Some(cursor) = session.replays.first_mut() else {
-                return session.replays = Vec::new();
-            };
+            let Some(cursor) = session.replays.first_mut() else { return };
             let is_full =
                 context.connection.outbox.len() + context.connection.held_output >= MAX_UNSENT;
             if is_full
@@ -60,7 +63,10 @@ impl Mqtt {
                     self.send_retained(id, &message, context);
                 }
                 Some(None) => {}
-                None => drop(session.replays.remove(0)),
+                None => {
+                    let filter = cursor.filter.clone();
+                    self.state.end_replay(id, &filter, context.broker);
+                }
             }
             context.connection.held_output = self.link(context.client).held.size();
             if queued_bytes >= MAX_UNSENT {

@@ -39,6 +39,7 @@ impl Mqtt {
         }
         let (packet_id, reasons) = (subscribe.packet_id, &reasons[..]);
         self.reply_for_session(Packet::SubAck(SubAck { packet_id, reasons }), context);
+        self.replay(context);
         if let Some(error) = refusal {
             if reasons.contains(&Reason::NOT_AUTHORIZED.0)
                 && self.state.settings.disconnects_unauthorized == Some(true)
@@ -47,7 +48,6 @@ impl Mqtt {
             }
             context.log_failure(format_args!("an MQTT subscription is refused: {error}"));
         }
-        self.replay(context);
         Ok(())
     }
 
@@ -66,13 +66,10 @@ impl Mqtt {
             self.state.unsubscribe(id, &filter, context.broker);
             return Err(error);
         }
-        let session = &mut self.state.sessions[id];
         let wants_retained = handling == RetainHandling::Always
             || (handling, subscribed) == (RetainHandling::IfNew, Subscribed::New);
         if wants_retained && topic::split_shared(&filter).is_none() {
-            session.replays.extend(
-                self.state.spaces.get(&session.vhost).map(|it| it.retained.cursor(&filter)),
-            );
+            self.state.start_replay(id, &filter, context.broker);
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ mod space;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use retained::{Cursor, Retained, RetainedMessage};
-pub use session::{PacketIds, Session, SessionId, Subscription, Will};
+pub use session::{PACKET_ID_MEMORY, PacketIds, Session, SessionId, Subscription, Will};
 pub use space::{Group, Recipient, Space, Subscriber, of_recipient};
 pub use subscribing::Subscribed;
 

@@ -1,8 +1,9 @@
 //! How sessions are saved. A record is a byte for its kind, and then a table.
 //!
-//! Each subscription and each QoS 2 packet identifier has a record of its own, so that no change
-//! rewrites more than itself.
+//! Each subscription, each unfinished replay of retained messages and each QoS 2 packet identifier
+//! has a record of its own, so that no change rewrites more than itself.
 
+use super::retained::Cursor;
 use super::session::{Session, Subscription, Will};
 use crate::broker::definitions::access::Identity;
 use crate::broker::keys::VhostKey;
@@ -16,6 +17,7 @@ pub const SESSION: u8 = b's';
 pub const SUBSCRIPTION: u8 = b'f';
 pub const RECEIVED: u8 = b'i';
 pub const RELEASED: u8 = b'o';
+pub const REPLAY: u8 = b'c';
 
 fn save(
     kind: u8,
@@ -100,6 +102,31 @@ pub fn read_subscription(record: RecordId, fields: Table) -> Option<Subscription
         identifier: fields.count("id")? as u32,
         record: Some(record),
         consumer: None,
+    })
+}
+
+/// Saves how far each of the session's replays has got, if the session is persistent.
+pub fn save_replays(session: &mut Session, broker: &mut Broker) {
+    let Some(owner) = session.record else { return };
+    for cursor in session.replays.iter_mut().filter(|cursor| !cursor.is_saved) {
+        let mut fields = TableBuf::default()
+            .with("session", Some(owner.0))
+            .with("filter", &*cursor.filter)
+            .with("newest", Some(cursor.newest.0));
+        if let Some(topic) = &cursor.last_topic {
+            fields.push("last", Value::Bytes(topic));
+        }
+        (cursor.record, cursor.is_saved) = (save(REPLAY, fields, cursor.record, broker), true);
+    }
+}
+
+pub fn read_replay(record: RecordId, fields: Table) -> Option<Cursor> {
+    Some(Cursor {
+        filter: fields.text("filter")?.into(),
+        last_topic: fields.get("last").and_then(Value::as_bytes).map(Into::into),
+        newest: RecordId(fields.count("newest")?),
+        record: Some(record),
+        is_saved: true,
     })
 }
 

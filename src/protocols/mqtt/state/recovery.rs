@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::records::{self, RECEIVED, RELEASED, RETAINED, SESSION, SUBSCRIPTION};
+use super::records::{self, RECEIVED, RELEASED, REPLAY, RETAINED, SESSION, SUBSCRIPTION};
 use super::subscribing::{GROUP_ARGUMENT, host};
 use super::{Leftover, RetainedMessage, SessionId, State};
 use crate::broker::Broker;
@@ -85,6 +85,7 @@ impl State {
                 }
                 self.add_to_session(id, subscription, broker);
             }
+            REPLAY => self.sessions[id].replays.push(records::read_replay(record, fields)?),
             RECEIVED => {
                 _ = self.sessions[id].received.insert(fields.count("id")? as u16, Some(record))
             }

@@ -44,9 +44,13 @@ pub struct Retained {
 pub struct Cursor {
     /// The subscription's filter.
     pub filter: Box<str>,
-    last_topic: Option<Box<[u8]>>,
+    pub(super) last_topic: Option<Box<[u8]>>,
     /// Later messages were published after it subscribed, and have reached it that way.
-    newest: RecordId,
+    pub(super) newest: RecordId,
+    /// Set once it has been saved, which is only for a persistent session.
+    pub(super) record: Option<RecordId>,
+    /// Whether that record is up to date.
+    pub(super) is_saved: bool,
 }
 
 impl RetainedMessage {
@@ -182,7 +186,13 @@ impl Retained {
     }
 
     pub fn cursor(&self, filter: &str) -> Cursor {
-        Cursor { filter: filter.into(), last_topic: None, newest: self.newest }
+        Cursor {
+            filter: filter.into(),
+            last_topic: None,
+            newest: self.newest,
+            record: None,
+            is_saved: false,
+        }
     }
 
     /// Moves the cursor past one message, and returns that if the subscription is to get it. The
@@ -195,7 +205,7 @@ impl Retained {
         if !message.topic().starts_with(prefix) || (!has_wildcard && message.topic() != prefix) {
             return None;
         }
-        cursor.last_topic = Some(message.topic().into());
+        (cursor.last_topic, cursor.is_saved) = (Some(message.topic().into()), false);
         let is_wanted = message.record <= cursor.newest
             && topic::matches(&cursor.filter, message.publish().topic);
         Some(is_wanted.then_some(message))

@@ -17,6 +17,9 @@ pub type SessionId = Key<Session>;
 /// Packet identifiers, each with the record that saves it if the session is persistent.
 pub type PacketIds = BTreeMap<u16, Option<RecordId>>;
 
+/// Roughly what one entry of [`PacketIds`] takes, with its record.
+pub const PACKET_ID_MEMORY: usize = 128;
+
 pub struct Session {
     pub client_id: Name,
     pub vhost: VhostKey,
@@ -114,10 +117,16 @@ impl Session {
         does_expire.then(|| self.left_at + u64::from(self.expiry) * 1000)
     }
 
-    /// The broker time at which its will is to be published. That is at its end, at the latest.
+    /// How many seconds after its connection ends its will is published, if it has one. That is at
+    /// the end of the session, at the latest.
+    pub fn will_delay(&self) -> Option<u32> {
+        self.will.as_ref().map(|will| will.delay.min(self.expiry))
+    }
+
+    /// The broker time at which its will is to be published.
     pub fn will_due_at(&self) -> Option<u64> {
-        let will = self.will.as_ref().filter(|_| self.client.is_none())?;
-        Some(self.left_at + u64::from(will.delay.min(self.expiry)) * 1000)
+        let delay = self.will_delay().filter(|_| self.client.is_none())?;
+        Some(self.left_at + u64::from(delay) * 1000)
     }
 
     /// Roughly how much memory it takes. What is saved is in memory twice.
@@ -126,7 +135,7 @@ impl Session {
             .will
             .as_ref()
             .map_or(0, |it| it.topic.len() + it.properties.len() + it.payload.len());
-        let packet_ids = 128 * (self.received.len() + self.released.len());
+        let packet_ids = PACKET_ID_MEMORY * (self.received.len() + self.released.len());
         size_of::<Self>()
             + 2 * (self.client_id.len() + will)
             + packet_ids

@@ -1,5 +1,6 @@
 //! Making, changing and ending sessions, and retaining messages.
 
+use super::filter_tree::remove_at;
 use super::permissions::Asker;
 use super::records::{self, RECEIVED, RELEASED};
 use super::{Leftover, RetainedMessage, Session, SessionId, Space, State};
@@ -55,7 +56,8 @@ impl State {
         broker.report_definitions(session.vhost, session.charged, 0);
         broker.erase_record(session.record);
         let packet_ids = session.received.into_values().chain(session.released.into_values());
-        self.leftovers.extend(packet_ids.flatten().map(Leftover::Record));
+        let replays = session.replays.iter().map(|cursor| cursor.record);
+        self.leftovers.extend(packet_ids.chain(replays).flatten().map(Leftover::Record));
         self.spaces.get_mut(&session.vhost).map(|it| it.sessions.remove(&session.client_id));
         self.version += 1;
     }
@@ -188,6 +190,31 @@ impl State {
             self.remove_retained(vhost, message.publish().topic, broker);
             broker.count_drops(DropReason::Expired, 1);
         }
+    }
+}
+
+/// Replays: sending a new subscription the retained messages that it matches.
+impl State {
+    /// Begins again if the subscription has an unfinished replay.
+    pub fn start_replay(&mut self, id: SessionId, filter: &str, broker: &mut Broker) {
+        self.end_replay(id, filter, broker);
+        let session = &mut self.sessions[id];
+        session
+            .replays
+            .extend(self.spaces.get(&session.vhost).map(|it| it.retained.cursor(filter)));
+    }
+
+    pub fn end_replay(&mut self, id: SessionId, filter: &str, broker: &mut Broker) {
+        let replays = &mut self.sessions[id].replays;
+        if let Some(index) = replays.iter().position(|cursor| *cursor.filter == *filter) {
+            broker.erase_record(remove_at(replays, index).record);
+        }
+    }
+
+    /// Call it in the turn in which a replay has queued messages. They then reach the disk in one
+    /// commit with its new position, so that a crash neither loses nor repeats any.
+    pub fn save_replays(&mut self, id: SessionId, broker: &mut Broker) {
+        records::save_replays(&mut self.sessions[id], broker);
     }
 }
 

@@ -70,6 +70,7 @@ impl State {
         let Ok(index) = self.sessions[id].find_subscription(filter) else { return false };
         let subscription = self.remove_subscription(id, index, broker);
         self.unbind_session_queue(id, &subscription, broker);
+        self.end_replay(id, filter, broker);
         self.charge(id, broker);
         true
     }
@@ -172,7 +173,6 @@ impl State {
         let (subscription, vhost) = (remove_at(&mut session.subscriptions, index), session.vhost);
         let given = &*subscription.filter;
         session.subscription_memory -= Subscription::memory(given);
-        session.replays.retain(|cursor| *cursor.filter != *given);
         subscription.consumer.into_iter().for_each(|consumer| broker.cancel(consumer));
         broker.erase_record(subscription.record);
         broker.budget().spend(8);
