@@ -2,10 +2,8 @@
 //!
 //! `--confirm` publishes unsettled, `--ack` consumes unsettled, and `--prefetch` is link credit.
 
-use std::io::{self, Read};
-
 use super::Result;
-use super::client::{Client, Event, Plan, Role, write_padding};
+use super::client::{Client, Event, Plan, Role, headers, write_padding};
 use super::ledger::Stamp;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
@@ -41,7 +39,6 @@ pub struct Amqp10<'a> {
     plan: &'a Plan,
     role: Role,
     outbox: Outbox,
-    inbox: Inbox,
     max_frame_size: usize,
     counts: Counts,
     /// A publisher's whole message, in which the stamp is replaced.
@@ -52,6 +49,8 @@ pub struct Amqp10<'a> {
 }
 
 impl<'a> Client<'a> for Amqp10<'a> {
+    type Inbox = Inbox;
+
     fn connect(plan: &'a Plan, role: Role, now: Moment) -> Result<Self> {
         plan.check_is_plain_queueing("AMQP 1.0")?;
         let (mut outbox, login) =
@@ -62,13 +61,12 @@ impl<'a> Client<'a> for Amqp10<'a> {
             outbox.buffer(),
             SaslInit { mechanism: Symbol("PLAIN"), initial_response },
         );
-        let (inbox, counts, partial) = Default::default();
+        let (counts, partial) = Default::default();
         let (message, max_frame_size) = (message(plan, role), frame::MIN_MAX_SIZE as usize);
         Ok(Self {
             plan,
             role,
             outbox,
-            inbox,
             max_frame_size,
             counts,
             message,
@@ -81,12 +79,11 @@ impl<'a> Client<'a> for Amqp10<'a> {
         &mut self.outbox
     }
 
-    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)> {
-        self.inbox.read_from(stream)
-    }
-
-    fn handle_input(&mut self, mut report: impl FnMut(Event) -> Result<()>) -> Result<()> {
-        let mut inbox = std::mem::take(&mut self.inbox);
+    fn handle_input(
+        &mut self,
+        inbox: &mut Inbox,
+        mut report: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
         loop {
             if [frame::SASL_HEADER, frame::AMQP_HEADER]
                 .iter()
@@ -102,7 +99,6 @@ impl<'a> Client<'a> for Amqp10<'a> {
             }
             inbox.take(size);
         }
-        self.inbox = inbox;
         let (credit, counts) = (self.link_credit(), &self.counts);
         if counts.acked.wrapping_sub(counts.granted) >= credit.div_ceil(2).min(WINDOW / 64) {
             self.grant_credit();
@@ -385,8 +381,8 @@ fn message(plan: &Plan, role: Role) -> Vec<u8> {
         if workload.headers > 0 {
             write_descriptor(&mut message, Section::ApplicationProperties as u8);
             let mut map = Compound::map(&mut message);
-            for header in 0..workload.headers {
-                map.entry(Value::string(&format!("header-{header}")), Value::string("some value"));
+            for (name, value) in headers(workload) {
+                map.entry(Value::string(&name), Value::string(value));
             }
         }
         write_descriptor(&mut message, Section::Data as u8);

@@ -9,6 +9,8 @@ const LINE_HEIGHT: f64 = 20.0;
 /// These can be told apart with any kind of colour vision.
 const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000"];
 const LINEAR_STEPS: f64 = 5.0;
+/// A longer legend is wrapped, since the picture's edge would cut it off.
+const LEGEND_CHARACTERS: usize = 90;
 
 /// How an axis is divided, and how its marks are labelled.
 #[derive(Clone, Copy)]
@@ -23,11 +25,14 @@ pub struct Line {
     pub legend: String,
     /// Shown under the legend.
     pub warnings: Vec<String>,
-    pub points: Vec<(f64, f64)>,
+    /// `None` leaves a gap.
+    pub points: Vec<Option<(f64, f64)>>,
 }
 
 pub struct Chart {
-    pub title: &'static str,
+    pub title: String,
+    /// A height that is marked with a dashed line.
+    pub bound: Option<f64>,
     pub x: Scale,
     pub y: Scale,
     pub lines: Vec<Line>,
@@ -92,13 +97,13 @@ pub fn draw(charts: &[Chart]) -> String {
 impl Chart {
     /// Returns its elements and its height.
     fn draw(&self) -> (String, f64) {
-        let points = self.lines.iter().flat_map(|line| &line.points);
+        let points = self.lines.iter().flat_map(|line| &line.points).flatten();
         let x_axis = Axis::fit(self.x, points.clone().map(|point| point.0));
-        let y_axis = Axis::fit(self.y, points.map(|point| point.1));
+        let y_axis = Axis::fit(self.y, points.map(|point| point.1).chain(self.bound));
         let x_of = |value| LEFT + x_axis.share(value) * (RIGHT - LEFT);
         let y_of = |value| BOTTOM - y_axis.share(value) * (BOTTOM - TOP);
 
-        let mut svg = label(LEFT, TOP - 16.0, "start", self.title);
+        let mut svg = label(LEFT, TOP - 16.0, "start", &self.title);
         for &mark in &y_axis.marks {
             svg += &format!("<path d='M{LEFT} {:.1}H{RIGHT}' stroke='#ddd'/>\n", y_of(mark));
             svg += &label(LEFT - 8.0, y_of(mark) + 4.0, "end", &y_axis.name(mark));
@@ -107,25 +112,51 @@ impl Chart {
             svg += &format!("<path d='M{:.1} {TOP}V{BOTTOM}' stroke='#ddd'/>\n", x_of(mark));
             svg += &label(x_of(mark), BOTTOM + LINE_HEIGHT, "middle", &x_axis.name(mark));
         }
+        if let Some(y) = self.bound.map(y_of) {
+            svg +=
+                &format!("<path d='M{LEFT} {y:.1}H{RIGHT}' stroke='#666' stroke-dasharray='4'/>\n");
+            svg += &label(RIGHT + 6.0, y + 4.0, "start", "bound");
+        }
         let mut row = BOTTOM + LINE_HEIGHT * 2.5;
         for (index, line) in self.lines.iter().enumerate() {
-            // The first point comes twice, so that a line of one point shows as a dot.
-            let points = line.points.first().into_iter().chain(&line.points);
-            let points: String =
-                points.map(|&(x, y)| format!("{:.1},{:.1} ", x_of(x), y_of(y))).collect();
             let (colour, gap) = (COLOURS[index % COLOURS.len()], index / COLOURS.len() * 4);
+            let mut path = String::new();
+            for piece in line.points.split(Option::is_none) {
+                for (place, &(x, y)) in piece.iter().flatten().enumerate() {
+                    let (x, y) = (x_of(x), y_of(y));
+                    path += &format!("{}{x:.1},{y:.1} ", if place == 0 { "M" } else { "" });
+                    if piece.len() == 1 {
+                        svg +=
+                            &format!("<circle cx='{x:.1}' cy='{y:.1}' r='4' fill='{colour}'/>\n");
+                    }
+                }
+            }
             svg += &format!(
-                "<path d='M{points}M{LEFT} {row}h24' fill='none' stroke='{colour}' \
+                "<path d='{path}M{LEFT} {row}h24' fill='none' stroke='{colour}' \
                  stroke-width='2' stroke-linecap='round' stroke-dasharray='6 {gap}'/>\n"
             );
             let warnings = line.warnings.iter().map(|warning| format!("warning: {warning}"));
             for text in std::iter::once(line.legend.clone()).chain(warnings) {
-                svg += &label(LEFT + 32.0, row + 4.0, "start", &text);
-                row += LINE_HEIGHT;
+                for part in wrap(&text) {
+                    svg += &label(LEFT + 32.0, row + 4.0, "start", part);
+                    row += LINE_HEIGHT;
+                }
             }
         }
         (svg, row)
     }
+}
+
+/// Cuts `text` into rows, at spaces where it has any.
+fn wrap(mut text: &str) -> Vec<&str> {
+    let mut rows = Vec::new();
+    while let Some((limit, _)) = text.char_indices().nth(LEGEND_CHARACTERS) {
+        let (row, rest) = text.split_at(text[..limit].rfind(' ').map_or(limit, |space| space + 1));
+        rows.push(row);
+        text = rest;
+    }
+    rows.push(text);
+    rows
 }
 
 fn logarithm(value: f64) -> f64 {

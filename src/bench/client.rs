@@ -85,22 +85,39 @@ pub enum Event<'a> {
     Closed,
 }
 
+/// Holds the bytes that have been read from a broker and not yet handled.
+pub trait Input: Default {
+    /// Reads once. Returns how many bytes came, and whether they took all the room there was.
+    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)>;
+}
+
+impl Input for crate::inbox::Inbox {
+    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)> {
+        Self::read_from(self, stream)
+    }
+}
+
 /// One connection, with no socket and no clock. An error from any method fails the run.
 pub trait Client<'a>: Sized {
+    type Inbox: Input;
+
     /// Begins the handshake, and goes on by itself until [`Event::Ready`]. Fails if the workload
     /// asks for something that the protocol does not have.
     fn connect(plan: &'a Plan, role: Role, now: Moment) -> Result<Self>;
 
     fn outbox(&mut self) -> &mut Outbox;
 
-    /// Reads once into the client's [`Inbox`](crate::inbox::Inbox).
-    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)>;
-
     /// Handles all that has been read.
-    fn handle_input(&mut self, report: impl FnMut(Event) -> Result<()>) -> Result<()>;
+    fn handle_input(
+        &mut self,
+        inbox: &mut Self::Inbox,
+        report: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()>;
 
     /// Called ten times a second, for heartbeats.
-    fn handle_timeout(&mut self, now: Moment) -> Result<()>;
+    fn handle_timeout(&mut self, _now: Moment) -> Result<()> {
+        Ok(())
+    }
 
     /// Asks for deliveries. A backlog is published before this. Returns whether
     /// [`Event::Ready`] will say that the subscription has begun.
@@ -127,6 +144,11 @@ pub trait Client<'a>: Sized {
     /// Says goodbye, and returns whether [`Event::Closed`] is to be waited for. If not, the
     /// connection ends when the broker hangs up.
     fn close(&mut self) -> bool;
+}
+
+/// The names and values that `--headers` adds to each message.
+pub fn headers(workload: &Workload) -> impl Iterator<Item = (String, &'static str)> {
+    (0..workload.headers).map(|index| (format!("header-{index}"), "some value"))
 }
 
 /// With `--keys`, the last word of each key has this form, and [`number_key`] fills it in.

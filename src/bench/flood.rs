@@ -31,6 +31,8 @@ pub fn run(
         timeout: workload.timeout,
         ..flood.clone()
     };
+    // The broker's CPU time cannot be split between the two loads.
+    let target = &Target { process: None, ..target.clone() };
     let overlap = Arc::new(Overlap::default());
     thread::scope(|scope| {
         let flooding = scope.spawn(|| {
@@ -48,9 +50,7 @@ pub fn run(
         overlap.load_is_over.store(true, Relaxed);
         let flooded = flooding.join().map_err(|_| "the flood's thread panicked")?;
         let mut reports = outcome?;
-        // The broker's CPU time cannot be split between the two loads.
         reports.extend(flooded?);
-        reports.iter_mut().for_each(|report| report.broker_cost = None);
         Ok(reports)
     })
 }

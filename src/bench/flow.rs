@@ -50,6 +50,11 @@ pub fn run<'a, C: Client<'a>>(network: &mut Network<'a, C>) -> Result<Vec<Report
         reports.push(flow.measure(network, meter, false)?);
     }
     flow.start_consumers(network)?;
+    if workload.rate > 0 && workload.is_timed() {
+        // A paced warm-up is drained and the schedule begun anew. Otherwise a broker that fell
+        // behind would spend the duration on the warm-up's messages.
+        flow.send_and_drain(network, &mut Meter::for_warm_up(workload, &network.clock)?, true)?;
+    }
     let meter = Meter::new(
         workload,
         if workload.backlog { " drain" } else { "" },
@@ -93,12 +98,24 @@ impl<'a> Flow<'a> {
         mut meter: Meter,
         consuming: bool,
     ) -> Result<Report> {
+        self.send_and_drain(network, &mut meter, consuming)?;
+        self.publishers.iter().for_each(|publisher| publisher.record_unsent(&mut meter));
+        meter.finish(&network.clock, network.broker_version.clone())
+    }
+
+    /// Publishes until the meter's end, and then waits for all that was sent.
+    fn send_and_drain<C: Client<'a>>(
+        &mut self,
+        network: &mut Network<'a, C>,
+        meter: &mut Meter,
+        consuming: bool,
+    ) -> Result<()> {
         self.progress = network.clock.now();
-        self.publishers.iter_mut().for_each(|publisher| publisher.began = self.progress);
+        self.publishers.iter_mut().for_each(|publisher| publisher.start_schedule(self.progress));
         loop {
             let mut awaits = Awaits::Nothing;
             for publisher in &mut self.publishers {
-                awaits = awaits.min(publisher.send(network, &mut self.ledger, &mut meter)?);
+                awaits = awaits.min(publisher.send(network, &mut self.ledger, meter)?);
             }
             let now = network.clock.now();
             if let Some(overlap) = network.plan.overlap.as_ref().filter(|_| meter.count() > 0) {
@@ -113,7 +130,7 @@ impl<'a> Flow<'a> {
                 Awaits::Broker => None,
                 Awaits::Nothing if consuming && self.ledger.missing() > 0 => None,
                 Awaits::Nothing if now < meter.schedule_end => Some(meter.schedule_end),
-                Awaits::Nothing => break,
+                Awaits::Nothing => return Ok(()),
             };
             // The other side's publishers may be started at any time.
             let excused_until = if meter.awaits_other_side() { now } else { due.unwrap_or(0) };
@@ -122,10 +139,8 @@ impl<'a> Flow<'a> {
             let wait = due.map_or(TICK, until).min(TICK);
             network.check_patience(self.progress, || self.complaint())?;
             let wait = wait.min(meter.time_left(now));
-            network.turn(wait, |link, event, now| self.handle(link, event, now, &mut meter))?;
+            network.turn(wait, |link, event, now| self.handle(link, event, now, meter))?;
         }
-        self.publishers.iter().for_each(|publisher| publisher.record_unsent(&mut meter));
-        meter.finish(&network.clock, network.broker_version.clone())
     }
 
     #[inline]

@@ -15,6 +15,7 @@ pub fn new_histogram() -> Result<Histogram<u64>> {
 pub struct Latencies {
     whole_run: Histogram<u64>,
     this_second: Histogram<u64>,
+    previous_second: Histogram<u64>,
     latest: Nanoseconds,
     repeats: u64,
 }
@@ -24,6 +25,7 @@ impl Latencies {
         Ok(Self {
             whole_run: new_histogram()?,
             this_second: new_histogram()?,
+            previous_second: new_histogram()?,
             latest: 0,
             repeats: 0,
         })
@@ -41,12 +43,14 @@ impl Latencies {
     /// Lets `read` see the latencies since the last call, if there were any.
     pub fn end_second<T>(&mut self, read: impl FnOnce(&Histogram<u64>) -> T) -> Option<T> {
         self.flush();
-        if self.this_second.is_empty() {
-            return None;
-        }
-        let figures = read(&self.this_second);
+        std::mem::swap(&mut self.this_second, &mut self.previous_second);
         self.this_second.reset();
-        Some(figures)
+        Some(&self.previous_second).filter(|second| !second.is_empty()).map(read)
+    }
+
+    /// Undoes the last [`end_second`](Self::end_second).
+    pub fn reopen_previous_second(&mut self) -> Result<()> {
+        Ok(self.this_second.add(&self.previous_second)?)
     }
 
     pub fn finish(mut self) -> Option<Histogram<u64>> {

@@ -16,6 +16,8 @@ use super::{Result, Workload};
 
 const PROGRESS_INTERVAL: Nanoseconds = 500_000_000;
 const SECOND: Nanoseconds = 1_000_000_000;
+/// A last second shorter than this is joined to the one before, since its rate would be noise.
+const SHORTEST_SECOND: Nanoseconds = SECOND / 4;
 /// The unit of CPU time in `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -33,7 +35,7 @@ pub struct Meter {
     name: String,
     unit: &'static str,
     workload: Workload,
-    pub start: Nanoseconds,
+    start: Nanoseconds,
     /// Never, if the workload has a count.
     pub end: Nanoseconds,
     /// A paced run lasts this long at least, since its last message takes a whole interval too.
@@ -45,6 +47,7 @@ pub struct Meter {
     each_second: Vec<Second>,
     /// When the current second began, and the count then.
     second_began: (Nanoseconds, u64),
+    previous_second_began: (Nanoseconds, u64),
     latencies: Latencies,
     confirm_latencies: Latencies,
     first: Option<Reading>,
@@ -65,7 +68,7 @@ impl Meter {
         let start = match workload.side {
             // Every message counts, whenever the other host says that it was due.
             Some(Side::Consumers) => 0,
-            _ if workload.count > 0 => now,
+            _ if workload.count > 0 || workload.rate > 0 => now,
             _ => now + nanoseconds(workload.warm_up),
         };
         let end =
@@ -89,6 +92,7 @@ impl Meter {
             unsent: 0,
             each_second: Vec::new(),
             second_began: (start, 0),
+            previous_second_began: (start, 0),
             latencies,
             confirm_latencies,
             first: None,
@@ -97,6 +101,13 @@ impl Meter {
         };
         meter.watch(clock, now)?;
         Ok(meter)
+    }
+
+    /// For the warm-up of a paced run, which ends before anything is measured.
+    pub fn for_warm_up(workload: &Workload, clock: &Clock) -> Result<Self> {
+        let meter = Self::new(workload, "", "deliveries", clock)?;
+        let end = meter.start + nanoseconds(workload.warm_up);
+        Ok(Self { start: end, end, schedule_end: end, first: None, ..meter })
     }
 
     #[inline]
@@ -176,6 +187,11 @@ impl Meter {
             eprint!("\x1b[K");
         }
         let (span, count) = ((last.at - first.at) as f64, last.count - first.count);
+        if last.at < self.second_began.0 + SHORTEST_SECOND && self.each_second.pop().is_some() {
+            self.second_began = self.previous_second_began;
+            self.latencies.reopen_previous_second()?;
+            self.confirm_latencies.reopen_previous_second()?;
+        }
         self.end_second(last.at, last.count);
         let mut report = Report {
             broker_version,
@@ -203,6 +219,7 @@ impl Meter {
 
     fn end_second(&mut self, now: Nanoseconds, count: u64) {
         let (began, count_before) = std::mem::replace(&mut self.second_began, (now, count));
+        self.previous_second_began = (began, count_before);
         let figures = |it: &_| [0.5, 0.99, 1.0].map(|quantile| microseconds_at(it, quantile));
         let [p50_us, p99_us, max_us] = self.latencies.end_second(figures).unwrap_or_default();
         self.each_second.push(Second {

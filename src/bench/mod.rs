@@ -46,7 +46,7 @@ pub use relay::relay;
 pub use report::Report;
 pub use saved::{histogram_log, load, save};
 pub use settings::{NAMED, SETTINGS};
-pub use sweep::{Sweep, sweep};
+pub use sweep::{Bound, Sweep, sweep};
 use workload::Side;
 pub use workload::Workload;
 
@@ -91,7 +91,7 @@ fn run_alone(
         url: target.url.clone(),
         is_relay: target.is_relay,
         overlap,
-        name: format!("bench-{}", workload.run_name.as_ref().unwrap_or(&random)),
+        name: format!("bench-{}", workload.shared_name().unwrap_or(random)),
     };
     let (clock, interrupted) = (Clock::start(target.process), interrupted.clone());
     let mut reports = match target.url.scheme {

@@ -3,11 +3,12 @@
 //! A workload's queue is a topic filter here, and several consumers of one queue are a shared
 //! subscription. `--confirm` publishes at QoS 1, `--ack` subscribes at QoS 1, and `--persistent`
 //! gives each consumer a persistent session.
-
-use std::io::{self, Read};
+//!
+//! With `--side`, a broker would drop what is published before the consumers subscribe. So the last
+//! consumer keeps a retained message, the marker, on the broker, and each publisher waits for it.
 
 use super::Result;
-use super::client::{Client, Event, KEY_NUMBER, Plan, Role, number_key, write_padding};
+use super::client::{Client, Event, KEY_NUMBER, Plan, Role, headers, number_key, write_padding};
 use super::ledger::Stamp;
 use super::workload::{Exchange, Workload};
 use crate::inbox::Inbox;
@@ -25,7 +26,6 @@ pub struct Mqtt<'a> {
     plan: &'a Plan,
     role: Role,
     client: client::Client,
-    inbox: Inbox,
     /// A publisher's whole packet, in which the packet identifier and the stamp are replaced.
     template: Vec<u8>,
     published: u64,
@@ -33,6 +33,8 @@ pub struct Mqtt<'a> {
 }
 
 impl<'a> Client<'a> for Mqtt<'a> {
+    type Inbox = Inbox;
+
     fn connect(plan: &'a Plan, role: Role, now: Moment) -> Result<Self> {
         let Plan { workload, url, name, .. } = plan;
         let version = client::version(url)?;
@@ -53,12 +55,14 @@ impl<'a> Client<'a> for Mqtt<'a> {
         if workload.prefetch > 0 {
             properties.push(Property::ReceiveMaximum, Value::Number(workload.prefetch.into()));
         }
+        let marker_topic = &marker_topic(plan);
         let connect = Connect {
             version,
             clean_start: !is_persistent,
             keep_alive: KEEP_ALIVE,
             properties: properties.view(),
             client_id,
+            will: keeps_marker(plan, role).then(|| marker(marker_topic, b"")),
             ..Connect::default()
         };
         let mut client = client::Client::log_in(url, connect, now);
@@ -66,28 +70,22 @@ impl<'a> Client<'a> for Mqtt<'a> {
             client.outbox = Outbox::default(); // A relay takes no CONNECT.
         }
         let template = template(plan, role, version);
-        Ok(Self {
-            plan,
-            role,
-            client,
-            inbox: Inbox::default(),
-            template,
-            published: 0,
-            confirmed: 0,
-        })
+        Ok(Self { plan, role, client, template, published: 0, confirmed: 0 })
     }
 
     fn outbox(&mut self) -> &mut Outbox {
         &mut self.client.outbox
     }
 
-    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)> {
-        self.inbox.read_from(stream)
-    }
-
-    fn handle_input(&mut self, mut report: impl FnMut(Event) -> Result<()>) -> Result<()> {
-        while let Some(packet) = self.client.next_packet(&mut self.inbox)? {
+    fn handle_input(
+        &mut self,
+        inbox: &mut Inbox,
+        mut report: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
+        let last_id = u64::from(self.client.peek_packet_id()) - 1;
+        while let Some(packet) = self.client.next_packet(inbox)? {
             match packet {
+                Packet::Publish(_) if awaits_marker(self.plan, self.role) => report(Event::Ready)?,
                 Packet::Publish(message) => {
                     self.client.acknowledge(message.qos, message.packet_id);
                     report(Event::Message(message.payload))?;
@@ -97,7 +95,7 @@ impl<'a> Client<'a> for Mqtt<'a> {
                 }
                 Packet::PubAck(ack) => {
                     // Identifiers count up and wrap, so this is the latest publish that had it.
-                    let age = (self.published + 0xFFFF - u64::from(ack.packet_id)) % 0xFFFF;
+                    let age = (last_id + 0xFFFF - u64::from(ack.packet_id)) % 0xFFFF;
                     let next = self.published.checked_sub(age).filter(|&next| next > 0);
                     let next =
                         next.ok_or("the broker acknowledged a message that was never sent")?;
@@ -115,7 +113,10 @@ impl<'a> Client<'a> for Mqtt<'a> {
                 Packet::SubAck(SubAck { reasons: &[code], .. }) if Reason(code).is_failure() => {
                     Err(format!("the broker refused a subscription: {}", Reason(code)))?;
                 }
-                Packet::SubAck(_) => report(Event::Ready)?,
+                Packet::SubAck(_) if !awaits_marker(self.plan, self.role) => {
+                    self.set_marker(b"subscribed");
+                    report(Event::Ready)?;
+                }
                 _ => {}
             }
         }
@@ -158,9 +159,36 @@ impl<'a> Client<'a> for Mqtt<'a> {
     }
 
     fn close(&mut self) -> bool {
+        self.set_marker(b"");
         self.client.send(Packet::Disconnect(Disconnect::default()));
         false
     }
+}
+
+impl Mqtt<'_> {
+    /// An empty payload removes the marker.
+    fn set_marker(&mut self, payload: &[u8]) {
+        if keeps_marker(self.plan, self.role) {
+            self.client.publish(marker(&marker_topic(self.plan), payload));
+        }
+    }
+}
+
+fn marker_topic(plan: &Plan) -> String {
+    format!("{}/subscribed", plan.name)
+}
+
+fn marker<'a>(topic: &'a str, payload: &'a [u8]) -> Publish<'a> {
+    Publish { topic, payload, retain: true, ..Publish::default() }
+}
+
+fn keeps_marker(Plan { workload, .. }: &Plan, role: Role) -> bool {
+    workload.side.is_some()
+        && matches!(role, Role::Consumer { index, .. } if index + 1 == workload.consumers)
+}
+
+fn awaits_marker(plan: &Plan, role: Role) -> bool {
+    matches!(role, Role::Publisher { .. }) && plan.workload.side.is_some()
 }
 
 fn check(workload: &Workload, version: Version) -> Result<()> {
@@ -206,7 +234,7 @@ fn filter(plan: &Plan, role: Role) -> Option<String> {
         }
         Role::Consumer { queue, .. } => Some(topic(plan, queue, "+")),
         Role::Idle { index } => Some(format!("{}/{index}", plan.name)),
-        _ => None,
+        _ => awaits_marker(plan, role).then(|| marker_topic(plan)),
     }
 }
 
@@ -214,9 +242,8 @@ fn template(plan: &Plan, role: Role, version: Version) -> Vec<u8> {
     let Role::Publisher { index, queue } = role else { return Vec::new() };
     let (mut payload, mut properties) = (vec![0; Stamp::SIZE], PropertiesBuf::default());
     write_padding(&mut payload, &plan.workload);
-    for header in 0..plan.workload.headers {
-        let name = format!("header-{header}");
-        properties.push(Property::UserProperty, Value::Pair(&name, "some value"));
+    for (name, value) in headers(&plan.workload) {
+        properties.push(Property::UserProperty, Value::Pair(&name, value));
     }
     let number = if plan.workload.keys > 0 { KEY_NUMBER } else { "" };
     let publish = Publish {

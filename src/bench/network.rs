@@ -12,17 +12,22 @@ use mio::{Events, Interest, Poll, Token};
 use slab::Slab;
 
 use super::Result;
-use super::client::{Client, Event, Plan, Role};
+use super::client::{Client, Event, Input, Plan, Role};
 use super::clock::{Clock, Nanoseconds, TICK, nanoseconds};
 use super::stream::{Dialer, Stream};
+use super::workload::Side;
 use crate::time::Moment;
+
+const START_CONSUMERS: &str = "start the consumers first, with the same --run, --count, --size, \
+                               --publishers, --queues, --exchange and --bindings";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct LinkKey(pub usize);
 
-struct Link<C> {
+struct Link<'a, C: Client<'a>> {
     stream: Stream,
     client: C,
+    inbox: C::Inbox,
     /// How many bytes it has read.
     received: usize,
     readable: bool,
@@ -33,7 +38,7 @@ struct Link<C> {
     awaits_hang_up: bool,
 }
 
-pub struct Network<'a, C> {
+pub struct Network<'a, C: Client<'a>> {
     pub plan: &'a Plan,
     pub clock: Clock,
     /// The last reason that the broker gave for blocking a publisher.
@@ -42,7 +47,7 @@ pub struct Network<'a, C> {
     dialer: Dialer,
     poll: Poll,
     events: Events,
-    links: Slab<Link<C>>,
+    links: Slab<Link<'a, C>>,
     /// Links that may have something to read or write.
     active: Vec<usize>,
     next_tick: Nanoseconds,
@@ -70,7 +75,10 @@ impl<'a, C: Client<'a>> Network<'a, C> {
     pub fn open(&mut self, role: Role) -> Result<LinkKey> {
         let link = self.connect(role)?;
         if !self.plan.is_relay {
-            self.wait_until_ready(link)?;
+            self.wait_until_ready(link).map_err(|error| match self.plan.workload.side {
+                Some(Side::Publishers) => format!("{error}; {START_CONSUMERS}").into(),
+                _ => error,
+            })?;
         }
         Ok(link)
     }
@@ -85,6 +93,7 @@ impl<'a, C: Client<'a>> Network<'a, C> {
         self.links.insert(Link {
             stream,
             client,
+            inbox: Default::default(),
             received: 0,
             readable: false,
             ending: false,
@@ -227,7 +236,7 @@ impl<'a, C: Client<'a>> Network<'a, C> {
         let Some(link) = self.links.get_mut(key.0) else { return Ok(()) };
         let (outcome, now) = (link.read(), self.clock.now());
         let mut is_closed = false;
-        link.client.handle_input(|event| {
+        link.client.handle_input(&mut link.inbox, |event| {
             match event {
                 Event::Closed => is_closed = true,
                 Event::Identified(version) => self.broker_version = Some(version.into()),
@@ -248,10 +257,10 @@ impl<'a, C: Client<'a>> Network<'a, C> {
     }
 }
 
-impl<'a, C: Client<'a>> Link<C> {
+impl<'a, C: Client<'a>> Link<'a, C> {
     fn read(&mut self) -> Result<()> {
         if self.readable {
-            self.readable = match self.client.read_from(&mut self.stream) {
+            self.readable = match self.inbox.read_from(&mut self.stream) {
                 Ok((0, _)) => return Err("the broker hung up".into()),
                 Ok((count, full)) => {
                     self.received += count;

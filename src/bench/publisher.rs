@@ -26,8 +26,9 @@ pub struct Publisher<'a> {
     index: usize,
     workload: &'a Workload,
     window: u64,
-    /// When its first message was due.
-    pub began: Nanoseconds,
+    /// When its schedule began, and how many messages it had sent before, in the warm-up.
+    began: Nanoseconds,
+    sent_before: u64,
     sent: u64,
     /// The broker has kept it waiting since it was last on schedule.
     held: bool,
@@ -53,11 +54,16 @@ impl<'a> Publisher<'a> {
             workload,
             window: workload.window_each(),
             began: 0,
+            sent_before: 0,
             sent: 0,
             held: false,
             unconfirmed: Unconfirmed::default(),
             committing: false,
         }
+    }
+
+    pub fn start_schedule(&mut self, now: Nanoseconds) {
+        (self.began, self.sent_before) = (now, self.sent);
     }
 
     /// Writes one batch at most.
@@ -85,7 +91,7 @@ impl<'a> Publisher<'a> {
             let due = self.due(first, now);
             (first..self.sent).for_each(|_| self.unconfirmed.push(due));
         }
-        self.commit(client, awaits == Awaits::Nothing || self.ends_warm_up(awaits, meter))?;
+        self.commit(client, awaits == Awaits::Nothing)?;
         network.write(self.link);
         Ok(if awaits == Awaits::Nothing && self.awaited() > 0 { Awaits::Broker } else { awaits })
     }
@@ -97,12 +103,10 @@ impl<'a> Publisher<'a> {
         if rate == 0 || !self.workload.is_timed() {
             return;
         }
-        let due_before = |time: Nanoseconds| {
-            let places = u128::from(time.saturating_sub(self.began)) * u128::from(rate);
-            let places = places.div_ceil(1_000_000_000) as u64;
-            places.saturating_sub(self.index as u64).div_ceil(publishers as u64)
-        };
-        let (first, end) = (due_before(meter.start).max(self.sent), due_before(meter.end));
+        let places = u128::from(meter.end.saturating_sub(self.began)) * u128::from(rate);
+        let places = places.div_ceil(1_000_000_000) as u64;
+        let due = places.saturating_sub(self.index as u64).div_ceil(publishers as u64);
+        let (first, end) = (self.sent, self.sent_before + due);
         let group = end.saturating_sub(first).div_ceil(UNSENT_GROUPS).max(1);
         for number in (first..end).step_by(group as usize) {
             let count = group.min(end - number);
@@ -158,7 +162,10 @@ impl<'a> Publisher<'a> {
     fn due(&self, number: u64, now: Nanoseconds) -> Nanoseconds {
         match self.workload.rate {
             0 => now,
-            rate => self.began + (self.place(number) as f64 * 1e9 / rate as f64) as u64,
+            rate => {
+                let place = self.place(number - self.sent_before);
+                self.began + (place as f64 * 1e9 / rate as f64) as u64
+            }
         }
     }
 
@@ -191,12 +198,6 @@ impl<'a> Publisher<'a> {
             client.publish(&Stamp { publisher: self.index, number: self.sent, due }.encode());
             self.sent += 1;
         }
-    }
-
-    /// A transaction left open now would deliver the warm-up's messages into the measured span.
-    fn ends_warm_up(&self, awaits: Awaits, meter: &Meter) -> bool {
-        matches!(awaits, Awaits::Time(next) if next >= meter.start)
-            && self.unconfirmed.oldest().is_some_and(|&(_, due)| due < meter.start)
     }
 
     fn commit(&mut self, client: &mut impl Client<'a>, cut_short: bool) -> Result<()> {

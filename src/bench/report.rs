@@ -47,7 +47,7 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-/// One second of a run; the last may be shorter. A latency belongs to the second in which it ended.
+/// One second of a run; the last may be shorter or a little longer. A latency belongs to the second in which it ended.
 #[derive(Clone)]
 pub struct Second {
     /// In seconds since the measuring began.
@@ -78,7 +78,7 @@ impl Report {
     }
 
     /// Set if the run was a step of a sweep.
-    pub(super) fn bound(&self) -> Option<Bound> {
+    pub fn bound(&self) -> Option<Bound> {
         self.settings.get("sweep")?.parse().ok()
     }
 
@@ -87,11 +87,8 @@ impl Report {
         kinds.into_iter().filter_map(|(kind, histogram)| Some((kind, histogram.as_ref()?)))
     }
 
-    /// Its figures as multiples of those of `base`, if both ran the same workload once.
-    pub fn compared_with(&self, base: &Self) -> Option<String> {
-        if self.workload != base.workload || self.bound().is_some() {
-            return None;
-        }
+    /// Its figures as multiples of those of `base`, which ran the same workload.
+    pub fn compared_with(&self, base: &Self) -> String {
         let mut text = format!(
             "{}: {} has {:.2} times the rate",
             self.workload,
@@ -102,7 +99,7 @@ impl Report {
         if let Some((ours, theirs)) = p99(self).zip(p99(base)) {
             text += &format!(" and {:.2} times the p99", ours / theirs);
         }
-        Some(format!("{text} of {}", base.broker))
+        format!("{text} of {}", base.broker)
     }
 
     /// Adds a warning for each thing that makes the figures mean less than they seem to.
@@ -110,6 +107,11 @@ impl Report {
         let asked_rate = if workload.backlog { 0 } else { workload.rate };
         let messages = self.count / if self.unit == "confirms" { 1 } else { workload.copies() };
         let is_rabbitmq = self.broker_version.as_ref().is_some_and(|it| it.starts_with("RabbitMQ"));
+        let due = asked_rate as f64 * workload.duration.as_secs_f64();
+        let unsent_warning = format!(
+            "{:.0}% of the messages were still unsent at the end, so true latencies are higher",
+            (unsent as f64 * 100.0 / due).clamp(1.0, 100.0)
+        );
         let warnings = [
             // A paced generator spins between messages, so it is judged by how many it sent late.
             (
@@ -122,10 +124,7 @@ impl Report {
             ),
             // Where the span's ends fall between two due times can cost it one message.
             (((messages + 1) as f64) < asked_rate as f64 * self.seconds * PACE_LIMIT, NOT_REACHED),
-            (
-                unsent > 0,
-                "some messages were still unsent at the end, so true latencies are higher",
-            ),
+            (unsent > 0, &unsent_warning),
             (
                 is_rabbitmq && workload.is_unsynced_on_rabbitmq(),
                 "RabbitMQ confirms these messages without syncing them; --queue-type quorum syncs",
@@ -215,10 +214,14 @@ impl fmt::Display for Second {
     }
 }
 
-/// `None` if there are too few samples for that quantile. The maximum is always known.
+/// The maximum is known from any one sample.
+pub fn samples_needed(quantile: f64) -> f64 {
+    if quantile == 1.0 { 1.0 } else { (SAMPLES_ABOVE / (1.0 - quantile)).round() }
+}
+
+/// `None` if there are too few samples for that quantile.
 pub fn microseconds_at(histogram: &Histogram<u64>, quantile: f64) -> Option<f64> {
-    let needed = (SAMPLES_ABOVE / (1.0 - quantile)).round();
-    let is_known = quantile == 1.0 || histogram.len() as f64 >= needed;
+    let is_known = histogram.len() as f64 >= samples_needed(quantile);
     is_known.then(|| histogram.value_at_quantile(quantile) as f64 / 1e3)
 }
 

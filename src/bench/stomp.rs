@@ -3,10 +3,8 @@
 //! `--confirm` asks for a receipt for each message. STOMP has no command that declares or deletes
 //! a queue, so a run's queues are made as durable subscriptions, and removed as such.
 
-use std::io::{self, Read};
-
 use super::Result;
-use super::client::{Client, Event, Plan, Role, write_padding};
+use super::client::{Client, Event, Plan, Role, headers, write_padding};
 use super::ledger::Stamp;
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
@@ -17,7 +15,6 @@ pub struct Stomp<'a> {
     plan: &'a Plan,
     role: Role,
     outbox: Outbox,
-    inbox: Inbox,
     decoder: Decoder,
     /// A publisher's command and the headers that all its messages share.
     send_head: Vec<u8>,
@@ -26,6 +23,8 @@ pub struct Stomp<'a> {
 }
 
 impl<'a> Client<'a> for Stomp<'a> {
+    type Inbox = Inbox;
+
     fn connect(plan: &'a Plan, role: Role, _: Moment) -> Result<Self> {
         plan.check_is_plain_queueing("STOMP")?;
         let (url, mut outbox) = (&plan.url, Outbox::default());
@@ -35,21 +34,19 @@ impl<'a> Client<'a> for Stomp<'a> {
             .header("login", &url.user)
             .header("passcode", &url.password)
             .finish(b"");
-        let (inbox, decoder) = Default::default();
-        let send_head = send_head(plan, role);
-        Ok(Self { plan, role, outbox, inbox, decoder, send_head, published: 0, unacked: 0 })
+        let (decoder, send_head) = (Decoder::default(), send_head(plan, role));
+        Ok(Self { plan, role, outbox, decoder, send_head, published: 0, unacked: 0 })
     }
 
     fn outbox(&mut self) -> &mut Outbox {
         &mut self.outbox
     }
 
-    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)> {
-        self.inbox.read_from(stream)
-    }
-
-    fn handle_input(&mut self, mut report: impl FnMut(Event) -> Result<()>) -> Result<()> {
-        let mut inbox = std::mem::take(&mut self.inbox);
+    fn handle_input(
+        &mut self,
+        inbox: &mut Inbox,
+        mut report: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
         loop {
             let heart_beats = count_heart_beats(inbox.unread());
             inbox.take(heart_beats);
@@ -59,29 +56,13 @@ impl<'a> Client<'a> for Stomp<'a> {
             self.handle_frame(frame, &mut report)?;
             inbox.take(size);
         }
-        self.inbox = inbox;
-        Ok(())
-    }
-
-    fn handle_timeout(&mut self, _: Moment) -> Result<()> {
         Ok(())
     }
 
     fn start_consuming(&mut self) -> bool {
-        let (Role::Consumer { queue, .. }, workload) = (self.role, &self.plan.workload) else {
-            return false;
-        };
-        let mut subscribe = FrameWriter::new(self.outbox.buffer(), "SUBSCRIBE");
-        if workload.is_stream() {
-            subscribe.header("x-stream-offset", workload.stream_offset());
-        }
-        subscribe
-            .header("id", "0")
-            .header("destination", format!("/amq/queue/{}", self.plan.queue(queue)))
-            .header("ack", if workload.ack == 0 { "auto" } else { "client" })
-            .number("prefetch-count", workload.prefetch)
-            .header("receipt", "ready")
-            .finish(b"");
+        let Role::Consumer { queue, .. } = self.role else { return false };
+        let ack = if self.plan.workload.ack == 0 { "auto" } else { "client" };
+        self.subscribe(queue, ack).header("receipt", "ready").finish(b"");
         true
     }
 
@@ -136,6 +117,13 @@ impl Stomp<'_> {
                 (0..self.plan.workload.queues).for_each(|queue| self.declare_or_delete(queue));
                 Ok(())
             }
+            ("CONNECTED", Role::Publisher { queue, .. }) if self.plan.workload.side.is_some() => {
+                // A SEND to a missing queue gets its receipt, but a SUBSCRIBE is refused.
+                self.subscribe(queue, "client").finish(b"");
+                let mut unsubscribe = FrameWriter::new(self.outbox.buffer(), "UNSUBSCRIBE");
+                unsubscribe.header("id", "0").header("receipt", "ready").finish(b"");
+                Ok(())
+            }
             ("CONNECTED", _) => report(Event::Ready),
             // RabbitMQ reports a message that was on its way when its subscription ended.
             ("ERROR", Role::CleanUp)
@@ -146,6 +134,18 @@ impl Stomp<'_> {
             ("ERROR", _) => Err(String::from_utf8_lossy(frame.body).trim().into()),
             _ => Ok(()),
         }
+    }
+
+    /// Begins a SUBSCRIBE frame.
+    fn subscribe(&mut self, queue: usize, ack: &str) -> FrameWriter<'_> {
+        let workload = &self.plan.workload;
+        let mut frame = FrameWriter::new(self.outbox.buffer(), "SUBSCRIBE");
+        frame.header("destination", "/amq/queue/").append(self.plan.queue(queue));
+        frame.header("id", "0").header("ack", ack).number("prefetch-count", workload.prefetch);
+        if workload.is_stream() {
+            frame.header("x-stream-offset", workload.stream_offset());
+        }
+        frame
     }
 
     fn declare_or_delete(&mut self, index: usize) {
@@ -179,8 +179,8 @@ fn send_head(plan: &Plan, role: Role) -> Vec<u8> {
     if let Some(priority) = plan.workload.priority {
         frame.number("priority", priority);
     }
-    for header in 0..plan.workload.headers {
-        frame.header(format!("header-{header}"), "some value");
+    for (name, value) in headers(&plan.workload) {
+        frame.header(name, value);
     }
     head
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Result;
-use super::sweep::Bound;
+use super::sweep::{Bound, HIGHEST_RATE};
 use crate::message::TableBuf;
 
 /// Unless a window is given, about this many bytes are in flight, within these counts.
@@ -120,6 +120,14 @@ impl Workload {
         if self.subscribes_first() { "next" } else { "first" }
     }
 
+    /// With `--side`, the name of the run and all that both sides must agree on. Queues are named
+    /// after it, so publishers with other flags find none and send nothing.
+    pub(super) fn shared_name(&self) -> Option<String> {
+        let Self { count, size, publishers, queues, bindings, .. } = self;
+        let (run, exchange) = (self.run_name.as_ref()?, self.exchange as u8);
+        Some(format!("{run}-{count}x{size}-p{publishers}q{queues}e{exchange}b{bindings}"))
+    }
+
     pub(super) fn is_durable(&self) -> bool {
         self.persistent || matches!(self.queue_type(), Some("quorum" | "stream"))
     }
@@ -138,6 +146,10 @@ impl Workload {
     /// Messages a second, or zero for as many as possible.
     pub fn rate(&self) -> u64 {
         self.rate
+    }
+
+    pub fn has_flood(&self) -> bool {
+        self.flood.is_some()
     }
 
     /// Whether `--duration` and `--warm-up` apply.
@@ -197,6 +209,13 @@ impl Workload {
             (
                 self.sweep.is_some() && (!is_plain_flow || self.count > 0),
                 "--sweep excludes --backlog, --churn, --count and --flood",
+            ),
+            (
+                self.sweep.is_some_and(|bound| {
+                    let highest_first = if self.rate > 0 { self.rate } else { HIGHEST_RATE };
+                    bound.lowest_rate(self.duration) > highest_first && !self.duration.is_zero()
+                }),
+                "--sweep needs five samples above its percentile: raise --rate or --duration",
             ),
             (self.side.is_some() != self.run_name.is_some(), "--side and --run go together"),
             (

@@ -172,6 +172,7 @@ fn settings_that_could_never_finish_are_refused() {
         ("flood=backlog", "--flood"),
         ("bindings=5", "--exchange"),
         ("sweep=p99=1ms count=5", "--count"),
+        ("sweep=p99.99=100ms rate=20 duration=0.5", "five samples"),
         ("side=consumers", "--run"),
         ("side=consumers run=a", "--count"),
         ("churn=binding", "--exchange"),

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
@@ -17,7 +17,9 @@ const LEVERET: &str = env!("CARGO_BIN_EXE_leveret");
 struct Broker {
     process: Child,
     address: String,
-    _directory: TempDir,
+    /// One for each protocol.
+    urls: Vec<String>,
+    directory: TempDir,
 }
 
 impl Broker {
@@ -25,14 +27,21 @@ impl Broker {
         let directory = TempDir::new().unwrap();
         let mut command = Command::new(LEVERET);
         command.args(["--bind", "127.0.0.1", "--port", "0", "--http-port", "0", "--data-dir"]);
-        command.arg(directory.path()).env("RUST_LOG", "info").stderr(Stdio::piped());
+        command.arg(directory.path());
+        for (is_built, flag) in
+            [(cfg!(feature = "mqtt"), "--mqtt-port=0"), (cfg!(feature = "stomp"), "--stomp-port=0")]
+        {
+            command.args(is_built.then_some(flag));
+        }
+        command.stdout(Stdio::piped()).stderr(Stdio::null());
         let mut process = command.spawn().unwrap();
-        let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map(Result::unwrap);
-        let ready = log.find(|line| line.contains("ready:")).unwrap();
-        thread::spawn(|| log.count());
-        let port =
-            ready.split("127.0.0.1:").nth(1).unwrap().split(|c: char| !c.is_numeric()).next();
-        Self { process, address: format!("127.0.0.1:{}", port.unwrap()), _directory: directory }
+        let mut line = String::new();
+        BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let urls = line.split_whitespace().filter(|url| !url.starts_with("http"));
+        let mut urls: Vec<String> = urls.map(Into::into).collect();
+        let address = urls[0].replace("amqp://", "");
+        urls.extend(cfg!(feature = "amqp10").then(|| format!("amqp10://{address}")));
+        Self { process, address, urls, directory }
     }
 }
 
@@ -149,9 +158,10 @@ fn an_ambiguous_command_is_refused() {
         (&format!("{second} --pid 1"), "NAME=N"),
         (&format!("{second} {second}"), "two brokers are named b"),
         ("--pid c=1", "no broker is named c"),
-        ("durable --count 5 --side publishers --run alone", "NOT_FOUND"),
+        ("durable --count 5 --side publishers --run alone", "start the consumers first"),
+        ("--save twice --svg ./twice", "names this file twice"),
     ] {
-        let output = bench(&broker.address, words).output().unwrap();
+        let output = bench(&broker.address, words).current_dir(&broker.directory).output().unwrap();
         let error = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && error.contains(cause), "{words}: {error}");
     }
@@ -178,29 +188,66 @@ fn saved_runs_have_each_brokers_version_and_cost_and_can_be_compared() {
 }
 
 #[test]
-fn publishers_and_consumers_can_be_separate_processes() {
+fn publishers_send_only_to_separate_consumers_with_the_same_flags() {
     let broker = Broker::start();
-    let side = |side| {
-        let words = format!("durable --publishers 3 --count 100 --json --run a --side {side}");
-        bench(&broker.address, &words)
-    };
-    let mut consumers = side("consumers").stdout(Stdio::piped()).spawn().unwrap();
-    // The publishers are refused until the consumers have declared the queue.
-    let published = loop {
-        let output = side("publishers").output().unwrap();
-        let is_early = String::from_utf8_lossy(&output.stderr).contains("NOT_FOUND");
-        if !is_early || consumers.try_wait().unwrap().is_some() {
-            break output;
+    for url in &broker.urls {
+        let side = |side, flags| {
+            let words =
+                format!("bench --url {url} --confirm 9 --json --run a --side {side} {flags}");
+            let mut command = Command::new(LEVERET);
+            command.args(words.split(' '));
+            command
+        };
+        let is_refused = |output: &Output| {
+            String::from_utf8_lossy(&output.stderr).contains("start the consumers first")
+        };
+        let flags = "--publishers 3 --count 100";
+        let mut consumers = side("consumers", flags).stdout(Stdio::piped()).spawn().unwrap();
+        let mismatched = side("publishers", "--count 100 --timeout 0.5").output().unwrap();
+        // The publishers are refused until the consumers are ready.
+        let published = loop {
+            let output = side("publishers", flags).output().unwrap();
+            if !is_refused(&output) || consumers.try_wait().unwrap().is_some() {
+                break output;
+            }
+        };
+        if !published.status.success() {
+            consumers.kill().unwrap();
         }
+        let consumed = consumers.wait_with_output().unwrap();
+        assert!(is_refused(&mismatched), "{url}: {mismatched:?}");
+        for (output, unit) in [(published, "confirms"), (consumed, "deliveries")] {
+            assert!(output.status.success(), "{url}: {output:?}");
+            let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+            assert_eq!((&report["count"], &report["unit"]), (&100.into(), &unit.into()));
+        }
+        let late = side("publishers", "--publishers 3 --count 100 --timeout 0.5").output().unwrap();
+        assert!(is_refused(&late), "{url}: {late:?}");
+    }
+}
+
+#[test]
+fn show_compares_each_broker_with_itself_and_keeps_its_input() {
+    let (broker, directory) = (Broker::start(), TempDir::new().unwrap());
+    let run = |words: &str| {
+        let mut command = Command::new(LEVERET);
+        let output = command.arg("bench").args(words.split(' ')).current_dir(&directory).output();
+        String::from_utf8(output.map(|it| [it.stdout, it.stderr].concat()).unwrap()).unwrap()
     };
-    if !published.status.success() {
-        consumers.kill().unwrap();
-    }
-    for (output, unit) in
-        [(published, "confirms"), (consumers.wait_with_output().unwrap(), "deliveries")]
-    {
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-        assert_eq!((&report["count"], &report["unit"]), (&100.into(), &unit.into()));
-    }
+    let urls = format!("--url A={0} --url B={0}", broker.urls[0]);
+    run(&format!("work --count 5 {urls} --save old"));
+    run(&format!("work small --count 5 {urls} --save new"));
+    assert!(run("show old --svg ./old").contains("names this file twice"));
+    let shown = run("show old new");
+    let compares_b = |line: &str| line.contains("B (new) has") && line.ends_with("of B (old)");
+    assert!(shown.lines().any(compares_b), "{shown}");
+    assert!(shown.contains("small --count 5: no earlier result has this name"), "{shown}");
+
+    let refused = format!(
+        "neighbour --url {}/missing --pid {} --save none",
+        broker.urls[0],
+        broker.process.id()
+    );
+    assert!(run(&refused).contains("--pid gives no figures"));
+    assert!(!directory.path().join("none").exists());
 }

@@ -1,4 +1,7 @@
 //! `cargo bench --bench link`: the same work over each kind of link, and over a socket.
+//!
+//! With `-- SIZE QUEUES CONSUMERS` it prints only the seconds that one message takes over links on
+//! the server's thread, for `scripts/cliffs`.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -15,6 +18,10 @@ const BODY: &[u8] = &[7; 256];
 const PREFETCH: u16 = 1000;
 
 fn main() {
+    let amounts: Vec<usize> = std::env::args().filter_map(|word| word.parse().ok()).collect();
+    if let [size, queues, consumers] = amounts[..] {
+        return println!("{:e}", seconds_per_message(size, queues, consumers));
+    }
     let start = Instant::now();
     let servers: Vec<_> = (0..100).map(|_| bind()).collect();
     println!("a broker with one queue is up in {:.0?}", start.elapsed() / 100);
@@ -32,6 +39,31 @@ fn main() {
 
 fn bind() -> Server {
     Server::bind(Config::in_memory().port(0).queue(Queue::transient("jobs"))).unwrap()
+}
+
+/// Each queue has that many consumers, and each consumer gets ten messages in every round.
+fn seconds_per_message(size: usize, queues: usize, consumers: usize) -> f64 {
+    let (mut server, body) = (bind(), vec![7; size]);
+    let mut link = server.link("/").unwrap();
+    let names: Vec<_> = (0..queues).map(|index| format!("queue-{index}")).collect();
+    for name in &names {
+        link.declare_queue(&Queue::transient(name)).unwrap();
+        (0..consumers).for_each(|_| link.consume(name, 10).unwrap());
+    }
+    let (start, batch, mut count) = (Instant::now(), 10 * queues * consumers, 0);
+    while start.elapsed() < Duration::from_millis(300) {
+        for name in names.iter().cycle().take(batch) {
+            link.publish("", name, &Message::new(&body[..])).unwrap();
+        }
+        (0..batch).for_each(|_| receive_and_ack(&mut link));
+        count += batch;
+    }
+    start.elapsed().as_secs_f64() / count as f64
+}
+
+fn receive_and_ack(link: &mut Link) {
+    let job = link.receive(Duration::from_secs(10)).unwrap().expect("a message");
+    link.ack(&job).unwrap();
 }
 
 /// `round` publishes so many messages with confirms, then receives and acks each.
@@ -54,10 +86,7 @@ fn over_link(mut link: Link) -> impl FnMut(u32) {
     link.consume("jobs", PREFETCH).unwrap();
     move |batch| {
         (0..batch).for_each(|_| link.publish("", "jobs", &Message::new(BODY)).unwrap());
-        for _ in 0..batch {
-            let job = link.receive(Duration::from_secs(10)).unwrap().expect("a message");
-            link.ack(&job).unwrap();
-        }
+        (0..batch).for_each(|_| receive_and_ack(&mut link));
     }
 }
 

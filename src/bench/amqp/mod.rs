@@ -10,7 +10,7 @@ use self::consumer::Consumer;
 use self::template::{REPLY_QUEUE, Template};
 use self::topology::{CHANNEL, Requests};
 use super::Result;
-use super::client::{Client, Event, Plan, Role};
+use super::client::{Client, Event, Input, Plan, Role};
 use super::ledger::Stamp;
 use super::workload::Churn;
 use crate::outbox::Outbox;
@@ -22,7 +22,6 @@ pub struct Amqp<'a> {
     plan: &'a Plan,
     role: Role,
     client: client::Client,
-    inbox: Inbox,
     /// What is still to be asked of the broker. `None` when no answer is awaited.
     requests: Option<Requests>,
     consumer: Option<Consumer<'a>>,
@@ -30,15 +29,23 @@ pub struct Amqp<'a> {
     is_closing: bool,
 }
 
+impl Input for Inbox {
+    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)> {
+        Self::read_from(self, stream)
+    }
+}
+
 impl<'a> Client<'a> for Amqp<'a> {
+    type Inbox = Inbox;
+
     fn connect(plan: &'a Plan, role: Role, now: Moment) -> Result<Self> {
         let client = match plan.is_relay {
             true => client::Client::default(),
             false => client::Client::new(&plan.url, "leveret bench", now),
         };
-        let (inbox, template) = Default::default();
+        let template = Template::default();
         let (requests, consumer, is_closing) = (None, None, false);
-        let mut amqp = Self { plan, role, client, inbox, requests, consumer, template, is_closing };
+        let mut amqp = Self { plan, role, client, requests, consumer, template, is_closing };
         match role {
             Role::Consumer { queue, .. } => {
                 amqp.consumer = Some(Consumer::new(&plan.workload, plan.queue(queue)));
@@ -55,13 +62,13 @@ impl<'a> Client<'a> for Amqp<'a> {
         &mut self.client.outbox
     }
 
-    fn read_from(&mut self, stream: &mut impl Read) -> io::Result<(usize, bool)> {
-        self.inbox.read_from(stream)
-    }
-
-    fn handle_input(&mut self, mut report: impl FnMut(Event) -> Result<()>) -> Result<()> {
+    fn handle_input(
+        &mut self,
+        inbox: &mut Inbox,
+        mut report: impl FnMut(Event) -> Result<()>,
+    ) -> Result<()> {
         use client::Event::*;
-        let Self { plan, role, client, inbox, requests, consumer, template, is_closing } = self;
+        let Self { plan, role, client, requests, consumer, template, is_closing } = self;
         loop {
             // By reference, since moving an event costs as much as decoding it.
             let next = client.next_event(inbox);

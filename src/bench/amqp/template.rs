@@ -3,7 +3,7 @@
 
 use super::topology::{self, Address, CHANNEL};
 use crate::bench::Result;
-use crate::bench::client::{KEY_NUMBER, Plan, number_key};
+use crate::bench::client::{self, KEY_NUMBER, Plan, number_key};
 use crate::bench::ledger::Stamp;
 use crate::message::Properties;
 use crate::outbox::Outbox;
@@ -39,8 +39,7 @@ impl Template {
             if workload.keys > 0 {
                 routing_key = format!("{routing_key}.{KEY_NUMBER}");
             }
-            (0..workload.headers)
-                .for_each(|index| headers.push(format!("header-{index}"), "some value"));
+            client::headers(workload).for_each(|(name, value)| headers.push(name, value));
             if workload.deduplicates {
                 headers.push("x-deduplication-header", KEY_PLACEHOLDER);
             }

@@ -12,7 +12,7 @@ use getopts::{Matches, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::output::Output;
-use crate::bench::{self, NAMED, Result, SETTINGS, Target, Workload};
+use crate::bench::{self, NAMED, Report, Result, SETTINGS, Target, Workload};
 use crate::protocols::url::Url;
 
 const USAGE: &str = "\
@@ -83,7 +83,7 @@ fn measure(matches: &Matches) -> Result<()> {
     let workloads: Vec<_> =
         names.iter().map(|name| workload(name, matches)).collect::<Result<_>>()?;
     let interrupted = catch_signals()?;
-    let mut output = Output::open(matches)?;
+    let mut output = Output::open(matches, &[])?;
     let outcome = names.iter().zip(&workloads).try_for_each(|(name, workload)| {
         targets.iter().try_for_each(|target| {
             bench::sweep(workload, |step| {
@@ -106,25 +106,48 @@ fn show(paths: &[String], matches: &Matches) -> Result<()> {
     } else if paths.is_empty() {
         return Err("show takes the files that --save wrote".into());
     }
-    let mut reports = Vec::new();
-    for path in paths {
+    let (mut reports, mut origins) = (Vec::new(), Vec::new());
+    for (file, path) in paths.iter().enumerate() {
         let loaded = fs::read_to_string(path).map_err(Into::into).and_then(|it| bench::load(&it));
         for mut report in loaded.map_err(|error| format!("cannot read {path}: {error}"))? {
+            origins.push(Origin { file, broker: report.broker.clone() });
             if paths.len() > 1 {
                 report.broker += &format!(" ({path})");
             }
             reports.push(report);
         }
     }
-    let mut output = Output::open(matches)?;
+    let mut output = Output::open(matches, paths)?;
     reports.iter().try_for_each(|report| output.add(report.clone()))?;
     output.write_files()?;
-    for (index, report) in reports.iter().enumerate().filter(|_| !matches.opt_present("json")) {
-        if let Some(text) = reports[..index].iter().find_map(|base| report.compared_with(base)) {
-            super::print(&format!("{text}\n"))?;
-        }
+    if !matches.opt_present("json") {
+        super::print(&comparisons(&reports, &origins))?;
     }
     output.print_sweeps()
+}
+
+/// Where a saved result comes from: which of the files, and the broker's name in it.
+struct Origin {
+    file: usize,
+    broker: String,
+}
+
+/// Compares each result with the first of the same workload, on the same broker if there is one.
+fn comparisons(reports: &[Report], origins: &[Origin]) -> String {
+    let mut text = String::new();
+    for (index, report) in reports.iter().enumerate().filter(|it| it.1.bound().is_none()) {
+        let earlier = || (0..index).filter(|&base| reports[base].workload == report.workload);
+        let on_same_broker = earlier().find(|&base| origins[base].broker == origins[index].broker);
+        if let Some(base) = on_same_broker.or_else(|| earlier().next()) {
+            text += &format!("{}\n", report.compared_with(&reports[base]));
+        } else if origins[index].file > 0 {
+            let Report { workload, broker, .. } = report;
+            text += &format!(
+                "{workload}: no earlier result has this name, so {broker} is not compared\n"
+            );
+        }
+    }
+    text
 }
 
 fn workload(name: &str, matches: &Matches) -> Result<Workload> {
@@ -143,6 +166,9 @@ fn workload(name: &str, matches: &Matches) -> Result<Workload> {
     workload.check(matches.opt_present("relay")).map_err(|error| format!("{name}: {error}"))?;
     if !workload.is_timed() && (matches.opt_present("duration") || matches.opt_present("warm-up")) {
         eprintln!("{name} runs to its --count, whatever --duration and --warm-up say");
+    }
+    if workload.has_flood() && matches.opt_present("pid") {
+        eprintln!("--pid gives no figures for {name}: its flood uses the same process");
     }
     Ok(workload)
 }

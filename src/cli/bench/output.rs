@@ -31,11 +31,24 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// A bad path fails here, before the runs. A file keeps its content until there are results.
-    pub fn open(matches: &'a Matches) -> Result<Self> {
-        for path in FILES.iter().filter_map(|file| matches.opt_str(file.0)) {
+    /// A bad path fails here, before the runs, and so does one that would overwrite another output
+    /// or one of the `inputs`. No file is made or changed until there are results.
+    pub fn open(matches: &'a Matches, inputs: &[String]) -> Result<Self> {
+        let resolve = |path: &String| fs::canonicalize(path).unwrap_or_else(|_| path.into());
+        let mut taken: Vec<_> = inputs.iter().map(resolve).collect();
+        for (flag, ..) in FILES {
+            let Some(path) = matches.opt_str(flag) else { continue };
+            let is_new = fs::metadata(&path).is_err();
             let opened = File::options().append(true).create(true).open(&path);
             opened.map_err(|error| format!("cannot write {path}: {error}"))?;
+            let resolved = resolve(&path);
+            if is_new {
+                fs::remove_file(&resolved)?;
+            }
+            if taken.contains(&resolved) {
+                return Err(format!("--{flag} {path}: the command names this file twice").into());
+            }
+            taken.push(resolved);
         }
         Ok(Self { matches, reports: Vec::new() })
     }
