@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::broker::delivery::MemoryUse;
+use crate::broker::delivery::{Client, MemoryUse};
 use crate::broker::memory::LARGE_MESSAGE;
 use crate::message::TableBuf;
 use crate::outbox::Outbox;
@@ -76,6 +76,14 @@ pub struct Heartbeat {
     pub timeout: Option<Duration>,
 }
 
+/// A [`Heartbeat`] in less than a third of the space. The times are milliseconds, or zero for none.
+#[derive(Clone, Copy, Default)]
+struct PackedHeartbeat {
+    agreed: u16,
+    send_after: u32,
+    timeout: u32,
+}
+
 pub struct Connection {
     pub kind: ProtocolKind,
     pub details: Details,
@@ -94,7 +102,7 @@ pub struct Connection {
     pub wants_flush_after_write: bool,
 
     pub(super) status: Status,
-    pub(super) heartbeat: Heartbeat,
+    heartbeat: PackedHeartbeat,
     pub(super) last_received: Moment,
     pub(super) last_sent: Moment,
     /// What the protocol last said about when it wants input again.
@@ -123,7 +131,7 @@ impl Connection {
             wants_flush_after_sync: false,
             wants_flush_after_write: false,
             status: Status::Handshake,
-            heartbeat: Heartbeat::default(),
+            heartbeat: PackedHeartbeat::default(),
             last_received: now,
             last_sent: now,
             next_input: Next::MoreInput,
@@ -140,7 +148,27 @@ impl Connection {
     }
 
     pub fn heartbeat(&self) -> Heartbeat {
-        self.heartbeat
+        let PackedHeartbeat { agreed, send_after, timeout } = self.heartbeat;
+        let unpack = |time: u32| (time > 0).then(|| Duration::from_millis(time.into()));
+        Heartbeat { agreed, send_after: unpack(send_after), timeout: unpack(timeout) }
+    }
+
+    pub(super) fn set_heartbeat(&mut self, Heartbeat { agreed, send_after, timeout }: Heartbeat) {
+        let pack = |time: Option<Duration>| {
+            time.map_or(0, |it| it.as_millis().clamp(1, u32::MAX.into()) as u32)
+        };
+        self.heartbeat =
+            PackedHeartbeat { agreed, send_after: pack(send_after), timeout: pack(timeout) };
+    }
+
+    /// What the client has said of itself, for listings.
+    pub fn client_properties(&self, client: &Client) -> TableBuf {
+        match (self.kind, client.given_name.as_deref()) {
+            // Made when it is asked for, which saves each connection a copy of its identifier.
+            #[cfg(feature = "mqtt")]
+            (ProtocolKind::Mqtt, Some(name)) => TableBuf::default().with("client_id", name),
+            _ => self.details.client_properties.clone(),
+        }
     }
 
     pub fn is_blocked(&self) -> bool {

@@ -32,16 +32,16 @@ pub fn check(protocol: &mut dyn Protocol, context: &mut Context) {
     {
         connection.last_received = now;
     }
-    let deadline = connection.heartbeat.timeout.map(|timeout| connection.last_received + timeout);
+    let deadline = connection.heartbeat().timeout.map(|timeout| connection.last_received + timeout);
     if deadline.is_some_and(|deadline| deadline <= now) {
-        let seconds = connection.heartbeat.agreed;
+        let seconds = connection.heartbeat().agreed;
         context.log_failure(format_args!("missed heartbeats, with a timeout of {seconds} s"));
         context.trace_loss("it missed its heartbeats");
         return protocol.handle_silence(context);
     }
 
     let interval = connection
-        .heartbeat
+        .heartbeat()
         .send_after
         .into_iter()
         .chain(is_unread.then_some(PROBE_INTERVAL))

@@ -105,7 +105,8 @@ impl Context<'_> {
     /// Ends the handshake of a client that has logged in.
     pub fn open(&mut self, vhost: &str, heartbeat: Heartbeat) -> Result<(), Error> {
         self.broker.open_vhost(self.client, vhost)?;
-        (self.connection.status, self.connection.heartbeat) = (Status::Open, heartbeat);
+        self.connection.status = Status::Open;
+        self.connection.set_heartbeat(heartbeat);
         self.broker.cancel_client_timer(self.client);
         if let Some(first) = heartbeat.send_after.into_iter().chain(heartbeat.timeout).min() {
             self.broker.set_client_timer(self.client, self.broker.now().moment + first);

@@ -1,7 +1,11 @@
 //! The wire format and the topic filter trie, with no broker.
 
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
 use leveret::protocols::mqtt::codec::*;
 use leveret::protocols::mqtt::state::filter_tree::FilterTree;
+use leveret::protocols::mqtt::state::sorted_list::SortedList;
 use leveret::protocols::mqtt::topic;
 
 fn decode(bytes: &[u8], version: Version) -> Result<Packet<'_>, Error> {
@@ -130,4 +134,25 @@ fn the_trie_finds_what_matching_each_filter_would() {
     }
     filters.iter().for_each(|filter| tree.remove(filter, filter));
     assert!(tree.is_empty());
+}
+
+#[test]
+fn a_sorted_list_agrees_with_a_btree_set() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut list, mut model) = (SortedList::<Vec<u8>>::default(), BTreeSet::new());
+    for step in 0..12_000 {
+        let key = random.u16(..1000).to_be_bytes().to_vec();
+        // It grows until chunks split, and then shrinks until they go.
+        if step < 3000 && random.u8(..4) > 0 {
+            if model.insert(key.clone()) {
+                list.insert(key.clone());
+            }
+        } else {
+            assert_eq!(list.remove(&key), model.take(&key));
+        }
+        assert_eq!((list.get(&key), list.count()), (model.get(&key), model.len()));
+        let after = model.range::<[u8], _>((Bound::Excluded(&key[..]), Bound::Unbounded)).next();
+        assert_eq!(list.first_from(Bound::Excluded(&key)), after);
+        assert!(step % 100 != 0 || list.iter().eq(&model));
+    }
 }

@@ -6,7 +6,7 @@
 
 use super::Mqtt;
 use super::direct::Marks;
-use super::link::Unacked;
+use super::link::{Consuming, Unacked};
 use super::output::Wait;
 use crate::broker::Broker;
 use crate::broker::delivery::{self, Credit, Deliveries, Delivery, Room};
@@ -53,7 +53,7 @@ impl Mqtt {
             connection.held_output = self.link(delivery.client).held.size();
             self.to_flush.push(delivery.client);
         }
-        if self.has_room(delivery.client, connection) { Room::Open } else { Room::SessionFull }
+        if self.room(delivery.client, connection) > 0 { Room::Open } else { Room::SessionFull }
     }
 
     /// An error is how the delivery is to be settled, since no acknowledgement will come for it.
@@ -80,20 +80,22 @@ impl Mqtt {
 
         let (session, link) =
             (&self.state.sessions[id], self.links.get_mut(delivery.client).expect("a link"));
+        let consuming = link.consuming_mut();
         if publish.qos != Qos::AtMostOnce && token == OWN_QUEUE {
             publish.packet_id = (delivery.sequence % u64::from(OWN_IDS)) as u16 + 1;
             publish.duplicate = delivery.redelivered;
-            if link.unacked.contains(publish.packet_id)
-                || session.released.contains_key(&publish.packet_id)
+            if consuming.unacked.contains(publish.packet_id)
+                || session.unfinished().released.contains_key(&publish.packet_id)
             {
-                link.awaited_id = Some(publish.packet_id);
+                consuming.awaited_id = Some(publish.packet_id);
                 return Err(Outcome::Requeued(Requeue::Asked));
             }
         } else if publish.qos != Qos::AtMostOnce {
             // The window is no larger than this half, so one of them is free.
-            while publish.packet_id == 0 || link.unacked.contains(publish.packet_id) {
-                link.last_shared_id = link.last_shared_id.checked_add(1).unwrap_or(OWN_IDS + 1);
-                publish.packet_id = link.last_shared_id;
+            while publish.packet_id == 0 || consuming.unacked.contains(publish.packet_id) {
+                consuming.last_shared_id =
+                    consuming.last_shared_id.checked_add(1).unwrap_or(OWN_IDS + 1);
+                publish.packet_id = consuming.last_shared_id;
             }
         }
         // If a crash undid the message, its publisher would send it again, and so would we.
@@ -103,7 +105,7 @@ impl Mqtt {
         if publish.qos == Qos::AtMostOnce {
             return Err(Outcome::Acked);
         }
-        link.unacked.insert(Unacked {
+        link.consuming_mut().unacked.insert(Unacked {
             packet_id: publish.packet_id,
             delivery: delivery.id,
             qos: publish.qos,
@@ -193,31 +195,36 @@ impl Mqtt {
         published.is_accepted()
     }
 
+    /// How many more messages the client may be sent now.
     #[inline]
-    fn has_room(&self, client: ClientKey, connection: &Connection) -> bool {
-        self.links.get(client).is_some_and(|link| {
-            let in_flight = link.unacked.count() + self.state.sessions[link.session].released.len();
-            in_flight < link.window.into()
-                && link.awaited_id.is_none()
-                && connection.held_output < MAX_HELD
-        })
+    fn room(&self, client: ClientKey, connection: &Connection) -> usize {
+        let Some(link) = self.links.get(client) else { return 0 };
+        match &link.consuming {
+            Some(consuming)
+                if consuming.awaited_id.is_none() && connection.held_output < MAX_HELD =>
+            {
+                let released = self.state.sessions[link.session].unfinished().released.len();
+                usize::from(link.window).saturating_sub(consuming.unacked.count() + released)
+            }
+            _ => 0,
+        }
     }
 
     /// Lets deliveries go on if the client has room for them, and otherwise stops them.
     pub(super) fn update_flow(&mut self, context: &mut Context) {
         let Some(link) = self.links.get(context.client) else { return };
-        let (session, Some(consuming)) = (&self.state.sessions[link.session], link.consuming)
+        let (session, Some(consuming)) = (&self.state.sessions[link.session], &link.consuming)
         else {
             return;
         };
-        if !self.has_room(context.client, context.connection) {
-            return context.broker.pause_session(consuming);
+        let room = self.room(context.client, context.connection);
+        if room == 0 {
+            return context.broker.pause_session(consuming.session);
         }
-        context.broker.resume_session(consuming);
-        if link.takes_shared_qos_2 {
+        context.broker.resume_session(consuming.session);
+        if consuming.has_shared_qos_2 {
             // Moving a message acks it at once, so only credit keeps one member from taking all.
             let is_idle = session.queue.is_some_and(|queue| context.broker.ready_count(queue) == 0);
-            let room = usize::from(link.window) - link.unacked.count() - session.released.len();
             let credit = Credit::Granted(if is_idle { room.min(MOVES_AT_ONCE) as u32 } else { 0 });
             let moving =
                 session.subscriptions.iter().filter(|it| it.options.qos == Qos::ExactlyOnce);
@@ -234,13 +241,13 @@ impl Mqtt {
     pub(super) fn consume_own_queue(&mut self, context: &mut Context) -> Result<(), Error> {
         let link = self.links.get(context.client).expect("a link");
         let session = &self.state.sessions[link.session];
-        if session.queue.is_some() && !link.consumes_own_queue {
+        if session.queue.is_some() && link.consuming.as_ref().is_none_or(|it| !it.has_own_queue) {
             let name = session.queue_name();
             let subscription =
                 delivery::Subscription { tag: "mqtt", token: OWN_QUEUE, ..Default::default() };
             let consuming = self.open_consuming(context)?;
             context.broker.subscribe(consuming, &name, &subscription)?;
-            self.link(context.client).consumes_own_queue = true;
+            self.link(context.client).consuming_mut().has_own_queue = true;
         }
         Ok(())
     }
@@ -266,16 +273,16 @@ impl Mqtt {
             delivery::Subscription { tag: "mqtt", token, credit, ..Default::default() };
         self.state.sessions[id].subscriptions[index].consumer =
             Some(context.broker.subscribe(consuming, &queue, &subscription)?);
-        self.link(context.client).takes_shared_qos_2 |= moves;
+        self.link(context.client).consuming_mut().has_shared_qos_2 |= moves;
         Ok(())
     }
 
     fn open_consuming(&mut self, context: &mut Context) -> Result<SessionKey, Error> {
         let link = self.link(context.client);
-        Ok(match link.consuming {
-            Some(session) => session,
-            None => *link.consuming.insert(context.open_session(1)?),
-        })
+        if link.consuming.is_none() {
+            link.consuming = Some(Box::new(Consuming::new(context.open_session(1)?)));
+        }
+        Ok(link.consuming_mut().session)
     }
 }
 
@@ -297,7 +304,7 @@ impl Mqtt {
             self.state.note_released(id, packet_id, context.broker);
         }
         let session = &self.state.sessions[id];
-        if session.released.contains_key(&packet_id) {
+        if session.unfinished().released.contains_key(&packet_id) {
             // After the PUBREL the client would take the same message for a new one.
             let wait = if session.is_persistent() { Wait::Sync } else { Wait::No };
             self.link(context.client).reply(
@@ -311,8 +318,12 @@ impl Mqtt {
 
     pub(super) fn handle_pub_comp(&mut self, ack: Ack, context: &mut Context) {
         let link = self.links.get_mut(context.client).expect("a link");
-        if let Some(record) = self.state.sessions[link.session].released.remove(&ack.packet_id) {
-            link.awaited_id.take_if(|awaited| *awaited == ack.packet_id);
+        if let Some(record) =
+            self.state.sessions[link.session].unfinished_mut().released.remove(&ack.packet_id)
+        {
+            if let Some(consuming) = &mut link.consuming {
+                consuming.awaited_id.take_if(|awaited| *awaited == ack.packet_id);
+            }
             context.broker.erase_record(record);
         }
     }
@@ -325,15 +336,15 @@ impl Mqtt {
         qos: Qos,
         context: &mut Context,
     ) -> Result<bool, Error> {
-        let link = self.link(context.client);
-        let Some(unacked) = link.unacked.remove(packet_id) else {
+        let Some(consuming) = &mut self.link(context.client).consuming else { return Ok(false) };
+        let Some(unacked) = consuming.unacked.remove(packet_id) else {
             return Ok(false);
         };
         if unacked.qos != qos {
             return Err(Error::protocol("the acknowledgement is for the wrong QoS"));
         }
-        link.awaited_id.take_if(|awaited| *awaited == packet_id);
-        link.ack(unacked.delivery, context.broker);
+        consuming.awaited_id.take_if(|awaited| *awaited == packet_id);
+        consuming.ack(unacked.delivery, context.broker);
         Ok(true)
     }
 }

@@ -8,6 +8,7 @@ use super::output::Wait;
 use crate::broker::budget::SLICE;
 use crate::broker::definitions::access::Identity;
 use crate::broker::limits::check_count;
+use crate::broker::name::Name;
 use crate::broker_error;
 use crate::message::TableBuf;
 use crate::protocols::mqtt::codec::*;
@@ -39,14 +40,14 @@ impl Mqtt {
             .is_empty()
             .then(|| format!("auto-{}", context.broker.random().token()));
         let client_id = assigned.as_deref().unwrap_or(connect.client_id);
-        describe(client_id, connect.version, context);
+        let name = describe(client_id, connect.version, context);
 
         let asked = match connect.version {
             Version::V5 => connect.properties.number(Property::SessionExpiry).unwrap_or(0),
             _ if connect.clean_start => 0,
             _ => u32::MAX,
         };
-        let mut new = Session::new(client_id, caller.vhost, caller.identity);
+        let mut new = Session::new(name, caller.vhost, caller.identity);
         (new.expiry, new.will) =
             (asked.min(self.state.settings.max_session_expiry), connect.will.map(will));
         self.state.check_will(&mut new, context.broker)?;
@@ -170,8 +171,12 @@ impl Mqtt {
 
     /// Takes up what the last connection had left unfinished.
     fn resume(&mut self, id: SessionId, context: &mut Context) -> Result<(), Error> {
-        let mut released: Vec<_> =
-            self.state.sessions[id].released.iter().map(|(&id, &record)| (record, id)).collect();
+        let mut released: Vec<_> = self.state.sessions[id]
+            .unfinished()
+            .released
+            .iter()
+            .map(|(&id, &record)| (record, id))
+            .collect();
         released.sort_unstable(); // By record, which is the order of their PUBRECs.
         for (_, packet_id) in released {
             self.link(context.client).reply(
@@ -223,8 +228,8 @@ fn will(publish: Publish) -> Box<Will> {
     })
 }
 
-/// Fills in what listings show of the connection.
-fn describe(client_id: &str, version: Version, context: &mut Context) {
+/// Fills in what listings show of the connection. Returns its name, for the session to share.
+fn describe(client_id: &str, version: Version, context: &mut Context) -> Name {
     let details = &mut context.connection.details;
     details.protocol = match (context.broker.client(context.client).peer.is_websocket, version) {
         (false, Version::V3_1) => "MQTT 3-1",
@@ -234,6 +239,6 @@ fn describe(client_id: &str, version: Version, context: &mut Context) {
         (true, Version::V3_1_1) => "Web MQTT 3-1-1",
         (true, Version::V5) => "Web MQTT 5-0",
     };
-    details.client_properties = TableBuf::default().with("client_id", client_id);
     context.broker.set_given_name(context.client, Some(client_id));
+    context.broker.client(context.client).given_name.clone().unwrap_or_default()
 }

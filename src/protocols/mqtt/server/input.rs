@@ -196,14 +196,14 @@ impl Mqtt {
         if qos == Qos::ExactlyOnce {
             let session = &self.state.sessions[id];
             must_sync |= session.is_persistent();
-            if session.received.contains_key(&packet_id) {
+            if session.unfinished().received.contains_key(&packet_id) {
                 self.link(context.client).reply(
                     Packet::PubRec(Ack::success(packet_id)),
                     Wait::Sync,
                     context.connection,
                 );
                 return Ok(Progress::Done);
-            } else if session.received.len() >= RECEIVE_MAXIMUM.into() {
+            } else if session.unfinished().received.len() >= RECEIVE_MAXIMUM.into() {
                 if version == Version::V5 {
                     let text =
                         format!("{RECEIVE_MAXIMUM} messages at QoS 2 await their PUBREL already");
@@ -266,7 +266,7 @@ impl Mqtt {
     fn handle_pub_rel(&mut self, Ack { packet_id, .. }: Ack, context: &mut Context) {
         let link = self.links.get_mut(context.client).expect("a link");
         let session = &mut self.state.sessions[link.session];
-        let record = session.received.remove(&packet_id);
+        let record = session.unfinished_mut().received.remove(&packet_id);
         context.broker.erase_record(record.flatten());
         let reason =
             if record.is_some() { Reason::SUCCESS } else { Reason::PACKET_IDENTIFIER_NOT_FOUND };

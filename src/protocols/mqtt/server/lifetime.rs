@@ -16,14 +16,16 @@ const RETAINED_TIMER: u64 = u64::MAX;
 impl Mqtt {
     /// Parts a connection from its session, if it has one.
     pub(super) fn detach(&mut self, client: ClientKey, broker: &mut Broker) {
-        let Some(mut link) = self.links.remove(client) else { return };
-        link.settle_acked(broker);
+        let Some(link) = self.links.remove(client) else { return };
         self.connection_count -= 1;
         let session = &mut self.state.sessions[link.session];
         (session.client, session.left_at) = (None, broker.broker_time());
         session.subscriptions.iter_mut().for_each(|subscription| subscription.consumer = None);
         // Its consumers must stop now, and what they hold must be back before a successor starts.
-        link.consuming.into_iter().for_each(|consuming| _ = broker.close_session(consuming));
+        if let Some(mut consuming) = link.consuming {
+            consuming.settle_acked(broker);
+            _ = broker.close_session(consuming.session);
+        }
         self.state.update_session(link.session, broker);
         self.check_session(link.session, broker);
     }

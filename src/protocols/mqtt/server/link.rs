@@ -20,14 +20,26 @@ const MAX_ALIASED_SIZE: usize = 1024;
 pub struct Link {
     pub session: SessionId,
     pub version: Version,
-    /// The core's session, which is opened for the first consumer.
-    pub consuming: Option<SessionKey>,
-    pub consumes_own_queue: bool,
-    /// Whether it has had a shared subscription at QoS 2.
-    pub takes_shared_qos_2: bool,
+    /// Set from its first consumer on. It is boxed, since a client at QoS 0 has none.
+    pub consuming: Option<Box<Consuming>>,
     /// How many messages may be unacknowledged, and the size of the largest that it takes.
     pub window: u16,
     pub max_packet_size: u32,
+    pub aliases: Option<Box<Aliases>>,
+    pub held: Held,
+    /// Its part of this turn's messages at QoS 0.
+    pub shares: Vec<Share>,
+    /// Whether it is its turn to be sent retained messages.
+    pub may_replay: bool,
+}
+
+/// The state of a connection that consumes from queues.
+pub struct Consuming {
+    /// The core's session, which has its consumers.
+    pub session: SessionKey,
+    pub has_own_queue: bool,
+    /// Whether it has had a shared subscription at QoS 2.
+    pub has_shared_qos_2: bool,
     /// The messages that await a PUBACK or a PUBREC, by packet identifier.
     pub unacked: UnackedMessages,
     /// Consecutive deliveries that the client has acknowledged, and the core is still to be told of.
@@ -36,12 +48,6 @@ pub struct Link {
     pub last_shared_id: u16,
     /// No more is delivered until this packet identifier is free.
     pub awaited_id: Option<u16>,
-    pub aliases: Option<Box<Aliases>>,
-    pub held: Held,
-    /// Its part of this turn's messages at QoS 0.
-    pub shares: Vec<Share>,
-    /// Whether it is its turn to be sent retained messages.
-    pub may_replay: bool,
 }
 
 pub struct Unacked {
@@ -105,14 +111,8 @@ impl Link {
             session,
             version: connect.version,
             consuming: None,
-            consumes_own_queue: false,
-            takes_shared_qos_2: false,
             window: prefetch.min(number(Property::ReceiveMaximum, u16::MAX.into()) as u16),
             max_packet_size: number(Property::MaximumPacketSize, MAX_PACKET_SIZE as u32),
-            unacked: UnackedMessages::default(),
-            acked: 0..0,
-            last_shared_id: u16::MAX,
-            awaited_id: None,
             aliases: (max_to_client > 0)
                 .then(|| Box::new(Aliases { max_to_client, ..Aliases::default() })),
             held: Held::default(),
@@ -178,6 +178,32 @@ impl Link {
         Ok(())
     }
 
+    /// For a connection that is being delivered to, and so has a consumer.
+    #[inline]
+    pub fn consuming_mut(&mut self) -> &mut Consuming {
+        self.consuming.as_mut().expect("a connection with a consumer")
+    }
+
+    /// Roughly how much memory it takes beyond its own size.
+    pub fn memory(&self) -> usize {
+        size_of::<Unacked>() * self.consuming.as_ref().map_or(0, |it| it.unacked.0.capacity())
+            + self.aliases.as_ref().map_or(0, |aliases| aliases.memory)
+    }
+}
+
+impl Consuming {
+    pub fn new(session: SessionKey) -> Self {
+        Self {
+            session,
+            has_own_queue: false,
+            has_shared_qos_2: false,
+            unacked: UnackedMessages::default(),
+            acked: 0..0,
+            last_shared_id: u16::MAX,
+            awaited_id: None,
+        }
+    }
+
     /// Acks a delivery. The core is told of a run of them at once, by `settle_acked` at the latest.
     #[inline]
     pub fn ack(&mut self, delivery: u64, broker: &mut Broker) {
@@ -190,15 +216,9 @@ impl Link {
 
     pub fn settle_acked(&mut self, broker: &mut Broker) {
         let Range { start, end } = std::mem::take(&mut self.acked);
-        if let Some(session) = self.consuming.filter(|_| start < end) {
-            broker.settle(session, &Deliveries::Ids(start..=end - 1), Outcome::Acked);
+        if start < end {
+            broker.settle(self.session, &Deliveries::Ids(start..=end - 1), Outcome::Acked);
         }
-    }
-
-    /// Roughly how much memory it takes beyond its own size.
-    pub fn memory(&self) -> usize {
-        size_of::<Unacked>() * self.unacked.0.capacity()
-            + self.aliases.as_ref().map_or(0, |aliases| aliases.memory)
     }
 }
 

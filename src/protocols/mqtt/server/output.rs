@@ -3,7 +3,7 @@
 //! Replies never overtake each other, and neither do messages. A message may overtake a waiting
 //! acknowledgement of the client's own publish, since nothing depends on the order of those two.
 
-use std::collections::VecDeque;
+use std::collections::LinkedList;
 
 use crate::broker::Broker;
 use crate::outbox::Outbox;
@@ -12,7 +12,8 @@ use crate::store::SyncPoint;
 
 #[derive(Default)]
 pub struct Held {
-    batches: VecDeque<Batch>,
+    /// A linked list, since it is mostly empty and then the smallest. It has one batch for each sync.
+    batches: LinkedList<Batch>,
 }
 
 struct Batch {
@@ -81,9 +82,6 @@ impl Held {
                 .pop_front()
                 .into_iter()
                 .for_each(|it| connection.outbox.append(it.packets));
-        }
-        if self.batches.is_empty() {
-            self.batches = VecDeque::new();
         }
         connection.held_output = self.size();
         connection.wants_flush_after_sync = !self.batches.is_empty();

@@ -138,11 +138,13 @@ impl Mqtt {
     /// Brings the broker and the connection up to date with what has just been done for the client.
     pub(super) fn settle_up(&mut self, context: &mut Context) {
         let Some(link) = self.links.get_mut(context.client) else { return };
-        link.settle_acked(context.broker);
+        if let Some(consuming) = &mut link.consuming {
+            consuming.settle_acked(context.broker);
+        }
         let id = link.session;
         (context.connection.held_output, context.connection.protocol_memory) =
             (link.held.size(), link.memory());
-        if !self.state.sessions[id].replays.is_empty()
+        if !self.state.sessions[id].unfinished().replays.is_empty()
             && !context.connection.wants_flush_after_write
         {
             self.replaying.push(context.client);

@@ -40,23 +40,19 @@ impl Mqtt {
         let mut queued_bytes = 0;
         for _ in 0..STEPS_AT_ONCE {
             let session = &mut self.state.sessions[id];
-            let Some(cursor) = session.replays.first_mut() else { return };
+            if session.unfinished().replays.is_empty() {
+                return;
+            }
+            let (vhost, queue) = (session.vhost, session.queue);
+            let cursor = &mut session.unfinished_mut().replays[0];
             let is_full =
                 context.connection.outbox.len() + context.connection.held_output >= MAX_UNSENT;
-            if is_full
-                || session
-                    .queue
-                    .is_some_and(|queue| context.broker.ready_count(queue) >= MAX_QUEUED)
+            if is_full || queue.is_some_and(|queue| context.broker.ready_count(queue) >= MAX_QUEUED)
             {
                 return context.connection.wants_flush_after_write = true;
             }
             context.broker.budget().spend(4);
-            match self
-                .state
-                .spaces
-                .get(&session.vhost)
-                .and_then(|space| space.retained.step(cursor))
-            {
+            match self.state.spaces.get(&vhost).and_then(|space| space.retained.step(cursor)) {
                 Some(Some(message)) => {
                     let message = message.clone();
                     queued_bytes += message.publish().payload.len();
@@ -78,7 +74,9 @@ impl Mqtt {
 
     fn send_retained(&mut self, id: SessionId, message: &RetainedMessage, context: &mut Context) {
         let (session, now) = (&self.state.sessions[id], context.broker.broker_time());
-        let Ok(index) = session.find_subscription(&session.replays[0].filter) else { return };
+        let Ok(index) = session.find_subscription(&session.unfinished().replays[0].filter) else {
+            return;
+        };
         let (qos, identifier) =
             (session.subscriptions[index].options.qos, session.subscriptions[index].identifier);
         let properties = match message.expires_at() {

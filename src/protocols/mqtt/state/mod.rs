@@ -13,12 +13,15 @@ mod permissions;
 mod records;
 mod retained;
 mod session;
+pub mod sorted_list;
 mod space;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use retained::{Cursor, Retained, RetainedMessage};
-pub use session::{PACKET_ID_MEMORY, PacketIds, Session, SessionId, Subscription, Will};
+pub use session::{
+    PACKET_ID_MEMORY, PacketIds, Session, SessionId, Subscription, Unfinished, Will,
+};
 pub use space::{Group, Recipient, Space, Subscriber, of_recipient};
 pub use subscribing::Subscribed;
 

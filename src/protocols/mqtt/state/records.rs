@@ -65,7 +65,7 @@ pub fn read_session(record: RecordId, fields: Table, vhost: VhostKey, now: u64) 
         expiry: fields.count("expiry")? as u32,
         left_at: fields.count("left").unwrap_or(now),
         will: read_will(fields.table("will")).map(Box::new),
-        ..Session::new(fields.text("id")?, vhost, owner)
+        ..Session::new(fields.text("id")?.into(), vhost, owner)
     })
 }
 
@@ -107,8 +107,8 @@ pub fn read_subscription(record: RecordId, fields: Table) -> Option<Subscription
 
 /// Saves how far each of the session's replays has got, if the session is persistent.
 pub fn save_replays(session: &mut Session, broker: &mut Broker) {
-    let Some(owner) = session.record else { return };
-    for cursor in session.replays.iter_mut().filter(|cursor| !cursor.is_saved) {
+    let (Some(owner), Some(unfinished)) = (session.record, &mut session.unfinished) else { return };
+    for cursor in unfinished.replays.iter_mut().filter(|cursor| !cursor.is_saved) {
         let mut fields = TableBuf::default()
             .with("session", Some(owner.0))
             .with("filter", &*cursor.filter)

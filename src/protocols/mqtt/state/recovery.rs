@@ -85,12 +85,21 @@ impl State {
                 }
                 self.add_to_session(id, subscription, broker);
             }
-            REPLAY => self.sessions[id].replays.push(records::read_replay(record, fields)?),
+            REPLAY => self.sessions[id]
+                .unfinished_mut()
+                .replays
+                .push(records::read_replay(record, fields)?),
             RECEIVED => {
-                _ = self.sessions[id].received.insert(fields.count("id")? as u16, Some(record))
+                _ = self.sessions[id]
+                    .unfinished_mut()
+                    .received
+                    .insert(fields.count("id")? as u16, Some(record))
             }
             RELEASED => {
-                _ = self.sessions[id].released.insert(fields.count("id")? as u16, Some(record))
+                _ = self.sessions[id]
+                    .unfinished_mut()
+                    .released
+                    .insert(fields.count("id")? as u16, Some(record))
             }
             _ => return None,
         }

@@ -13,6 +13,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::records::RETAINED;
+use super::sorted_list::SortedList;
 use crate::broker::PROTOCOL_RECORD;
 use crate::protocols::mqtt::codec::{Properties, Property, Publish, Qos, Reader};
 use crate::protocols::mqtt::topic;
@@ -32,7 +33,7 @@ pub struct RetainedMessage {
 
 #[derive(Default)]
 pub struct Retained {
-    by_topic: BTreeSet<RetainedMessage>,
+    by_topic: SortedList<RetainedMessage>,
     /// Those that expire, by the broker time at which they do.
     by_expiry: BTreeSet<(u64, RetainedMessage)>,
     /// The highest record so far.
@@ -151,7 +152,7 @@ impl Eq for RetainedMessage {}
 
 impl Retained {
     pub fn count(&self) -> usize {
-        self.by_topic.len()
+        self.by_topic.count()
     }
 
     /// The memory of the message that `topic` has, if it has one.
@@ -173,7 +174,7 @@ impl Retained {
 
     /// Returns the record of the message, if there was one.
     pub fn remove(&mut self, topic: &str) -> Option<RecordId> {
-        let message = self.by_topic.take(topic.as_bytes())?;
+        let message = self.by_topic.remove(topic.as_bytes())?;
         self.memory -= RetainedMessage::memory_for(&message.bytes);
         let record = message.record;
         message.expires_at().map(|time| self.by_expiry.remove(&(time, message)));
@@ -200,7 +201,7 @@ impl Retained {
     pub fn step(&self, cursor: &mut Cursor) -> Option<Option<&RetainedMessage>> {
         let prefix = topic::literal_prefix(&cursor.filter).as_bytes();
         let from = cursor.last_topic.as_deref().map_or(Bound::Included(prefix), Bound::Excluded);
-        let message = self.by_topic.range::<[u8], _>((from, Bound::Unbounded)).next()?;
+        let message = self.by_topic.first_from(from)?;
         let has_wildcard = prefix.len() < cursor.filter.len();
         if !message.topic().starts_with(prefix) || (!has_wildcard && message.topic() != prefix) {
             return None;

@@ -38,16 +38,23 @@ pub struct Session {
     /// Sorted by filter.
     pub subscriptions: Vec<Subscription>,
     pub will: Option<Box<Will>>,
+    /// Boxed, since an idle session has none. Read it through [`Session::unfinished`].
+    pub(super) unfinished: Option<Box<Unfinished>>,
+    pub permissions: Permissions,
+    /// What it was last charged in the memory account, and the part of that for subscriptions.
+    pub charged: usize,
+    pub subscription_memory: usize,
+}
+
+/// What a session has begun and must finish, on its next connection if need be.
+#[derive(Default)]
+pub struct Unfinished {
     /// QoS 2 messages from the client that await its PUBREL.
     pub received: PacketIds,
     /// QoS 2 messages to the client that await its PUBCOMP.
     pub released: PacketIds,
     /// The subscriptions that are still being sent their retained messages, oldest first.
     pub replays: Vec<Cursor>,
-    pub permissions: Permissions,
-    /// What it was last charged in the memory account, and the part of that for subscriptions.
-    pub charged: usize,
-    pub subscription_memory: usize,
 }
 
 pub struct Subscription {
@@ -72,9 +79,9 @@ pub struct Will {
 }
 
 impl Session {
-    pub fn new(client_id: &str, vhost: VhostKey, owner: Identity) -> Self {
+    pub fn new(client_id: Name, vhost: VhostKey, owner: Identity) -> Self {
         Self {
-            client_id: client_id.into(),
+            client_id,
             vhost,
             owner,
             client: None,
@@ -84,13 +91,25 @@ impl Session {
             queue: None,
             subscriptions: Vec::new(),
             will: None,
-            received: PacketIds::new(),
-            released: PacketIds::new(),
-            replays: Vec::new(),
+            unfinished: None,
             permissions: Permissions::default(),
             charged: 0,
             subscription_memory: 0,
         }
+    }
+
+    #[inline]
+    pub fn unfinished(&self) -> &Unfinished {
+        static NOTHING: Unfinished = Unfinished {
+            received: PacketIds::new(),
+            released: PacketIds::new(),
+            replays: Vec::new(),
+        };
+        self.unfinished.as_deref().unwrap_or(&NOTHING)
+    }
+
+    pub fn unfinished_mut(&mut self) -> &mut Unfinished {
+        self.unfinished.get_or_insert_default()
     }
 
     pub fn is_persistent(&self) -> bool {
@@ -135,7 +154,8 @@ impl Session {
             .will
             .as_ref()
             .map_or(0, |it| it.topic.len() + it.properties.len() + it.payload.len());
-        let packet_ids = PACKET_ID_MEMORY * (self.received.len() + self.released.len());
+        let Unfinished { received, released, .. } = self.unfinished();
+        let packet_ids = PACKET_ID_MEMORY * (received.len() + released.len());
         size_of::<Self>()
             + 2 * (self.client_id.len() + will)
             + packet_ids

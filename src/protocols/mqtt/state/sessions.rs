@@ -3,7 +3,7 @@
 use super::filter_tree::remove_at;
 use super::permissions::Asker;
 use super::records::{self, RECEIVED, RELEASED};
-use super::{Leftover, RetainedMessage, Session, SessionId, Space, State};
+use super::{Leftover, RetainedMessage, Session, SessionId, Space, State, Unfinished};
 use crate::broker::Broker;
 use crate::broker::keys::{ExchangeKey, VhostKey};
 use crate::broker::limits::check_count;
@@ -55,8 +55,9 @@ impl State {
         self.delete_queue(session.queue, broker);
         broker.report_definitions(session.vhost, session.charged, 0);
         broker.erase_record(session.record);
-        let packet_ids = session.received.into_values().chain(session.released.into_values());
-        let replays = session.replays.iter().map(|cursor| cursor.record);
+        let Unfinished { received, released, replays } = session.unfinished();
+        let packet_ids = received.values().chain(released.values()).copied();
+        let replays = replays.iter().map(|cursor| cursor.record);
         self.leftovers.extend(packet_ids.chain(replays).flatten().map(Leftover::Record));
         self.spaces.get_mut(&session.vhost).map(|it| it.sessions.remove(&session.client_id));
         self.version += 1;
@@ -94,14 +95,14 @@ impl State {
     pub fn note_received(&mut self, id: SessionId, packet_id: u16, broker: &mut Broker) {
         let session = &mut self.sessions[id];
         let record = records::save_packet_id(RECEIVED, packet_id, session.record, broker);
-        session.received.insert(packet_id, record);
+        session.unfinished_mut().received.insert(packet_id, record);
     }
 
     /// Notes that the client has a QoS 2 message, and that only its PUBREL may be sent again.
     pub fn note_released(&mut self, id: SessionId, packet_id: u16, broker: &mut Broker) {
         let session = &mut self.sessions[id];
         let record = records::save_packet_id(RELEASED, packet_id, session.record, broker);
-        session.released.insert(packet_id, record);
+        session.unfinished_mut().released.insert(packet_id, record);
     }
 }
 
@@ -199,15 +200,20 @@ impl State {
     pub fn start_replay(&mut self, id: SessionId, filter: &str, broker: &mut Broker) {
         self.end_replay(id, filter, broker);
         let session = &mut self.sessions[id];
-        session
-            .replays
-            .extend(self.spaces.get(&session.vhost).map(|it| it.retained.cursor(filter)));
+        let cursor = self.spaces.get(&session.vhost).map(|it| it.retained.cursor(filter));
+        session.unfinished_mut().replays.extend(cursor);
     }
 
     pub fn end_replay(&mut self, id: SessionId, filter: &str, broker: &mut Broker) {
-        let replays = &mut self.sessions[id].replays;
+        let unfinished = &mut self.sessions[id].unfinished;
+        let Some(Unfinished { received, released, replays }) = unfinished.as_deref_mut() else {
+            return;
+        };
         if let Some(index) = replays.iter().position(|cursor| *cursor.filter == *filter) {
             broker.erase_record(remove_at(replays, index).record);
+        }
+        if replays.is_empty() && received.is_empty() && released.is_empty() {
+            *unfinished = None;
         }
     }
 
