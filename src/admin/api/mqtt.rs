@@ -26,7 +26,8 @@ fn spaces<'a>(call: &'a Call) -> Result<Vec<(&'a Name, &'a Space)>, Failure> {
 pub fn list_sessions(call: &mut Call) -> Outcome {
     let (sessions, sees_all) =
         (&call.backend.protocols.mqtt().state.sessions, call.caller_is(Role::Monitoring));
-    let all = spaces(call)?.into_iter().flat_map(|(_, space)| space.sessions.values().copied());
+    let all =
+        spaces(call)?.into_iter().flat_map(|(_, space)| space.sessions.iter().map(|it| it.id));
     Rows::new(all.filter(|&id| sees_all || sessions[id].owner == call.caller.0), describe_session)
         .list(call)
 }

@@ -12,7 +12,7 @@ mod properties;
 mod reason;
 
 pub use decode::Frame;
-pub use field::Reader;
+pub use field::{Reader, put_varint};
 pub use packet::*;
 pub use properties::{Properties, PropertiesBuf, Property, Value};
 pub use reason::{Error, Reason};

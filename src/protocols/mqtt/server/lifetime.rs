@@ -140,7 +140,7 @@ impl Mqtt {
     pub(super) fn forget_deleted_vhosts(&mut self, broker: &mut Broker) -> bool {
         let is_deleted = |vhost: &_| !broker.topology().vhosts.contains(*vhost);
         for vhost in self.state.spaces.keys().copied().filter(is_deleted).collect::<Vec<_>>() {
-            while let Some(&id) = self.state.spaces[&vhost].sessions.values().next() {
+            while let Some(id) = self.state.spaces[&vhost].any_session() {
                 if !broker.budget().take_operation() {
                     return false;
                 }

@@ -6,13 +6,40 @@
 
 /// The most levels in a filter, which bounds the recursion here.
 pub const MAX_LEVELS: usize = 200;
+/// The most bytes that fit in a [`Level`] without making it larger.
+const SHORT_LEVEL: usize = 22;
 
 /// A node of the trie. The root stands for the empty filter, which nobody has.
 pub struct FilterTree<T> {
     /// Sorted by level. `+` and `#` are among them.
-    children: Vec<(Box<str>, FilterTree<T>)>,
+    children: Vec<(Level, FilterTree<T>)>,
     /// Of the filter that ends here, sorted.
     subscribers: Vec<T>,
+}
+
+/// One level of a filter. Most are short, and so need no allocation of their own.
+enum Level {
+    Short { size: u8, bytes: [u8; SHORT_LEVEL] },
+    Long(Box<[u8]>),
+}
+
+impl Level {
+    fn new(text: &str) -> Self {
+        let mut bytes = [0; SHORT_LEVEL];
+        let Some(used) = bytes.get_mut(..text.len()) else {
+            return Self::Long(text.as_bytes().into());
+        };
+        used.copy_from_slice(text.as_bytes());
+        Self::Short { size: text.len() as u8, bytes }
+    }
+
+    #[inline]
+    fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Short { size, bytes } => &bytes[..usize::from(*size)],
+            Self::Long(bytes) => bytes,
+        }
+    }
 }
 
 impl<T> Default for FilterTree<T> {
@@ -30,7 +57,7 @@ impl<T: Ord> FilterTree<T> {
         let mut node = self;
         for level in filter.split('/') {
             let index = node.position(level).unwrap_or_else(|index| {
-                insert_at(&mut node.children, index, (level.into(), Self::default()));
+                insert_at(&mut node.children, index, (Level::new(level), Self::default()));
                 index
             });
             node = &mut node.children[index].1;
@@ -82,7 +109,8 @@ impl<T: Ord> FilterTree<T> {
     fn position(&self, level: &str) -> Result<usize, usize> {
         // Comparing lengths first is quicker, and any total order will do.
         self.children.binary_search_by(|(own, _)| {
-            own.len().cmp(&level.len()).then_with(|| own.as_ref().cmp(level))
+            let own = own.as_bytes();
+            own.len().cmp(&level.len()).then_with(|| own.cmp(level.as_bytes()))
         })
     }
 

@@ -3,7 +3,8 @@
 //! Each is a record of the store, and the index here shares that record's memory:
 //!
 //! ```text
-//! protocol record | RETAINED u8 | vhost's record u64 | arrived u64 | QoS u8 | topic | size u32, properties | payload
+//! protocol record | RETAINED u8 | vhost's record u64 | QoS u8 | topic | size varint, properties
+//!     | arrived u64, if it expires | payload
 //! ```
 
 use std::borrow::Borrow;
@@ -15,14 +16,14 @@ use std::sync::Arc;
 use super::records::RETAINED;
 use super::sorted_list::SortedList;
 use crate::broker::PROTOCOL_RECORD;
-use crate::protocols::mqtt::codec::{Properties, Property, Publish, Qos, Reader};
+use crate::protocols::mqtt::codec::{Properties, Property, Publish, Qos, Reader, put_varint};
 use crate::protocols::mqtt::topic;
 use crate::store::RecordId;
 
 /// The bytes of a record before its topic's size.
-const HEAD_SIZE: usize = 19;
+const HEAD_SIZE: usize = 11;
 /// What an allocation and the entries in two indexes add to a record.
-const OVERHEAD: usize = 112;
+const OVERHEAD: usize = 104;
 
 #[derive(Clone)]
 pub struct RetainedMessage {
@@ -57,15 +58,17 @@ pub struct Cursor {
 impl RetainedMessage {
     pub fn encode(vhost: RecordId, arrived: u64, publish: &Publish) -> Arc<[u8]> {
         let Publish { topic, properties, payload, .. } = *publish;
+        let mut properties_size = Vec::new();
+        put_varint(&mut properties_size, properties.0.len());
         let parts: [&[u8]; 9] = [
             &[PROTOCOL_RECORD, RETAINED],
             &vhost.0.to_be_bytes(),
-            &arrived.to_be_bytes(),
             &[publish.qos as u8],
             &(topic.len() as u16).to_be_bytes(),
             topic.as_bytes(),
-            &(properties.0.len() as u32).to_be_bytes(),
+            &properties_size,
             properties.0,
+            if expires(properties) { &arrived.to_be_bytes() } else { &[] },
             payload,
         ];
         parts.concat().into()
@@ -81,17 +84,17 @@ impl RetainedMessage {
     }
 
     pub fn vhost(&self) -> RecordId {
-        RecordId(self.number_at(2))
+        RecordId(Reader(&self.bytes[2..]).array().map_or(0, u64::from_be_bytes))
     }
 
-    /// In broker time.
+    /// In broker time. It is kept only for a message that expires, and is otherwise zero.
     pub fn arrived(&self) -> u64 {
-        self.number_at(10)
+        self.decode().unwrap_or_default().1
     }
 
     /// As it was published.
     pub fn publish(&self) -> Publish<'_> {
-        self.decode().unwrap_or_default()
+        self.decode().unwrap_or_default().0
     }
 
     pub fn expires_at(&self) -> Option<u64> {
@@ -99,28 +102,28 @@ impl RetainedMessage {
         Some(self.arrived() + u64::from(seconds) * 1000)
     }
 
-    fn number_at(&self, offset: usize) -> u64 {
-        Reader(&self.bytes[offset..]).array().map_or(0, u64::from_be_bytes)
-    }
-
     fn topic(&self) -> &[u8] {
         Reader(&self.bytes[HEAD_SIZE..]).binary().unwrap_or_default()
     }
 
-    fn decode(&self) -> Option<Publish<'_>> {
+    /// The message, and when it arrived.
+    fn decode(&self) -> Option<(Publish<'_>, u64)> {
         let mut reader = Reader(self.bytes.get(HEAD_SIZE - 1..)?);
         let (qos, topic) = (Qos::from_bits(reader.u8().ok()?)?, reader.string().ok()?);
-        let size = reader.u32().ok()?;
+        let size = reader.varint().ok()?;
         let properties = Properties(reader.take(size as usize).ok()?);
-        Some(Publish {
-            qos,
-            retain: true,
-            topic,
-            properties,
-            payload: reader.0,
-            ..Publish::default()
-        })
+        let arrived =
+            if expires(properties) { u64::from_be_bytes(reader.array().ok()?) } else { 0 };
+        let payload = reader.0;
+        Some((
+            Publish { qos, retain: true, topic, properties, payload, ..Publish::default() },
+            arrived,
+        ))
     }
+}
+
+fn expires(properties: Properties) -> bool {
+    properties.get(Property::MessageExpiry).is_some()
 }
 
 // Messages compare by their topics alone, so that a set of them can be searched by topic.

@@ -3,6 +3,7 @@
 use super::filter_tree::remove_at;
 use super::permissions::Asker;
 use super::records::{self, RECEIVED, RELEASED};
+use super::space::SessionEntry;
 use super::{Leftover, RetainedMessage, Session, SessionId, Space, State, Unfinished};
 use crate::broker::Broker;
 use crate::broker::keys::{ExchangeKey, VhostKey};
@@ -13,7 +14,7 @@ use crate::protocols::mqtt::codec::{Error, Publish};
 /// Sessions.
 impl State {
     pub fn find_session(&self, vhost: VhostKey, client_id: &str) -> Option<SessionId> {
-        self.spaces.get(&vhost)?.sessions.get(client_id.as_bytes()).copied()
+        self.spaces.get(&vhost)?.sessions.get(client_id.as_bytes()).map(|entry| entry.id)
     }
 
     pub fn check_room_for(&self, session: &Session, broker: &Broker) -> Result<(), Error> {
@@ -24,7 +25,7 @@ impl State {
     pub fn insert_session(&mut self, session: Session) -> SessionId {
         let (vhost, client_id) = (session.vhost, session.client_id.clone());
         let id = self.sessions.insert(session);
-        self.spaces.entry(vhost).or_default().sessions.insert(client_id, id);
+        self.spaces.entry(vhost).or_default().sessions.insert(SessionEntry { client_id, id });
         id
     }
 
@@ -59,7 +60,9 @@ impl State {
         let packet_ids = received.values().chain(released.values()).copied();
         let replays = replays.iter().map(|cursor| cursor.record);
         self.leftovers.extend(packet_ids.chain(replays).flatten().map(Leftover::Record));
-        self.spaces.get_mut(&session.vhost).map(|it| it.sessions.remove(&session.client_id));
+        self.spaces
+            .get_mut(&session.vhost)
+            .map(|it| it.sessions.remove(session.client_id.as_bytes()));
         self.version += 1;
     }
 

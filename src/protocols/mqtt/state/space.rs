@@ -1,5 +1,6 @@
 //! The topic space of one virtual host: who subscribes to what, and what is retained.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
@@ -7,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::filter_tree::FilterTree;
 use super::retained::Retained;
 use super::session::SessionId;
+use super::sorted_list::SortedList;
 use crate::arena::Key;
 use crate::broker::keys::QueueKey;
 use crate::broker::name::Name;
@@ -19,14 +21,25 @@ pub const RELAY_QUEUE: &str = "mqtt-subscriptions-qos0";
 
 #[derive(Default)]
 pub struct Space {
-    /// By client identifier.
-    pub sessions: BTreeMap<Name, SessionId>,
+    pub sessions: SortedList<SessionEntry>,
     /// By `$share/GROUP/FILTER`.
     pub groups: BTreeMap<Box<str>, Key<Group>>,
     pub filters: FilterTree<Subscriber>,
     pub retained: Retained,
     /// The [`RELAY_QUEUE`], while it has bindings.
     pub relay: Option<QueueKey>,
+}
+
+/// A session, as it is found by its client identifier.
+pub struct SessionEntry {
+    pub client_id: Name,
+    pub id: SessionId,
+}
+
+impl Borrow<[u8]> for SessionEntry {
+    fn borrow(&self) -> &[u8] {
+        self.client_id.as_bytes()
+    }
 }
 
 /// The sessions that have the same shared subscription.
@@ -65,6 +78,10 @@ impl Subscriber {
 }
 
 impl Space {
+    pub fn any_session(&self) -> Option<SessionId> {
+        self.sessions.iter().next().map(|entry| entry.id)
+    }
+
     pub fn insert(&mut self, filter: &str, subscriber: Subscriber) {
         subscriber.entries(filter).for_each(|(filter, entry)| self.filters.insert(&filter, entry));
     }
