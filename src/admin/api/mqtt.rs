@@ -10,24 +10,29 @@ use crate::admin::job::{self, Outcome};
 use crate::admin::json::Object;
 use crate::admin::listing::Rows;
 use crate::broker::name::Name;
-use crate::protocols::mqtt::state::{RetainedMessage, SessionId, Space};
+use crate::protocols::mqtt::state::{RetainedMessage, SessionId, VhostState};
 
 /// How much of a payload a list shows.
 const PREVIEW_SIZE: usize = 256;
 
-/// The spaces of the virtual host in the path, or else of all that the caller may see.
-fn spaces<'a>(call: &'a Call) -> Result<Vec<(&'a Name, &'a Space)>, Failure> {
+/// The MQTT state of the virtual host in the path, or else of all that the caller may see.
+fn vhost_states<'a>(call: &'a Call) -> Result<Vec<(&'a Name, &'a VhostState)>, Failure> {
     let (topology, state) = (call.broker().topology(), &call.backend.protocols.mqtt().state);
-    let space = |name: &Name| state.spaces.get(&topology.vhost(name)?);
-    Ok(call.vhosts()?.into_iter().filter_map(|it| Some((&it.name, space(&it.name)?))).collect())
+    let vhost_state = |name: &Name| state.vhost_states.get(&topology.vhost(name)?);
+    Ok(call
+        .vhosts()?
+        .into_iter()
+        .filter_map(|it| Some((&it.name, vhost_state(&it.name)?)))
+        .collect())
 }
 
 /// Users without the monitoring tag see only their own.
 pub fn list_sessions(call: &mut Call) -> Outcome {
     let (sessions, sees_all) =
         (&call.backend.protocols.mqtt().state.sessions, call.caller_is(Role::Monitoring));
-    let all =
-        spaces(call)?.into_iter().flat_map(|(_, space)| space.sessions.iter().map(|it| it.id));
+    let all = vhost_states(call)?
+        .into_iter()
+        .flat_map(|(_, vhost_state)| vhost_state.sessions.iter().map(|it| it.id));
     Rows::new(all.filter(|&id| sees_all || sessions[id].owner == call.caller.0), describe_session)
         .list(call)
 }
@@ -40,9 +45,10 @@ pub fn delete_session(call: &mut Call) -> Outcome {
 }
 
 pub fn list_retained(call: &mut Call) -> Outcome {
-    let spaces = spaces(call)?.into_iter();
-    let all = spaces
-        .flat_map(|(vhost, space)| space.retained.iter().map(|it| (vhost.clone(), it.clone())));
+    let vhost_states = vhost_states(call)?.into_iter();
+    let all = vhost_states.flat_map(|(vhost, vhost_state)| {
+        vhost_state.retained.iter().map(|it| (vhost.clone(), it.clone()))
+    });
     Rows::new(all, describe_retained).list(call)
 }
 

@@ -4,7 +4,7 @@
 //! original is kept beside them, as the message's native properties:
 //!
 //! ```text
-//! QoS and flags u8 | subscription identifier u32, if addressed | topic | properties
+//! QoS and flags u8 | subscription identifier u32, if it is for one subscription | topic | properties
 //! ```
 
 use std::borrow::Cow;
@@ -15,7 +15,7 @@ use crate::message::{Draft, Envelope, Message};
 
 const NATIVE_KEY: &str = "mqtt";
 const RETAIN: u8 = 4;
-const ADDRESSED: u8 = 8;
+const FOR_SUBSCRIPTION: u8 = 8;
 
 /// How a message has come into a queue, which says how its subscriptions are found.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,24 +24,24 @@ pub enum Origin {
     OtherProtocol,
     /// It is a copy for one subscription, with this identifier or zero, and its QoS and retain flag
     /// are final. Retained messages and shared ones are queued like this.
-    Addressed(u32),
+    ForSubscription(u32),
 }
 
 /// Writes messages, and keeps its memory from one to the next.
 #[derive(Default)]
-pub struct Drafter {
+pub struct MessageEncoder {
     native: Vec<u8>,
     draft: Draft,
 }
 
-impl Drafter {
+impl MessageEncoder {
     /// `common` has the exchange, the routing key and the converted properties.
     pub fn write(&mut self, common: &Message, publish: &Publish, origin: Origin) -> &mut Draft {
         let flags = publish.qos as u8 | if publish.retain { RETAIN } else { 0 };
         self.native.clear();
         match origin {
-            Origin::Addressed(identifier) => {
-                self.native.push(flags | ADDRESSED);
+            Origin::ForSubscription(identifier) => {
+                self.native.push(flags | FOR_SUBSCRIPTION);
                 self.native.extend(identifier.to_be_bytes());
             }
             _ => self.native.push(flags),
@@ -81,7 +81,7 @@ fn converted_properties(message: &Message) -> Vec<u8> {
 }
 
 /// A queued message as MQTT sees it.
-pub struct Stored<'a> {
+pub struct QueuedMessage<'a> {
     pub origin: Origin,
     qos: Qos,
     retain: bool,
@@ -90,7 +90,7 @@ pub struct Stored<'a> {
     payload: &'a [u8],
 }
 
-impl<'a> Stored<'a> {
+impl<'a> QueuedMessage<'a> {
     /// `None` if its routing key is no topic. `now` is the broker time.
     #[inline]
     pub fn read(message: &Message<'a>, now: u64) -> Option<Self> {
@@ -112,15 +112,17 @@ impl<'a> Stored<'a> {
     fn from_native(native: &'a [u8], message: &Message<'a>, now: u64) -> Option<Self> {
         let mut reader = Reader(native);
         let flags = reader.u8().ok()?;
-        let origin = match flags & ADDRESSED {
+        let origin = match flags & FOR_SUBSCRIPTION {
             0 => Origin::Mqtt,
-            _ => Origin::Addressed(reader.u32().ok()?),
+            _ => Origin::ForSubscription(reader.u32().ok()?),
         };
         let topic = str::from_utf8(reader.binary().ok()?).ok()?.into();
         let properties = match message.envelope.time_to_live {
-            Some(_) => {
-                aged(Properties(reader.0), now.saturating_sub(message.envelope.arrived)).into()
-            }
+            Some(_) => with_remaining_expiry(
+                Properties(reader.0),
+                now.saturating_sub(message.envelope.arrived),
+            )
+            .into(),
             None => reader.0.into(),
         };
         let (qos, retain) = (Qos::from_bits(flags)?, flags & RETAIN != 0);
@@ -136,7 +138,7 @@ impl<'a> Stored<'a> {
 }
 
 /// The properties of a message that has waited for `milliseconds`, and has that much less to live.
-pub fn aged(properties: Properties, milliseconds: u64) -> Vec<u8> {
+pub fn with_remaining_expiry(properties: Properties, milliseconds: u64) -> Vec<u8> {
     let waited = u32::try_from(milliseconds / 1000).unwrap_or(u32::MAX);
     let entries = properties.iter().map(|entry| match entry {
         (Property::MessageExpiry, Value::Number(seconds)) => {

@@ -5,9 +5,9 @@
 //! Messages of shared subscriptions count through the other half of the identifiers.
 
 use super::Mqtt;
-use super::direct::Marks;
-use super::link::{Consuming, Unacked};
-use super::output::Wait;
+use super::connected::{Consuming, Unacked};
+use super::direct::DeliveryOptions;
+use super::output::WaitFor;
 use crate::broker::Broker;
 use crate::broker::delivery::{self, Credit, Deliveries, Delivery, Room};
 use crate::broker::keys::{ClientKey, SessionKey};
@@ -15,7 +15,7 @@ use crate::broker::outcome::{Outcome, Requeue};
 use crate::message::{Draft, Message};
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::state::{Recipient, SessionId, Subscription, of_recipient};
-use crate::protocols::mqtt::stored::{Origin, Stored};
+use crate::protocols::mqtt::stored::{Origin, QueuedMessage};
 use crate::protocols::mqtt::topic;
 use crate::protocols::{Connection, Context};
 
@@ -50,7 +50,7 @@ impl Mqtt {
             self.settle_later(delivery, outcome, None);
         }
         if connection.wants_flush {
-            connection.held_output = self.link(delivery.client).held.size();
+            connection.held_output = self.connected_mut(delivery.client).held.size();
             self.to_flush.push(delivery.client);
         }
         if self.room(delivery.client, connection) > 0 { Room::Open } else { Room::SessionFull }
@@ -63,24 +63,30 @@ impl Mqtt {
         delivery: &Delivery,
         connection: &mut Connection,
     ) -> Result<(), Outcome> {
-        let stored = Stored::read(&delivery.message, self.now).ok_or(Outcome::Rejected)?;
-        let (id, token) =
-            (self.link(delivery.client).session, delivery.consumer.map_or(OWN_QUEUE, |it| it.1));
-        let (mut publish, mut marks) = (stored.publish(), Marks::default());
+        let stored = QueuedMessage::read(&delivery.message, self.now).ok_or(Outcome::Rejected)?;
+        let (id, token) = (
+            self.connected_mut(delivery.client).session,
+            delivery.consumer.map_or(OWN_QUEUE, |it| it.1),
+        );
+        let (mut publish, mut delivery_options) = (stored.publish(), DeliveryOptions::default());
         let qos = match token {
-            OWN_QUEUE => self.find_subscriptions(id, &stored, delivery.redelivered, &mut marks),
-            token => shared_options(token, &mut marks),
+            OWN_QUEUE => {
+                self.find_subscriptions(id, &stored, delivery.redelivered, &mut delivery_options)
+            }
+            token => shared_options(token, &mut delivery_options),
         };
         (publish.qos, publish.retain) =
-            (publish.qos.min(qos), publish.retain && marks.retain_as_published);
+            (publish.qos.min(qos), publish.retain && delivery_options.retain_as_published);
         if token != OWN_QUEUE && publish.qos == Qos::ExactlyOnce {
             self.settle_later(delivery, Outcome::Acked, Some((delivery.message.into(), token)));
             return Ok(());
         }
 
-        let (session, link) =
-            (&self.state.sessions[id], self.links.get_mut(delivery.client).expect("a link"));
-        let consuming = link.consuming_mut();
+        let (session, connected) = (
+            &self.state.sessions[id],
+            self.connected.get_mut(delivery.client).expect("a connected client"),
+        );
+        let consuming = connected.consuming_mut();
         if publish.qos != Qos::AtMostOnce && token == OWN_QUEUE {
             publish.packet_id = (delivery.sequence % u64::from(OWN_IDS)) as u16 + 1;
             publish.duplicate = delivery.redelivered;
@@ -91,7 +97,7 @@ impl Mqtt {
                 return Err(Outcome::Requeued(Requeue::Asked));
             }
         } else if publish.qos != Qos::AtMostOnce {
-            // The window is no larger than this half, so one of them is free.
+            // Fewer messages can be in flight than this half has identifiers, so one is free.
             while publish.packet_id == 0 || consuming.unacked.contains(publish.packet_id) {
                 consuming.last_shared_id =
                     consuming.last_shared_id.checked_add(1).unwrap_or(OWN_IDS + 1);
@@ -99,13 +105,15 @@ impl Mqtt {
             }
         }
         // If a crash undid the message, its publisher would send it again, and so would we.
-        let wait = Wait::if_persistent(publish.qos == Qos::ExactlyOnce && session.is_persistent());
-        link.send(publish, &marks.identifiers, delivery.shared, wait, connection)
+        let wait =
+            WaitFor::if_persistent(publish.qos == Qos::ExactlyOnce && session.is_persistent());
+        connected
+            .send(publish, &delivery_options.identifiers, delivery.shared, wait, connection)
             .map_err(|_| Outcome::Rejected)?;
         if publish.qos == Qos::AtMostOnce {
             return Err(Outcome::Acked);
         }
-        link.consuming_mut().unacked.insert(Unacked {
+        connected.consuming_mut().unacked.insert(Unacked {
             packet_id: publish.packet_id,
             delivery: delivery.id,
             qos: publish.qos,
@@ -118,13 +126,13 @@ impl Mqtt {
     fn find_subscriptions(
         &self,
         id: SessionId,
-        stored: &Stored,
+        stored: &QueuedMessage,
         redelivered: bool,
-        marks: &mut Marks,
+        delivery_options: &mut DeliveryOptions,
     ) -> Qos {
-        if let Origin::Addressed(identifier) = stored.origin {
-            marks.retain_as_published = true;
-            marks.identifiers.extend((identifier != 0).then_some(identifier));
+        if let Origin::ForSubscription(identifier) = stored.origin {
+            delivery_options.retain_as_published = true;
+            delivery_options.identifiers.extend((identifier != 0).then_some(identifier));
             return Qos::ExactlyOnce;
         }
         let (session, mut highest) = (&self.state.sessions[id], None);
@@ -133,13 +141,14 @@ impl Mqtt {
             && !redelivered
         {
             // Matching the topic again would be a tenth of a delivery's cost, to learn nothing new.
-            highest = Some(marks.add(&only.subscriber(id)));
-        } else if let Some(space) = self.state.spaces.get(&session.vhost) {
-            space.filters.find(stored.publish().topic, &mut |found| {
+            highest = Some(delivery_options.add(&only.subscriber(id)));
+        } else if let Some(vhost_state) = self.state.vhost_states.get(&session.vhost) {
+            vhost_state.filters.find(stored.publish().topic, &mut |found| {
                 let own = of_recipient(found, Recipient::Session(id));
-                let applying =
-                    own.filter(|it| !it.is_alias || stored.origin == Origin::OtherProtocol);
-                highest = highest.max(applying.map(|it| marks.add(it)).max());
+                let applying = own.filter(|it| {
+                    !it.is_for_other_protocols || stored.origin == Origin::OtherProtocol
+                });
+                highest = highest.max(applying.map(|it| delivery_options.add(it)).max());
             });
         }
         // The subscription may have gone since. What has begun at QoS 2 must end at QoS 2.
@@ -183,28 +192,30 @@ impl Mqtt {
         token: u64,
         broker: &mut Broker,
     ) -> bool {
-        let (Some(link), Some(stored)) =
-            (self.links.get(client), Stored::read(message, broker.broker_time()))
+        let (Some(connected), Some(stored)) =
+            (self.connected.get(client), QueuedMessage::read(message, broker.broker_time()))
         else {
             return false;
         };
-        let (id, mut marks, mut publish) = (link.session, Marks::default(), stored.publish());
-        shared_options(token, &mut marks);
-        publish.retain &= marks.retain_as_published;
-        let published = self.enqueue_addressed(id, &publish, token as u32, broker);
+        let (id, mut delivery_options, mut publish) =
+            (connected.session, DeliveryOptions::default(), stored.publish());
+        shared_options(token, &mut delivery_options);
+        publish.retain &= delivery_options.retain_as_published;
+        let published = self.enqueue_for_subscription(id, &publish, token as u32, broker);
         published.is_accepted()
     }
 
     /// How many more messages the client may be sent now.
     #[inline]
     fn room(&self, client: ClientKey, connection: &Connection) -> usize {
-        let Some(link) = self.links.get(client) else { return 0 };
-        match &link.consuming {
+        let Some(connected) = self.connected.get(client) else { return 0 };
+        match &connected.consuming {
             Some(consuming)
                 if consuming.awaited_id.is_none() && connection.held_output < MAX_HELD =>
             {
-                let released = self.state.sessions[link.session].unfinished().released.len();
-                usize::from(link.window).saturating_sub(consuming.unacked.count() + released)
+                let released = self.state.sessions[connected.session].unfinished().released.len();
+                usize::from(connected.max_in_flight)
+                    .saturating_sub(consuming.unacked.count() + released)
             }
             _ => 0,
         }
@@ -212,8 +223,9 @@ impl Mqtt {
 
     /// Lets deliveries go on if the client has room for them, and otherwise stops them.
     pub(super) fn update_flow(&mut self, context: &mut Context) {
-        let Some(link) = self.links.get(context.client) else { return };
-        let (session, Some(consuming)) = (&self.state.sessions[link.session], &link.consuming)
+        let Some(connected) = self.connected.get(context.client) else { return };
+        let (session, Some(consuming)) =
+            (&self.state.sessions[connected.session], &connected.consuming)
         else {
             return;
         };
@@ -239,15 +251,17 @@ impl Mqtt {
 impl Mqtt {
     /// Starts to consume from the session's queue, if it has one.
     pub(super) fn consume_own_queue(&mut self, context: &mut Context) -> Result<(), Error> {
-        let link = self.links.get(context.client).expect("a link");
-        let session = &self.state.sessions[link.session];
-        if session.queue.is_some() && link.consuming.as_ref().is_none_or(|it| !it.has_own_queue) {
+        let connected = self.connected.get(context.client).expect("a connected client");
+        let session = &self.state.sessions[connected.session];
+        if session.queue.is_some()
+            && connected.consuming.as_ref().is_none_or(|it| !it.has_own_queue)
+        {
             let name = session.queue_name();
             let subscription =
                 delivery::Subscription { tag: "mqtt", token: OWN_QUEUE, ..Default::default() };
             let consuming = self.open_consuming(context)?;
             context.broker.subscribe(consuming, &name, &subscription)?;
-            self.link(context.client).consuming_mut().has_own_queue = true;
+            self.connected_mut(context.client).consuming_mut().has_own_queue = true;
         }
         Ok(())
     }
@@ -258,7 +272,7 @@ impl Mqtt {
         index: usize,
         context: &mut Context,
     ) -> Result<(), Error> {
-        let id = self.link(context.client).session;
+        let id = self.connected_mut(context.client).session;
         let (vhost, Subscription { filter, options, identifier, .. }) =
             (self.state.sessions[id].vhost, &self.state.sessions[id].subscriptions[index]);
         if topic::split_shared(filter).is_none() {
@@ -273,16 +287,16 @@ impl Mqtt {
             delivery::Subscription { tag: "mqtt", token, credit, ..Default::default() };
         self.state.sessions[id].subscriptions[index].consumer =
             Some(context.broker.subscribe(consuming, &queue, &subscription)?);
-        self.link(context.client).consuming_mut().has_shared_qos_2 |= moves;
+        self.connected_mut(context.client).consuming_mut().has_shared_qos_2 |= moves;
         Ok(())
     }
 
     fn open_consuming(&mut self, context: &mut Context) -> Result<SessionKey, Error> {
-        let link = self.link(context.client);
-        if link.consuming.is_none() {
-            link.consuming = Some(Box::new(Consuming::new(context.open_session(1)?)));
+        let connected = self.connected_mut(context.client);
+        if connected.consuming.is_none() {
+            connected.consuming = Some(Box::new(Consuming::new(context.open_session(1)?)));
         }
-        Ok(link.consuming_mut().session)
+        Ok(connected.consuming_mut().session)
     }
 }
 
@@ -299,15 +313,15 @@ impl Mqtt {
         Ack { packet_id, reason }: Ack,
         context: &mut Context,
     ) -> Result<(), Error> {
-        let id = self.link(context.client).session;
+        let id = self.connected_mut(context.client).session;
         if self.take_unacked(packet_id, Qos::ExactlyOnce, context)? && !reason.is_failure() {
             self.state.note_released(id, packet_id, context.broker);
         }
         let session = &self.state.sessions[id];
         if session.unfinished().released.contains_key(&packet_id) {
             // After the PUBREL the client would take the same message for a new one.
-            let wait = if session.is_persistent() { Wait::Sync } else { Wait::No };
-            self.link(context.client).reply(
+            let wait = if session.is_persistent() { WaitFor::Sync } else { WaitFor::Nothing };
+            self.connected_mut(context.client).reply(
                 Packet::PubRel(Ack::success(packet_id)),
                 wait,
                 context.connection,
@@ -317,11 +331,11 @@ impl Mqtt {
     }
 
     pub(super) fn handle_pub_comp(&mut self, ack: Ack, context: &mut Context) {
-        let link = self.links.get_mut(context.client).expect("a link");
+        let connected = self.connected.get_mut(context.client).expect("a connected client");
         if let Some(record) =
-            self.state.sessions[link.session].unfinished_mut().released.remove(&ack.packet_id)
+            self.state.sessions[connected.session].unfinished_mut().released.remove(&ack.packet_id)
         {
-            if let Some(consuming) = &mut link.consuming {
+            if let Some(consuming) = &mut connected.consuming {
                 consuming.awaited_id.take_if(|awaited| *awaited == ack.packet_id);
             }
             context.broker.erase_record(record);
@@ -336,7 +350,9 @@ impl Mqtt {
         qos: Qos,
         context: &mut Context,
     ) -> Result<bool, Error> {
-        let Some(consuming) = &mut self.link(context.client).consuming else { return Ok(false) };
+        let Some(consuming) = &mut self.connected_mut(context.client).consuming else {
+            return Ok(false);
+        };
         let Some(unacked) = consuming.unacked.remove(packet_id) else {
             return Ok(false);
         };
@@ -350,9 +366,9 @@ impl Mqtt {
 }
 
 /// Unpacks the token of a shared subscription's consumer. Returns its QoS.
-fn shared_options(token: u64, marks: &mut Marks) -> Qos {
+fn shared_options(token: u64, delivery_options: &mut DeliveryOptions) -> Qos {
     let options = SubscriptionOptions::from_byte((token >> 32) as u8).unwrap_or_default();
-    marks.retain_as_published = options.retain_as_published;
-    marks.identifiers.extend(Some(token as u32).filter(|&identifier| identifier != 0));
+    delivery_options.retain_as_published = options.retain_as_published;
+    delivery_options.identifiers.extend(Some(token as u32).filter(|&identifier| identifier != 0));
     options.qos
 }

@@ -9,8 +9,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Mqtt;
-use super::link::Link;
-use super::output::Wait;
+use super::connected::ConnectedClient;
+use super::output::WaitFor;
 use crate::broker::Broker;
 use crate::broker::memory::{LARGE_MESSAGE, Pressure};
 use crate::broker::outcome::DropReason;
@@ -45,15 +45,15 @@ struct Run {
 
 /// What a recipient's subscriptions add to a message.
 #[derive(Clone, Default)]
-pub struct Marks {
+pub struct DeliveryOptions {
     pub retain_as_published: bool,
     pub identifiers: Vec<u32>,
 }
 
 /// A run that a connection is to be sent.
-pub struct Share {
+pub struct PendingRun {
     run: usize,
-    marks: Marks,
+    delivery_options: DeliveryOptions,
 }
 
 impl Batch {
@@ -91,7 +91,7 @@ impl Batch {
         Some(self.runs.len() - 1)
     }
 
-    /// Call it once every connection has been sent its shares.
+    /// Call it once every connection has been sent its runs.
     pub fn clear(&mut self, broker: &mut Broker) {
         self.packets.clear();
         self.packets.shrink_to(KEPT_CAPACITY);
@@ -118,31 +118,33 @@ impl Mqtt {
         let version = if publish.properties.is_empty() { version } else { Version::V5 };
         let Some(run) = self.batch.add(publish, version, broker) else { return };
         broker.budget().spend(direct.len());
-        for (client, marks) in direct {
-            if let Some(link) = self.links.get_mut(*client) {
-                link.shares.push(Share { run, marks: marks.clone() });
+        for (client, delivery_options) in direct {
+            if let Some(connected) = self.connected.get_mut(*client) {
+                connected
+                    .pending_runs
+                    .push(PendingRun { run, delivery_options: delivery_options.clone() });
                 self.to_flush.push(*client);
             }
         }
     }
 }
 
-/// Moves the connection's shares of the batch to its outbox, or drops them if it is too far behind.
-pub fn send_shares(link: &mut Link, batch: &Batch, context: &mut Context) {
-    if link.shares.is_empty() {
+/// Moves the connection's runs of the batch to its outbox, or drops them if it is too far behind.
+pub fn send_pending_runs(connected: &mut ConnectedClient, batch: &Batch, context: &mut Context) {
+    if connected.pending_runs.is_empty() {
         return;
     }
     let memory = context.broker.memory();
     let is_tight = memory.overall_pressure() > Pressure::Low;
     let limit = if is_tight { MAX_QOS_0_BACKLOG_UNDER_PRESSURE } else { MAX_QOS_0_BACKLOG };
-    for Share { run, marks } in std::mem::take(&mut link.shares) {
+    for PendingRun { run, delivery_options } in std::mem::take(&mut connected.pending_runs) {
         let run = &batch.runs[run];
         if context.connection.outbox.len() + context.connection.held_output >= limit {
             context.broker.count_drops(DropReason::SubscriberTooSlow, run.count);
             continue;
         }
         let packets = &run.large.as_deref().unwrap_or(&batch.packets)[run.range.clone()];
-        let too_large = send_run(link, run, packets, &marks, context);
+        let too_large = send_run(connected, run, packets, &delivery_options, context);
         context.broker.count_drops(DropReason::TooLargeForSubscriber, too_large);
         context.broker.count_deliveries(run.count - too_large);
     }
@@ -151,18 +153,18 @@ pub fn send_shares(link: &mut Link, batch: &Batch, context: &mut Context) {
 
 /// Returns how many of the messages were too large for the client.
 fn send_run(
-    link: &mut Link,
+    connected: &mut ConnectedClient,
     run: &Run,
     mut packets: &[u8],
-    marks: &Marks,
+    delivery_options: &DeliveryOptions,
     context: &mut Context,
 ) -> u64 {
-    let (owner, retain) = (run.large.as_ref(), run.retain && marks.retain_as_published);
-    if link.takes_unchanged(run.version, packets.len())
-        && marks.identifiers.is_empty()
+    let (owner, retain) = (run.large.as_ref(), run.retain && delivery_options.retain_as_published);
+    if connected.takes_unchanged(run.version, packets.len())
+        && delivery_options.identifiers.is_empty()
         && retain == run.retain
     {
-        link.held.message(Wait::No, context.connection).body(packets, owner);
+        connected.held.message(WaitFor::Nothing, context.connection).body(packets, owner);
         return 0;
     }
     let mut too_large = 0;
@@ -171,7 +173,15 @@ fn send_run(
     {
         let publish = Publish { retain, ..publish };
         too_large += u64::from(
-            link.send(publish, &marks.identifiers, owner, Wait::No, context.connection).is_err(),
+            connected
+                .send(
+                    publish,
+                    &delivery_options.identifiers,
+                    owner,
+                    WaitFor::Nothing,
+                    context.connection,
+                )
+                .is_err(),
         );
         packets = &packets[frame.size..];
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Mqtt;
-use super::link::Link;
-use super::output::Wait;
+use super::connected::ConnectedClient;
+use super::output::WaitFor;
 use crate::broker::budget::SLICE;
 use crate::broker::definitions::access::Identity;
 use crate::broker::limits::check_count;
@@ -67,8 +67,9 @@ impl Mqtt {
             reason: Reason::SUCCESS,
             properties: properties.view(),
         };
-        let wait = Wait::if_persistent(was_persistent || self.state.sessions[id].is_persistent());
-        self.link(context.client).reply(Packet::ConnAck(ack), wait, context.connection);
+        let wait =
+            WaitFor::if_persistent(was_persistent || self.state.sessions[id].is_persistent());
+        self.connected_mut(context.client).reply(Packet::ConnAck(ack), wait, context.connection);
         context.trace("mqtt", || {
             let verb = if resumed.is_some() { "resumed" } else { "started" };
             (
@@ -161,15 +162,15 @@ impl Mqtt {
         self.state.sessions[id].client = Some(context.client);
         self.state.update_session(id, context.broker);
         let settings = &self.state.settings;
-        self.links.insert(
+        self.connected.insert(
             context.client,
-            Link::new(id, connect, settings.prefetch, settings.topic_alias_maximum),
+            ConnectedClient::new(id, connect, settings.prefetch, settings.topic_alias_maximum),
         );
         self.connection_count += 1;
         id
     }
 
-    /// Takes up what the last connection had left unfinished.
+    /// Resumes what the last connection had left unfinished.
     fn resume(&mut self, id: SessionId, context: &mut Context) -> Result<(), Error> {
         let mut released: Vec<_> = self.state.sessions[id]
             .unfinished()
@@ -179,9 +180,9 @@ impl Mqtt {
             .collect();
         released.sort_unstable(); // By record, which is the order of their PUBRECs.
         for (_, packet_id) in released {
-            self.link(context.client).reply(
+            self.connected_mut(context.client).reply(
                 Packet::PubRel(Ack::success(packet_id)),
-                Wait::No,
+                WaitFor::Nothing,
                 context.connection,
             );
         }

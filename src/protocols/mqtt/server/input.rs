@@ -4,7 +4,7 @@
 //! told the reason.
 
 use super::Mqtt;
-use super::output::Wait;
+use super::output::WaitFor;
 use super::publish::NotPublished;
 use crate::broker::Published;
 use crate::broker::memory::LARGE_MESSAGE;
@@ -34,7 +34,9 @@ impl Mqtt {
         }
         let max_size = self.max_packet_size(context);
         let next = loop {
-            let Some(version) = self.links.get(context.client).map(|link| link.version) else {
+            let Some(version) =
+                self.connected.get(context.client).map(|connected| connected.version)
+            else {
                 let bytes =
                     if context.connection.status() == Status::Handshake { 0 } else { input.len() };
                 return Consumed { bytes, next: Next::MoreInput };
@@ -55,7 +57,7 @@ impl Mqtt {
                 Err(error) => self.fail(&error, context),
             }
         };
-        self.settle_up(context);
+        self.report_changes(context);
         Consumed { bytes: input.len() - rest.len(), next }
     }
 
@@ -73,9 +75,9 @@ impl Mqtt {
     /// Replies that wait for a sync are dropped: the client must take them for lost anyway.
     pub(super) fn close(&mut self, error: Option<&Error>, context: &mut Context) {
         let mut max_size = usize::MAX;
-        if let Some(link) = self.links.get_mut(context.client) {
-            link.held.release(context.connection, context.broker);
-            max_size = link.max_packet_size as usize;
+        if let Some(connected) = self.connected.get_mut(context.client) {
+            connected.held.release(context.connection, context.broker);
+            max_size = connected.max_packet_size as usize;
         }
         // Nothing may come before the CONNACK, which may have been among those replies.
         let may_tell =
@@ -108,7 +110,7 @@ impl Mqtt {
             _ => Ok(()),
         });
         let Err(error) = outcome else { return };
-        let is_answered = self.links.get(context.client).is_some();
+        let is_answered = self.connected.get(context.client).is_some();
         if !is_answered && (version == Version::V5 || error.reason().return_code().is_some()) {
             let properties = reason_string(&error, usize::MAX);
             let ack = ConnAck {
@@ -138,9 +140,11 @@ impl Mqtt {
             Packet::PubComp(ack) => self.handle_pub_comp(ack, context),
             Packet::Subscribe(subscribe) => self.handle_subscribe(subscribe, context)?,
             Packet::Unsubscribe(unsubscribe) => self.handle_unsubscribe(unsubscribe, context)?,
-            Packet::PingReq => {
-                self.link(context.client).reply(Packet::PingResp, Wait::No, context.connection)
-            }
+            Packet::PingReq => self.connected_mut(context.client).reply(
+                Packet::PingResp,
+                WaitFor::Nothing,
+                context.connection,
+            ),
             Packet::Disconnect(disconnect) => self.handle_disconnect(disconnect, context)?,
             Packet::Connect(_) => return Err(Error::protocol("CONNECT is sent twice")),
             _ => return Err(Error::protocol("only a broker may send this packet")),
@@ -169,7 +173,7 @@ impl Mqtt {
             return Err(Reason::TOPIC_ALIAS_INVALID
                 .because(format!("a topic alias must be from 1 to {max}")));
         }
-        let aliases = self.link(context.client).aliases.get_or_insert_default();
+        let aliases = self.connected_mut(context.client).aliases.get_or_insert_default();
         if !publish.topic.is_empty() {
             aliases.define_from_client(alias, publish.topic);
         }
@@ -187,8 +191,11 @@ impl Mqtt {
         context: &mut Context,
     ) -> Result<Progress, Error> {
         let Publish { qos, packet_id, .. } = *publish;
-        let (id, version) =
-            self.links.get(context.client).map(|it| (it.session, it.version)).expect("a link");
+        let (id, version) = self
+            .connected
+            .get(context.client)
+            .map(|it| (it.session, it.version))
+            .expect("a connected client");
         if publish.topic.is_empty() {
             return Err(Error::protocol("the topic is empty"));
         }
@@ -197,9 +204,9 @@ impl Mqtt {
             let session = &self.state.sessions[id];
             must_sync |= session.is_persistent();
             if session.unfinished().received.contains_key(&packet_id) {
-                self.link(context.client).reply(
+                self.connected_mut(context.client).reply(
                     Packet::PubRec(Ack::success(packet_id)),
-                    Wait::Sync,
+                    WaitFor::Sync,
                     context.connection,
                 );
                 return Ok(Progress::Done);
@@ -230,17 +237,23 @@ impl Mqtt {
                 Err(NotPublished::Shortage) => return Ok(Progress::Blocked),
             };
         let (ack, wait) =
-            (Ack { packet_id, reason }, if must_sync { Wait::Sync } else { Wait::No });
+            (Ack { packet_id, reason }, if must_sync { WaitFor::Sync } else { WaitFor::Nothing });
         match qos {
             Qos::AtMostOnce => {}
-            Qos::AtLeastOnce => {
-                self.link(context.client).reply(Packet::PubAck(ack), wait, context.connection)
-            }
+            Qos::AtLeastOnce => self.connected_mut(context.client).reply(
+                Packet::PubAck(ack),
+                wait,
+                context.connection,
+            ),
             Qos::ExactlyOnce => {
                 if !reason.is_failure() {
                     self.state.note_received(id, packet_id, context.broker);
                 }
-                self.link(context.client).reply(Packet::PubRec(ack), wait, context.connection);
+                self.connected_mut(context.client).reply(
+                    Packet::PubRec(ack),
+                    wait,
+                    context.connection,
+                );
             }
         }
         Ok(Progress::Done)
@@ -250,7 +263,8 @@ impl Mqtt {
     /// must close instead, because no answer could say it.
     #[cold]
     fn refuse(&mut self, error: Error, qos: Qos, context: &mut Context) -> Result<Reason, Error> {
-        let is_silent = self.link(context.client).version != Version::V5 || qos == Qos::AtMostOnce;
+        let is_silent =
+            self.connected_mut(context.client).version != Version::V5 || qos == Qos::AtMostOnce;
         let choice = self
             .state
             .settings
@@ -264,15 +278,15 @@ impl Mqtt {
     }
 
     fn handle_pub_rel(&mut self, Ack { packet_id, .. }: Ack, context: &mut Context) {
-        let link = self.links.get_mut(context.client).expect("a link");
-        let session = &mut self.state.sessions[link.session];
+        let connected = self.connected.get_mut(context.client).expect("a connected client");
+        let session = &mut self.state.sessions[connected.session];
         let record = session.unfinished_mut().received.remove(&packet_id);
         context.broker.erase_record(record.flatten());
         let reason =
             if record.is_some() { Reason::SUCCESS } else { Reason::PACKET_IDENTIFIER_NOT_FOUND };
         // The client may now use the identifier again, and a crash must not make that look like a repeat.
-        let wait = if session.is_persistent() { Wait::Sync } else { Wait::No };
-        link.reply(Packet::PubComp(Ack { packet_id, reason }), wait, context.connection);
+        let wait = if session.is_persistent() { WaitFor::Sync } else { WaitFor::Nothing };
+        connected.reply(Packet::PubComp(Ack { packet_id, reason }), wait, context.connection);
     }
 
     fn handle_disconnect(
@@ -280,7 +294,7 @@ impl Mqtt {
         Disconnect { reason, properties }: Disconnect,
         context: &mut Context,
     ) -> Result<(), Error> {
-        let id = self.link(context.client).session;
+        let id = self.connected_mut(context.client).session;
         let session = &mut self.state.sessions[id];
         match properties
             .number(Property::SessionExpiry)

@@ -14,20 +14,20 @@ use crate::protocols::mqtt::state::{Session, SessionId};
 const RETAINED_TIMER: u64 = u64::MAX;
 
 impl Mqtt {
-    /// Parts a connection from its session, if it has one.
+    /// Separates a connection from its session, if it has one.
     pub(super) fn detach(&mut self, client: ClientKey, broker: &mut Broker) {
-        let Some(link) = self.links.remove(client) else { return };
+        let Some(connected) = self.connected.remove(client) else { return };
         self.connection_count -= 1;
-        let session = &mut self.state.sessions[link.session];
-        (session.client, session.left_at) = (None, broker.broker_time());
+        let session = &mut self.state.sessions[connected.session];
+        (session.client, session.disconnected_at) = (None, broker.broker_time());
         session.subscriptions.iter_mut().for_each(|subscription| subscription.consumer = None);
         // Its consumers must stop now, and what they hold must be back before a successor starts.
-        if let Some(mut consuming) = link.consuming {
+        if let Some(mut consuming) = connected.consuming {
             consuming.settle_acked(broker);
             _ = broker.close_session(consuming.session);
         }
-        self.state.update_session(link.session, broker);
-        self.check_session(link.session, broker);
+        self.state.update_session(connected.session, broker);
+        self.check_session(connected.session, broker);
     }
 
     /// Publishes the will or ends the session if it is time to, and sets a timer for what remains.
@@ -127,7 +127,8 @@ impl Mqtt {
             .sessions
             .iter()
             .filter(|(_, it)| it.will.is_some() || it.expires_at().is_some());
-        let retained = self.state.spaces.values().any(|it| it.retained.next_to_expire().is_some());
+        let retained =
+            self.state.vhost_states.values().any(|it| it.retained.next_to_expire().is_some());
         for token in
             sessions.map(|(id, _)| id.slot() as u64).chain(retained.then_some(RETAINED_TIMER))
         {
@@ -139,15 +140,16 @@ impl Mqtt {
     /// whether that is done.
     pub(super) fn forget_deleted_vhosts(&mut self, broker: &mut Broker) -> bool {
         let is_deleted = |vhost: &_| !broker.topology().vhosts.contains(*vhost);
-        for vhost in self.state.spaces.keys().copied().filter(is_deleted).collect::<Vec<_>>() {
-            while let Some(id) = self.state.spaces[&vhost].any_session() {
+        for vhost in self.state.vhost_states.keys().copied().filter(is_deleted).collect::<Vec<_>>()
+        {
+            while let Some(id) = self.state.vhost_states[&vhost].any_session() {
                 if !broker.budget().take_operation() {
                     return false;
                 }
                 self.state.sessions[id].will = None;
                 self.delete_session(id, broker);
             }
-            self.state.remove_space(vhost, broker);
+            self.state.remove_vhost(vhost, broker);
         }
         true
     }

@@ -7,26 +7,26 @@
 //! | `publish` | Finding a message's recipients, and passing it to them |
 //! | `deliver`, `direct`, `replay` | Sending messages: from queues, at QoS 0, and retained ones |
 //! | `lifetime` | What follows the end of a connection: wills and expiry |
-//! | `link`, `output` | One connection's state, and the order of its packets |
+//! | `connected`, `output` | One connection's state, and the order of its packets |
 
+mod connected;
 mod deliver;
 mod direct;
 mod handshake;
 mod input;
 mod lifetime;
-mod link;
 mod output;
 mod protocol;
 mod publish;
 mod replay;
 mod subscribe;
 
+use self::connected::ConnectedClient;
 use self::deliver::Settlement;
 use self::direct::Batch;
-use self::link::Link;
 use self::publish::Recipients;
 use super::state::State;
-use super::stored::Drafter;
+use super::stored::MessageEncoder;
 use crate::arena::{KeyMap, RunQueue};
 use crate::broker::keys::{ClientKey, tag};
 
@@ -34,7 +34,7 @@ use crate::broker::keys::{ClientKey, tag};
 pub struct Mqtt {
     pub state: State,
     /// The connections whose CONNECT has been accepted, until they lose their session.
-    links: KeyMap<tag::Client, Link>,
+    connected: KeyMap<tag::Client, ConnectedClient>,
     connection_count: usize,
     /// The broker time of this turn.
     now: u64,
@@ -42,14 +42,14 @@ pub struct Mqtt {
     recipients: Recipients,
     /// This turn's messages at QoS 0.
     batch: Batch,
-    drafter: Drafter,
+    encoder: MessageEncoder,
     /// Deliveries that are settled without the client. A delivery cannot call the broker itself.
     settlements: Vec<Settlement>,
     /// Connections that have been given something to do by another.
     to_flush: RunQueue<tag::Client>,
     /// Connections that wait for their turn to be sent retained messages.
     replaying: RunQueue<tag::Client>,
-    /// Whether the last turn ran out of work budget for its work in the background.
+    /// Whether the last turn ran out of work budget for its background work.
     has_work_left: bool,
     /// How many virtual hosts there were and had ever been, when that was last checked.
     vhosts_seen: (usize, u64),
@@ -61,7 +61,7 @@ impl Mqtt {
     }
 
     #[inline]
-    fn link(&mut self, client: ClientKey) -> &mut Link {
-        self.links.get_mut(client).expect("a connection with a session")
+    fn connected_mut(&mut self, client: ClientKey) -> &mut ConnectedClient {
+        self.connected.get_mut(client).expect("a connection with a session")
     }
 }

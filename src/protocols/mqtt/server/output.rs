@@ -11,13 +11,13 @@ use crate::protocols::Connection;
 use crate::store::SyncPoint;
 
 #[derive(Default)]
-pub struct Held {
+pub struct HeldOutput {
     /// A linked list, since it is mostly empty and then the smallest. It has one batch for each sync.
-    batches: LinkedList<Batch>,
+    batches: LinkedList<HeldPackets>,
 }
 
-struct Batch {
-    /// `None` until [`Held::release`] has asked for a sync that covers it.
+struct HeldPackets {
+    /// `None` until [`HeldOutput::release`] has asked for a sync that covers it.
     point: Option<SyncPoint>,
     packets: Outbox,
     /// Whether messages must wait behind it. Then they must wait behind all later batches too.
@@ -26,43 +26,55 @@ struct Batch {
 
 /// What a packet waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wait {
+pub enum WaitFor {
     /// For earlier packets only.
-    No,
+    Nothing,
     /// For a sync of all that has happened so far.
     Sync,
     /// The same, and later messages wait too.
     SyncBeforeMessages,
 }
 
-impl Wait {
+impl WaitFor {
     /// For a packet that depends on the state of a session.
     pub fn if_persistent(is_persistent: bool) -> Self {
-        if is_persistent { Self::SyncBeforeMessages } else { Self::No }
+        if is_persistent { Self::SyncBeforeMessages } else { Self::Nothing }
     }
 }
 
-impl Held {
+impl HeldOutput {
     /// Where to write the next reply.
     #[inline]
-    pub fn reply<'a>(&'a mut self, wait: Wait, connection: &'a mut Connection) -> &'a mut Outbox {
-        if self.batches.is_empty() && wait == Wait::No {
+    pub fn reply<'a>(
+        &'a mut self,
+        wait: WaitFor,
+        connection: &'a mut Connection,
+    ) -> &'a mut Outbox {
+        if self.batches.is_empty() && wait == WaitFor::Nothing {
             return &mut connection.outbox;
         }
-        if self.batches.back().is_none_or(|last| wait != Wait::No && last.point.is_some()) {
+        if self.batches.back().is_none_or(|last| wait != WaitFor::Nothing && last.point.is_some()) {
             let is_barrier = self.is_barrier();
-            self.batches.push_back(Batch { point: None, packets: Outbox::default(), is_barrier });
+            self.batches.push_back(HeldPackets {
+                point: None,
+                packets: Outbox::default(),
+                is_barrier,
+            });
         }
         connection.wants_flush = true;
         let last = self.batches.back_mut().expect("a batch");
-        last.is_barrier |= wait == Wait::SyncBeforeMessages;
+        last.is_barrier |= wait == WaitFor::SyncBeforeMessages;
         &mut last.packets
     }
 
     /// Where to write the next message.
     #[inline]
-    pub fn message<'a>(&'a mut self, wait: Wait, connection: &'a mut Connection) -> &'a mut Outbox {
-        match wait == Wait::No && !self.is_barrier() {
+    pub fn message<'a>(
+        &'a mut self,
+        wait: WaitFor,
+        connection: &'a mut Connection,
+    ) -> &'a mut Outbox {
+        match wait == WaitFor::Nothing && !self.is_barrier() {
             true => &mut connection.outbox,
             false => self.reply(wait, connection),
         }

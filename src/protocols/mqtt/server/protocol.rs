@@ -9,7 +9,7 @@ use crate::broker::outcome::Outcome;
 use crate::broker::{Broker, Wait};
 use crate::message::Message;
 use crate::protocols::mqtt::codec::{Error, Packet, Reason, Version};
-use crate::protocols::mqtt::stored::Stored;
+use crate::protocols::mqtt::stored::QueuedMessage;
 use crate::protocols::{Connection, Context, Protocol};
 use crate::transport::Consumed;
 
@@ -48,13 +48,13 @@ impl Protocol for Mqtt {
     }
 
     fn flush(&mut self, context: &mut Context) {
-        let Some(link) = self.links.get_mut(context.client) else { return };
-        direct::send_shares(link, &self.batch, context);
-        if std::mem::take(&mut link.may_replay) {
+        let Some(connected) = self.connected.get_mut(context.client) else { return };
+        direct::send_pending_runs(connected, &self.batch, context);
+        if std::mem::take(&mut connected.may_replay) {
             self.replay(context);
         }
-        self.link(context.client).held.release(context.connection, context.broker);
-        self.settle_up(context);
+        self.connected_mut(context.client).held.release(context.connection, context.broker);
+        self.report_changes(context);
         context.connection.wants_flush = false;
     }
 
@@ -86,7 +86,7 @@ impl Protocol for Mqtt {
     }
 
     fn advance(&mut self, broker: &mut Broker) {
-        if self.state.spaces.is_empty() && !self.state.has_leftovers() {
+        if self.state.vhost_states.is_empty() && !self.state.has_deferred_work() {
             return;
         }
         self.apply_settlements(broker);
@@ -97,14 +97,14 @@ impl Protocol for Mqtt {
         if !self.has_work_left {
             self.vhosts_seen = vhosts;
         }
-        self.state.clear_leftovers(broker);
+        self.state.do_deferred_work(broker);
         self.has_work_left |= self.state.is_access_unchecked(broker);
         broker.budget().begin_slice(SLICE);
         let mut from = std::ops::Bound::Unbounded;
         while let Some((&vhost, _)) =
-            self.state.spaces.range((from, std::ops::Bound::Unbounded)).next()
+            self.state.vhost_states.range((from, std::ops::Bound::Unbounded)).next()
         {
-            self.has_work_left |= self.drain_relay(vhost, broker) == Err(Wait::NextTurn);
+            self.has_work_left |= self.drain_qos_0_queue(vhost, broker) == Err(Wait::NextTurn);
             from = std::ops::Bound::Excluded(vhost);
         }
     }
@@ -121,13 +121,13 @@ impl Protocol for Mqtt {
         self.now = broker.broker_time();
         if self.to_flush.is_empty() {
             self.batch.clear(broker);
-            self.drafter.shrink();
+            self.encoder.shrink();
         }
     }
 
     fn has_work(&self) -> bool {
         self.has_work_left
-            || self.state.has_leftovers()
+            || self.state.has_deferred_work()
             || !(self.to_flush.is_empty()
                 && self.replaying.is_empty()
                 && self.settlements.is_empty())
@@ -135,15 +135,16 @@ impl Protocol for Mqtt {
 }
 
 impl Mqtt {
-    /// Brings the broker and the connection up to date with what has just been done for the client.
-    pub(super) fn settle_up(&mut self, context: &mut Context) {
-        let Some(link) = self.links.get_mut(context.client) else { return };
-        if let Some(consuming) = &mut link.consuming {
+    /// Tells the core what handling the client's packets has changed: its acks, its memory, and
+    /// whether it has room for deliveries.
+    pub(super) fn report_changes(&mut self, context: &mut Context) {
+        let Some(connected) = self.connected.get_mut(context.client) else { return };
+        if let Some(consuming) = &mut connected.consuming {
             consuming.settle_acked(context.broker);
         }
-        let id = link.session;
+        let id = connected.session;
         (context.connection.held_output, context.connection.protocol_memory) =
-            (link.held.size(), link.memory());
+            (connected.held.size(), connected.memory());
         if !self.state.sessions[id].unfinished().replays.is_empty()
             && !context.connection.wants_flush_after_write
         {
@@ -154,10 +155,10 @@ impl Mqtt {
     }
 
     /// Passes on what other protocols have published for subscribers at QoS 0.
-    fn drain_relay(&mut self, vhost: VhostKey, broker: &mut Broker) -> Result<(), Wait> {
-        let Some(queue) = self.state.spaces[&vhost].relay else { return Ok(()) };
+    fn drain_qos_0_queue(&mut self, vhost: VhostKey, broker: &mut Broker) -> Result<(), Wait> {
+        let Some(queue) = self.state.vhost_states[&vhost].qos_0_queue else { return Ok(()) };
         if !broker.has_queue(queue) {
-            self.state.rebuild_relay(vhost, broker);
+            self.state.rebuild_qos_0_queue(vhost, broker);
             return Ok(());
         }
         let now = broker.broker_time();
@@ -168,8 +169,8 @@ impl Mqtt {
             let Some((taken, entry, _)) = broker.take(queue)? else { break };
             let bytes = entry.bytes.to_vec();
             broker.budget().spend(16);
-            let stored = Stored::read(&Message::view(&bytes), now);
-            stored.iter().for_each(|stored| self.relay(vhost, stored, broker));
+            let stored = QueuedMessage::read(&Message::view(&bytes), now);
+            stored.iter().for_each(|stored| self.forward_at_qos_0(vhost, stored, broker));
             broker.settle_taken(
                 taken,
                 if stored.is_some() { Outcome::Acked } else { Outcome::Rejected },

@@ -4,7 +4,7 @@
 //! protocols. A message that goes to several queues is enqueued in all of them at once.
 
 use super::Mqtt;
-use super::direct::Marks;
+use super::direct::DeliveryOptions;
 use crate::broker::keys::{ClientKey, ExchangeKey, VhostKey};
 use crate::broker::outcome::DropReason;
 use crate::broker::routing::Route;
@@ -12,14 +12,14 @@ use crate::broker::{Broker, Published};
 use crate::message::Message;
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::state::{Recipient, SessionId, Subscriber};
-use crate::protocols::mqtt::stored::{Origin, Stored};
+use crate::protocols::mqtt::stored::{Origin, QueuedMessage};
 use crate::protocols::mqtt::{convert, topic};
 
 /// Where a message is to go.
 #[derive(Default)]
 pub struct Recipients {
     /// The connections that get it at QoS 0.
-    pub direct: Vec<(ClientKey, Marks)>,
+    pub direct: Vec<(ClientKey, DeliveryOptions)>,
     /// How many sessions would get it at QoS 0 if they were connected.
     absent: u64,
     route: Route,
@@ -106,17 +106,17 @@ impl Mqtt {
                 Published::Unroutable
             });
         }
-        let Self { recipients, drafter, state, .. } = self;
+        let Self { recipients, encoder, state, .. } = self;
         let encoded_properties = &*common_properties(publish, broker);
         let (exchange, routing_key) =
             (state.settings.exchange.as_bytes(), &*recipients.routing_key);
         let common = Message { exchange, routing_key, encoded_properties, ..Message::default() };
-        let draft = drafter.write(&common, publish, Origin::Mqtt);
+        let draft = encoder.write(&common, publish, Origin::Mqtt);
         Ok(broker.publish_to(&recipients.route, draft, client.map(|(key, _)| key)))
     }
 
     /// Puts a copy of a message in the session's queue, for the subscription with `identifier`.
-    pub(super) fn enqueue_addressed(
+    pub(super) fn enqueue_for_subscription(
         &mut self,
         id: SessionId,
         publish: &Publish,
@@ -128,17 +128,22 @@ impl Mqtt {
             (topic::to_amqp(publish.topic), &*common_properties(publish, broker));
         let (exchange, routing_key) = (self.state.settings.exchange.as_bytes(), key.as_bytes());
         let common = Message { exchange, routing_key, encoded_properties, ..Message::default() };
-        let draft = self.drafter.write(&common, publish, Origin::Addressed(identifier));
+        let draft = self.encoder.write(&common, publish, Origin::ForSubscription(identifier));
         broker.publish_to(&Route::to_queue(queue), draft, None)
     }
 
-    /// Passes a message from the relay queue to its subscribers at QoS 0.
-    pub(super) fn relay(&mut self, vhost: VhostKey, message: &Stored, broker: &mut Broker) {
+    /// Passes a message from the QoS 0 queue to its subscribers at QoS 0.
+    pub(super) fn forward_at_qos_0(
+        &mut self,
+        vhost: VhostKey,
+        message: &QueuedMessage,
+        broker: &mut Broker,
+    ) {
         let publish = message.publish();
         self.forget_recipients();
         self.match_subscribers(vhost, publish.topic, |_| true, broker);
         // A session with a subscription at a higher QoS gets the message through its own queue.
-        self.sort_out_matches(Qos::ExactlyOnce);
+        self.merge_matches_into_recipients(Qos::ExactlyOnce);
         if !self.recipients.direct.is_empty() {
             self.send_direct(&publish, Version::V3_1_1, broker);
         }
@@ -175,14 +180,15 @@ impl Mqtt {
             .map_err(NotPublished::Refused)?;
 
         let own = Recipient::Session(query.publisher);
-        let is_wanted = |it: &Subscriber| !(it.is_alias || it.no_local && it.recipient == own);
+        let is_wanted =
+            |it: &Subscriber| !(it.is_for_other_protocols || it.no_local && it.recipient == own);
         self.match_subscribers(
             self.state.sessions[query.publisher].vhost,
             publish.topic,
             is_wanted,
             broker,
         );
-        self.sort_out_matches(publish.qos);
+        self.merge_matches_into_recipients(publish.qos);
         let has_all_queues = self.skip_deleted_queues(broker);
         if broker.trace().is_on() {
             self.trace_recipients(query.publisher, publish, broker);
@@ -232,8 +238,8 @@ impl Mqtt {
     ) {
         let matches = &mut self.recipients.matches;
         matches.clear();
-        let Some(space) = self.state.spaces.get(&vhost) else { return };
-        let steps = space
+        let Some(vhost_state) = self.state.vhost_states.get(&vhost) else { return };
+        let steps = vhost_state
             .filters
             .find(topic, &mut |found| matches.extend(found.iter().filter(|it| is_wanted(it))));
         matches.sort();
@@ -241,7 +247,7 @@ impl Mqtt {
     }
 
     /// Makes one recipient of all the matching subscriptions of a session, at their highest QoS.
-    fn sort_out_matches(&mut self, published_at: Qos) {
+    fn merge_matches_into_recipients(&mut self, published_at: Qos) {
         let Recipients { matches, direct, absent, route, .. } = &mut self.recipients;
         for subscriptions in matches.chunk_by(|one, other| one.recipient == other.recipient) {
             let session = match subscriptions[0].recipient {
@@ -251,10 +257,11 @@ impl Mqtt {
                     continue;
                 }
             };
-            let mut marks = Marks::default();
-            let qos = subscriptions.iter().map(|it| marks.add(it)).max().unwrap_or_default();
+            let mut delivery_options = DeliveryOptions::default();
+            let qos =
+                subscriptions.iter().map(|it| delivery_options.add(it)).max().unwrap_or_default();
             match (qos.min(published_at), session.client) {
-                (Qos::AtMostOnce, Some(client)) => direct.push((client, marks)),
+                (Qos::AtMostOnce, Some(client)) => direct.push((client, delivery_options)),
                 (Qos::AtMostOnce, None) => *absent += 1,
                 _ => route.queues.extend(session.queue),
             }
@@ -282,9 +289,11 @@ impl Mqtt {
     #[cold]
     fn trace_recipients(&self, publisher: SessionId, publish: &Publish, broker: &mut Broker) {
         for (client, _) in &self.recipients.direct {
-            let Some(link) = self.links.get(*client) else { continue };
-            let (from, to) =
-                (&self.state.sessions[publisher].client_id, &self.state.sessions[link.session]);
+            let Some(connected) = self.connected.get(*client) else { continue };
+            let (from, to) = (
+                &self.state.sessions[publisher].client_id,
+                &self.state.sessions[connected.session],
+            );
             let text = format!(
                 "sent topic {:?} from {from:?} straight to {:?} at QoS 0",
                 publish.topic, to.client_id
@@ -294,8 +303,8 @@ impl Mqtt {
     }
 }
 
-impl Marks {
-    /// Takes in one more matching subscription, and returns its QoS.
+impl DeliveryOptions {
+    /// Adds one more matching subscription, and returns its QoS.
     #[inline]
     pub fn add(&mut self, subscriber: &Subscriber) -> Qos {
         self.retain_as_published |= subscriber.retain_as_published;

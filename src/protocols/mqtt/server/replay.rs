@@ -4,12 +4,12 @@
 //! neither holds up other clients nor makes a copy of all that is retained.
 
 use super::Mqtt;
-use super::output::Wait;
+use super::output::WaitFor;
 use crate::broker::outcome::DropReason;
 use crate::protocols::Context;
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::state::{RetainedMessage, SessionId};
-use crate::protocols::mqtt::stored::aged;
+use crate::protocols::mqtt::stored::with_remaining_expiry;
 
 /// How many retained messages one connection looks at in a turn, and how many connections do.
 const STEPS_AT_ONCE: usize = 256;
@@ -22,8 +22,8 @@ impl Mqtt {
     /// Gives the next few connections that wait for it their turn.
     pub(super) fn schedule_replays(&mut self) {
         for client in std::iter::from_fn(|| self.replaying.pop()).take(CONNECTIONS_PER_TURN) {
-            if let Some(link) = self.links.get_mut(client) {
-                link.may_replay = true;
+            if let Some(connected) = self.connected.get_mut(client) {
+                connected.may_replay = true;
                 self.to_flush.push(client);
             }
         }
@@ -31,7 +31,7 @@ impl Mqtt {
 
     /// Sends the next few. If the client has no room, its next acknowledgement or write leads here again.
     pub(super) fn replay(&mut self, context: &mut Context) {
-        let id = self.link(context.client).session;
+        let id = self.connected_mut(context.client).session;
         self.advance_replays(id, context);
         self.state.save_replays(id, context.broker);
     }
@@ -52,7 +52,12 @@ impl Mqtt {
                 return context.connection.wants_flush_after_write = true;
             }
             context.broker.budget().spend(4);
-            match self.state.spaces.get(&vhost).and_then(|space| space.retained.step(cursor)) {
+            match self
+                .state
+                .vhost_states
+                .get(&vhost)
+                .and_then(|vhost_state| vhost_state.retained.step(cursor))
+            {
                 Some(Some(message)) => {
                     let message = message.clone();
                     queued_bytes += message.publish().payload.len();
@@ -64,7 +69,7 @@ impl Mqtt {
                     self.state.end_replay(id, &filter, context.broker);
                 }
             }
-            context.connection.held_output = self.link(context.client).held.size();
+            context.connection.held_output = self.connected_mut(context.client).held.size();
             if queued_bytes >= MAX_UNSENT {
                 break;
             }
@@ -81,7 +86,10 @@ impl Mqtt {
             (session.subscriptions[index].options.qos, session.subscriptions[index].identifier);
         let properties = match message.expires_at() {
             Some(time) if time <= now => return,
-            Some(_) => &aged(message.publish().properties, now.saturating_sub(message.arrived())),
+            Some(_) => &with_remaining_expiry(
+                message.publish().properties,
+                now.saturating_sub(message.arrived()),
+            ),
             None => message.publish().properties.0,
         };
         let publish = Publish {
@@ -90,17 +98,20 @@ impl Mqtt {
             ..message.publish()
         };
         if publish.qos != Qos::AtMostOnce {
-            if !self.enqueue_addressed(id, &publish, identifier, context.broker).is_accepted() {
+            if !self
+                .enqueue_for_subscription(id, &publish, identifier, context.broker)
+                .is_accepted()
+            {
                 context.broker.count_drops(DropReason::MaxLength, 1);
             }
             return;
         }
         let identifiers = Some(identifier).filter(|&it| it != 0);
-        match self.link(context.client).send(
+        match self.connected_mut(context.client).send(
             publish,
             identifiers.as_slice(),
             None,
-            Wait::No,
+            WaitFor::Nothing,
             context.connection,
         ) {
             Ok(()) => context.broker.count_deliveries(1),

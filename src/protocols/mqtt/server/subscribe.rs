@@ -1,7 +1,7 @@
 //! SUBSCRIBE and UNSUBSCRIBE.
 
 use super::Mqtt;
-use super::output::Wait;
+use super::output::WaitFor;
 use crate::protocols::Context;
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::settings::MAX_FILTERS_PER_PACKET;
@@ -56,7 +56,8 @@ impl Mqtt {
         subscription: Subscription,
         context: &mut Context,
     ) -> Result<(), Error> {
-        let (id, filter) = (self.link(context.client).session, subscription.filter.clone());
+        let (id, filter) =
+            (self.connected_mut(context.client).session, subscription.filter.clone());
         let handling = subscription.options.retain_handling;
         let subscribed = self.state.subscribe(id, subscription, context.broker)?;
         let index = self.state.sessions[id].find_subscription(&filter).unwrap_or_default();
@@ -80,7 +81,7 @@ impl Mqtt {
         context: &mut Context,
     ) -> Result<(), Error> {
         check_filter_count(unsubscribe.filters().count())?;
-        let id = self.link(context.client).session;
+        let id = self.connected_mut(context.client).session;
         let reasons = unsubscribe.filters().map(|filter| {
             context.broker.budget().spend_on_operation();
             let existed = self.state.unsubscribe(id, filter, context.broker);
@@ -93,10 +94,10 @@ impl Mqtt {
 
     /// Sends a reply that confirms a change to the session.
     fn reply_for_session(&mut self, packet: Packet, context: &mut Context) {
-        let link = self.links.get_mut(context.client).expect("a link");
-        link.reply(
+        let connected = self.connected.get_mut(context.client).expect("a connected client");
+        connected.reply(
             packet,
-            Wait::if_persistent(self.state.sessions[link.session].is_persistent()),
+            WaitFor::if_persistent(self.state.sessions[connected.session].is_persistent()),
             context.connection,
         );
     }

@@ -14,16 +14,16 @@ mod records;
 mod retained;
 mod session;
 pub mod sorted_list;
-mod space;
+mod vhost;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-pub use retained::{Cursor, Retained, RetainedMessage};
+pub use retained::{ReplayCursor, Retained, RetainedMessage};
 pub use session::{
     PACKET_ID_MEMORY, PacketIds, Session, SessionId, Subscription, Unfinished, Will,
 };
-pub use space::{Group, Recipient, Space, Subscriber, of_recipient};
 pub use subscribing::Subscribed;
+pub use vhost::{Group, Recipient, Subscriber, VhostState, of_recipient};
 
 use super::codec::{Error, Reason};
 use super::settings::Settings;
@@ -37,23 +37,23 @@ pub struct State {
     pub settings: Settings,
     pub sessions: Arena<Session>,
     pub groups: Arena<Group>,
-    pub spaces: BTreeMap<VhostKey, Space>,
+    pub vhost_states: BTreeMap<VhostKey, VhostState>,
     /// The queues that are fed from the filters here. Their bindings are only for other protocols.
     pub own_queues: BTreeSet<QueueKey>,
     /// Rises whenever a topic may have come to reach other recipients.
     pub version: u64,
     /// Work that a session or a virtual host has left behind, which is done a little at a time.
-    leftovers: VecDeque<Leftover>,
+    deferred_work: VecDeque<DeferredWork>,
     /// The version of the permissions against which all subscriptions were last to be checked.
     access_version: u64,
 }
 
-enum Leftover {
+enum DeferredWork {
     Record(RecordId),
     /// A session whose user may have lost a right.
     Permissions(SessionId),
     /// A filter that may have lost its last subscriber at QoS 0.
-    RelayBinding(VhostKey, String),
+    Qos0Binding(VhostKey, String),
 }
 
 impl From<broker::Error> for Error {

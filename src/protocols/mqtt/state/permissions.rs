@@ -10,7 +10,7 @@ use crate::protocols::mqtt::topic;
 
 /// Who asks, and about which exchange.
 #[derive(Clone, Copy)]
-pub struct Asker<'a> {
+pub struct Requester<'a> {
     pub who: &'a Identity,
     pub vhost: VhostKey,
     pub client_id: &'a str,
@@ -30,7 +30,7 @@ impl Permissions {
     /// Returns the exchange.
     pub fn check_publish(
         &mut self,
-        asker: Asker,
+        requester: Requester,
         name: &str,
         broker: &Broker,
     ) -> Result<ExchangeKey, Error> {
@@ -42,20 +42,21 @@ impl Permissions {
             Some(exchange) => exchange,
             None => *self
                 .writable
-                .insert(broker.find_writable_exchange(&asker.caller(), asker.exchange)?),
+                .insert(broker.find_writable_exchange(&requester.caller(), requester.exchange)?),
         };
-        self.check_topic(asker, exchange, Right::Write, name, broker).map(|()| exchange)
+        self.check_topic(requester, exchange, Right::Write, name, broker).map(|()| exchange)
     }
 
     pub fn check_subscribe(
         &mut self,
-        asker: Asker,
+        requester: Requester,
         filter: &str,
         broker: &Broker,
     ) -> Result<(), Error> {
         self.forget_if_stale(broker);
-        let exchange = broker.find_exchange(&asker.caller(), asker.exchange, Some(Right::Read))?;
-        self.check_topic(asker, exchange, Right::Read, filter, broker)
+        let exchange =
+            broker.find_exchange(&requester.caller(), requester.exchange, Some(Right::Read))?;
+        self.check_topic(requester, exchange, Right::Read, filter, broker)
     }
 
     fn forget_if_stale(&mut self, broker: &Broker) {
@@ -67,29 +68,30 @@ impl Permissions {
 
     fn check_topic(
         &mut self,
-        asker: Asker,
+        requester: Requester,
         exchange: ExchangeKey,
         right: Right,
         name: &str,
         broker: &Broker,
     ) -> Result<(), Error> {
         let exchange = broker.topology().exchanges[exchange].resource();
-        let Some(general) = broker.access().topic_permission(asker.who, exchange) else {
+        let Some(general) = broker.access().topic_permission(requester.who, exchange) else {
             return Ok(());
         };
         if self.for_client.is_none() && general.mentions_client_id() {
-            let filled = general.for_client(asker.who.name(), exchange.vhost, asker.client_id)?;
+            let filled =
+                general.for_client(requester.who.name(), exchange.vhost, requester.client_id)?;
             self.for_client = Some(Box::new(filled));
         }
         // A client that calls itself `*` must not thereby be allowed to subscribe to `+`.
         let poses_as_wildcard = self.for_client.is_some()
             && right == Right::Read
-            && asker.client_id.split('.').any(|word| word == "*" || word == "#");
+            && requester.client_id.split('.').any(|word| word == "*" || word == "#");
         let key = topic::to_amqp(name);
         if !poses_as_wildcard && self.for_client.as_deref().unwrap_or(general).allows(right, &key) {
             return Ok(());
         }
-        let (right, user) = (right.name(), asker.who.name());
+        let (right, user) = (right.name(), requester.who.name());
         let key = key.chars().take(255).collect::<String>();
         let text =
             format!("{right} access to topic {key:?} in {exchange} refused for user '{user}'");
@@ -97,7 +99,7 @@ impl Permissions {
     }
 }
 
-impl Asker<'_> {
+impl Requester<'_> {
     fn caller(&self) -> Caller {
         Caller { identity: self.who.clone(), vhost: self.vhost, client: None }
     }

@@ -3,7 +3,7 @@
 //! Each subscription, each unfinished replay of retained messages and each QoS 2 packet identifier
 //! has a record of its own, so that no change rewrites more than itself.
 
-use super::retained::Cursor;
+use super::retained::ReplayCursor;
 use super::session::{Session, Subscription, Will};
 use crate::broker::definitions::access::Identity;
 use crate::broker::keys::VhostKey;
@@ -39,7 +39,7 @@ pub fn save_session(session: &mut Session, broker: &mut Broker) {
         .with("vhost", Some(vhost_record(session.vhost, broker).0))
         .with("id", &*session.client_id)
         .with("expiry", i64::from(session.expiry))
-        .with("left", session.client.is_none().then_some(session.left_at))
+        .with("left", session.client.is_none().then_some(session.disconnected_at))
         .with("queue", session.queue.is_some());
     if let Identity::User(name) = &session.owner {
         fields.push("user", &**name);
@@ -63,7 +63,7 @@ pub fn read_session(record: RecordId, fields: Table, vhost: VhostKey, now: u64) 
     Some(Session {
         record: Some(record),
         expiry: fields.count("expiry")? as u32,
-        left_at: fields.count("left").unwrap_or(now),
+        disconnected_at: fields.count("left").unwrap_or(now),
         will: read_will(fields.table("will")).map(Box::new),
         ..Session::new(fields.text("id")?.into(), vhost, owner)
     })
@@ -120,8 +120,8 @@ pub fn save_replays(session: &mut Session, broker: &mut Broker) {
     }
 }
 
-pub fn read_replay(record: RecordId, fields: Table) -> Option<Cursor> {
-    Some(Cursor {
+pub fn read_replay(record: RecordId, fields: Table) -> Option<ReplayCursor> {
+    Some(ReplayCursor {
         filter: fields.text("filter")?.into(),
         last_topic: fields.get("last").and_then(Value::as_bytes).map(Into::into),
         newest: RecordId(fields.count("newest")?),

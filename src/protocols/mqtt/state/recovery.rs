@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::records::{self, RECEIVED, RELEASED, REPLAY, RETAINED, SESSION, SUBSCRIPTION};
 use super::subscribing::{GROUP_ARGUMENT, host};
-use super::{Leftover, RetainedMessage, SessionId, State};
+use super::{DeferredWork, RetainedMessage, SessionId, State};
 use crate::broker::Broker;
 use crate::broker::keys::VhostKey;
 use crate::message::Table;
@@ -27,7 +27,7 @@ impl State {
         for (record, bytes) in broker.take_recovered_records() {
             // What has no owner was being deleted, or its owner was lost to damage.
             if self.restore_record(record, bytes, &mut owners, broker).is_none() {
-                self.leftovers.push_back(Leftover::Record(record));
+                self.deferred_work.push_back(DeferredWork::Record(record));
             }
         }
         let queues = broker.topology().queues.iter();
@@ -72,7 +72,7 @@ impl State {
         match kind {
             SUBSCRIPTION => {
                 let subscription = records::read_subscription(record, fields)?;
-                if let Err(error) = self.connect_subscription(id, &subscription, broker) {
+                if let Err(error) = self.add_routing(id, &subscription, broker) {
                     // Only messages from other protocols need what has failed, so the rest goes on.
                     let (session, why) = (&self.sessions[id], error.text());
                     log::warn!(
@@ -80,8 +80,8 @@ impl State {
                         session.client_id
                     );
                     topic::split_shared(&subscription.filter).is_none().then_some(())?;
-                    let space = self.spaces.entry(session.vhost).or_default();
-                    space.insert(&subscription.filter, subscription.subscriber(id));
+                    let vhost_state = self.vhost_states.entry(session.vhost).or_default();
+                    vhost_state.insert(&subscription.filter, subscription.subscriber(id));
                 }
                 self.add_to_session(id, subscription, broker);
             }

@@ -43,7 +43,7 @@ pub struct Retained {
 }
 
 /// How far one subscription has got through the retained messages.
-pub struct Cursor {
+pub struct ReplayCursor {
     /// The subscription's filter.
     pub filter: Box<str>,
     pub(super) last_topic: Option<Box<[u8]>>,
@@ -189,8 +189,8 @@ impl Retained {
         self.by_expiry.first()
     }
 
-    pub fn cursor(&self, filter: &str) -> Cursor {
-        Cursor {
+    pub fn cursor(&self, filter: &str) -> ReplayCursor {
+        ReplayCursor {
             filter: filter.into(),
             last_topic: None,
             newest: self.newest,
@@ -201,7 +201,7 @@ impl Retained {
 
     /// Moves the cursor past one message, and returns that if the subscription is to get it. The
     /// outer `None` says that the cursor has reached the end.
-    pub fn step(&self, cursor: &mut Cursor) -> Option<Option<&RetainedMessage>> {
+    pub fn step(&self, cursor: &mut ReplayCursor) -> Option<Option<&RetainedMessage>> {
         let prefix = topic::literal_prefix(&cursor.filter).as_bytes();
         let from = cursor.last_topic.as_deref().map_or(Bound::Included(prefix), Bound::Excluded);
         let message = self.by_topic.first_from(from)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::permissions::Permissions;
-use super::retained::Cursor;
+use super::retained::ReplayCursor;
 use crate::arena::Key;
 use crate::broker::Caller;
 use crate::broker::definitions::access::Identity;
@@ -30,7 +30,7 @@ pub struct Session {
     /// For how many seconds it outlives its connection. `u32::MAX` is for ever.
     pub expiry: u32,
     /// The broker time at which its last connection ended.
-    pub left_at: u64,
+    pub disconnected_at: u64,
     /// Set if it is persistent.
     pub record: Option<RecordId>,
     /// Declared by the first subscription that needs it.
@@ -54,7 +54,7 @@ pub struct Unfinished {
     /// QoS 2 messages to the client that await its PUBCOMP.
     pub released: PacketIds,
     /// The subscriptions that are still being sent their retained messages, oldest first.
-    pub replays: Vec<Cursor>,
+    pub replays: Vec<ReplayCursor>,
 }
 
 pub struct Subscription {
@@ -86,7 +86,7 @@ impl Session {
             owner,
             client: None,
             expiry: 0,
-            left_at: 0,
+            disconnected_at: 0,
             record: None,
             queue: None,
             subscriptions: Vec::new(),
@@ -118,11 +118,11 @@ impl Session {
 
     /// The name of its queue, as in RabbitMQ.
     pub fn queue_name(&self) -> String {
-        super::space::queue_name("mqtt-subscription-", &self.client_id, "qos1")
+        super::vhost::queue_name("mqtt-subscription-", &self.client_id, "qos1")
     }
 
     /// The broker itself, acting for this session once its owner's rights have been checked.
-    pub fn agent(&self) -> Caller {
+    pub fn host_caller(&self) -> Caller {
         Caller { identity: Identity::Host, vhost: self.vhost, client: self.client }
     }
 
@@ -133,7 +133,7 @@ impl Session {
     /// The broker time at which it ends unless a client resumes it.
     pub fn expires_at(&self) -> Option<u64> {
         let does_expire = self.client.is_none() && self.expiry != u32::MAX;
-        does_expire.then(|| self.left_at + u64::from(self.expiry) * 1000)
+        does_expire.then(|| self.disconnected_at + u64::from(self.expiry) * 1000)
     }
 
     /// How many seconds after its connection ends its will is published, if it has one. That is at
@@ -145,7 +145,7 @@ impl Session {
     /// The broker time at which its will is to be published.
     pub fn will_due_at(&self) -> Option<u64> {
         let delay = self.will_delay().filter(|_| self.client.is_none())?;
-        Some(self.left_at + u64::from(delay) * 1000)
+        Some(self.disconnected_at + u64::from(delay) * 1000)
     }
 
     /// Roughly how much memory it takes. What is saved is in memory twice.

@@ -1,10 +1,10 @@
 //! Making, changing and ending sessions, and retaining messages.
 
 use super::filter_tree::remove_at;
-use super::permissions::Asker;
+use super::permissions::Requester;
 use super::records::{self, RECEIVED, RELEASED};
-use super::space::SessionEntry;
-use super::{Leftover, RetainedMessage, Session, SessionId, Space, State, Unfinished};
+use super::vhost::SessionEntry;
+use super::{DeferredWork, RetainedMessage, Session, SessionId, State, Unfinished, VhostState};
 use crate::broker::Broker;
 use crate::broker::keys::{ExchangeKey, VhostKey};
 use crate::broker::limits::check_count;
@@ -14,7 +14,7 @@ use crate::protocols::mqtt::codec::{Error, Publish};
 /// Sessions.
 impl State {
     pub fn find_session(&self, vhost: VhostKey, client_id: &str) -> Option<SessionId> {
-        self.spaces.get(&vhost)?.sessions.get(client_id.as_bytes()).map(|entry| entry.id)
+        self.vhost_states.get(&vhost)?.sessions.get(client_id.as_bytes()).map(|entry| entry.id)
     }
 
     pub fn check_room_for(&self, session: &Session, broker: &Broker) -> Result<(), Error> {
@@ -25,11 +25,11 @@ impl State {
     pub fn insert_session(&mut self, session: Session) -> SessionId {
         let (vhost, client_id) = (session.vhost, session.client_id.clone());
         let id = self.sessions.insert(session);
-        self.spaces.entry(vhost).or_default().sessions.insert(SessionEntry { client_id, id });
+        self.vhost_states.entry(vhost).or_default().sessions.insert(SessionEntry { client_id, id });
         id
     }
 
-    /// Follows a change to the session's connection, expiry, will or queue.
+    /// Saves and charges a change to the session's connection, expiry, will or queue.
     pub fn update_session(&mut self, id: SessionId, broker: &mut Broker) {
         let session = &mut self.sessions[id];
         if session.is_persistent() || session.expiry > 0 {
@@ -59,8 +59,8 @@ impl State {
         let Unfinished { received, released, replays } = session.unfinished();
         let packet_ids = received.values().chain(released.values()).copied();
         let replays = replays.iter().map(|cursor| cursor.record);
-        self.leftovers.extend(packet_ids.chain(replays).flatten().map(Leftover::Record));
-        self.spaces
+        self.deferred_work.extend(packet_ids.chain(replays).flatten().map(DeferredWork::Record));
+        self.vhost_states
             .get_mut(&session.vhost)
             .map(|it| it.sessions.remove(session.client_id.as_bytes()));
         self.version += 1;
@@ -79,9 +79,9 @@ impl State {
         broker: &Broker,
     ) -> Result<ExchangeKey, Error> {
         let Session { owner, vhost, client_id, permissions, .. } = &mut self.sessions[id];
-        let asker =
-            Asker { who: owner, vhost: *vhost, client_id, exchange: &self.settings.exchange };
-        permissions.check_publish(asker, topic, broker)
+        let requester =
+            Requester { who: owner, vhost: *vhost, client_id, exchange: &self.settings.exchange };
+        permissions.check_publish(requester, topic, broker)
     }
 
     /// Checks that a session, which need not have been inserted, may publish its will.
@@ -89,9 +89,9 @@ impl State {
         let Session { owner, vhost, client_id, permissions, will: Some(will), .. } = session else {
             return Ok(());
         };
-        let asker =
-            Asker { who: owner, vhost: *vhost, client_id, exchange: &self.settings.exchange };
-        permissions.check_publish(asker, &will.topic, broker).map(drop)
+        let requester =
+            Requester { who: owner, vhost: *vhost, client_id, exchange: &self.settings.exchange };
+        permissions.check_publish(requester, &will.topic, broker).map(drop)
     }
 
     /// Notes that a QoS 2 message has come from the client, and must not be accepted again.
@@ -113,7 +113,7 @@ impl State {
 impl State {
     /// How many there are in all, and their memory.
     pub fn retained_totals(&self) -> (usize, usize) {
-        let all = self.spaces.values().map(|space| &space.retained);
+        let all = self.vhost_states.values().map(|vhost_state| &vhost_state.retained);
         all.fold((0, 0), |(count, memory), it| (count + it.count(), memory + it.memory))
     }
 
@@ -133,7 +133,8 @@ impl State {
             broker.broker_time(),
             publish,
         );
-        let replaced = self.spaces.get(&vhost).and_then(|it| it.retained.memory_of(publish.topic));
+        let replaced =
+            self.vhost_states.get(&vhost).and_then(|it| it.retained.memory_of(publish.topic));
         let growth = RetainedMessage::memory_for(&bytes).saturating_sub(replaced.unwrap_or(0));
         if growth > 0 {
             let (count, memory) = self.retained_totals();
@@ -163,7 +164,7 @@ impl State {
         message: RetainedMessage,
         broker: &mut Broker,
     ) {
-        let retained = &mut self.spaces.entry(vhost).or_default().retained;
+        let retained = &mut self.vhost_states.entry(vhost).or_default().retained;
         let before = retained.memory;
         retained.insert(message);
         broker.report_definitions(vhost, before, retained.memory);
@@ -171,7 +172,9 @@ impl State {
 
     /// Returns whether the topic had a retained message.
     pub fn remove_retained(&mut self, vhost: VhostKey, topic: &str, broker: &mut Broker) -> bool {
-        let Some(Space { retained, .. }) = self.spaces.get_mut(&vhost) else { return false };
+        let Some(VhostState { retained, .. }) = self.vhost_states.get_mut(&vhost) else {
+            return false;
+        };
         let (before, record) = (retained.memory, retained.remove(topic));
         broker.report_definitions(vhost, before, retained.memory);
         broker.erase_record(record);
@@ -183,7 +186,7 @@ impl State {
     pub fn expire_retained(&mut self, broker: &mut Broker) -> Option<u64> {
         loop {
             let next = self
-                .spaces
+                .vhost_states
                 .iter()
                 .filter_map(|(&vhost, it)| Some((it.retained.next_to_expire()?, vhost)));
             let ((time, message), vhost) =
@@ -203,7 +206,7 @@ impl State {
     pub fn start_replay(&mut self, id: SessionId, filter: &str, broker: &mut Broker) {
         self.end_replay(id, filter, broker);
         let session = &mut self.sessions[id];
-        let cursor = self.spaces.get(&session.vhost).map(|it| it.retained.cursor(filter));
+        let cursor = self.vhost_states.get(&session.vhost).map(|it| it.retained.cursor(filter));
         session.unfinished_mut().replays.extend(cursor);
     }
 
@@ -229,8 +232,8 @@ impl State {
 
 /// Work in the background.
 impl State {
-    pub fn has_leftovers(&self) -> bool {
-        !self.leftovers.is_empty()
+    pub fn has_deferred_work(&self) -> bool {
+        !self.deferred_work.is_empty()
     }
 
     pub fn is_access_unchecked(&self, broker: &Broker) -> bool {
@@ -238,18 +241,19 @@ impl State {
     }
 
     /// After a change to any permission, this also checks every subscription again.
-    pub fn clear_leftovers(&mut self, broker: &mut Broker) {
-        if self.is_access_unchecked(broker) && !self.has_leftovers() {
+    pub fn do_deferred_work(&mut self, broker: &mut Broker) {
+        if self.is_access_unchecked(broker) && !self.has_deferred_work() {
             self.access_version = broker.access().version();
-            self.leftovers.extend(self.sessions.iter().map(|(id, _)| Leftover::Permissions(id)));
+            self.deferred_work
+                .extend(self.sessions.iter().map(|(id, _)| DeferredWork::Permissions(id)));
         }
-        while self.has_leftovers() && broker.budget().take_operation() {
-            match self.leftovers.pop_front() {
-                Some(Leftover::RelayBinding(vhost, filter)) => {
-                    self.unbind_relay(vhost, &filter, broker)
+        while self.has_deferred_work() && broker.budget().take_operation() {
+            match self.deferred_work.pop_front() {
+                Some(DeferredWork::Qos0Binding(vhost, filter)) => {
+                    self.unbind_qos_0_queue(vhost, &filter, broker)
                 }
-                Some(Leftover::Record(record)) => broker.erase_record(Some(record)),
-                Some(Leftover::Permissions(id)) if self.sessions.contains(id) => {
+                Some(DeferredWork::Record(record)) => broker.erase_record(Some(record)),
+                Some(DeferredWork::Permissions(id)) if self.sessions.contains(id) => {
                     self.check_subscriptions_again(id, broker)
                 }
                 _ => {}
@@ -258,10 +262,13 @@ impl State {
     }
 
     /// Discards what a deleted virtual host had retained. Its sessions must have ended.
-    pub fn remove_space(&mut self, vhost: VhostKey, broker: &mut Broker) {
-        let Some(Space { retained, relay, .. }) = self.spaces.remove(&vhost) else { return };
-        self.delete_queue(relay, broker);
+    pub fn remove_vhost(&mut self, vhost: VhostKey, broker: &mut Broker) {
+        let Some(VhostState { retained, qos_0_queue, .. }) = self.vhost_states.remove(&vhost)
+        else {
+            return;
+        };
+        self.delete_queue(qos_0_queue, broker);
         broker.report_definitions(vhost, retained.memory, 0);
-        self.leftovers.extend(retained.iter().map(|it| Leftover::Record(it.record)));
+        self.deferred_work.extend(retained.iter().map(|it| DeferredWork::Record(it.record)));
     }
 }

@@ -2,15 +2,15 @@
 //!
 //! | A subscription | Is fed from | Which is bound for other protocols |
 //! |---|---|---|
-//! | at QoS 0 | no queue | the relay queue of its virtual host |
+//! | at QoS 0 | no queue | the QoS 0 queue of its virtual host |
 //! | at QoS 1 or 2 | its session's queue | that queue |
 //! | that is shared | its group's queue | that queue |
 
 use super::filter_tree::{MAX_LEVELS, insert_at, remove_at};
-use super::permissions::Asker;
-use super::space::{of_recipient, queue_name};
+use super::permissions::Requester;
+use super::vhost::{of_recipient, queue_name};
 use super::{
-    Group, Leftover, Recipient, Session, SessionId, State, Subscriber, Subscription, records,
+    DeferredWork, Group, Recipient, Session, SessionId, State, Subscriber, Subscription, records,
 };
 use crate::broker::definitions::QueueDefinition;
 use crate::broker::definitions::access::{Identity, Right};
@@ -56,7 +56,7 @@ impl State {
             broker.check_memory(session.vhost, Subscription::memory(&subscription.filter))?;
         }
         // The new one comes first, so that no queue or binding that both need is ever missing.
-        self.connect_subscription(id, &subscription, broker)?;
+        self.add_routing(id, &subscription, broker)?;
         if let Ok(index) = earlier {
             self.remove_subscription(id, index, broker);
         }
@@ -103,9 +103,13 @@ impl State {
     ) -> Result<(), Error> {
         let (shared, own_queue) = (topic::split_shared(given), self.sessions[id].queue_name());
         let Session { owner, vhost, client_id, permissions, .. } = &mut self.sessions[id];
-        let asker =
-            Asker { who: owner, vhost: *vhost, client_id, exchange: &self.settings.exchange };
-        permissions.check_subscribe(asker, shared.map_or(given, |(_, filter)| filter), broker)?;
+        let requester =
+            Requester { who: owner, vhost: *vhost, client_id, exchange: &self.settings.exchange };
+        permissions.check_subscribe(
+            requester,
+            shared.map_or(given, |(_, filter)| filter),
+            broker,
+        )?;
 
         let queues = [
             shared.map(|_| group_queue_name(given)),
@@ -121,7 +125,7 @@ impl State {
     }
 
     /// Makes the queues and the binding that the subscription needs, and puts it in the trie.
-    pub(super) fn connect_subscription(
+    pub(super) fn add_routing(
         &mut self,
         id: SessionId,
         subscription: &Subscription,
@@ -138,10 +142,10 @@ impl State {
         }
         let session = &self.sessions[id];
         match qos {
-            Qos::AtMostOnce => self.bind_relay(vhost, given, broker)?,
-            _ => self.bind(&session.agent(), &session.queue_name(), given, broker)?,
+            Qos::AtMostOnce => self.bind_qos_0_queue(vhost, given, broker)?,
+            _ => self.bind(&session.host_caller(), &session.queue_name(), given, broker)?,
         }
-        self.spaces.entry(vhost).or_default().insert(given, subscription.subscriber(id));
+        self.vhost_states.entry(vhost).or_default().insert(given, subscription.subscriber(id));
         Ok(())
     }
 
@@ -154,9 +158,9 @@ impl State {
         let session = &mut self.sessions[id];
         let (Ok(index) | Err(index)) = session.find_subscription(&subscription.filter);
         session.subscription_memory += Subscription::memory(&subscription.filter);
-        let is_unqueued = subscription.options.qos == Qos::AtMostOnce;
+        let is_qos_0 = subscription.options.qos == Qos::AtMostOnce;
         insert_at(&mut session.subscriptions, index, subscription);
-        if is_unqueued && let Some(subscription) = self.sessions[id].subscriptions.get(index) {
+        if is_qos_0 && let Some(subscription) = self.sessions[id].subscriptions.get(index) {
             self.unbind_session_queue(id, subscription, broker); // It may have had a higher QoS.
         }
         self.charge(id, broker);
@@ -179,10 +183,10 @@ impl State {
         self.version += 1;
         if let Some((_, filter)) = topic::split_shared(given) {
             self.leave_group(vhost, given, filter, broker);
-        } else if let Some(space) = self.spaces.get_mut(&vhost) {
-            space.remove(given, subscription.subscriber(id));
+        } else if let Some(vhost_state) = self.vhost_states.get_mut(&vhost) {
+            vhost_state.remove(given, subscription.subscriber(id));
             if subscription.options.qos == Qos::AtMostOnce {
-                self.leftovers.push_back(Leftover::RelayBinding(vhost, given.into()));
+                self.deferred_work.push_back(DeferredWork::Qos0Binding(vhost, given.into()));
             }
         }
         subscription
@@ -192,7 +196,7 @@ impl State {
         let session = &mut self.sessions[id];
         let (name, durable) = (&session.queue_name(), session.is_persistent());
         // One that is left from elsewhere, as by imported definitions, has another session's bindings.
-        _ = broker.delete_queue(&session.agent(), name, Default::default());
+        _ = broker.delete_queue(&session.host_caller(), name, Default::default());
         let kind = if durable { self.settings.queue_type } else { "classic" };
         let arguments = TableBuf::default().with("x-queue-type", kind);
         let definition = QueueDefinition {
@@ -202,8 +206,9 @@ impl State {
             auto_delete: false,
             arguments: arguments.as_table(),
         };
-        self.own_queues
-            .insert(*session.queue.insert(broker.declare_queue(&session.agent(), &definition)?));
+        self.own_queues.insert(
+            *session.queue.insert(broker.declare_queue(&session.host_caller(), &definition)?),
+        );
         self.update_session(id, broker);
         Ok(())
     }
@@ -215,14 +220,15 @@ impl State {
         broker: &mut Broker,
     ) {
         let (session, filter) = (&self.sessions[id], &*subscription.filter);
-        let Some(space) = self.spaces.get(&session.vhost).filter(|_| session.queue.is_some())
+        let Some(vhost_state) =
+            self.vhost_states.get(&session.vhost).filter(|_| session.queue.is_some())
         else {
             return;
         };
-        if of_recipient(space.with_binding_of(filter), Recipient::Session(id))
+        if of_recipient(vhost_state.with_binding_of(filter), Recipient::Session(id))
             .all(|it| it.qos == Qos::AtMostOnce)
         {
-            self.unbind(&session.agent(), &session.queue_name(), filter, broker);
+            self.unbind(&session.host_caller(), &session.queue_name(), filter, broker);
         }
     }
 
@@ -248,7 +254,11 @@ impl State {
     ) -> Result<(QueueKey, String), Error> {
         let (name, filter) =
             (group_queue_name(given), topic::split_shared(given).unwrap_or_default().1);
-        let group = self.spaces.get(&vhost).and_then(|space| space.groups.get(given)).copied();
+        let group = self
+            .vhost_states
+            .get(&vhost)
+            .and_then(|vhost_state| vhost_state.groups.get(given))
+            .copied();
         if let Some(queue) =
             group.map(|it| self.groups[it].queue).filter(|&it| broker.has_queue(it))
         {
@@ -284,23 +294,23 @@ impl State {
         broker: &mut Broker,
     ) -> Result<(), Error> {
         let (queue, _) = self.group_queue(vhost, given, broker)?;
-        let space = self.spaces.entry(vhost).or_default();
-        if !space.groups.contains_key(given) {
+        let vhost_state = self.vhost_states.entry(vhost).or_default();
+        if !vhost_state.groups.contains_key(given) {
             let group = self.groups.insert(Group { queue, members: 0 });
-            space.groups.insert(given.into(), group);
-            space.insert(filter, group_subscriber(Recipient::Group(group)));
+            vhost_state.groups.insert(given.into(), group);
+            vhost_state.insert(filter, group_subscriber(Recipient::Group(group)));
         }
-        self.groups[space.groups[given]].members += 1;
+        self.groups[vhost_state.groups[given]].members += 1;
         Ok(())
     }
 
     fn leave_group(&mut self, vhost: VhostKey, given: &str, filter: &str, broker: &mut Broker) {
-        let Some(space) = self.spaces.get_mut(&vhost) else { return };
-        let group = space.groups[given];
+        let Some(vhost_state) = self.vhost_states.get_mut(&vhost) else { return };
+        let group = vhost_state.groups[given];
         self.groups[group].members -= 1;
         if self.groups[group].members == 0 {
-            space.groups.remove(given);
-            space.remove(filter, group_subscriber(Recipient::Group(group)));
+            vhost_state.groups.remove(given);
+            vhost_state.remove(filter, group_subscriber(Recipient::Group(group)));
             let queue = self.groups.remove(group).map(|group| group.queue);
             self.delete_queue(queue, broker);
         }
@@ -344,7 +354,7 @@ impl Subscription {
             identifier: self.identifier,
             no_local: self.options.no_local,
             retain_as_published: self.options.retain_as_published,
-            is_alias: false,
+            is_for_other_protocols: false,
         }
     }
 }
@@ -357,6 +367,6 @@ fn group_subscriber(recipient: Recipient) -> Subscriber {
         identifier: 0,
         no_local: false,
         retain_as_published: true,
-        is_alias: false,
+        is_for_other_protocols: false,
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::direct::Share;
-use super::output::{Held, Wait};
+use super::direct::PendingRun;
+use super::output::{HeldOutput, WaitFor};
 use crate::broker::Broker;
 use crate::broker::delivery::Deliveries;
 use crate::broker::keys::SessionKey;
@@ -17,18 +17,18 @@ use crate::protocols::mqtt::state::SessionId;
 /// A longer topic gets no alias, which bounds what a connection remembers of them.
 const MAX_ALIASED_SIZE: usize = 1024;
 
-pub struct Link {
+pub struct ConnectedClient {
     pub session: SessionId,
     pub version: Version,
     /// Set from its first consumer on. It is boxed, since a client at QoS 0 has none.
     pub consuming: Option<Box<Consuming>>,
     /// How many messages may be unacknowledged, and the size of the largest that it takes.
-    pub window: u16,
+    pub max_in_flight: u16,
     pub max_packet_size: u32,
     pub aliases: Option<Box<Aliases>>,
-    pub held: Held,
+    pub held: HeldOutput,
     /// Its part of this turn's messages at QoS 0.
-    pub shares: Vec<Share>,
+    pub pending_runs: Vec<PendingRun>,
     /// Whether it is its turn to be sent retained messages.
     pub may_replay: bool,
 }
@@ -103,7 +103,7 @@ pub struct Aliases {
 /// The message is larger than the client's Maximum Packet Size, and was not sent.
 pub struct TooLarge;
 
-impl Link {
+impl ConnectedClient {
     pub fn new(session: SessionId, connect: &Connect, prefetch: u16, max_aliases: u16) -> Self {
         let number = |property, default| connect.properties.number(property).unwrap_or(default);
         let max_to_client = max_aliases.min(number(Property::TopicAliasMaximum, 0) as u16);
@@ -111,18 +111,18 @@ impl Link {
             session,
             version: connect.version,
             consuming: None,
-            window: prefetch.min(number(Property::ReceiveMaximum, u16::MAX.into()) as u16),
+            max_in_flight: prefetch.min(number(Property::ReceiveMaximum, u16::MAX.into()) as u16),
             max_packet_size: number(Property::MaximumPacketSize, MAX_PACKET_SIZE as u32),
             aliases: (max_to_client > 0)
                 .then(|| Box::new(Aliases { max_to_client, ..Aliases::default() })),
-            held: Held::default(),
-            shares: Vec::new(),
+            held: HeldOutput::default(),
+            pending_runs: Vec::new(),
             may_replay: false,
         }
     }
 
     #[inline]
-    pub fn reply(&mut self, packet: Packet, wait: Wait, connection: &mut Connection) {
+    pub fn reply(&mut self, packet: Packet, wait: WaitFor, connection: &mut Connection) {
         packet.write(self.version, self.held.reply(wait, connection).buffer());
     }
 
@@ -140,7 +140,7 @@ impl Link {
         publish: Publish,
         identifiers: &[u32],
         owner: Option<&Arc<Vec<u8>>>,
-        wait: Wait,
+        wait: WaitFor,
         connection: &mut Connection,
     ) -> Result<(), TooLarge> {
         let (version, max_size) = (self.version, self.max_packet_size as usize);

@@ -1,4 +1,4 @@
-//! The topic space of one virtual host: who subscribes to what, and what is retained.
+//! The MQTT state of one virtual host: who subscribes to what, and what is retained.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -17,17 +17,17 @@ use crate::protocols::mqtt::topic;
 
 /// The queue that takes other protocols' messages for all subscribers at QoS 0. One queue for all
 /// keeps such a subscriber small.
-pub const RELAY_QUEUE: &str = "mqtt-subscriptions-qos0";
+pub const QOS_0_QUEUE: &str = "mqtt-subscriptions-qos0";
 
 #[derive(Default)]
-pub struct Space {
+pub struct VhostState {
     pub sessions: SortedList<SessionEntry>,
     /// By `$share/GROUP/FILTER`.
     pub groups: BTreeMap<Box<str>, Key<Group>>,
     pub filters: FilterTree<Subscriber>,
     pub retained: Retained,
-    /// The [`RELAY_QUEUE`], while it has bindings.
-    pub relay: Option<QueueKey>,
+    /// The [`QOS_0_QUEUE`], while it has bindings.
+    pub qos_0_queue: Option<QueueKey>,
 }
 
 /// A session, as it is found by its client identifier.
@@ -64,20 +64,20 @@ pub struct Subscriber {
     pub no_local: bool,
     pub retain_as_published: bool,
     /// It is a second entry, under the filter as AMQP reads it, for messages from other protocols.
-    pub is_alias: bool,
+    pub is_for_other_protocols: bool,
 }
 
 impl Subscriber {
     /// Its entries in the trie, each with its filter.
     fn entries(self, filter: &str) -> impl Iterator<Item = (String, Self)> {
-        let alias = Some(topic::as_amqp_reads_it(filter)).filter(|alias| alias != filter);
-        let alias = alias.filter(|_| topic::fits_routing_key(filter));
-        let alias = alias.map(|alias| (alias, Self { is_alias: true, ..self }));
-        [(filter.to_owned(), self)].into_iter().chain(alias)
+        let amqp_form = topic::as_amqp_reads_it(filter);
+        let needs_second = amqp_form != filter && topic::fits_routing_key(filter);
+        let second = (amqp_form, Self { is_for_other_protocols: true, ..self });
+        [(filter.to_owned(), self)].into_iter().chain(needs_second.then_some(second))
     }
 }
 
-impl Space {
+impl VhostState {
     pub fn any_session(&self) -> Option<SessionId> {
         self.sessions.iter().next().map(|entry| entry.id)
     }
