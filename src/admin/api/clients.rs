@@ -68,7 +68,7 @@ fn connection_rows(call: &Call) -> Result<Rows, Failure> {
             .field("ssl", connection.peer.is_tls)
             .field("host", local.map_or("in-process".into(), |it| it.ip().to_string()))
             .field("port", local.map_or(0, |it| it.port()))
-            .field("client_properties", &socket.client_properties(connection));
+            .field("client_properties", socket.client_properties(connection));
         describe_peer(connection, object);
         Some(())
     }))
