@@ -239,7 +239,7 @@ impl<T> Default for RunQueue<T> {
 }
 
 impl<T> RunQueue<T> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: Key<T>) {
         if !self.contains(key) {
             self.add(key);
@@ -251,6 +251,7 @@ impl<T> RunQueue<T> {
         self.listed.get(key.slot()) == Some(&Some(key))
     }
 
+    #[inline(never)]
     fn add(&mut self, key: Key<T>) {
         self.listed.resize(self.listed.len().max(key.slot() + 1), None);
         self.listed[key.slot()] = Some(key);

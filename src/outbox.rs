@@ -54,7 +54,7 @@ impl Outbox {
         self.len() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
     }
@@ -67,7 +67,7 @@ impl Outbox {
 
     /// Appends part of a message. If `owner` is the allocation that contains those bytes, they go
     /// out by reference instead of being copied.
-    #[inline]
+    #[inline(always)]
     pub fn body(&mut self, bytes: &[u8], owner: Option<&Arc<Vec<u8>>>) {
         let Some(owner) = owner else { return self.raw(bytes) };
         let start = bytes.as_ptr().addr() - owner.as_ptr().addr();

@@ -86,7 +86,8 @@ pub struct Histogram {
 impl Histogram {
     #[inline]
     pub fn add(&mut self, bounds: &Bounds, value: u64, count: u64) {
-        self.counts[bounds.iter().take_while(|&&bound| value > bound).count()] += count;
+        let bucket = if value <= bounds[0] { 0 } else { bounds.partition_point(|&it| it < value) };
+        self.counts[bucket] += count;
         self.sum += value * count;
     }
 }

@@ -44,11 +44,6 @@ fn field<const N: usize>(head: &Head, at: usize) -> [u8; N] {
     *head[at..].first_chunk().expect("a field of the head")
 }
 
-#[inline]
-fn split(bytes: &[u8], at: usize) -> (&[u8], &[u8]) {
-    bytes.split_at_checked(at).unwrap_or((bytes, &[]))
-}
-
 impl Envelope {
     #[inline(always)]
     fn read(head: &Head) -> Self {
@@ -87,23 +82,23 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// The bytes may have been on disk, so no size in them is trusted.
+    /// The bytes may have been on disk, so no size in them is trusted. If they do not add up, the
+    /// message is an empty one.
     #[inline(always)]
     pub fn view(bytes: &'a [u8]) -> Self {
-        let (head, rest) = bytes.split_first_chunk().unwrap_or((&[0; _], &[]));
+        Self::parse(bytes).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (head, rest) = bytes.split_first_chunk()?;
         let size = |at| u32::from_le_bytes(field(head, at)) as usize;
-        let (exchange, rest) = split(rest, head[EXCHANGE_SIZE].into());
-        let (routing_key, rest) = split(rest, head[ROUTING_KEY_SIZE].into());
-        let (hidden, rest) = split(rest, size(HIDDEN_SIZE));
-        let (encoded_properties, body) = split(rest, size(PROPERTIES_SIZE));
-        Self {
-            envelope: Envelope::read(head),
-            exchange,
-            routing_key,
-            hidden,
-            encoded_properties,
-            body,
-        }
+        let (exchange, rest) = rest.split_at_checked(head[EXCHANGE_SIZE].into())?;
+        let (routing_key, rest) = rest.split_at_checked(head[ROUTING_KEY_SIZE].into())?;
+        let (hidden, rest) = rest.split_at_checked(size(HIDDEN_SIZE))?;
+        let (encoded_properties, body) = rest.split_at_checked(size(PROPERTIES_SIZE))?;
+        let envelope = Envelope::read(head);
+        Some(Self { envelope, exchange, routing_key, hidden, encoded_properties, body })
     }
 
     pub fn properties(&self) -> Properties<'a> {
@@ -190,10 +185,10 @@ impl Draft {
     #[inline(always)]
     pub fn begin(&mut self, exchange: &[u8], routing_key: &[u8]) {
         let (exchange_size, key_size) = (exchange.len().min(255), routing_key.len().min(255));
-        let mut head = Head::default();
-        (head[EXCHANGE_SIZE], head[ROUTING_KEY_SIZE]) = (exchange_size as u8, key_size as u8);
         self.bytes.clear();
-        self.bytes.extend_from_slice(&head);
+        self.bytes.extend_from_slice(&Head::default());
+        let head = self.head();
+        (head[EXCHANGE_SIZE], head[ROUTING_KEY_SIZE]) = (exchange_size as u8, key_size as u8);
         self.bytes.extend_from_slice(&exchange[..exchange_size]);
         self.bytes.extend_from_slice(&routing_key[..key_size]);
     }

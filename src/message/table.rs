@@ -86,6 +86,7 @@ impl<'a> Value<'a> {
     }
 
     /// Reads one value, without looking inside an array or table.
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let letter: u8 = reader.read()?;
         Ok(match letter {
@@ -121,7 +122,9 @@ impl<'a> Value<'a> {
             if let Self::Table(_) = self {
                 reader.read::<&[u8]>()?;
             }
-            Self::read(&mut reader)?.check(depth + 1)?;
+            if let inner @ (Self::Array(_) | Self::Table(_)) = Self::read(&mut reader)? {
+                inner.check(depth + 1)?;
+            }
         }
         Ok(())
     }

@@ -193,11 +193,7 @@ impl Output for Protocols {
         }
         self.with_output.push(delivery.client);
         let capacity = connection.outbox.capacity();
-        let room = if connection.kind == ProtocolKind::Amqp {
-            self.implementations.amqp.deliver(delivery, connection) // Named, so that it is inlined.
-        } else {
-            self.implementations.of(connection.kind).deliver(delivery, connection)
-        };
+        let room = self.implementations.of(connection.kind).deliver(delivery, connection);
         self.unreported_output += connection.outbox.capacity().saturating_sub(capacity);
         if mem::take(&mut connection.wants_flush) {
             self.to_flush.push(delivery.client);

@@ -36,6 +36,12 @@ pub struct Lanes {
     discarded: Vec<VecDeque<Page>>,
 }
 
+#[derive(Clone, Copy)]
+pub enum EntryState {
+    Ready,
+    Held,
+}
+
 /// What compacting the pages that have become sparse could free. Whoever does so resets it.
 #[derive(Default)]
 pub struct Compactable {
@@ -115,8 +121,7 @@ impl Lanes {
         let Some(lane) = self.arena.get_mut(key) else { return Fetch::Empty };
         let Some((index, slot)) = choose(lane) else { return Fetch::Empty };
         let page = &mut lane.pages[index];
-        let chunk = &self.cache.chunks[page.chunk];
-        if !chunk.has_cached(slot) {
+        if !self.cache.chunks[page.chunk].has_cached(slot) {
             request_entry((key, lane), (index, slot), access, &mut self.cache);
             return Fetch::Loading;
         }
@@ -148,20 +153,21 @@ impl Lanes {
     #[inline(always)]
     pub fn take(&mut self, key: LaneKey, ticket: Ticket) {
         let Some(lane) = self.arena.get_mut(key) else { return };
-        let Some((index, slot)) = lane.locate(ticket.sequence) else { return };
-        if lane.pages[index].take(slot, ticket.weight) {
-            lane.delivered = lane.delivered.max(ticket.sequence + 1);
-            lane.counts.ready -= 1;
-            lane.counts.ready_weight -= u64::from(ticket.weight);
-            lane.counts.held += 1;
-            lane.counts.held_weight += u64::from(ticket.weight);
-        }
+        let Some((index, slot)) = leave_ready(lane, ticket) else { return };
+        lane.pages[index].hold(slot, ticket.weight);
+        lane.counts.held += 1;
+        lane.counts.held_weight += u64::from(ticket.weight);
     }
 
+    /// Does nothing unless the entry is in that `state`.
     #[inline(always)]
-    pub fn remove(&mut self, key: LaneKey, ticket: Ticket) {
+    pub fn remove(&mut self, key: LaneKey, ticket: Ticket, state: EntryState) {
         let Some(lane) = self.arena.get_mut(key) else { return };
-        let Some((index, slot)) = release(lane, ticket) else { return };
+        let place = match state {
+            EntryState::Ready => leave_ready(lane, ticket),
+            EntryState::Held => leave_held(lane, ticket),
+        };
+        let Some((index, slot)) = place else { return };
         if lane.timers.is_some() {
             lane.cancel_timers(index, slot);
         }
@@ -172,8 +178,9 @@ impl Lanes {
             page.clear_held_history(slot);
             self.changes.note_changed(key, page);
         }
-        if page.live() > 0 {
-            if page.live() == page.stored / 4 {
+        let live = page.live();
+        if live > 0 {
+            if live == page.stored / 4 {
                 self.compactable.note(page, &self.cache);
             }
         } else if is_last
@@ -191,7 +198,7 @@ impl Lanes {
 
     pub fn put_back(&mut self, key: LaneKey, ticket: Ticket, counted: bool) {
         let Some(lane) = self.arena.get_mut(key) else { return };
-        let Some((index, slot)) = release(lane, ticket) else { return };
+        let Some((index, slot)) = leave_held(lane, ticket) else { return };
         let was_waiting = lane.timers.is_some() && lane.end_wait(index, slot);
         let is_first = lane.counts.ready == 0 || index < lane.first_ready_page;
         lane.first_ready_page = if is_first { index } else { lane.first_ready_page };
@@ -321,11 +328,24 @@ impl Compactable {
     }
 }
 
+/// Removes an entry from the ready ones, and returns its page index and slot.
+#[inline(always)]
+fn leave_ready(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
+    let (index, slot) = lane.locate(ticket.sequence)?;
+    if !lane.pages[index].leave_ready(slot, ticket.weight) {
+        return None;
+    }
+    lane.delivered = lane.delivered.max(ticket.sequence + 1);
+    lane.counts.ready -= 1;
+    lane.counts.ready_weight -= u64::from(ticket.weight);
+    Some((index, slot))
+}
+
 /// Removes an entry from the held ones, and returns its page index and slot.
 #[inline(always)]
-fn release(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
+fn leave_held(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
     let (index, slot) = lane.locate(ticket.sequence)?;
-    if !lane.pages[index].release(slot, ticket.weight) {
+    if !lane.pages[index].leave_held(slot, ticket.weight) {
         return None;
     }
     lane.counts.held -= 1;

@@ -71,7 +71,7 @@ use self::evictor::Evictor;
 use self::history::Mark;
 pub use self::history::TimerKind;
 pub use self::lane::Lane;
-use self::lanes::Lanes;
+use self::lanes::{EntryState, Lanes};
 pub use self::losses::Losses;
 pub use self::repair::{RepairReport, repair};
 pub use self::timers::{Due, PREFETCH_LEAD};
@@ -242,7 +242,7 @@ impl Store {
     /// The ready entry with the lowest sequence.
     #[inline(always)]
     pub fn front(&mut self, lane: LaneKey) -> Fetch<Entry<'_>> {
-        self.lanes.fetch(lane, Access::Sequential, Lane::first_ready)
+        self.lanes.fetch(lane, Access::Sequential, #[inline(always)] |lane| lane.first_ready())
     }
 
     /// The first ready entry at or after `sequence`.
@@ -270,7 +270,13 @@ impl Store {
     /// Removes a held entry.
     #[inline(always)]
     pub fn remove(&mut self, lane: LaneKey, ticket: Ticket) {
-        self.lanes.remove(lane, ticket);
+        self.lanes.remove(lane, ticket, EntryState::Held);
+    }
+
+    /// Removes a ready entry, which is the same as taking it and then removing it.
+    #[inline(always)]
+    pub fn remove_ready(&mut self, lane: LaneKey, ticket: Ticket) {
+        self.lanes.remove(lane, ticket, EntryState::Ready);
     }
 
     /// A held entry becomes ready in its old place. If `counted`, its `requeues` rise.

@@ -58,7 +58,7 @@ impl<'a> Packed<'a> {
         ENTRY_HEADER + self.bytes.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, chunk: &mut Vec<u8>) {
         let length = self.bytes.len() as u64;
         let header = u64::from(self.slot) | length << 16 | u64::from(self.weight) << 32;

@@ -114,24 +114,36 @@ impl Page {
         self.stored += 1;
     }
 
-    /// Returns whether the entry was ready.
+    /// A ready entry becomes held.
+    pub fn take(&mut self, slot: u16, weight: u32) {
+        if self.leave_ready(slot, weight) {
+            self.hold(slot, weight);
+        }
+    }
+
+    /// Returns whether the entry was ready. The caller then holds it or removes it.
     #[inline(always)]
-    pub fn take(&mut self, slot: u16, weight: u32) -> bool {
+    pub fn leave_ready(&mut self, slot: u16, weight: u32) -> bool {
         let was_ready = self.ready.remove(slot);
         if was_ready {
-            self.held.insert(slot);
             self.ready_weight -= u64::from(weight);
-            self.held_weight += u64::from(weight);
-            if self.persistent.contains(slot) {
-                self.held_persistent_weight += u64::from(weight);
-            }
         }
         was_ready
     }
 
+    /// For an entry that is no longer ready.
+    #[inline(always)]
+    pub fn hold(&mut self, slot: u16, weight: u32) {
+        self.held.insert(slot);
+        self.held_weight += u64::from(weight);
+        if self.persistent.contains(slot) {
+            self.held_persistent_weight += u64::from(weight);
+        }
+    }
+
     /// Returns whether the entry was held. The caller then removes it or makes it ready.
     #[inline]
-    pub fn release(&mut self, slot: u16, weight: u32) -> bool {
+    pub fn leave_held(&mut self, slot: u16, weight: u32) -> bool {
         let was_held = self.held.remove(slot);
         if was_held {
             self.held_weight -= u64::from(weight);

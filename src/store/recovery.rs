@@ -237,7 +237,7 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
     (page.ready_weight, page.persistent_weight) = (state.weight, state.weight);
     if let Some(mut history) = state.history {
         history.return_delivered();
-        history.marks.iter().for_each(|(&slot, mark)| _ = page.take(slot, mark.weight));
+        history.marks.iter().for_each(|(&slot, mark)| page.take(slot, mark.weight));
         for timer in &mut history.timers {
             *timer = timer.resumed();
             if timer.kind == TimerKind::Wait {

@@ -141,7 +141,7 @@ impl Lane {
             let Some(history) = &mut page.history else { continue };
             let mut timers = std::mem::take(&mut history.timers);
             for timer in timers.iter().filter(|timer| timer.kind == TimerKind::Wait) {
-                page.release(timer.slot, timer.weight);
+                page.leave_held(timer.slot, timer.weight);
                 page.ready.insert(timer.slot);
             }
             timers.retain(|timer| page.held.contains(timer.slot));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::broker::definitions::access::Identity;
 use crate::broker::keys::{ConsumerKey, QueueKey, SessionKey, VhostKey};
-use crate::broker::memory::Charges;
+use crate::broker::memory::{Charges, MemoryAccount};
 use crate::broker::name::Name;
 use crate::small_set::SmallSet;
 use crate::time::{Moment, Time};
@@ -81,6 +81,13 @@ impl Client {
     /// Empty before the login.
     pub fn user(&self) -> &str {
         self.identity.as_ref().map_or("", Identity::name)
+    }
+
+    /// Brings its charges in the memory account up to date.
+    pub fn charge(&mut self, account: &mut MemoryAccount) {
+        let (vhost, old) = self.charged;
+        self.charged.1 = self.charges();
+        account.change(vhost, old, self.charged.1);
     }
 
     /// What it should be charged now.

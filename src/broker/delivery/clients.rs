@@ -126,19 +126,15 @@ impl Clients {
     #[inline]
     pub fn update_session_memory(&mut self, key: SessionKey) {
         let session = &mut self.sessions[key];
-        let new = (session.memory(), session.total_unfinished_size());
-        let old = mem::replace(&mut session.reported, new);
-        let client = &mut self.clients[session.client];
-        client.session_memory = client.session_memory + new.0 - old.0;
-        self.unfinished_size = self.unfinished_size + new.1 - old.1;
+        session.report_memory(&mut self.clients[session.client]);
+        let new = session.total_unfinished_size();
+        let old = mem::replace(&mut session.reported_unfinished_size, new);
+        self.unfinished_size = self.unfinished_size + new - old;
     }
 
     /// Brings the client's charges in the memory account up to date.
     pub fn charge(&mut self, key: ClientKey, context: &mut Context) {
-        let client = &mut self.clients[key];
-        let (vhost, old) = client.charged;
-        client.charged.1 = client.charges();
-        context.memory.change(vhost, old, client.charged.1);
+        self.clients[key].charge(&mut context.memory);
     }
 
     /// Changes the count of what a client's user has open.

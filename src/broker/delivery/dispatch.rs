@@ -5,40 +5,24 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::clients::Clients;
-use super::consumer::ConsumerState;
-use super::output::{Delivery, Output, Room};
-use super::unacked::Origin;
+use super::output::Output;
+use super::recipient::Recipient;
 use crate::broker::context::Context;
-use crate::broker::keys::{ConsumerKey, Destination, QueueKey, SessionKey};
+use crate::broker::keys::{Destination, QueueKey};
 use crate::broker::memory::{LARGE_MESSAGE, MemoryAccount};
-use crate::broker::outcome::{Blocked, DropReason};
-use crate::broker::queue::{Queue, Settlement, StoredMessage};
+use crate::broker::outcome::DropReason;
+use crate::broker::queue::{Queue, Settlement};
 use crate::broker::routing::{Router, Topology};
 use crate::broker::schedule::Timer;
-use crate::broker::trace::{Trace, Transition};
 use crate::broker::work::Wait;
-use crate::message::Message;
+use crate::message::{Envelope, Message};
 use crate::store::Entry;
-use crate::time::Moment;
 
 /// While the store is too busy to take a queue's dead letters, the queue still delivers, until this
 /// many of them are waiting.
 const MAX_PENDING_DEAD_LETTERS: usize = 4096;
-
-/// Ack deadlines are rounded up to this many microseconds, so that deliveries can share one.
-const DEADLINE_PRECISION: u64 = 50_000;
-
-/// Who is to get a message.
-#[derive(Clone, Copy)]
-pub struct Recipient {
-    pub session: SessionKey,
-    /// `None` if the client fetched this one message without subscribing.
-    pub consumer: Option<ConsumerKey>,
-    pub auto_ack: bool,
-}
 
 /// Works on a queue until it has nothing left to do, or must wait.
 pub fn dispatch_queue(
@@ -80,8 +64,9 @@ pub fn dispatch_queue(
     Ok(())
 }
 
-/// Round robin: the first message goes to the next consumer that has credit, and that consumer goes
-/// to the back of the line. This repeats until there is no message, or no such consumer.
+/// Round robin: the first message goes to the first consumer in line, and that consumer goes to the
+/// back of the line. One that has no credit leaves the line. This repeats until there is no message,
+/// or nobody in line.
 fn round_robin(
     key: QueueKey,
     queue: &mut Queue,
@@ -89,19 +74,29 @@ fn round_robin(
     context: &mut Context,
     output: &mut impl Output,
 ) -> Result<(), Wait> {
-    while queue.consumers.next().is_some()
+    while !queue.is_paused
+        && let Some(consumer) = queue.consumers.next()
         && let Some((head, entry)) = queue.head(&mut context.store)?
-        && is_deliverable(queue, &entry, context.broker_time.now())
-        && let Some(recipient) = next_with_credit(queue, clients, &mut context.trace)
+        && let message = Message::view(entry.bytes)
+        && is_deliverable(queue, &entry, message.envelope, context.broker_time.now())
     {
+        let Some(mut recipient) = Recipient::if_ready(consumer, queue, clients, &mut context.trace)
+        else {
+            queue.consumers.leave_line();
+            continue;
+        };
         check_memory(queue, &entry, &context.memory)?;
         context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
-        let redelivered = send(recipient, queue, &entry, clients, output);
+        recipient.send(queue, &entry, message, output);
+        let redelivered = entry.redelivered;
         if !redelivered {
-            queue.waits.count_delivery(Message::view(entry.bytes).envelope.arrived, context);
+            queue.waits.count_delivery(message.envelope.arrived, context);
         }
-        queue.take_head(head, &mut context.store);
-        track_delivery(recipient, key, queue, (head, redelivered), clients, context);
+        match recipient.auto_ack {
+            true => queue.remove_head(head, context),
+            false => queue.take_head(head, &mut context.store), // It is held until it is settled.
+        }
+        recipient.track((key, queue), head, redelivered, context);
         queue.consumers.rotate();
         context.check_budget()?;
     }
@@ -111,56 +106,9 @@ fn round_robin(
 /// A message can still be delivered in the millisecond in which it expires. That is how one with a
 /// time to live of zero reaches a consumer that is waiting.
 #[inline(always)]
-fn is_deliverable(queue: &Queue, entry: &Entry, now: u64) -> bool {
-    let envelope = Message::view(entry.bytes).envelope;
-    queue
-        .drop_reason(envelope, queue.settings.delivery_count(entry), now.saturating_sub(1))
-        .is_none()
-}
-
-/// The first consumer in line that can take a message. Those before it leave the line, and rejoin
-/// it when whatever blocks them is over.
-#[inline(always)]
-pub fn next_with_credit(
-    queue: &mut Queue,
-    clients: &mut Clients,
-    trace: &mut Trace,
-) -> Option<Recipient> {
-    if queue.is_paused {
-        return None;
-    }
-    loop {
-        let key = queue.consumers.next()?;
-        if let Some(consumer) = clients.consumers.get_mut(key) {
-            let session = &mut clients.sessions[consumer.session];
-            let client = &mut clients.clients[session.client];
-            let reason = if !consumer.credit.allows_delivery(consumer.unacked) {
-                Blocked::NoCredit
-            } else if !session.has_credit(consumer.auto_ack) && !queue.is_for_replies() {
-                session.blocked_consumers.push(key);
-                Blocked::SessionPrefetch
-            } else if session.is_paused {
-                session.blocked_consumers.push(key);
-                Blocked::Output
-            } else if client.output_is_full {
-                client.blocked_consumers.push(key);
-                Blocked::Output
-            } else {
-                return Some(Recipient {
-                    session: consumer.session,
-                    consumer: Some(key),
-                    auto_ack: consumer.auto_ack,
-                });
-            };
-            consumer.state = ConsumerState::Blocked(reason);
-            trace.emit(&queue.vhost_name, || Transition::PassedOver {
-                queue: queue.name.clone(),
-                consumer: consumer.tag.clone(),
-                reason,
-            });
-        }
-        queue.consumers.leave_line();
-    }
+fn is_deliverable(queue: &Queue, entry: &Entry, envelope: Envelope, now: u64) -> bool {
+    let requeues = queue.settings.delivery_count(entry);
+    queue.drop_reason(envelope, requeues, now.saturating_sub(1)).is_none()
 }
 
 /// A large message stays in memory until its client has read it, so there must be room for that.
@@ -173,105 +121,6 @@ pub fn check_memory(queue: &Queue, entry: &Entry, memory: &MemoryAccount) -> Res
         return Err(Wait::Memory(entry.bytes.len()));
     }
     Ok(())
-}
-
-/// Gives the message to the recipient's protocol. Returns whether it is a redelivery.
-#[inline(always)]
-pub fn send(
-    recipient: Recipient,
-    queue: &Queue,
-    entry: &Entry,
-    clients: &mut Clients,
-    output: &mut impl Output,
-) -> bool {
-    let session = &mut clients.sessions[recipient.session];
-    let consumer = recipient.consumer.map(|key| &clients.consumers[key]);
-    session.last_delivery_id += 1;
-    let room = output.deliver(&Delivery {
-        client: session.client,
-        session: recipient.session,
-        session_token: session.token,
-        consumer: consumer.map(|consumer| (&consumer.tag, consumer.token)),
-        id: session.last_delivery_id,
-        needs_ack: !recipient.auto_ack,
-        queue,
-        sequence: entry.ticket.sequence,
-        message: Message::view(entry.bytes),
-        shared: entry.shared,
-        redelivered: entry.redelivered,
-        delivery_count: queue.settings.delivery_count(entry),
-        acquired_count: if queue.settings.backoff.is_some() { entry.requeues } else { 0 },
-        failures: entry.failures,
-    });
-    match room {
-        Room::Open => {}
-        Room::SessionFull => session.is_paused = true,
-        Room::ClientFull => clients.clients[session.client].output_is_full = true,
-    }
-    if let Some(shared) = entry.shared.filter(|it| it.len() > LARGE_MESSAGE) {
-        clients.clients[session.client].memory.large_output += shared.len();
-    }
-    entry.redelivered
-}
-
-/// Records a message that has been sent. It is held until the client settles it, or with auto-ack
-/// it is removed at once.
-#[inline(always)]
-pub fn track_delivery(
-    recipient: Recipient,
-    key: QueueKey,
-    queue: &mut Queue,
-    (message, redelivered): (StoredMessage, bool),
-    clients: &mut Clients,
-    context: &mut Context,
-) {
-    let session = &mut clients.sessions[recipient.session];
-    let mut consumer = recipient.consumer.map(|key| &mut clients.consumers[key]);
-    consumer.iter_mut().for_each(|consumer| consumer.credit.count_delivery());
-    for traffic in [&mut queue.traffic, &mut context.traffic] {
-        traffic.count_delivery(consumer.is_none(), redelivered);
-    }
-    context.trace.emit(&queue.vhost_name, || Transition::Delivered {
-        queue: queue.name.clone(),
-        sequence: message.ticket.sequence,
-        session: recipient.session,
-        consumer: consumer.as_ref().map(|consumer| consumer.tag.clone()),
-        redelivered,
-        needs_ack: !recipient.auto_ack,
-    });
-    let client = session.client;
-    if recipient.auto_ack {
-        match recipient.consumer {
-            Some(_) => context.activity.consumed_without_ack += 1,
-            None => context.activity.fetched_without_ack += 1,
-        }
-        queue.remove(message, context);
-    } else {
-        if queue.settings.counts_deliveries {
-            context.store.record_delivery(message.lane, message.ticket);
-        }
-        let mut timeout = queue.settings.consumer_timeout.or(context.limits.consumer_timeout);
-        if let Some(consumer) = consumer {
-            consumer.unacked += 1;
-            session.shared_unacked += 1;
-            timeout = consumer.timeout.or(timeout);
-        }
-        let deadline = timeout.map(|timeout| set_ack_deadline(recipient.session, timeout, context));
-        let origin = Origin { queue: key, consumer: recipient.consumer, deadline };
-        session.unacked.push(session.last_delivery_id, origin, message, context.broker_time.now());
-        if session.last_delivery_id.is_multiple_of(64) {
-            clients.update_session_memory(recipient.session);
-        }
-    }
-    if message.ticket.weight as usize > LARGE_MESSAGE / 2 {
-        clients.charge(client, context); // Now, since the next large message depends on it.
-    }
-}
-
-fn set_ack_deadline(session: SessionKey, timeout: Duration, context: &mut Context) -> Moment {
-    let deadline = Moment((context.now.moment + timeout).0.next_multiple_of(DEADLINE_PRECISION));
-    context.schedule.set(Timer::AckTimeout(session), deadline);
-    deadline
 }
 
 /// Finishes the settlements and the dead letters that earlier work has left with the queue.

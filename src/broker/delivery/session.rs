@@ -2,6 +2,7 @@
 //!
 //! It has consumers, numbers its deliveries, and remembers those that are unacked.
 
+use super::client::Client;
 use super::consumer::Credit;
 use super::transaction::TransactionState;
 use super::unacked::Unacked;
@@ -37,7 +38,8 @@ pub struct Session {
     pub unfinished_size: usize,
     pub consumer_memory: usize,
     /// The last results of `memory` and `total_unfinished_size` that were added to wider sums.
-    pub reported: (usize, usize),
+    pub reported_memory: usize,
+    pub reported_unfinished_size: usize,
 }
 
 /// The exchanges that a session was last allowed to publish to. This saves matching the permission
@@ -69,7 +71,8 @@ impl Session {
             closed_by: None,
             unfinished_size: 0,
             consumer_memory: 0,
-            reported: (0, 0),
+            reported_memory: 0,
+reported_unfinished_size: 0,
         }
     }
 
@@ -95,6 +98,14 @@ impl Session {
     pub fn total_unfinished_size(&self) -> usize {
         let staged = if let TransactionState::Open(it) = &self.transaction { it.size } else { 0 };
         self.unfinished_size + staged
+    }
+
+    /// Adds any change in its memory to its client's.
+    #[inline]
+    pub fn report_memory(&mut self, client: &mut Client) {
+        let new = self.memory();
+        let old = std::mem::replace(&mut self.reported_memory, new);
+        client.session_memory = client.session_memory + new - old;
     }
 
     /// Roughly how much memory it takes, with its protocol's state for it.

@@ -6,8 +6,9 @@
 use std::mem;
 
 use super::clients::Clients;
-use super::dispatch::{Recipient, check_memory, next_with_credit, send, track_delivery};
-use super::output::{Delivery, Output};
+use super::dispatch::check_memory;
+use super::output::Output;
+use super::recipient::Recipient;
 use crate::broker::context::Context;
 use crate::broker::keys::{ConsumerKey, Destination, QueueKey};
 use crate::broker::outcome::DropReason;
@@ -15,7 +16,7 @@ use crate::broker::queue::{OffsetLabeller, Queue, Reader, StoredMessage, Stream}
 use crate::broker::schedule::Timer;
 use crate::broker::work::Wait;
 use crate::message::Message;
-use crate::store::{Fetch, LaneKey};
+use crate::store::{Entry, Fetch, LaneKey};
 
 /// How many messages a reader gets before the next reader has its turn.
 const BATCH: usize = 256;
@@ -23,7 +24,7 @@ const BATCH: usize = 256;
 /// Why a reader's turn has ended.
 enum TurnEnd {
     BatchDone,
-    /// It can take no more, and has left the line already.
+    /// It can take no more.
     Blocked,
     CaughtUp,
     Stalled(Wait),
@@ -74,12 +75,12 @@ impl<O: Output> Dispatcher<'_, O> {
         self.context.budget.spend(returning.len());
         returning.into_iter().for_each(|consumer| self.queue.consumers.join_line(consumer, 0));
 
-        while let Some(recipient) = self.next_with_credit()
-            && let Some(consumer) = recipient.consumer
+        while !self.queue.is_paused
+            && let Some(consumer) = self.queue.consumers.next()
         {
-            match self.serve_reader(stream, consumer, recipient) {
+            match self.serve_reader(stream, consumer) {
                 TurnEnd::BatchDone => self.queue.consumers.rotate(),
-                TurnEnd::Blocked => {}
+                TurnEnd::Blocked => self.queue.consumers.leave_line(),
                 TurnEnd::CaughtUp => {
                     self.queue.consumers.leave_line();
                     stream.caught_up.insert(consumer);
@@ -97,31 +98,18 @@ impl<O: Output> Dispatcher<'_, O> {
     }
 
     /// Gives the reader that is first in line its turn.
-    fn serve_reader(
-        &mut self,
-        stream: &mut Stream,
-        consumer: ConsumerKey,
-        recipient: Recipient,
-    ) -> TurnEnd {
+    fn serve_reader(&mut self, stream: &mut Stream, consumer: ConsumerKey) -> TurnEnd {
         let (lane, end) = (stream.lane, stream.synced_end());
-        let reader = stream.readers.get_mut(&consumer).expect("a stream's consumer is a reader");
+        // A reader that has been cancelled may still have a place in the line.
+        let Some(reader) = stream.readers.get_mut(&consumer) else { return TurnEnd::Blocked };
         if let Err(wait) = reader.find_start(lane, self.context) {
             return TurnEnd::Stalled(wait);
         }
         let mut position = stream.positions.of(consumer);
         let turn_end = (0..BATCH).find_map(|_| {
-            match self.send_next(reader, lane, end, recipient) {
-                Ok(sent) => position
-                    .iter_mut()
-                    .filter(|_| !recipient.auto_ack)
-                    .for_each(|it| it.unacked.extend(sent)),
+            match self.send_next((consumer, reader), lane, end) {
+                Ok(unacked) => position.iter_mut().for_each(|it| it.unacked.extend(unacked)),
                 Err(turn_end) => return Some(turn_end),
-            }
-            if reader.next >= end {
-                return Some(TurnEnd::CaughtUp);
-            }
-            if self.next_with_credit().is_none_or(|next| next.consumer != recipient.consumer) {
-                return Some(TurnEnd::Blocked);
             }
             self.context.check_budget().is_err().then_some(TurnEnd::BatchDone)
         });
@@ -129,49 +117,38 @@ impl<O: Output> Dispatcher<'_, O> {
         turn_end.unwrap_or(TurnEnd::BatchDone)
     }
 
-    /// Moves the reader past its next message below the offset `end`. Returns that message's offset
-    /// if it was sent, or `None` if the reader's filter left it out.
+    /// Moves the reader past its next message below the offset `end`, and sends it that message
+    /// unless its filter leaves it out. Returns the offset if the reader must ack it.
     fn send_next(
         &mut self,
-        reader: &mut Reader,
+        (consumer, reader): (ConsumerKey, &mut Reader),
         lane: LaneKey,
         end: u64,
-        recipient: Recipient,
     ) -> Result<Option<u64>, TurnEnd> {
         let Self { key, queue, clients, context, output, labeller } = self;
         if reader.next >= end {
             return Err(TurnEnd::CaughtUp);
         }
+        let mut recipient = Recipient::if_ready(consumer, queue, clients, &mut context.trace)
+            .ok_or(TurnEnd::Blocked)?;
         let entry = match context.store.ready_from(lane, reader.next) {
             Fetch::Ready(entry) if entry.ticket.sequence < end => entry,
             Fetch::Loading => return Err(TurnEnd::Stalled(Wait::Disk(lane))),
             Fetch::Ready(_) | Fetch::Empty => return Err(TurnEnd::CaughtUp),
         };
-        let ticket = entry.ticket;
+        let (ticket, message) = (entry.ticket, Message::view(entry.bytes));
         context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
-        let is_wanted = reader.wants(&Message::view(entry.bytes));
+        let is_wanted = reader.wants(&message);
+        let must_ack = is_wanted && !recipient.auto_ack;
         if is_wanted {
             check_memory(queue, &entry, &context.memory).map_err(TurnEnd::Stalled)?;
-            let mut labelled = |delivery: &Delivery| {
-                let message = labeller.label(delivery.message, ticket.sequence);
-                output.deliver(&Delivery { message, redelivered: false, ..*delivery })
-            };
-            send(recipient, queue, &entry, clients, &mut labelled);
-            track_delivery(
-                recipient,
-                *key,
-                queue,
-                (StoredMessage { lane, ticket }, false),
-                clients,
-                context,
-            );
+            let (entry, message) =
+                (Entry { redelivered: false, ..entry }, labeller.label(message, ticket.sequence));
+            recipient.send(queue, &entry, message, *output);
+            recipient.track((*key, queue), StoredMessage { lane, ticket }, false, context);
         }
         reader.next = ticket.sequence + 1;
-        Ok(is_wanted.then_some(ticket.sequence))
-    }
-
-    fn next_with_credit(&mut self) -> Option<Recipient> {
-        next_with_credit(self.queue, self.clients, &mut self.context.trace)
+        Ok(must_ack.then_some(ticket.sequence))
     }
 
     fn apply_retention(&mut self, stream: &mut Stream) -> Result<(), Wait> {

@@ -127,12 +127,15 @@ impl Unacked {
             .min()
     }
 
-    /// Whether the client can still settle the delivery.
+    /// How many consecutive deliveries of one run, from `id` on, the client can still settle.
     #[inline]
-    pub fn contains(&self, id: u64) -> bool {
-        self.runs
-            .get(self.position_of(id))
-            .is_some_and(|run| run.mask_of(&Deliveries::one(id)) != 0)
+    pub fn count_from(&self, id: u64) -> u64 {
+        let Some(run) = self.runs.get(self.position_of(id)) else { return 0 };
+        let open = run.unsettled & !run.staged;
+        match id.checked_sub(run.first_id) {
+            Some(index @ ..64) => (open >> index).trailing_ones().into(),
+            _ => 0,
+        }
     }
 
     #[inline(always)]

@@ -48,7 +48,8 @@ impl QueueLanes {
 
     #[inline]
     pub fn get(&self, index: u16) -> Option<LaneKey> {
-        self.levels.iter().chain(&self.side).find(|&&(own, _)| own == index).map(|&(_, lane)| lane)
+        let lanes = if index < SideLane::WaitingForRoom as u16 { &self.levels } else { &self.side };
+        lanes.iter().find(|&&(own, _)| own == index).map(|&(_, lane)| lane)
     }
 
     pub fn index_of(&self, lane: LaneKey) -> Option<u16> {
@@ -109,9 +110,10 @@ impl QueueLanes {
 
     #[inline]
     pub fn note_taken(&mut self, lane: LaneKey) {
-        let was_highest = self.iter().next() == Some(lane);
-        self.taken_from_highest =
-            if was_highest { self.taken_from_highest.saturating_add(1) } else { 0 };
+        if let [(_, highest), _, ..] = self.levels[..] {
+            self.taken_from_highest =
+                if lane == highest { self.taken_from_highest.saturating_add(1) } else { 0 };
+        }
     }
 
     pub fn counts(&self, store: &Store) -> Counts {

@@ -301,6 +301,19 @@ impl Queue {
     #[inline(always)]
     pub fn take_head(&mut self, head: StoredMessage, store: &mut Store) {
         store.take(head.lane, head.ticket);
+        self.note_head_left(head);
+    }
+
+    /// The head leaves for good, without being held first.
+    #[inline(always)]
+    pub fn remove_head(&mut self, head: StoredMessage, context: &mut Context) {
+        context.store.remove_ready(head.lane, head.ticket);
+        self.note_head_left(head);
+        self.release_deduplication_key(head, context);
+    }
+
+    #[inline(always)]
+    fn note_head_left(&mut self, head: StoredMessage) {
         self.lanes.note_taken(head.lane);
         self.head_is_checked = false;
     }
@@ -385,8 +398,16 @@ impl Queue {
     /// A held message leaves for good. Returns its deduplication key, if it had one.
     #[inline(always)]
     pub fn remove(&mut self, message: StoredMessage, context: &mut Context) -> Option<MessageKey> {
-        let StoredMessage { lane, ticket } = message;
-        context.store.remove(lane, ticket);
+        context.store.remove(message.lane, message.ticket);
+        self.release_deduplication_key(message, context)
+    }
+
+    #[inline(always)]
+    fn release_deduplication_key(
+        &mut self,
+        StoredMessage { lane, ticket }: StoredMessage,
+        context: &mut Context,
+    ) -> Option<MessageKey> {
         let settings = self.settings.deduplication.as_deref();
         self.keys.as_mut()?.release((lane, ticket.sequence), &self.lanes, settings, context)
     }

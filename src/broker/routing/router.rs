@@ -113,7 +113,7 @@ impl Router {
             && !message.envelope.has_copy_keys;
         if !is_cached {
             self.explains = explains;
-            let result = self.search(topology, exchange, message);
+            let result = self.search(topology, exchange, *message);
             budget.spend(self.steps);
             result.inspect_err(|_| self.cached = None)?;
         }
@@ -125,11 +125,12 @@ impl Router {
         (&self.route, self.cached.is_some())
     }
 
+    #[inline(never)]
     fn search(
         &mut self,
         topology: &Topology,
         first: ExchangeKey,
-        message: &Message,
+        message: Message,
     ) -> Result<(), Error> {
         let Route { queues, delayed_exchanges, is_reply, hops, .. } = &mut self.route;
         queues.clear();
@@ -140,13 +141,13 @@ impl Router {
         self.cached = (!message.envelope.has_copy_keys).then_some((first, topology.version));
         message.routing_key.clone_into(&mut self.cached_key);
 
-        self.visit(topology, first, message)?;
+        self.visit(topology, first, &message)?;
         if !self.to_visit.is_empty() {
             self.visited = BTreeSet::from([first]);
             while let Some(next) = self.to_visit.pop() {
                 if self.visited.insert(next) {
                     self.steps += 4;
-                    self.visit(topology, next, message)?;
+                    self.visit(topology, next, &message)?;
                 }
             }
         }

@@ -3,8 +3,6 @@
 //! Whatever the cause, a session ends in `release_session`, which requeues all that it had not
 //! settled. So every unacked message returns to its queue exactly once, and is then redelivered.
 
-use std::mem;
-
 use super::Broker;
 use crate::broker::delivery::{Deliveries, Event, TransactionState};
 use crate::broker::error::Error;
@@ -171,7 +169,7 @@ impl Broker {
         self.clients.settle(key, &Deliveries::ALL, Outcome::Requeued(why), queues, context);
 
         let session = &mut self.clients.sessions[key];
-        let (client, (memory, _)) = (session.client, mem::take(&mut session.reported));
+        let (client, memory) = (session.client, session.reported_memory);
         self.clients.sessions.remove(key);
         self.clients.clients[client].sessions.remove(&key);
         self.clients.clients[client].session_memory -= memory;

@@ -107,7 +107,14 @@ impl Broker {
     /// Whether the session has this delivery, and can still settle it.
     #[inline]
     pub fn is_unacked(&self, session: SessionKey, id: u64) -> bool {
-        self.clients.sessions.get(session).is_some_and(|session| session.unacked.contains(id))
+        self.count_unacked_from(session, id) > 0
+    }
+
+    /// How many deliveries with consecutive ids, from `id` on, the session can still settle. It
+    /// counts no further than 64, and may stop sooner.
+    #[inline]
+    pub fn count_unacked_from(&self, session: SessionKey, id: u64) -> u64 {
+        self.clients.sessions.get(session).map_or(0, |session| session.unacked.count_from(id))
     }
 
     /// Stops deliveries to the session until [`resume_session`](Self::resume_session).

@@ -2,8 +2,7 @@
 //! operators who do the same by hand.
 
 use super::Broker;
-use crate::broker::delivery::dispatch::{self, Recipient};
-use crate::broker::delivery::{Delivery, Room};
+use crate::broker::delivery::{Delivery, Recipient, Room, dispatch};
 use crate::broker::error::Error;
 use crate::broker::keys::{QueueKey, SessionKey};
 use crate::broker::outcome::Outcome;
@@ -48,29 +47,18 @@ impl Broker {
         match if is_paused { Ok(None) } else { self.take_head(key, true) } {
             Ok(Some(taken)) => {
                 let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
-                let (left, recipient) = (
-                    queue.counts(&context.store).ready,
-                    Recipient { session, consumer: None, auto_ack },
-                );
+                let left = queue.counts(&context.store).ready;
                 let mut output = |delivery: &Delivery| {
                     send(delivery, left);
                     Room::Open
                 };
-                dispatch::send(
-                    recipient,
-                    queue,
-                    &taken.entry(&mut context.store),
-                    &mut self.clients,
-                    &mut output,
-                );
-                dispatch::track_delivery(
-                    recipient,
-                    key,
-                    queue,
-                    (taken.message, taken.redelivered),
-                    &mut self.clients,
-                    context,
-                );
+                let mut recipient = Recipient::fetching(session, auto_ack, &mut self.clients);
+                let entry = taken.entry(&mut context.store);
+                recipient.send(queue, &entry, Message::view(entry.bytes), &mut output);
+                recipient.track((key, queue), taken.message, taken.redelivered, context);
+                if auto_ack {
+                    queue.remove(taken.message, context);
+                }
                 return Ok(Fetched::Sent);
             }
             Ok(None) => {

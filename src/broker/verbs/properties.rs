@@ -1,5 +1,7 @@
 //! Checks the properties of a message that a client publishes, and fills in its envelope.
 
+use memchr::memchr;
+
 use crate::broker::error::Error;
 use crate::broker::limits::{COPY_KEYS, LONGEST_WAIT};
 use crate::broker::queue::DIRECT_REPLY_TO;
@@ -18,7 +20,7 @@ pub fn accept(
     properties.user_id.map_or(Ok(()), check_user_id)?;
     // Searching for one letter is far quicker than walking the table, and mostly settles it.
     let headers_contain =
-        |letter| properties.headers.is_some_and(|it| it.as_bytes().contains(&letter));
+        |letter| properties.headers.is_some_and(|it| memchr(letter, it.as_bytes()).is_some());
     let envelope = Envelope {
         time_to_live: properties.expiration.map(parse_expiration).transpose()?,
         priority: properties.priority.unwrap_or(0),

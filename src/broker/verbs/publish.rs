@@ -39,16 +39,13 @@ impl Broker {
     /// Do not call it while memory or disk space is short: see [`shortage`](Self::shortage).
     #[inline(always)]
     pub fn publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<Published, Error> {
-        let exchange = self.check_publish(key, draft)?;
-        let route = route(
-            &mut self.router,
-            &mut self.topology,
-            exchange,
-            &draft.message(),
-            &mut self.context,
-        )?;
+        self.accept_properties(key, draft)?;
+        let message = draft.message();
+        let exchange = self.check_publish(key, &message)?;
+        let route =
+            route(&mut self.router, &mut self.topology, exchange, &message, &mut self.context)?;
         let session = &mut self.clients.sessions[key];
-        if self.traced_vhosts.contains(&self.topology.exchanges[exchange].vhost) {
+        if self.traced_vhosts.iter().any(|&it| it == self.topology.exchanges[exchange].vhost) {
             let queues =
                 route.queues.iter().map(|&key| self.topology.queues[key].name.clone()).collect();
             let (client, session_token) = (session.client, session.token);
@@ -83,7 +80,7 @@ impl Broker {
         properties::accept(draft, None, |claimed| {
             self.access.check_user_id(&caller.identity, claimed)
         })?;
-        self.check_routing_keys(&caller.identity, exchange, &draft.message())?;
+        self.check_routing_keys(&caller.identity, exchange, draft.message())?;
         let route = route(
             &mut self.router,
             &mut self.topology,
@@ -150,16 +147,19 @@ impl Broker {
         self.context.budget.end_slice();
     }
 
-    /// Checks the message, and that the session's user may publish it. Returns its exchange.
     #[inline(always)]
-    fn check_publish(&mut self, key: SessionKey, draft: &mut Draft) -> Result<ExchangeKey, Error> {
+    fn accept_properties(&mut self, key: SessionKey, draft: &mut Draft) -> Result<(), Error> {
         self.live_session(key)?;
         let session = &self.clients.sessions[key];
         let identity = || self.caller(session.client).map(|caller| caller.identity);
         properties::accept(draft, session.reply_queue.as_deref(), |claimed| {
             self.access.check_user_id(&identity()?, claimed)
-        })?;
-        let message = draft.message();
+        })
+    }
+
+    /// Checks the message's size, and that the session's user may publish it. Returns its exchange.
+    #[inline(always)]
+    fn check_publish(&mut self, key: SessionKey, message: &Message) -> Result<ExchangeKey, Error> {
         self.context.budget.spend(message.encoded_properties.len() / 64);
         self.context.limits.check_message_size(message.body.len() as u64)?;
 
@@ -169,7 +169,7 @@ impl Broker {
                 .get(key)
                 .is_some_and(|it| !it.is_deleted && it.name.as_bytes() == message.exchange)
         };
-        let allowed = &session.allowed_exchanges;
+        let allowed = &self.clients.sessions[key].allowed_exchanges;
         let (exchange, has_topic_permission) =
             match allowed.exchanges.iter().find(|(key, _)| is_named(*key)) {
                 Some(&known) if allowed.access_version == self.access.version() => known,
@@ -177,7 +177,7 @@ impl Broker {
             };
         if has_topic_permission {
             let caller = self.caller(self.clients.sessions[key].client)?;
-            self.check_routing_keys(&caller.identity, exchange, &message)?;
+            self.check_routing_keys(&caller.identity, exchange, *message)?;
         }
         Ok(exchange)
     }
@@ -209,7 +209,7 @@ impl Broker {
         &mut self,
         who: &Identity,
         key: ExchangeKey,
-        message: &Message,
+        message: Message,
     ) -> Result<(), Error> {
         let exchange = &self.topology.exchanges[key];
         if exchange.kind != ExchangeKind::Topic {

@@ -53,7 +53,6 @@ impl Protocol for Amqp {
         consumed
     }
 
-    #[inline(always)]
     fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room {
         let Delivery { id: delivery_tag, redelivered, message, .. } = *delivery;
         let (number, frame_max) = (delivery.session_token as u16, connection.details.frame_max);

@@ -12,6 +12,7 @@ pub struct MethodId(pub u16, pub u16);
 
 impl MethodId {
     /// The id at the front of a method frame's payload.
+    #[inline]
     pub fn of(payload: &[u8]) -> Self {
         Reader::new(payload).read().unwrap_or_default()
     }
@@ -66,6 +67,17 @@ macro_rules! methods {
             #[derive(Clone, Copy, Debug, Default)]
             pub struct $name$(<$life>)? { $(pub $field: $kind),* }
 
+            impl$(<$life>)? $name$(<$life>)? {
+                /// For a payload that is known to begin with this method's id.
+                #[inline(always)]
+                pub fn parse(payload: &$($life)? [u8]) -> Result<Self, Malformed> {
+                    let mut reader = Reader::new(payload);
+                    reader.read::<MethodId>()?;
+                    let method = Self { $($field: reader.read()?),* };
+                    reader.finish().map(|()| method)
+                }
+            }
+
             impl$(<$life>)? Encode for $name$(<$life>)? {
                 const ID: MethodId = MethodId($class, $method);
 
@@ -80,15 +92,12 @@ macro_rules! methods {
         pub enum Method<'a> { $($name($name$(<$life>)?)),* }
 
         impl<'a> Method<'a> {
-            #[inline(always)]
+            #[inline]
             pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
-                let mut reader = Reader::new(payload);
-                let method = match reader.read()? {
-                    $(MethodId($class, $method) => Self::$name($name { $($field: reader.read()?),* }),)*
-                    _ => return Err(Malformed::UnknownMethod),
-                };
-                reader.finish()?;
-                Ok(method)
+                match Reader::new(payload).read()? {
+                    $($name::ID => $name::parse(payload).map(Self::$name),)*
+                    _ => Err(Malformed::UnknownMethod),
+                }
             }
 
             pub fn for_each_field(self, mut visit: impl FnMut(&'static str, Value<'a>)) {

@@ -25,26 +25,39 @@ impl Outbox {
 
     #[inline(always)]
     pub fn method(&mut self, channel: u16, method: impl Encode) {
-        let mut writer = Writer::new(self.buffer());
-        writer.write(frame::METHOD).write(channel).sized(|writer| method.encode(writer));
-        writer.write(frame::END);
+        write_method(self.buffer(), channel, method);
     }
 
     /// A content header, and the body in as many frames as `frame_max` requires.
     #[inline(always)]
     pub fn content(&mut self, channel: u16, content: Content, frame_max: u32) {
-        let Content { properties, body, shared } = content;
-        self.raw(&frame_header(frame::HEADER, channel, 12 + properties.len()));
-        let mut writer = Writer::new(self.buffer());
-        writer.write(u32::from(BASIC_CLASS) << 16).write(body.len() as u64).bytes(properties);
-        writer.write(frame::END);
-
-        for piece in body.chunks(frame_max as usize - frame::OVERHEAD) {
-            self.raw(&frame_header(frame::BODY, channel, piece.len()));
+        let Content { properties, mut body, shared } = content;
+        let mut start = [0; 19];
+        start[..7].copy_from_slice(&frame_header(frame::HEADER, channel, 12 + properties.len()));
+        start[7..9].copy_from_slice(&BASIC_CLASS.to_be_bytes());
+        start[11..].copy_from_slice(&(body.len() as u64).to_be_bytes());
+        self.raw(&start);
+        self.raw(properties);
+        while !body.is_empty() {
+            let piece;
+            (piece, body) = body.split_at(body.len().min(frame_max as usize - frame::OVERHEAD));
+            let mut between = [frame::END; 8]; // It ends the frame before.
+            between[1..].copy_from_slice(&frame_header(frame::BODY, channel, piece.len()));
+            self.raw(&between);
             self.body(piece, shared);
-            self.raw(&[frame::END]);
         }
+        self.raw(&[frame::END]);
     }
+}
+
+#[inline(always)]
+fn write_method(buffer: &mut Vec<u8>, channel: u16, method: impl Encode) {
+    let start = buffer.len();
+    buffer.extend_from_slice(&[0; 7]);
+    method.encode(&mut Writer::new(buffer));
+    let header = frame_header(frame::METHOD, channel, buffer.len() - start - 7);
+    buffer[start..start + 7].copy_from_slice(&header);
+    buffer.push(frame::END);
 }
 
 /// What comes before a frame's payload.

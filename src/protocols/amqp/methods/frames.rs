@@ -7,14 +7,16 @@ use std::mem;
 
 use super::handler::{ChannelHandler, Progress};
 use super::{consume, exchange, publish, queue, settle, transaction};
-use crate::broker::outcome::{Outcome, Requeue};
 use crate::exception;
 use crate::message::Malformed;
 use crate::protocols::amqp::codec::frame::{self, Frame};
 use crate::protocols::amqp::codec::method::{
-    AccessRequestOk, BasicPublish, ChannelClose, ChannelCloseOk, ChannelFlowOk, Encode,
+    AccessRequestOk, BasicAck, BasicPublish, ChannelClose, ChannelCloseOk, ChannelFlowOk, Encode,
 };
 use crate::protocols::amqp::codec::{Exception, Method, MethodId};
+
+/// The work budget that the frames of a publish or an ack cost.
+const STEPS_OF_A_REQUEST: usize = 3;
 
 /// An error, and the method that caused it.
 pub struct Failure {
@@ -47,7 +49,9 @@ impl ChannelHandler<'_, '_> {
         if self.channel.assembly.is_idle() {
             self.channel.assembly.draft = mem::take(&mut self.shared.spare_draft);
         }
-        let result = self.handle_run(input);
+        let mut rest = *input;
+        let result = self.handle_run(&mut rest);
+        *input = rest;
         if self.channel.assembly.is_idle() {
             self.shared.spare_draft = mem::take(&mut self.channel.assembly.draft);
             self.shared.spare_draft.release_if_large();
@@ -56,76 +60,65 @@ impl ChannelHandler<'_, '_> {
         result
     }
 
+    #[inline(always)]
     fn handle_run(&mut self, input: &mut &[u8]) -> Result<Progress, Failure> {
         let (number, frame_max) = (self.channel.number, self.context.connection.details.frame_max);
         while let Ok(Some(frame)) = Frame::parse(input, frame_max)
             && frame.channel == number
         {
-            let (all, was_idle) = (*input, self.channel.assembly.is_idle());
+            let (all, is_idle) = (*input, self.channel.assembly.is_idle());
+            let failure = |exception| {
+                let cause = if is_idle { MethodId::default() } else { BasicPublish::ID };
+                Failure { exception, cause, channel: Some(number) }
+            };
             *input = &all[frame.size()..];
-            let result = match frame.kind {
-                frame::METHOD if was_idle => {
-                    let method = Method::parse(frame.payload);
-                    self.handle_method(
-                        method.map_err(|malformed| Failure::malformed(frame, malformed))?,
-                    )
-                }
-                frame::METHOD => Err(self.channel.assembly.unexpected()),
-                frame::HEADER => publish::handle_header(self, frame.payload),
-                frame::BODY => {
-                    publish::handle_body(self, frame.payload).map(|()| Progress::Continue)
-                }
+            let progress = match frame.kind {
+                frame::METHOD if is_idle => self.handle_method(frame, input)?,
+                frame::METHOD => return Err(failure(self.channel.assembly.unexpected())),
+                frame::HEADER => publish::handle_header(self, frame.payload).map_err(failure)?,
+                frame::BODY => publish::handle_body(self, frame.payload).map_err(failure)?,
                 _ => {
                     *input = all;
                     break;
                 }
             };
-            let progress = result.map_err(|exception| {
-                let cause = match frame.kind {
-                    _ if !was_idle => BasicPublish::ID,
-                    frame::METHOD => MethodId::of(frame.payload),
-                    _ => MethodId::default(),
-                };
-                Failure { exception, cause, channel: Some(number) }
-            })?;
             self.is_retry = false;
-            // Names are matched against patterns and tables are checked, which takes time by the byte.
-            self.context.broker.budget().spend(if progress == Progress::Done {
-                frame.size()
-            } else {
-                1
-            });
-            if progress == Progress::Retry {
-                *input = all;
-            }
-            if progress != Progress::Continue || self.context.broker.must_yield() {
-                return Ok(progress);
+            match progress {
+                Progress::Continue if !self.channel.assembly.is_idle() => {}
+                Progress::Continue => {
+                    self.context.broker.budget().spend(STEPS_OF_A_REQUEST);
+                    if self.context.broker.must_yield() {
+                        break;
+                    }
+                }
+                Progress::Retry => {
+                    *input = all;
+                    return Ok(progress);
+                }
+                Progress::Done | Progress::Closed => return Ok(progress),
             }
         }
         Ok(Progress::Continue)
     }
 
+    /// `input` is what follows the method's frame.
     #[inline(always)]
-    fn handle_method(&mut self, method: Method) -> Result<Progress, Exception> {
-        let refusal =
-            |requeue, why| if requeue { Outcome::Requeued(why) } else { Outcome::Rejected };
-        match method {
-            Method::BasicPublish(it) => publish::handle_method(self, it),
-            Method::BasicAck(it) => {
-                settle::settle(self, it.delivery_tag, it.multiple, Outcome::Acked)
+    fn handle_method(&mut self, frame: Frame, input: &mut &[u8]) -> Result<Progress, Failure> {
+        let (payload, malformed) = (frame.payload, |it| Failure::malformed(frame, it));
+        let cause = MethodId::of(payload);
+        match cause {
+            BasicPublish::ID => {
+                publish::handle_method(self, BasicPublish::parse(payload).map_err(malformed)?)
             }
-            Method::BasicNack(it) => settle::settle(
-                self,
-                it.delivery_tag,
-                it.multiple,
-                refusal(it.requeue, Requeue::Asked),
-            ),
-            Method::BasicReject(it) => {
-                settle::settle(self, it.delivery_tag, false, refusal(it.requeue, Requeue::Failed))
+            BasicAck::ID => settle::ack(self, BasicAck::parse(payload).map_err(malformed)?, input),
+            _ => {
+                // Names are matched against patterns and tables are checked, which takes time by
+                // the byte.
+                self.context.broker.budget().spend(payload.len());
+                self.handle_rare_method(Method::parse(payload).map_err(malformed)?)
             }
-            other => return self.handle_rare_method(other),
         }
-        .map(|()| Progress::Continue)
+        .map_err(|exception| Failure { exception, cause, channel: Some(frame.channel) })
     }
 
     #[inline(never)]
@@ -134,6 +127,8 @@ impl ChannelHandler<'_, '_> {
             return Ok(Progress::Retry);
         }
         match method {
+            Method::BasicNack(it) => return settle::nack(self, it),
+            Method::BasicReject(it) => return settle::reject(self, it),
             Method::BasicGet(it) => return consume::get(self, it),
             Method::TxCommit(_) => return transaction::commit(self),
             Method::ChannelClose(it) => return Ok(self.close(it)),

@@ -33,12 +33,12 @@ pub fn select_confirms(
 
 /// The first frame of a message says where it goes.
 #[inline(always)]
-pub fn handle_method(handler: &mut ChannelHandler, publish: BasicPublish) -> Result<(), Exception> {
+pub fn handle_method(handler: &mut ChannelHandler, publish: BasicPublish) -> Result<Progress, Exception> {
     if publish.immediate {
         return Err(exception!(NotImplemented, "immediate=true"));
     }
     handler.channel.assembly.begin(publish.exchange, publish.routing_key, publish.mandatory);
-    Ok(())
+    Ok(Progress::Continue)
 }
 
 /// The second has its properties and the size of its body.
@@ -60,9 +60,12 @@ pub fn handle_header(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Pro
 
 /// The rest carry the body.
 #[inline(always)]
-pub fn handle_body(handler: &mut ChannelHandler, payload: &[u8]) -> Result<(), Exception> {
+pub fn handle_body(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Progress, Exception> {
     handler.channel.assembly.handle_body(payload)?;
-    if handler.channel.assembly.is_idle() { publish(handler) } else { Ok(()) }
+    if handler.channel.assembly.is_idle() {
+        publish(handler)?;
+    }
+    Ok(Progress::Continue)
 }
 
 /// The whole message has arrived.
