@@ -12,7 +12,7 @@ use super::{LaneKey, Owner, cache::Cache};
 use crate::arena::Arena;
 
 /// About how many bytes a page's statement takes.
-const PAGE_STATEMENT: usize = 32;
+const PAGE_STATEMENT: usize = 40;
 
 #[derive(Default)]
 pub struct Changes {
@@ -85,6 +85,7 @@ impl Changes {
 fn page_state(page: &Page, cache: &Cache) -> PageState {
     let chunk = &cache.chunks[page.chunk];
     PageState {
+        started: page.started,
         chunk: chunk.id,
         length: chunk.written,
         is_single: matches!(page.layout, Layout::Single { .. }),

@@ -31,6 +31,8 @@ pub struct Lanes {
     pub compactable: Compactable,
     /// How many entries each lane has lost to damage since the caller last asked.
     pub lost: BTreeMap<LaneKey, u64>,
+    /// What a page that is started now notes as its time.
+    pub time: u64,
     page_size: usize,
     /// The pages of purged and deleted lanes, which are freed a slice at a time.
     discarded: Vec<VecDeque<Page>>,
@@ -59,6 +61,7 @@ impl Lanes {
             changes: Changes::default(),
             compactable: Compactable::default(),
             lost: BTreeMap::new(),
+            time: 0,
             page_size,
             discarded: Vec::new(),
         }
@@ -93,9 +96,12 @@ impl Lanes {
                     draft.shrink_to_fit();
                     self.cache.insert(mem::take(draft), None)
                 });
-                start_page(lane, &mut self.cache, chunk, Layout::Single { weight });
-            } else {
-                pack((target.lane, lane), &mut self.cache, draft, weight, self.page_size);
+                start_page(lane, &mut self.cache, chunk, Layout::Single { weight }, self.time);
+            } else if !pack(lane, &mut self.cache, draft, weight, self.page_size) {
+                let chunk = new_chunk((target.lane, lane), &mut self.cache);
+                start_page(lane, &mut self.cache, chunk, Layout::Packed { cursor: 0 }, self.time);
+                let entry = Packed { slot: 0, weight, bytes: draft };
+                assert!(self.cache.push(chunk, &entry, self.page_size), "it is a small entry");
             }
             let page = lane.pages.back_mut().expect("the entry has a page");
             let persistent = target.persistent && lane.owner.is_some();
@@ -189,7 +195,8 @@ impl Lanes {
             && self.cache.reuse(page.chunk, (key, lane.next_sequence))
         {
             // Reusing the emptied page means that a consumer which keeps up causes no allocation.
-            *page = Page::new(lane.next_sequence, page.chunk, Layout::Packed { cursor: 0 });
+            *page =
+                Page::new(lane.next_sequence, self.time, page.chunk, Layout::Packed { cursor: 0 });
             self.compactable.in_memory = true;
         } else {
             self.remove_page(key, index);
@@ -245,7 +252,8 @@ impl Lanes {
             }
             // An empty page is discarded in this one's place, so the chunk needs one more reference.
             self.cache.add_reference(page.chunk);
-            let mut kept = mem::replace(page, Page::new(page.first, page.chunk, page.layout));
+            let mut kept =
+                mem::replace(page, Page::new(page.first, page.started, page.chunk, page.layout));
             if !kept.ready.is_empty() {
                 kept.purge();
                 self.compactable.note(&kept, &self.cache);
@@ -353,31 +361,28 @@ fn leave_held(lane: &mut Lane, ticket: Ticket) -> Option<(usize, u16)> {
     Some((index, slot))
 }
 
-/// Copies an entry to the chunk of the lane's last page, starting a page if need be.
+/// Copies an entry to the chunk of the lane's last page. Returns false if it needs a new page.
 #[inline(always)]
-fn pack(lane: (LaneKey, &mut Lane), cache: &mut Cache, bytes: &[u8], weight: u32, limit: usize) {
-    let (key, lane) = lane;
-    let mut capacity = 0;
-    if let Some(page) = lane.pages.back().filter(|page| page.open) {
-        let entry = Packed { slot: page.count, weight, bytes };
-        let has_slot = !page.is_out_of_slots() && page.end() == lane.next_sequence;
-        if has_slot && cache.push(page.chunk, &entry, limit) {
-            return;
-        }
-        // A lane that filled one page in memory is likely to fill the next.
-        capacity = cache.chunks[page.chunk].bytes().len();
-    }
-    let chunk = cache.insert(Vec::with_capacity(capacity), Some((key, lane.next_sequence)));
-    start_page(lane, cache, chunk, Layout::Packed { cursor: 0 });
-    assert!(cache.push(chunk, &Packed { slot: 0, weight, bytes }, limit), "it is a small entry");
+fn pack(lane: &Lane, cache: &mut Cache, bytes: &[u8], weight: u32, limit: usize) -> bool {
+    let Some(page) = lane.pages.back() else { return false };
+    let has_slot = page.open && !page.is_out_of_slots() && page.end() == lane.next_sequence;
+    has_slot && cache.push(page.chunk, &Packed { slot: page.count, weight, bytes }, limit)
 }
 
-fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layout) {
+/// An empty chunk for the lane's next page.
+fn new_chunk((key, lane): (LaneKey, &Lane), cache: &mut Cache) -> ChunkKey {
+    // A lane that filled one page in memory is likely to fill the next.
+    let last = lane.pages.back().filter(|page| page.open);
+    let capacity = last.map_or(0, |page| cache.chunks[page.chunk].bytes().len());
+    cache.insert(Vec::with_capacity(capacity), Some((key, lane.next_sequence)))
+}
+
+fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layout, time: u64) {
     if lane.pages.back().is_some_and(|page| page.count == 0) {
         cache.remove_reference(lane.remove_page(lane.pages.len() - 1).chunk);
     }
     cache.add_reference(chunk);
-    lane.push_page(Page::new(lane.next_sequence, chunk, layout));
+    lane.push_page(Page::new(lane.next_sequence, time, chunk, layout));
 }
 
 /// Asks for an entry to be loaded. If the lane is read in order and nobody else is waiting for the

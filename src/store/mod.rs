@@ -242,7 +242,12 @@ impl Store {
     /// The ready entry with the lowest sequence.
     #[inline(always)]
     pub fn front(&mut self, lane: LaneKey) -> Fetch<Entry<'_>> {
-        self.lanes.fetch(lane, Access::Sequential, #[inline(always)] |lane| lane.first_ready())
+        self.lanes.fetch(
+            lane,
+            Access::Sequential,
+            #[inline(always)]
+            |lane| lane.first_ready(),
+        )
     }
 
     /// The first ready entry at or after `sequence`.

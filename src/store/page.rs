@@ -13,6 +13,8 @@ use super::slots::{SLOTS_PER_PAGE, Slots};
 pub struct Page {
     /// The sequence of slot 0.
     pub first: u64,
+    /// The caller's time when the page was started. It is zero for a page of format 1.
+    pub started: u64,
     pub chunk: ChunkKey,
     pub layout: Layout,
     /// How many slots have been used.
@@ -38,9 +40,10 @@ pub struct Page {
 
 impl Page {
     #[inline]
-    pub fn new(first: u64, chunk: ChunkKey, layout: Layout) -> Self {
+    pub fn new(first: u64, started: u64, chunk: ChunkKey, layout: Layout) -> Self {
         Self {
             first,
+            started,
             chunk,
             layout,
             count: 0,

@@ -228,7 +228,7 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
         true => Layout::Single { weight: state.weight as u32 },
         false => Layout::Packed { cursor: 0 },
     };
-    let mut page = Page::new(first, chunk, layout);
+    let mut page = Page::new(first, state.started, chunk, layout);
     // The log may have more of the chunk than this state names, so the chunk must not grow again.
     (page.open, page.logged) = (false, true);
     page.count = state.slots.end();

@@ -113,7 +113,7 @@ fn keep_only(lanes: &mut Lanes, log: &mut Log, (key, index): (LaneKey, usize), s
 
 /// Works out the page's sets and weights anew, from those of its entries that are in `sound`.
 fn recount(page: &mut Page, sound: &[u8]) {
-    let mut fresh = Page::new(page.first, page.chunk, page.layout);
+    let mut fresh = Page::new(page.first, page.started, page.chunk, page.layout);
     let mut kept = Slots::default();
     for entry in Packed::all(sound).filter(|entry| page.is_live(entry.slot)) {
         kept.insert(entry.slot);

@@ -49,6 +49,21 @@ impl Store {
         true
     }
 
+    /// Sets the time of the entries that are appended from now on. The caller chooses the clock.
+    pub fn set_time(&mut self, time: u64) {
+        self.lanes.time = time;
+    }
+
+    /// The sequences of the page that was being filled just before `time`. The entries before it
+    /// were appended earlier than that, and those after it were not. It reads no file.
+    pub fn sequences_around(&self, lane: LaneKey, time: u64) -> Range<u64> {
+        let Some(lane) = self.lanes.arena.get(lane) else { return 0..0 };
+        match lane.pages.partition_point(|page| page.started < time).checked_sub(1) {
+            Some(index) => lane.pages[index].first..lane.pages[index].end(),
+            None => 0..0,
+        }
+    }
+
     /// A binary search among the ready entries in `range`, for the first that is not `is_before`.
     /// Returns its sequence, or the end of the range. After [`Fetch::Loading`], call again with the
     /// same `range`, which has been narrowed.

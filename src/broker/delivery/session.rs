@@ -72,7 +72,7 @@ impl Session {
             unfinished_size: 0,
             consumer_memory: 0,
             reported_memory: 0,
-reported_unfinished_size: 0,
+            reported_unfinished_size: 0,
         }
     }
 

@@ -12,20 +12,20 @@ use crate::broker::outcome::DropReason;
 use crate::broker::schedule::Timer;
 use crate::broker::trace::Transition;
 use crate::broker::work::Wait;
-use crate::message::{Envelope, Message};
+use crate::message::Message;
 use crate::store::{Fetch, LaneKey, TimerKind};
 
 impl Queue {
-    /// Called for a message with a time to live of its own, once it is the last in `lane`.
+    /// Called for a message with a time to live of its own that has just been appended to `lane`.
     pub fn watch_expiry(
         &mut self,
         lane: LaneKey,
-        envelope: Envelope,
+        time_to_live: u64,
         weight: u32,
         context: &mut Context,
     ) {
-        let Some(time_to_live) = envelope.time_to_live else { return };
-        let (expiry, counts) = (envelope.arrived + time_to_live, self.counts(&context.store));
+        let now = context.broker_time.now();
+        let (expiry, counts) = (now + time_to_live, self.counts(&context.store));
         let is_alone = counts.ready + counts.held == 1;
         let is_in_order = is_alone || expiry >= self.latest_expiry;
         if is_in_order {
@@ -36,7 +36,7 @@ impl Queue {
         if needs_timer && self.stream.is_none() && MessageTimers::has_room(self.vhost, context) {
             context.budget.spend(2);
             // One whose time to live is zero can still be delivered in this millisecond.
-            context.store.expire_last(lane, weight, expiry.max(envelope.arrived + 1));
+            context.store.expire_last(lane, weight, expiry.max(now + 1));
             self.charge_timers(context);
         }
     }

@@ -4,7 +4,7 @@
 //! duplicates it. With `at-least-once`, a letter that no queue takes stays with its queue, on disk,
 //! and is tried again only when something has changed that could let it through.
 
-use super::enqueue::WhenFull;
+use super::enqueue::{Duplicates, WhenFull};
 use super::router::Router;
 use super::topology::Topology;
 use crate::broker::context::Context;
@@ -241,7 +241,7 @@ impl Topology {
                 DropReason::DeadLetterCycle
             })
         } else {
-            let enqueued = self.enqueue(&route, letter, when_full, context);
+            let enqueued = self.enqueue(&route, letter, when_full, Duplicates::Keep, context);
             enqueued.was_refused.then_some(DropReason::DeadLetterRefused)
         };
         dropped.into_iter().for_each(|reason| self.queues[source].count_drops(reason, 1, context));

@@ -3,7 +3,7 @@
 //! Only a message that is new to its queues can be a duplicate. Dead letters and moved messages
 //! never are, but their keys are remembered like any other.
 
-use super::enqueue::{Enqueued, WhenFull};
+use super::enqueue::{Duplicates, Enqueued, WhenFull};
 use super::router::Route;
 use super::topology::Topology;
 use crate::broker::context::Context;
@@ -17,21 +17,6 @@ use crate::message::{Draft, Message};
 use crate::store::{LaneKey, Owner, RecordId};
 
 impl Topology {
-    /// Like [`enqueue`](Self::enqueue), but only where the message is no duplicate.
-    #[inline(always)]
-    pub fn enqueue_once(
-        &mut self,
-        route: &Route,
-        draft: &mut Draft,
-        when_full: WhenFull,
-        context: &mut Context,
-    ) -> Enqueued {
-        match route.deduplicates {
-            true => self.enqueue_with_keys(route, draft, when_full, true, context),
-            false => self.append_to_route(route, draft, when_full, context),
-        }
-    }
-
     /// Enqueues a message whose route deduplicates, and remembers its keys.
     #[inline(never)]
     pub(super) fn enqueue_with_keys(
@@ -39,10 +24,10 @@ impl Topology {
         route: &Route,
         draft: &mut Draft,
         when_full: WhenFull,
-        is_new: bool,
+        duplicates: Duplicates,
         context: &mut Context,
     ) -> Enqueued {
-        let message = draft.message();
+        let (message, is_new) = (draft.message(), duplicates == Duplicates::LeaveOut);
         let refused = Enqueued { was_refused: true, is_persistent: false };
         // A delayed message has been confirmed, and has passed its exchange's check already.
         let is_publish = is_new && when_full == WhenFull::Refuse;

@@ -3,7 +3,7 @@
 //! A message leaves the exchange's lane in the same commit that puts it in its queues, so a crash
 //! neither loses nor duplicates it.
 
-use super::enqueue::WhenFull;
+use super::enqueue::{Duplicates, WhenFull};
 use super::exchange::Exchange;
 use super::router::{Router, delay_of};
 use super::topology::Topology;
@@ -62,7 +62,7 @@ impl Topology {
         context.budget.spend(8 + draft.bytes.len() / 256);
         let routed = router.route(self, key, &draft.message(), context);
         if let Ok(route) = routed {
-            self.enqueue_once(route, &mut draft, WhenFull::Wait, context);
+            self.enqueue(route, &mut draft, WhenFull::Wait, Duplicates::LeaveOut, context);
         }
 
         let Exchange { delay: Some(delay), name, vhost_name, .. } = &mut self.exchanges[key] else {

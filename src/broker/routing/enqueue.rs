@@ -35,6 +35,14 @@ pub enum WhenFull {
     Wait,
 }
 
+/// What to do where a queue or an exchange deduplicates, and knows the message's key already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Duplicates {
+    LeaveOut,
+    /// For a message that has been in a queue before, such as a dead letter.
+    Keep,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Enqueued {
     /// Some queue was full. The others have the message.
@@ -46,20 +54,21 @@ pub struct Enqueued {
 impl Topology {
     /// Appends the message to every queue in `route`, and wakes those queues. Its time to live
     /// starts now. The store takes a large message out of `draft` instead of copying it.
+    #[inline(always)]
     pub fn enqueue(
         &mut self,
         route: &Route,
         draft: &mut Draft,
         when_full: WhenFull,
+        duplicates: Duplicates,
         context: &mut Context,
     ) -> Enqueued {
         match route.deduplicates {
-            true => self.enqueue_with_keys(route, draft, when_full, false, context),
+            true => self.enqueue_with_keys(route, draft, when_full, duplicates, context),
             false => self.append_to_route(route, draft, when_full, context),
         }
     }
 
-    #[inline(always)]
     pub(super) fn append_to_route(
         &mut self,
         route: &Route,
@@ -83,7 +92,9 @@ impl Topology {
                     .emit(&queue.vhost_name, || Transition::Queued { queue: queue.name.clone() });
                 let target = queue.admit(envelope, store);
                 self.targets.push(target);
-                self.expiring.extend(envelope.time_to_live.map(|_| (key, target.lane)));
+                if let Some(time_to_live) = envelope.time_to_live {
+                    self.expiring.push((key, target.lane, time_to_live));
+                }
             } else if when_full == WhenFull::Wait && !queue.settings.dead_letters_refused() {
                 self.targets.push(queue.target(SideLane::WaitingForRoom as u16, envelope, store));
             } else {
@@ -114,8 +125,8 @@ impl Topology {
 
         context.budget.spend(self.targets.len() * (1 + body_size.min(LARGEST_COPIED_BODY) / 512));
         context.store.append(&self.targets, &mut draft.bytes, body_size as u32);
-        while let Some((key, lane)) = self.expiring.pop() {
-            self.queues[key].watch_expiry(lane, envelope, body_size as u32, context);
+        while let Some((key, lane, time_to_live)) = self.expiring.pop() {
+            self.queues[key].watch_expiry(lane, time_to_live, body_size as u32, context);
         }
         for &key in &route.delayed_exchanges {
             self.note_delayed(key, context);
@@ -158,7 +169,9 @@ impl Topology {
         {
             keys.hold_for_last(message_key, target.lane, &queue.lanes, context);
         }
-        queue.watch_expiry(target.lane, envelope, ticket.weight, context);
+        if let Some(time_to_live) = envelope.time_to_live {
+            queue.watch_expiry(target.lane, time_to_live, ticket.weight, context);
+        }
         context.has_stored |= target.persistent;
         Ok(true)
     }

@@ -21,7 +21,7 @@ mod vhosts;
 
 pub use bindings::{Binding, Group};
 pub use delete::DeleteIf;
-pub use enqueue::{Enqueued, WhenFull};
+pub use enqueue::{Duplicates, Enqueued, WhenFull};
 pub use exchange::{Delay, Exchange, ExchangeKind};
 pub use router::{Route, Router};
 pub use topology::{BindingId, Footprint, Topology, check_not_default};

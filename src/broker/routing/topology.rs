@@ -36,7 +36,7 @@ pub struct Topology {
     /// Scratch space for `enqueue`, kept to save an allocation for each message.
     pub(super) targets: Vec<Target>,
     /// The same, for the queues that have got a message with a time to live of its own.
-    pub(super) expiring: Vec<(QueueKey, LaneKey)>,
+    pub(super) expiring: Vec<(QueueKey, LaneKey, u64)>,
 }
 
 /// All that tells one binding from another.

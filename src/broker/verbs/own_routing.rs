@@ -8,7 +8,7 @@ use super::{Broker, Published};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ExchangeKey};
 use crate::broker::outcome::DropReason;
-use crate::broker::routing::{Route, WhenFull};
+use crate::broker::routing::{Duplicates, Route, WhenFull};
 use crate::broker::stats::Activity;
 use crate::message::{Draft, Message};
 
@@ -40,7 +40,13 @@ impl Broker {
         client: Option<ClientKey>,
     ) -> Published {
         self.context.activity.routed += route.queues.len() as u64;
-        let enqueued = self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+        let enqueued = self.topology.enqueue(
+            route,
+            draft,
+            WhenFull::Refuse,
+            Duplicates::Keep,
+            &mut self.context,
+        );
         if let Some(client) =
             client.filter(|_| must_pause(enqueued, route, draft, &self.topology, &self.context))
         {

@@ -9,7 +9,9 @@ use crate::broker::delivery::{Event, TransactionState};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ExchangeKey, SessionKey, VhostKey};
 use crate::broker::name::Name;
-use crate::broker::routing::{Enqueued, Exchange, ExchangeKind, Route, Router, Topology, WhenFull};
+use crate::broker::routing::{
+    Duplicates, Enqueued, Exchange, ExchangeKind, Route, Router, Topology, WhenFull,
+};
 use crate::broker::stats::Activity;
 use crate::broker::trace::Transition;
 use crate::message::{Draft, Message};
@@ -63,8 +65,13 @@ impl Broker {
             transaction.add_publish(draft, route);
             return Ok(Published::Accepted);
         }
-        let enqueued =
-            self.topology.enqueue_once(route, draft, WhenFull::Refuse, &mut self.context);
+        let enqueued = self.topology.enqueue(
+            route,
+            draft,
+            WhenFull::Refuse,
+            Duplicates::LeaveOut,
+            &mut self.context,
+        );
         if must_pause(enqueued, route, draft, &self.topology, &self.context) {
             let client = session.client;
             self.pause_for_store(client);
@@ -91,8 +98,13 @@ impl Broker {
         if route.is_empty() {
             return Ok(Published::Unroutable);
         }
-        let enqueued =
-            self.topology.enqueue_once(route, draft, WhenFull::Refuse, &mut self.context);
+        let enqueued = self.topology.enqueue(
+            route,
+            draft,
+            WhenFull::Refuse,
+            Duplicates::LeaveOut,
+            &mut self.context,
+        );
         Ok(enqueued.into())
     }
 
@@ -105,7 +117,13 @@ impl Broker {
             && let Ok(route) =
                 self.router.route(&self.topology, exchange, &message, &mut self.context)
         {
-            self.topology.enqueue(route, draft, WhenFull::Refuse, &mut self.context);
+            self.topology.enqueue(
+                route,
+                draft,
+                WhenFull::Refuse,
+                Duplicates::Keep,
+                &mut self.context,
+            );
         }
     }
 

@@ -10,7 +10,7 @@ use super::Broker;
 use crate::broker::keys::QueueKey;
 use crate::broker::outcome::DropReason;
 use crate::broker::queue::{Selector, StoredMessage, dead_letter};
-use crate::broker::routing::{Route, WhenFull};
+use crate::broker::routing::{Duplicates, Route, WhenFull};
 use crate::broker::trace::Transition;
 use crate::broker::work::Wait;
 use crate::message::{Draft, Envelope, Message};
@@ -164,7 +164,13 @@ impl Broker {
             sequence: found.message.ticket.sequence,
             destination: topology.queues[destination].name.clone(),
         });
-        topology.enqueue(&Route::to_queue(destination), &mut draft, WhenFull::Wait, context);
+        topology.enqueue(
+            &Route::to_queue(destination),
+            &mut draft,
+            WhenFull::Wait,
+            Duplicates::Keep,
+            context,
+        );
         topology.queues[found.queue].remove(found.message, context);
         if !context.work.urgent_queues.is_empty() {
             context.budget.end_slice();

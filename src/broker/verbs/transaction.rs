@@ -10,7 +10,7 @@ use crate::broker::error::Error;
 use crate::broker::keys::SessionKey;
 use crate::broker::outcome::Outcome;
 use crate::broker::queue::Settlement;
-use crate::broker::routing::WhenFull;
+use crate::broker::routing::{Duplicates, WhenFull};
 use crate::broker::work::Wait;
 use crate::store::SyncPoint;
 
@@ -114,8 +114,13 @@ impl Broker {
                 mem::replace(&mut commit.size, left),
                 left,
             );
-            let enqueued =
-                self.topology.enqueue_once(&route, &mut draft, WhenFull::Refuse, context);
+            let enqueued = self.topology.enqueue(
+                &route,
+                &mut draft,
+                WhenFull::Refuse,
+                Duplicates::LeaveOut,
+                context,
+            );
             commit.was_refused |= enqueued.was_refused;
             commit.is_persistent |= enqueued.is_persistent;
         } else if let Some((origin, Settlement { tickets, mask, outcome })) =

@@ -24,6 +24,7 @@ impl Broker {
     pub fn begin_turn(&mut self, now: Time) {
         self.context.now = now;
         self.context.broker_time.advance(now, &mut self.context.store);
+        self.context.store.set_time(self.context.broker_time.now());
         self.context.trace.set_time(now);
     }
 

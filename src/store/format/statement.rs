@@ -8,6 +8,7 @@ use crate::store::{Damage, Owner, RecordId};
 
 /// What a restart knows of a page: only its persistent entries.
 pub struct PageState {
+    pub started: u64,
     pub chunk: u64,
     /// How much of the chunk belongs to this state.
     pub length: u32,
@@ -62,8 +63,8 @@ impl<'a> Statement<'a> {
             Self::Lane(owner) => put(out, about(4, owner)),
             Self::LaneRemoved(owner) => put(out, about(5, owner)),
             Self::Page(owner, first, state) => {
-                let kind = if state.history.is_some() { 10 } else { 6 };
-                state.write(put(put(out, about(kind, owner)), [*first]))
+                let kind = if state.history.is_some() { 10 } else { 14 };
+                state.write(put(put(out, about(kind, owner)), [*first, state.started]))
             }
             Self::PageRemoved(owner, first) => put(put(out, about(7, owner)), [*first]),
             Self::Extent { chunk, offset, extent } => {
@@ -88,9 +89,10 @@ impl<'a> Statement<'a> {
             3 => Self::NextIds { record: RecordId(reader.number()?), chunk: reader.number()? },
             4 => Self::Lane(reader.owner()?),
             5 => Self::LaneRemoved(reader.owner()?),
-            kind @ (6 | 10) => {
+            kind @ (6 | 10 | 14) => {
                 let (owner, first) = (reader.owner()?, reader.number()?);
-                Self::Page(owner, first, PageState::read(&mut reader, kind == 10)?)
+                let started = if kind == 6 { 0 } else { reader.number()? };
+                Self::Page(owner, first, PageState::read(&mut reader, started, kind == 10)?)
             }
             7 => Self::PageRemoved(reader.owner()?, reader.number()?),
             8 => Self::Extent {
@@ -137,8 +139,9 @@ impl PageState {
     }
 
     /// The short form of the statement ends after the requeues.
-    fn read(reader: &mut Reader, is_long: bool) -> Option<Self> {
+    fn read(reader: &mut Reader, started: u64, is_long: bool) -> Option<Self> {
         let mut state = Self {
+            started,
             chunk: reader.number()?,
             length: reader.number()?,
             is_single: reader.number::<u8>()? == 1,

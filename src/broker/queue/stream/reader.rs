@@ -75,6 +75,10 @@ pub struct TimeSearch {
 impl TimeSearch {
     /// Returns the end of the range if every message in it is older.
     pub fn finish(&mut self, lane: LaneKey, store: &mut Store) -> Result<u64, Wait> {
+        // Only one page can hold the answer, so at most one is read from disk.
+        let (page, Range { start, end }) =
+            (store.sequences_around(lane, self.time), self.range.clone());
+        self.range = page.start.clamp(start, end)..page.end.clamp(start, end);
         let is_older = |bytes: &[u8]| Message::view(bytes).envelope.arrived < self.time;
         match store.search(lane, &mut self.range, is_older) {
             Fetch::Ready(offset) => Ok(offset),

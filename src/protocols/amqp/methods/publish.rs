@@ -33,7 +33,10 @@ pub fn select_confirms(
 
 /// The first frame of a message says where it goes.
 #[inline(always)]
-pub fn handle_method(handler: &mut ChannelHandler, publish: BasicPublish) -> Result<Progress, Exception> {
+pub fn handle_method(
+    handler: &mut ChannelHandler,
+    publish: BasicPublish,
+) -> Result<Progress, Exception> {
     if publish.immediate {
         return Err(exception!(NotImplemented, "immediate=true"));
     }

@@ -5,13 +5,19 @@ use crate::broker::delivery::Deliveries;
 use crate::broker::outcome::{Outcome, Requeue};
 use crate::exception;
 use crate::protocols::amqp::codec::frame::{Frame, METHOD, MIN_FRAME_MAX};
-use crate::protocols::amqp::codec::method::{BasicAck, BasicNack, BasicReject, BasicRecoverOk, Encode};
+use crate::protocols::amqp::codec::method::{
+    BasicAck, BasicNack, BasicRecoverOk, BasicReject, Encode,
+};
 use crate::protocols::amqp::codec::{Exception, MethodId};
 
 /// Most consumers ack each delivery by itself and in order, so the acks for the next tags
 /// often follow in `input`. Those are taken along, since a range costs little more than one.
 #[inline(always)]
-pub fn ack(handler: &mut ChannelHandler, ack: BasicAck, input: &mut &[u8]) -> Result<Progress, Exception> {
+pub fn ack(
+    handler: &mut ChannelHandler,
+    ack: BasicAck,
+    input: &mut &[u8],
+) -> Result<Progress, Exception> {
     let BasicAck { delivery_tag: tag, multiple } = ack;
     if multiple {
         return settle(handler, tag, true, Outcome::Acked);
@@ -36,7 +42,8 @@ pub fn nack(handler: &mut ChannelHandler, nack: BasicNack) -> Result<Progress, E
 
 /// Unlike a nack, it counts as a failure of the message.
 pub fn reject(handler: &mut ChannelHandler, reject: BasicReject) -> Result<Progress, Exception> {
-    let outcome = if reject.requeue { Outcome::Requeued(Requeue::Failed) } else { Outcome::Rejected };
+    let outcome =
+        if reject.requeue { Outcome::Requeued(Requeue::Failed) } else { Outcome::Rejected };
     settle(handler, reject.delivery_tag, false, outcome)
 }
 
