@@ -36,6 +36,12 @@ class Trial:
     def descriptors(self) -> int:
         return len(os.listdir(f"/proc/{self.broker.pid}/fd"))
 
+    def empty_page_cache(self) -> None:
+        """Has the kernel forget the data directory's bytes, as if they had not fitted in memory."""
+        for path in self.broker.data_directory.glob("log-*"):
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def files(self) -> list[int]:
         """Returns the bytes that each file of the data directory takes on disk."""
         while True:
