@@ -192,3 +192,23 @@ fn a_consumer_that_overtakes_a_search_gets_all_that_was_not_moved() {
         assert_eq!(all, Vec::from_iter(0..200));
     }
 }
+
+#[test]
+fn jobs_that_wait_for_a_retry_are_found_in_their_places_and_can_be_dropped_or_moved() {
+    let mut rig =
+        rig_with_jobs(json!({ "x-delayed-retry-type": "all", "x-delayed-retry-min": 60_000 }));
+    rig.add_queue("other", json!({}));
+    on(&mut rig, "jobs", "get", json!({ "ackmode": "reject_requeue_true", "count": 4 }));
+    assert_eq!(rig.get("/api/queues/%2F/jobs")["messages_delayed"], 4);
+    let found = on(&mut rig, "jobs", "peek", json!({ "offset": 3, "count": 2 }));
+    assert_eq!(column(&found, "payload"), json!(["job 3", "job 4"]));
+    let poison = json!({ "message_id": "id-1" });
+    assert_eq!(on(&mut rig, "jobs", "drop", poison), json!({ "dropped": 1 }));
+    let even = json!({ "destination": "other", "headers": { "parity": "even" } });
+    assert_eq!(on(&mut rig, "jobs", "move", even), json!({ "moved": 3 }));
+    assert_eq!(rig.payloads("other"), json!(["job 0", "job 2", "job 4"]));
+    assert_eq!(rig.get("/api/queues/%2F/jobs")["messages_delayed"], 1);
+    rig.stage.advance(Duration::from_secs(61));
+    assert_eq!(rig.get("/api/queues/%2F/jobs")["messages_ready"], 2);
+    assert_eq!(rig.payloads("jobs"), json!(["job 3", "job 5"]));
+}

@@ -53,9 +53,10 @@ pub fn peek(call: &mut Call) -> Outcome {
     let (key, broker) = (queues::usable(call, Right::Read)?, call.broker());
     let (queue, mut showing) = (&broker.topology().queues[key], Showing::read(call.fields)?);
     showing.shows_offsets = queue.stream.is_some();
+    let counts = queue.counts(broker.store());
     let end = match &queue.stream {
         Some(stream) => stream.offsets(broker.store()).end,
-        None => queue.counts(broker.store()).ready,
+        None => counts.ready + counts.waiting,
     };
     let scan = broker.begin_scan(key, read_selector(call.fields)?, read_offset(call.fields)?);
     let wanted = call.fields.integer("count")?.unwrap_or(1);

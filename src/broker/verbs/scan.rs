@@ -1,7 +1,7 @@
 //! Finding messages at any depth of a queue, and moving, replaying or dropping them.
 //!
-//! A scan reads the ready messages where they lie, and touches only those that it is told to. So
-//! consumers can go on meanwhile, and a crash cannot harm a message that did not match.
+//! A scan reads the messages that are ready or wait for a retry where they lie, and touches only
+//! those that it is told to. So consumers can go on meanwhile, and a crash cannot harm a message that did not match.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::broker::work::Wait;
 use crate::message::{Draft, Envelope, Message};
 use crate::store::{Entry, Fetch, LaneKey};
 
-/// A pass over the ready messages of a queue, the highest priority first. It ends before the
+/// A pass over the messages of a queue, the highest priority first. It ends before the
 /// messages that arrive after it has begun, so it cannot chase publishers or its own replays.
 pub struct Scan {
     queue: QueueKey,
@@ -32,7 +32,7 @@ pub struct Scan {
 pub struct Found {
     queue: QueueKey,
     message: StoredMessage,
-    /// How many ready messages the scan has passed to reach it. In a stream, its offset.
+    /// How many messages the scan has passed to reach it. In a stream, its offset.
     pub position: u64,
 }
 
@@ -46,7 +46,7 @@ pub enum NotMoved {
 }
 
 impl Broker {
-    /// `from` is how many ready messages to skip. In a stream it is the offset to start at.
+    /// `from` is how many messages to skip. In a stream it is the offset to start at.
     pub fn begin_scan(&self, key: QueueKey, selector: Selector, from: u64) -> Scan {
         let (queue, store) = (&self.topology.queues[key], &self.context.store);
         let mut to_skip = from;
@@ -55,7 +55,8 @@ impl Broker {
                 Some(_) => from,
                 None => store.sequence_after(lane, to_skip),
             };
-            to_skip = to_skip.saturating_sub(store.counts(lane).ready);
+            let counts = store.counts(lane);
+            to_skip = to_skip.saturating_sub(counts.ready + counts.waiting);
             (lane, start..store.sequences(lane).end)
         });
         Scan { queue: key, selector, remaining: remaining.collect(), position: from }
@@ -68,7 +69,7 @@ impl Broker {
         };
         let (context, is_stream) = (&mut self.context, queue.stream.is_some());
         while let Some((lane, sequences)) = scan.remaining.front_mut() {
-            let entry = match context.store.ready_from(*lane, sequences.start) {
+            let entry = match context.store.ready_or_waiting_from(*lane, sequences.start) {
                 Fetch::Ready(entry) if entry.ticket.sequence < sequences.end => entry,
                 Fetch::Loading if !sequences.is_empty() => return Err(Wait::Disk(*lane)),
                 _ => {
@@ -80,6 +81,8 @@ impl Broker {
             let position = if is_stream { ticket.sequence } else { scan.position };
             (sequences.start, scan.position) = (ticket.sequence + 1, position + 1);
             context.budget.spend(scan.selector.cost(&message));
+            // Finding the next message takes a pass over the timers of its page.
+            context.budget.spend(if queue.timers.is_empty() { 0 } else { 32 });
             // One that has expired is about to be discarded. Moving it would give it a new life.
             let expiry = queue.expiry_of(message.envelope).filter(|_| !is_stream);
             let has_expired = expiry.is_some_and(|expiry| expiry <= context.broker_time.now());
