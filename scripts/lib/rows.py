@@ -129,7 +129,7 @@ LATENCY = [
         + figure("flood rate", Target(0.8, LEVERET, "small")),
     ),
     Row("paced-20k", latency(None, 2), floor=True),
-    Row("paced-200k", latency(None, 2), floor=True),
+    Row("paced-200k", latency(1.3, 2), floor=True),
 ]
 FURTHER = [
     Row("topic-cycle", figure("rate", TWICE_THE_FASTER), workload="topic"),

@@ -85,7 +85,8 @@ impl Durable {
         let mut statements = Vec::new();
         for (_, lane) in lanes.arena.iter().filter(|(_, lane)| !lane.pages.is_empty()) {
             if let Some(owner) = lane.owner {
-                Statement::Delivered(owner, lane.delivered).write(&mut statements);
+                Statement::Delivered(owner, lane.delivered.max(lane.perhaps_delivered))
+                    .write(&mut statements);
             }
         }
         // If the disk is too full for this frame, the next start sees a crash, which loses nothing.

@@ -15,8 +15,10 @@ pub struct Lane {
     pub(super) pages: VecDeque<Page>,
     pub(super) counts: Counts,
     pub(super) next_sequence: u64,
-    /// Entries below this sequence may have been delivered before.
+    /// Entries below this sequence have been delivered before.
     pub(super) delivered: u64,
+    /// Entries below this one were there at a crash, so nobody knows whether they were delivered.
+    pub(super) perhaps_delivered: u64,
     /// Whether the weight of each new entry is its size, whatever the caller gives.
     pub(super) weighs_whole_entries: bool,
     /// No page before this index has a ready entry.

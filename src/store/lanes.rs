@@ -141,7 +141,8 @@ impl Lanes {
             ticket: Ticket { sequence, weight },
             bytes,
             shared,
-            redelivered: sequence < lane.delivered,
+            redelivered: sequence < lane.delivered.max(lane.perhaps_delivered),
+            was_taken: sequence < lane.delivered,
             requeues: page.requeues_of(slot),
             failures: page.failures_of(slot),
         })

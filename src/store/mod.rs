@@ -120,6 +120,8 @@ pub struct Entry<'a> {
     pub shared: Option<&'a Arc<Vec<u8>>>,
     /// Whether it has been taken before, or may have been before a crash.
     pub redelivered: bool,
+    /// Whether it is known to have been taken before.
+    pub was_taken: bool,
     /// How often it was put back and counted.
     pub requeues: u32,
     /// How often [`Store::count_failure`] was called for it.

@@ -217,7 +217,10 @@ fn restore_lanes(
             restore_page(lane, first, chunk, page);
         }
         lane.index_timers();
-        lane.delivered = state.delivered.unwrap_or(u64::MAX).min(lane.next_sequence);
+        match state.delivered {
+            Some(sequence) => lane.delivered = sequence.min(lane.next_sequence),
+            None => lane.perhaps_delivered = lane.next_sequence,
+        }
         keys.push((owner, key));
     }
     (keys, incomplete)

@@ -31,6 +31,7 @@ fn a_paused_queue_takes_messages_and_gives_none_even_after_a_power_cut() {
         let queue = rig.get(JOBS);
         assert_eq!([&queue["state"], &queue["messages_ready"]], [&json!("paused"), &json!(2)]);
         assert_eq!(rig.stage.take_letters(worker).len(), 0, "{kind}");
+        assert!(rig.ask("GET /metrics", json!({})).body.contains("rabbitmq_queue_paused 1\n"));
 
         put(&mut rig, "resume", json!({}));
         assert_eq!(rig.stage.take_letters(worker).len(), 2, "{kind}");
@@ -68,6 +69,7 @@ fn bad_or_fixed_arguments_and_users_without_the_right_are_refused() {
         ("x-message-ttl", json!(-1)),
         ("x-queue-type", json!("quorum")),
         ("x-max-priority", json!(3)),
+        ("max-length", json!(3)),
         ("x-dead-letter-routing-key", json!("dead")),
     ] {
         let answer =
@@ -129,4 +131,32 @@ fn the_times_to_delivery_and_to_ack_are_counted() {
         let text = rig.ask(&format!("GET {path}"), json!({})).body;
         assert!(text.contains(sample), "{text}");
     }
+}
+
+#[test]
+fn a_new_expiry_counts_from_when_it_is_set_and_fixed_arguments_are_kept() {
+    let mut rig = Rig::new();
+    rig.add_queue("jobs", json!({ "x-max-priority": 3 }));
+    rig.stage.advance(Duration::from_secs(60));
+    put(&mut rig, "arguments", json!({ "arguments": { "x-expires": 5000 } }));
+    rig.stage.advance(Duration::from_secs(4));
+    assert_eq!(rig.get(JOBS)["arguments"]["x-max-priority"], 3);
+    rig.stage.advance(Duration::from_secs(2));
+    assert_eq!(rig.ask(&format!("GET {JOBS}"), json!({})).status, 404);
+}
+
+#[test]
+fn the_wait_of_a_backlog_is_counted_once_after_a_power_cut() {
+    let mut rig = Rig::on(Stage::durable(1));
+    rig.add_queue("jobs", json!({ "x-queue-type": "quorum" }));
+    rig.publish("jobs", &["a", "b"]);
+    rig.stage.cut_power();
+    rig.stage.advance(Duration::from_secs(100));
+    for _ in 0..2 {
+        let worker = rig.stage.connect();
+        rig.stage.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
+        assert_eq!(rig.get(JOBS)["messages_unacknowledged"], 2);
+        rig.stage.hang_up(worker);
+    }
+    assert_eq!(rig.get(JOBS)["time_to_delivery"]["counts"], json!([0, 0, 0, 0, 0, 0, 2, 0, 0]));
 }

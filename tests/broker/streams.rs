@@ -285,3 +285,15 @@ fn a_large_message_for_many_streams_is_kept_once() {
     assert!(world.memory_used() < 2 << 20);
     assert_eq!(read_all(&mut world, "last"), ["0"]);
 }
+
+#[test]
+fn a_time_is_found_after_a_crash_too() {
+    let mut world = World::paged();
+    declare_log(&mut world, table! {});
+    for minute in 0..10 {
+        world.publish_all("log", kilobytes(minute * 50..minute * 50 + 50));
+        world.wait(60_000);
+    }
+    world.crash_later();
+    assert_eq!(read_all(&mut world, "210s"), numbers(350..500));
+}

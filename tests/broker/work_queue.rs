@@ -264,3 +264,17 @@ fn an_outranked_single_active_consumer_goes_on_if_its_rival_leaves_before_the_ha
     world.kill(rival);
     assert_eq!(world.received(first), ["waiting"]);
 }
+
+#[test]
+fn acks_that_arrive_together_count_up_to_the_first_unknown_tag() {
+    let mut world = World::with_queue("jobs");
+    let worker = world.worker("jobs", 0);
+    world.publish_all("jobs", numbers(1..=200));
+    assert_eq!(world.received(worker).len(), 200);
+    for delivery_tag in [150].into_iter().chain(1..=200) {
+        world[worker].client.send(1, BasicAck { delivery_tag, multiple: false });
+    }
+    assert_has(&world.complaint(worker), "unknown delivery tag 150");
+    let left: Vec<_> = (151..=200).map(|number| format!("{number}")).collect();
+    assert_eq!(world.drain_letters("jobs").iter().map(|it| it.text()).collect::<Vec<_>>(), left);
+}

@@ -89,7 +89,7 @@ fn round_robin(
         context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
         recipient.send(queue, &entry, message, output);
         let redelivered = entry.redelivered;
-        if !redelivered {
+        if !entry.was_taken {
             queue.waits.count_delivery(message.envelope.arrived, context);
         }
         match recipient.auto_ack {

@@ -101,7 +101,11 @@ impl Topology {
             }
             Destination::Queue(key) => {
                 let queue = queues.get_mut(key).filter(|queue| !queue.is_for_replies())?;
+                let expires_before = queue.settings.expires;
                 queue.set_policy(choose(queue.vhost, &queue.name, Some(queue.settings.kind))?);
+                if queue.settings.expires != expires_before {
+                    queue.last_used = context.now.moment; // Or it could be deleted at once.
+                }
                 if let Some(expires) = queue.settings.expires {
                     context.schedule.set(Timer::QueueExpiry(key), queue.last_used + expires);
                 }

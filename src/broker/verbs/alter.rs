@@ -13,6 +13,7 @@ use crate::message::{Table, TableBuf};
 const MOST_EARLIER_ARGUMENTS: usize = 8;
 
 /// These decide how messages are stored or how consumers are lined up, so they cannot be changed.
+/// They are kept if the new arguments leave them out.
 const FIXED_ARGUMENTS: [&str; 3] = ["x-queue-type", "x-max-priority", "x-single-active-consumer"];
 
 impl Broker {
@@ -43,13 +44,19 @@ impl Broker {
         let key = self.find_queue(caller, name, Some(Right::Configure))?;
         let queue = &self.topology.queues[key];
         let (resource, current) = (queue.resource(), queue.arguments.as_table());
-        let definition = QueueDefinition { arguments: given, ..queue.definition() };
-        let (_, typed) = definition.typed_arguments(queue.settings.kind);
-        let given = typed.as_table();
+        if let Some(known) = OF_QUEUES.iter().find(|it| given.get(&it.name[2..]).is_some()) {
+            let why = format!(": a queue's argument is spelt '{}'", known.name);
+            return Err(arguments::invalid(&known.name[2..], resource, why));
+        }
+        let left_out = FIXED_ARGUMENTS.iter().filter(|name| given.get(name).is_none());
+        let kept = left_out.filter_map(|name| Some((name.as_bytes(), current.get(name)?)));
+        let complete: TableBuf = given.iter().chain(kept).collect();
+        let given = complete.as_table();
         if let Some(name) = FIXED_ARGUMENTS.iter().find(|it| given.get(it) != current.get(it)) {
             return Err(arguments::invalid(name, resource, ": it cannot be changed in place"));
         }
-        QueueDefinition { arguments: given, ..definition }.check(queue.settings.kind, resource)?;
+        QueueDefinition { arguments: given, ..queue.definition() }
+            .check(queue.settings.kind, resource)?;
         let onward = given.text("x-dead-letter-exchange");
         self.access.check_declare(&caller.identity, resource, onward)?;
         Footprint::of(name, given).check(queue.vhost, &self.context)?;
@@ -58,7 +65,7 @@ impl Broker {
             |&old: &Table| arguments::check_equivalent(OF_QUEUES, resource, given, old).is_err();
         let earlier = [current].into_iter().chain(queue.earlier_arguments()).filter(differs);
         let earlier = earlier.take(MOST_EARLIER_ARGUMENTS).map(|table| ("", table)).collect();
-        self.replace_arguments(key, typed, earlier);
+        self.replace_arguments(key, complete, earlier);
         Ok(())
     }
 

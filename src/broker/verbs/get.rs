@@ -129,7 +129,7 @@ impl Broker {
             dispatch::check_memory(queue, &entry, &context.memory)?;
         }
         let taken = Taken { queue: key, message, redelivered: entry.redelivered };
-        if is_sent && !taken.redelivered {
+        if is_sent && !entry.was_taken {
             queue.waits.count_delivery(Message::view(entry.bytes).envelope.arrived, context);
         }
         queue.take_head(message, &mut context.store);

@@ -137,7 +137,7 @@ impl Invocation {
     /// Parses an argument as JSON. The error does not quote it, since it may hold a password.
     pub fn json(&self, name: &str) -> Outcome<Value> {
         serde_json::from_str(self.argument(name).unwrap_or_default())
-            .map_err(|error| Status::Usage.because(format!("the {name} is not valid: {error}")))
+            .map_err(|error| Status::Usage.because(format!("invalid JSON in the {name}: {error}")))
     }
 
     /// Replaces each `<name>` with that argument.

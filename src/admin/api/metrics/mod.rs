@@ -2,10 +2,9 @@
 //!
 //! This file has the metrics of queues. There may be very many queues, so a job writes them.
 
+mod per_queue;
 mod series;
-mod streams;
 mod text;
-mod waits;
 
 use std::mem;
 
@@ -54,6 +53,8 @@ static QUEUE_METRICS: &[QueueMetric] = &[
         |_, counts| counts.ready_weight),
     metric("queue_metrics", "queue_messages_unacked_bytes", "Size of the bodies of unacked messages",
         |_, counts| counts.held_weight - counts.waiting_weight),
+    metric("queue_metrics", "queue_paused", "Queues whose deliveries an operator has stopped",
+        |queue, _| queue.is_paused.into()),
     metric("queue_delivery_metrics", "queue_messages_acked_total", "Messages acked",
         |queue, _| queue.traffic.acked),
     metric("queue_exchange_metrics", "queue_messages_published_total", "Messages enqueued",
@@ -95,8 +96,7 @@ struct Scrape {
     /// The sum of the current metric over the queues so far.
     sum: u64,
     /// Written after the metrics of queues.
-    streams: streams::Progress,
-    waits: waits::Progress,
+    per_queue: per_queue::Progress,
 }
 
 impl Scrape {
@@ -113,8 +113,7 @@ impl Scrape {
             queues,
             next: 0,
             sum: 0,
-            streams: Default::default(),
-            waits: Default::default(),
+            per_queue: Default::default(),
         }
     }
 
@@ -140,11 +139,8 @@ impl Job for Scrape {
             let start = output.len();
             let (broker, queues, writer) = (&*backend.broker, &self.queues, &mut Writer(output));
             let has_more = match self.endpoint {
-                Endpoint::Aggregated => self.waits.total_next(broker, queues, writer),
-                Endpoint::PerObject => {
-                    self.streams.write_next(broker, queues, writer)
-                        || self.waits.write_next(broker, queues, writer)
-                }
+                Endpoint::Aggregated => self.per_queue.total_next(broker, queues, writer),
+                Endpoint::PerObject => self.per_queue.write_next(broker, queues, writer),
                 Endpoint::Detailed => false,
             };
             if has_more {
