@@ -205,6 +205,8 @@ fn the_api_lists_and_deletes_sessions_and_retained_messages() {
     let session = &get("sessions")[0];
     assert_eq!((&session["client_id"], &session["connected"]), (&json!("a/b"), &json!(true)));
     assert_eq!(session["subscriptions"][0]["filter"], "c/#");
+    let listed = broker.api("GET /api/connections?columns=client_properties", Json::Null);
+    assert!(listed.contains(r#"{"client_id":"a/b"}"#), "{listed}");
     assert_eq!(
         get("retained/%2F?columns=topic,payload"),
         json!([{"topic": "t/1", "payload": "warm"}])
