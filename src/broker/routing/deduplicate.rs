@@ -62,6 +62,7 @@ impl Topology {
         }
         let narrowed = (!duplicates.is_empty()).then(|| {
             let mut route = route.clone();
+            duplicates.sort_unstable();
             route.queues.retain(|key| duplicates.binary_search(key).is_err());
             route
         });

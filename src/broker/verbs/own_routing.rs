@@ -44,7 +44,7 @@ impl Broker {
             route,
             draft,
             WhenFull::Refuse,
-            Duplicates::Keep,
+            Duplicates::LeaveOut,
             &mut self.context,
         );
         if let Some(client) =

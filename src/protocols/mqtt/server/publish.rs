@@ -155,6 +155,7 @@ impl Mqtt {
         direct.clear();
         route.queues.clear();
         route.delayed_exchanges.clear();
+        route.deduplicates = false;
         (*absent, *found_for, self.batch.is_open) = (0, None, false);
     }
 
@@ -226,6 +227,7 @@ impl Mqtt {
             .queues
             .extend(found.queues.iter().filter(|queue| !self.state.own_queues.contains(queue)));
         route.delayed_exchanges.extend(&found.delayed_exchanges);
+        route.deduplicates = found.deduplicates;
         Ok(is_reusable)
     }
 
