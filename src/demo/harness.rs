@@ -1,15 +1,15 @@
 //! A broker and its clients in one process, with no sockets and a clock that moves only when told.
 //!
-//! The stage stands where the poll loop stands, and runs the same turn. Like
+//! The harness takes the place of the poll loop, and runs the same turn. Like
 //! the loop, it offers input and takes output only when the broker says so. Nothing happens until
-//! [`Stage::settle`] or [`Stage::advance`], and the same calls always give the same result.
+//! [`Harness::run_until_idle`] or [`Harness::advance`], and the same calls always give the same result.
 
 use std::mem;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::{Deref, DerefMut, Index, IndexMut};
 use std::time::Duration;
 
-use super::heard::{Heard, Letter};
+use super::received::{Received, ReceivedMessage};
 use crate::broker::Broker;
 use crate::broker::definitions::access::DefaultUser;
 use crate::broker::keys::ClientKey;
@@ -25,29 +25,29 @@ const MEMORY_BUDGET: usize = 16 << 20;
 /// The most that is read from one client in a turn.
 const READ_SIZE: usize = 128 << 10;
 /// The wall clock at the start: noon on the first day of 2030.
-const OPENING_TIME: u64 = 1_893_499_200_000;
+const START_TIME: u64 = 1_893_499_200_000;
 const MOST_TURNS: usize = 1_000_000;
 
-pub struct Stage {
+pub struct Harness {
     pub node: Node,
     /// Unused by an in-memory broker.
     pub disk: SimulatedDisk,
     pub now: Time,
-    /// `settle` and `advance` give up once the trace has passed this position.
+    /// `run_until_idle` and `advance` give up once the trace has passed this position.
     pub last_event: u64,
-    actors: Vec<Actor>,
+    clients: Vec<SimulatedClient>,
     holds_syncs: bool,
     starts: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ActorId(usize);
+pub struct ClientId(usize);
 
 /// A client, and both ends of its socket.
-pub struct Actor {
+pub struct SimulatedClient {
     /// What goes into its outbox reaches the broker in the next turn.
     pub client: Client,
-    pub heard: Vec<Heard>,
+    pub received: Vec<Received>,
     /// `None` once the socket is closed.
     pub connection: Option<ClientKey>,
     /// While it is not, the broker's output for it piles up.
@@ -64,7 +64,7 @@ pub struct Actor {
 }
 
 /// Starting and stopping. A new broker has the virtual host `/` and the user `guest`.
-impl Stage {
+impl Harness {
     pub fn in_memory() -> Self {
         Self::around(Store::in_memory(MEMORY_BUDGET), SimulatedDisk::new(1))
     }
@@ -77,28 +77,28 @@ impl Stage {
     }
 
     fn around(store: Store, disk: SimulatedDisk) -> Self {
-        let now = Time { moment: Moment(0), wall: OPENING_TIME };
+        let now = Time { moment: Moment(0), wall: START_TIME };
         let mut broker = Broker::new(store, Limits::default(), [0; 32], now);
         broker.seed("/", Some(&DefaultUser::guest()));
-        let mut stage = Self {
+        let mut harness = Self {
             node: Node::new(broker, Settings::default()),
             disk,
             now,
             last_event: u64::MAX,
-            actors: Vec::new(),
+            clients: Vec::new(),
             holds_syncs: false,
             starts: 0,
         };
-        stage.broker.request_sync();
-        stage.settle();
-        stage
+        harness.broker.request_sync();
+        harness.run_until_idle();
+        harness
     }
 
     /// Stops the broker in good order, and starts it again from the disk.
     pub fn restart(&mut self) {
         self.hold_syncs(false);
         self.node.shut_down().expect("the disk works");
-        self.actors.write(&mut self.node);
+        self.clients.write(&mut self.node);
         self.cut_power();
     }
 
@@ -106,7 +106,7 @@ impl Stage {
     pub fn cut_power(&mut self) {
         self.disk.cut_power();
         self.hold_syncs(false);
-        self.actors.iter_mut().for_each(|actor| actor.connection = None);
+        self.clients.iter_mut().for_each(|client| client.connection = None);
         let budget = self.broker.store().usage().memory_budget as usize;
         let (store, recovered) =
             Store::open(Box::new(self.disk.clone()), budget).expect("the store recovers");
@@ -115,7 +115,7 @@ impl Stage {
         let mut broker = Broker::new(store, limits, [self.starts; 32], self.now);
         broker.restore(recovered).expect("the broker reads its own records");
         self.node = Node::new(broker, self.protocols.settings.clone());
-        self.settle();
+        self.run_until_idle();
     }
 
     /// While they are held, no sync of the disk finishes.
@@ -126,30 +126,30 @@ impl Stage {
 }
 
 /// The clients.
-impl Stage {
+impl Harness {
     /// Logs in as `guest` from loopback with no heartbeats, opens channel 1, and forgets the answers.
-    pub fn connect(&mut self) -> ActorId {
+    pub fn connect(&mut self) -> ClientId {
         self.connect_to("amqp://?heartbeat=0")
     }
 
     /// The same with the user, virtual host and heartbeat of a URL. It must be let in.
-    pub fn connect_to(&mut self, url: &str) -> ActorId {
-        let client = Client::new(&url.parse().expect("a valid URL"), "stage", self.now.moment);
+    pub fn connect_to(&mut self, url: &str) -> ClientId {
+        let client = Client::new(&url.parse().expect("a valid URL"), "harness", self.now.moment);
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let addresses = Some((loopback(0x8000 | self.actors.len() as u16), loopback(5672)));
-        let id = self.enter(client, Peer { addresses, ..Peer::default() });
-        self.settle();
-        assert_eq!(self[id].heard.last(), Some(&Heard::Opened));
+        let addresses = Some((loopback(0x8000 | self.clients.len() as u16), loopback(5672)));
+        let id = self.add_client(client, Peer { addresses, ..Peer::default() });
+        self.run_until_idle();
+        assert_eq!(self[id].received.last(), Some(&Received::Opened));
         self.call(id, ChannelOpen::default());
         id
     }
 
     /// Only opens a socket.
-    pub fn enter(&mut self, client: Client, peer: Peer) -> ActorId {
+    pub fn add_client(&mut self, client: Client, peer: Peer) -> ClientId {
         self.node.begin_turn(self.now);
-        self.actors.push(Actor {
+        self.clients.push(SimulatedClient {
             client,
-            heard: Vec::new(),
+            received: Vec::new(),
             connection: Some(self.node.connect(peer)),
             is_reading: true,
             sends_heartbeats: true,
@@ -160,43 +160,45 @@ impl Stage {
             has_output: false,
             has_hung_up: false,
         });
-        ActorId(self.actors.len() - 1)
+        ClientId(self.clients.len() - 1)
     }
 
-    /// Sends a method on channel 1, settles, and takes all that the client has heard.
-    pub fn call(&mut self, id: ActorId, method: impl Encode) -> Vec<Heard> {
+    /// Sends a method on channel 1, runs until idle, and takes all that the client has received.
+    pub fn call(&mut self, id: ClientId, method: impl Encode) -> Vec<Received> {
         self[id].client.send(1, method);
-        self.settle();
-        mem::take(&mut self[id].heard)
+        self.run_until_idle();
+        mem::take(&mut self[id].received)
     }
 
-    /// Takes the messages out of what the client has heard, and leaves the rest.
-    pub fn take_letters(&mut self, id: ActorId) -> Vec<Letter> {
-        let letters = self[id].heard.extract_if(.., |heard| matches!(heard, Heard::Message(_)));
-        let letter = |heard| if let Heard::Message(letter) = heard { Some(letter) } else { None };
-        letters.filter_map(letter).collect()
+    /// Takes the messages out of what the client has received, and leaves the rest.
+    pub fn take_messages(&mut self, id: ClientId) -> Vec<ReceivedMessage> {
+        let messages =
+            self[id].received.extract_if(.., |received| matches!(received, Received::Message(_)));
+        let message =
+            |received| if let Received::Message(message) = received { Some(message) } else { None };
+        messages.filter_map(message).collect()
     }
 
     /// Closes the client's socket without a word. What it has already sent still arrives.
-    pub fn hang_up(&mut self, id: ActorId) {
+    pub fn hang_up(&mut self, id: ClientId) {
         self[id].has_hung_up = true;
     }
 }
 
 /// Time.
-impl Stage {
+impl Harness {
     /// One turn of the loop.
     pub fn turn(&mut self) {
-        self.node.turn(self.now, &mut self.actors).expect("the disk works");
+        self.node.turn(self.now, &mut self.clients).expect("the disk works");
     }
 
     /// Takes turns until nothing is left to do at this moment.
-    pub fn settle(&mut self) {
+    pub fn run_until_idle(&mut self) {
         for _ in 0..MOST_TURNS {
             self.turn();
             let is_due = self.node.next_deadline().is_some_and(|at| at <= self.now.moment);
             let is_syncing = self.disk.is_syncing() && !self.holds_syncs;
-            let is_busy = is_due || is_syncing || self.actors.iter().any(Actor::is_busy);
+            let is_busy = is_due || is_syncing || self.clients.iter().any(SimulatedClient::is_busy);
             if !is_busy || self.has_given_up() {
                 return;
             }
@@ -208,49 +210,49 @@ impl Stage {
         self.broker.trace().end() > self.last_event
     }
 
-    /// Moves the clock from one deadline to the next, and settles at each.
+    /// Moves the clock from one deadline to the next, and runs until idle at each.
     pub fn advance(&mut self, duration: Duration) {
         let end = self.now.moment + duration;
-        self.settle();
+        self.run_until_idle();
         while self.now.moment < end && !self.has_given_up() {
-            let heartbeats = self.actors.iter().filter_map(Actor::next_heartbeat);
+            let heartbeats = self.clients.iter().filter_map(SimulatedClient::next_heartbeat);
             let next = heartbeats.chain(self.node.next_deadline()).fold(end, Moment::min);
             let moment = next.max(self.now.moment);
             let wall = self.now.wall + (moment.0 / 1000 - self.now.moment.0 / 1000);
             self.now = Time { moment, wall };
-            for actor in self.actors.iter_mut().filter(|actor| actor.sends_heartbeats) {
-                actor.sends_heartbeats = actor.client.handle_timeout(moment).is_ok();
+            for client in self.clients.iter_mut().filter(|client| client.sends_heartbeats) {
+                client.sends_heartbeats = client.client.handle_timeout(moment).is_ok();
             }
-            self.settle();
+            self.run_until_idle();
         }
     }
 }
 
-impl Network for Vec<Actor> {
+impl Network for Vec<SimulatedClient> {
     fn read(&mut self, node: &mut Node) {
         while let Some(key) = node.poll_resumed() {
-            find(self, key).into_iter().for_each(|actor| actor.next = Next::Turn);
+            find(self, key).into_iter().for_each(|client| client.next = Next::Turn);
         }
-        for actor in self {
-            if actor.has_input() && node.has_budget() {
-                actor.offer_input(node);
+        for client in self {
+            if client.has_input() && node.has_budget() {
+                client.offer_input(node);
             }
         }
     }
 
     fn write(&mut self, node: &mut Node) {
         while let Some(key) = node.poll_output() {
-            find(self, key).into_iter().for_each(|actor| actor.has_output = true);
+            find(self, key).into_iter().for_each(|client| client.has_output = true);
         }
-        self.iter_mut().for_each(|actor| actor.take_output(node));
+        self.iter_mut().for_each(|client| client.take_output(node));
     }
 }
 
-fn find(actors: &mut [Actor], key: ClientKey) -> Option<&mut Actor> {
-    actors.iter_mut().find(|actor| actor.connection == Some(key))
+fn find(clients: &mut [SimulatedClient], key: ClientKey) -> Option<&mut SimulatedClient> {
+    clients.iter_mut().find(|client| client.connection == Some(key))
 }
 
-impl Actor {
+impl SimulatedClient {
     fn is_busy(&self) -> bool {
         self.has_input() || (self.connection.is_some() && self.has_output && self.is_reading)
     }
@@ -309,12 +311,12 @@ impl Actor {
         }
         self.inbox.extend(bytes);
         while let Some(event) = self.client.next_event(&mut self.inbox).expect("valid AMQP") {
-            self.heard.push(event.into());
+            self.received.push(event.into());
         }
     }
 }
 
-impl Deref for Stage {
+impl Deref for Harness {
     type Target = Node;
 
     fn deref(&self) -> &Node {
@@ -322,22 +324,22 @@ impl Deref for Stage {
     }
 }
 
-impl DerefMut for Stage {
+impl DerefMut for Harness {
     fn deref_mut(&mut self) -> &mut Node {
         &mut self.node
     }
 }
 
-impl Index<ActorId> for Stage {
-    type Output = Actor;
+impl Index<ClientId> for Harness {
+    type Output = SimulatedClient;
 
-    fn index(&self, id: ActorId) -> &Actor {
-        &self.actors[id.0]
+    fn index(&self, id: ClientId) -> &SimulatedClient {
+        &self.clients[id.0]
     }
 }
 
-impl IndexMut<ActorId> for Stage {
-    fn index_mut(&mut self, id: ActorId) -> &mut Actor {
-        &mut self.actors[id.0]
+impl IndexMut<ClientId> for Harness {
+    fn index_mut(&mut self, id: ClientId) -> &mut SimulatedClient {
+        &mut self.clients[id.0]
     }
 }

@@ -5,13 +5,13 @@ use std::mem;
 use std::time::Duration;
 
 use super::scene::{Action, Command, Mistake, Scene};
-use super::{ActorId, Heard, Stage};
+use super::{ClientId, Harness, Received};
 use crate::broker::Broker;
 use crate::broker::trace::{Change, Event, Transition};
 use crate::protocols::amqp::codec::Method;
 use crate::time::Moment;
 
-/// Queues that dead-letter to each other can multiply one message almost without end.
+/// Queues that dead-message to each other can multiply one message almost without end.
 const MOST_EVENTS: u64 = 20_000;
 
 pub enum Line {
@@ -23,7 +23,7 @@ pub enum Line {
 /// Calls `report` after each command, with what has happened and the broker as it then is.
 pub fn play(scene: &Scene, report: &mut dyn FnMut(Vec<Line>, &Broker)) -> Result<(), Mistake> {
     let mut player = Player {
-        stage: if scene.has_disk { Stage::durable(1) } else { Stage::in_memory() },
+        harness: if scene.has_disk { Harness::durable(1) } else { Harness::in_memory() },
         clients: Vec::new(),
         position: 0,
         events_left: MOST_EVENTS,
@@ -32,7 +32,7 @@ pub fn play(scene: &Scene, report: &mut dyn FnMut(Vec<Line>, &Broker)) -> Result
         report,
     };
     // The page plays scenes inside a serving process, whose log is about real clients.
-    player.stage.protocols.settings.logs_failures = false;
+    player.harness.protocols.settings.logs_failures = false;
     player.listen();
     scene.commands.iter().try_for_each(|&(line, ref command)| {
         player.run(command).map_err(|reason| Mistake { line, reason })
@@ -40,7 +40,7 @@ pub fn play(scene: &Scene, report: &mut dyn FnMut(Vec<Line>, &Broker)) -> Result
 }
 
 struct Player<'a> {
-    stage: Stage,
+    harness: Harness,
     clients: Vec<Client>,
     /// How much of the trace has been reported.
     position: u64,
@@ -52,7 +52,7 @@ struct Player<'a> {
 
 struct Client {
     name: String,
-    id: ActorId,
+    id: ClientId,
     /// Why it can do nothing more.
     obstacle: Option<&'static str>,
 }
@@ -61,7 +61,7 @@ impl Player<'_> {
     fn run(&mut self, command: &Command) -> Result<(), String> {
         match *command {
             Command::Say(ref text) => {
-                (self.report)(vec![Line::Narration(text.clone())], &self.stage.broker);
+                (self.report)(vec![Line::Narration(text.clone())], &self.harness.broker);
                 return Ok(());
             }
             Command::Connect { ref clients, heartbeat } => {
@@ -70,13 +70,13 @@ impl Player<'_> {
             Command::Client(ref name, ref action) => self.act(name, action)?,
             Command::Wait { seconds } => {
                 for _ in 0..seconds {
-                    self.stage.advance(Duration::from_secs(1));
+                    self.harness.advance(Duration::from_secs(1));
                     self.report_news()?;
                 }
             }
-            Command::HoldSyncs(is_held) => self.stage.hold_syncs(is_held),
+            Command::HoldSyncs(is_held) => self.harness.hold_syncs(is_held),
             Command::CutPower => {
-                self.stage.cut_power();
+                self.harness.cut_power();
                 self.listen();
             }
             Command::ShowDetails => self.shows_details = true,
@@ -93,7 +93,7 @@ impl Player<'_> {
         let index = self.clients.iter().rposition(|it| it.name == name).ok_or("never connected")?;
         match &self.clients[index] {
             Client { obstacle: Some(obstacle), .. } => Err(obstacle),
-            Client { id, .. } if self.stage[*id].connection.is_none() => Err("has no connection"),
+            Client { id, .. } if self.harness[*id].connection.is_none() => Err("has no connection"),
             _ => Ok(index),
         }
     }
@@ -102,7 +102,7 @@ impl Player<'_> {
         if self.client(name).is_ok() {
             return Err(format!("{name} is connected already"));
         }
-        let id = self.stage.connect_to(&format!("amqp://?heartbeat={heartbeat}"));
+        let id = self.harness.connect_to(&format!("amqp://?heartbeat={heartbeat}"));
         self.clients.push(Client { name: name.into(), id, obstacle: None });
         Ok(())
     }
@@ -111,11 +111,11 @@ impl Player<'_> {
         let index = self.client(name).map_err(|why| format!("{name} {why}; connect it again"))?;
         let Client { id, obstacle, .. } = &mut self.clients[index];
         match action {
-            Action::Send(frames) => self.stage[*id].client.outbox.raw(frames),
-            Action::Close => self.stage[*id].client.close(),
-            Action::Crash => self.stage.hang_up(*id),
+            Action::Send(frames) => self.harness[*id].client.outbox.raw(frames),
+            Action::Close => self.harness[*id].client.close(),
+            Action::Crash => self.harness.hang_up(*id),
             Action::Freeze => {
-                self.stage[*id].sends_heartbeats = false;
+                self.harness[*id].sends_heartbeats = false;
                 *obstacle = Some("is frozen");
             }
         }
@@ -123,37 +123,38 @@ impl Player<'_> {
     }
 
     fn listen(&mut self) {
-        let trace = self.stage.broker.trace_mut();
+        let trace = self.harness.broker.trace_mut();
         trace.listen_until(Moment(u64::MAX));
         if self.shows_frames {
             trace.listen_to_wire_until(Moment(u64::MAX));
         }
         self.position = trace.end();
-        self.stage.last_event = self.position + self.events_left;
+        self.harness.last_event = self.position + self.events_left;
     }
 
     /// Lets the broker work, and reports what it did and then what each client received.
     fn report_news(&mut self) -> Result<(), String> {
-        self.stage.settle();
-        let trace = self.stage.broker.trace();
-        self.events_left = (self.stage.last_event.checked_sub(trace.end()))
+        self.harness.run_until_idle();
+        let trace = self.harness.broker.trace();
+        self.events_left = (self.harness.last_event.checked_sub(trace.end()))
             .ok_or_else(|| format!("the scene has reached its limit of {MOST_EVENTS} events"))?;
         let events = trace.since(self.position).1;
         let events = events.filter(|event| self.shows_details || !is_detail(&event.transition));
         let mut lines: Vec<_> = events.cloned().map(Line::Broker).collect();
         self.position = trace.end();
         for Client { name, id, obstacle } in &mut self.clients {
-            for heard in mem::take(&mut self.stage[*id].heard) {
-                match heard {
-                    Heard::ChannelClosed(..) => *obstacle = Some("has lost its channel"),
-                    Heard::Closed(_) => *obstacle = Some("has no connection"),
+            for received in mem::take(&mut self.harness[*id].received) {
+                match received {
+                    Received::ChannelClosed(..) => *obstacle = Some("has lost its channel"),
+                    Received::Closed(_) => *obstacle = Some("has no connection"),
                     _ => {}
                 }
-                lines
-                    .extend(describe(&heard).map(|text| Line::Client { name: name.clone(), text }));
+                lines.extend(
+                    describe(&received).map(|text| Line::Client { name: name.clone(), text }),
+                );
             }
         }
-        (self.report)(lines, &self.stage.broker);
+        (self.report)(lines, &self.harness.broker);
         Ok(())
     }
 }
@@ -166,24 +167,26 @@ fn is_detail(transition: &Transition) -> bool {
     )
 }
 
-fn describe(heard: &Heard) -> Option<String> {
-    Some(match heard {
-        Heard::Message(letter) => match letter.delivery() {
-            Some((_, false)) => format!("gets {:?}", letter.text()),
-            Some((_, true)) => format!("gets {:?}, marked redelivered", letter.text()),
-            None => format!("gets {:?} back, by basic.return", letter.text()),
+fn describe(received: &Received) -> Option<String> {
+    Some(match received {
+        Received::Message(message) => match message.delivery() {
+            Some((_, false)) => format!("gets {:?}", message.text()),
+            Some((_, true)) => format!("gets {:?}, marked redelivered", message.text()),
+            None => format!("gets {:?} back, by basic.return", message.text()),
         },
-        Heard::Confirm { tag, accepted: true, .. } => format!("gets the confirm of publish {tag}"),
-        Heard::Confirm { tag, .. } => format!("is told that publish {tag} was refused"),
-        Heard::ChannelClosed(_, why) => format!("has its channel closed: {why}"),
-        Heard::Closed(why) => format!("has its connection closed: {why}"),
-        Heard::Blocked(why) => format!("is blocked: {why}"),
-        Heard::Unblocked => "is unblocked".into(),
-        Heard::Method(reply) => match reply.method() {
+        Received::Confirm { tag, accepted: true, .. } => {
+            format!("gets the confirm of publish {tag}")
+        }
+        Received::Confirm { tag, .. } => format!("is told that publish {tag} was refused"),
+        Received::ChannelClosed(_, why) => format!("has its channel closed: {why}"),
+        Received::Closed(why) => format!("has its connection closed: {why}"),
+        Received::Blocked(why) => format!("is blocked: {why}"),
+        Received::Unblocked => "is unblocked".into(),
+        Received::Method(reply) => match reply.method() {
             Method::BasicGetEmpty(_) => "gets nothing: the queue is empty".into(),
             Method::BasicCancel(_) => "is told that its consumer was cancelled".into(),
             _ => return None,
         },
-        Heard::Opened | Heard::Heartbeat => return None,
+        Received::Opened | Received::Heartbeat => return None,
     })
 }

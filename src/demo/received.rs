@@ -1,4 +1,4 @@
-//! What a client has heard from the broker, copied out of its inbox so that it can be kept.
+//! What a client has received from the broker, copied out of its inbox so that it can be kept.
 
 use std::fmt;
 
@@ -8,9 +8,9 @@ use crate::protocols::amqp::codec::{Method, MethodId};
 
 /// A [`client::Event`](Event) that owns its bytes. A number beside a reason is the channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Heard {
+pub enum Received {
     Opened,
-    Message(Letter),
+    Message(ReceivedMessage),
     Confirm { channel: u16, tag: u64, multiple: bool, accepted: bool },
     Blocked(String),
     Unblocked,
@@ -28,19 +28,19 @@ pub struct Reply {
 
 /// A whole message.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Letter {
+pub struct ReceivedMessage {
     /// `basic.deliver`, `basic.get-ok` or `basic.return`.
     pub envelope: Reply,
     pub properties: Vec<u8>,
     pub body: Vec<u8>,
 }
 
-impl From<Event<'_>> for Heard {
+impl From<Event<'_>> for Received {
     fn from(event: Event) -> Self {
         let reply = |channel, method: Method| Reply { channel, payload: method.to_payload() };
         match event {
             Event::Opened => Self::Opened,
-            Event::Message(message) => Self::Message(Letter {
+            Event::Message(message) => Self::Message(ReceivedMessage {
                 envelope: reply(message.channel, message.method),
                 properties: message.properties.to_vec(),
                 body: message.body.to_vec(),
@@ -74,7 +74,7 @@ impl fmt::Debug for Reply {
     }
 }
 
-impl Letter {
+impl ReceivedMessage {
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }

@@ -1,7 +1,7 @@
 //! Who may do what.
 
 use leveret::admin::ROUTES;
-use leveret::demo::Heard;
+use leveret::demo::Received;
 use leveret::protocols::amqp::codec::method::BasicConsume;
 use leveret::transport::SocketHandler;
 use serde_json::json;
@@ -170,12 +170,12 @@ fn taking_access_away_reaches_open_connections() {
         let mut rig = Rig::new();
         rig.add_user("ann", "", ".*");
         rig.add_queue("jobs", json!({}));
-        let ann = rig.stage.connect_to("amqp://ann:ann@localhost?heartbeat=0");
-        rig.stage.call(ann, BasicConsume { queue: "jobs", ..Default::default() });
+        let ann = rig.harness.connect_to("amqp://ann:ann@localhost?heartbeat=0");
+        rig.harness.call(ann, BasicConsume { queue: "jobs", ..Default::default() });
         rig.run(line, json!({}));
-        let heard = &rig.stage[ann].heard[..];
+        let heard = &rig.harness[ann].received[..];
         assert!(
-            matches!(heard, [Heard::Closed(why) | Heard::ChannelClosed(_, why)] if why.code == code),
+            matches!(heard, [Received::Closed(why) | Received::ChannelClosed(_, why)] if why.code == code),
             "{line}: {heard:?}"
         );
     }
@@ -184,15 +184,15 @@ fn taking_access_away_reaches_open_connections() {
 #[test]
 fn a_user_sees_and_closes_only_its_own_connections() {
     let mut rig = rig_with_each_tag();
-    let guest = rig.stage.connect();
-    rig.stage.connect_to("amqp://management:management@localhost?heartbeat=0");
+    let guest = rig.harness.connect();
+    rig.harness.connect_to("amqp://management:management@localhost?heartbeat=0");
     for list in ["GET /api/connections", "GET /api/channels"] {
         let mut users = |tag| column(&rig.ask_as(tag, list, json!({})).json(), "user");
         assert_eq!(users("management"), json!(["management"]));
         assert_eq!(users("monitoring"), json!(["guest", "management"]));
     }
     rig.ask_as("monitoring", "DELETE /api/connections/username/guest", json!({}));
-    assert_eq!(rig.stage[guest].heard, []);
+    assert_eq!(rig.harness[guest].received, []);
 }
 
 #[test]
@@ -249,7 +249,9 @@ fn password_guesses_are_answered_late_even_through_a_proxy() {
 fn the_configured_hashing_is_used_for_new_passwords_and_for_hashes_that_name_none() {
     use leveret::broker::definitions::access::{Hashing, LoginRules};
     let mut rig = Rig::new();
-    rig.stage.broker.set_login_rules(LoginRules { hashing: Hashing::Sha512, ..Default::default() });
+    rig.harness
+        .broker
+        .set_login_rules(LoginRules { hashing: Hashing::Sha512, ..Default::default() });
     rig.add_user("ann", "administrator", "");
     let ann = rig.get("/api/users/ann");
     assert_eq!(ann["hashing_algorithm"], "rabbit_password_hashing_sha512");

@@ -1,6 +1,6 @@
 //! Import and export.
 
-use leveret::demo::Stage;
+use leveret::demo::Harness;
 use leveret::transport::Peer;
 use serde_json::{Value, json};
 
@@ -34,13 +34,13 @@ fn export(rig: &mut Rig) -> Value {
 
 #[test]
 fn an_export_survives_a_power_cut_and_makes_another_broker_the_same() {
-    let (mut first, mut second) = (Rig::on(Stage::durable(3)), Rig::new());
+    let (mut first, mut second) = (Rig::on(Harness::durable(3)), Rig::new());
     first.run("POST /api/definitions", library());
     let file = export(&mut first);
     for (section, entries) in library().as_object().unwrap() {
         assert!(file[section].as_array().unwrap().len() >= entries.as_array().unwrap().len());
     }
-    first.stage.cut_power();
+    first.harness.cut_power();
     assert_eq!(export(&mut first), file);
     for _ in 0..2 {
         second.run("POST /api/definitions", first.get("/api/definitions"));
@@ -192,12 +192,12 @@ fn users_are_imported_as_old_releases_wrote_them_and_an_unusable_hash_fails_nobo
 
 #[test]
 fn a_protected_virtual_host_survives_export_import_and_restart_until_it_is_unprotected() {
-    let (mut old, mut new) = (Rig::new(), Rig::on(Stage::durable(1)));
+    let (mut old, mut new) = (Rig::new(), Rig::on(Harness::durable(1)));
     old.run("PUT /api/vhosts/shop", json!({}));
     old.run("POST /api/vhosts/shop/deletion/protection", json!({}));
     new.run("POST /api/definitions", old.get("/api/definitions"));
     new.run("PUT /api/vhosts/shop", json!({ "protected_from_deletion": false }));
-    new.stage.cut_power();
+    new.harness.cut_power();
     assert_eq!(new.ask("DELETE /api/vhosts/shop", json!({})).status, 412);
     new.run("DELETE /api/vhosts/shop/deletion/protection", json!({}));
     new.run("DELETE /api/vhosts/shop", json!({}));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret::demo::Stage;
+use leveret::demo::Harness;
 use leveret::transport::{Next, Peer, SocketHandler};
 use serde_json::json;
 
@@ -82,25 +82,25 @@ fn a_client_that_never_finishes_its_request_is_dropped_and_leaves_no_deadline() 
     let mut rig = Rig::new();
     let session = rig.begin(Peer::default(), "GET /api/over");
     for is_dropped in [false, true] {
-        rig.stage.advance(Duration::from_secs(20));
+        rig.harness.advance(Duration::from_secs(20));
         rig.service().handle_input(session, b"GET /api/overv");
         rig.service().advance();
         assert_eq!(rig.service().is_finished(session), is_dropped);
     }
     rig.service().disconnect(session);
     while rig.service().poll_output().is_some() {}
-    assert_eq!(rig.admin.next_deadline(&rig.stage.broker), None);
+    assert_eq!(rig.admin.next_deadline(&rig.harness.broker), None);
 }
 
 #[test]
 fn a_change_is_answered_only_once_it_would_survive_a_power_cut() {
-    let mut rig = Rig::on(Stage::durable(1));
-    rig.stage.hold_syncs(true);
+    let mut rig = Rig::on(Harness::durable(1));
+    rig.harness.hold_syncs(true);
     let session = rig.begin(Peer::default(), &request("PUT /api/vhosts/shop", "", ""));
     assert!(rig.answer(session).is_none());
-    rig.stage.hold_syncs(false);
+    rig.harness.hold_syncs(false);
     assert_eq!(rig.answer(session).unwrap().status, 201);
-    rig.stage.cut_power();
+    rig.harness.cut_power();
     assert_eq!(rig.get("/api/vhosts/shop")["name"], "shop");
 }
 
@@ -142,7 +142,7 @@ fn a_body_that_only_dribbles_in_is_dropped() {
     let head = "PUT /api/vhosts/shop HTTP/1.1\r\nContent-Length: 99\r\n\r\n";
     let session = rig.begin(Peer::default(), head);
     for is_dropped in [false, false, false, false, true] {
-        rig.stage.advance(Duration::from_secs(25));
+        rig.harness.advance(Duration::from_secs(25));
         rig.service().handle_input(session, b" ");
         rig.service().advance();
         assert_eq!(rig.service().is_finished(session), is_dropped);
@@ -194,7 +194,7 @@ fn ctl_keeps_its_time_out_when_all_slots_are_in_use() {
     let mut rig = Rig::new();
     let session = rig.begin(Peer::default(), "GET /api/over");
     (0..leveret::admin::MAX_SESSIONS).for_each(|_| _ = rig.begin(peer_at("192.0.2.1"), ""));
-    rig.stage.advance(Duration::from_secs(5));
+    rig.harness.advance(Duration::from_secs(5));
     rig.service().advance();
     assert!(!rig.service().is_finished(session));
 }

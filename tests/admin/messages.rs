@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret::demo::{Heard, Stage};
+use leveret::demo::{Harness, Received};
 use leveret::protocols::amqp::client::NO_PROPERTIES;
 use leveret::protocols::amqp::codec::method::{BasicConsume, BasicPublish, QueueDeclare};
 use leveret::transport::{Peer, SocketHandler};
@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::rig::{Rig, column, request};
 
-fn rig_with_jobs(stage: Stage) -> Rig {
-    let mut rig = Rig::on(stage);
+fn rig_with_jobs(harness: Harness) -> Rig {
+    let mut rig = Rig::on(harness);
     rig.add_queue("dead", json!({}));
     rig.add_queue(
         "jobs",
@@ -29,7 +29,7 @@ fn each_ackmode_leaves_the_messages_where_it_says() {
         ("ack_requeue_false", json!(["c"]), json!([])),
         ("reject_requeue_false", json!(["c"]), json!(["a", "b"])),
     ] {
-        let mut rig = rig_with_jobs(Stage::in_memory());
+        let mut rig = rig_with_jobs(Harness::in_memory());
         let got =
             rig.run("POST /api/queues/%2F/jobs/get", json!({ "count": "2", "ackmode": mode }));
         assert_eq!(column(&got, "payload"), json!(["a", "b"]));
@@ -40,7 +40,7 @@ fn each_ackmode_leaves_the_messages_where_it_says() {
 
 #[test]
 fn a_peek_marks_nothing_redelivered() {
-    let mut rig = rig_with_jobs(Stage::in_memory());
+    let mut rig = rig_with_jobs(Harness::in_memory());
     assert_eq!(rig.payloads("jobs"), json!(["a", "b", "c"]));
     let got = rig.run("POST /api/queues/%2F/jobs/get", json!({ "ackmode": "ack_requeue_true" }));
     assert_eq!(column(&got, "redelivered"), json!([false]));
@@ -69,7 +69,7 @@ fn properties_and_bytes_come_back_as_they_were_published() {
 #[test]
 fn a_move_stops_at_a_full_destination_whatever_its_overflow() {
     for overflow in ["drop-head", "reject-publish"] {
-        let mut rig = rig_with_jobs(Stage::in_memory());
+        let mut rig = rig_with_jobs(Harness::in_memory());
         rig.add_queue("small", json!({ "x-max-length-bytes": 2, "x-overflow": overflow }));
         let moved = rig.run("POST /api/queues/%2F/jobs/move", json!({ "destination": "small" }));
         assert_eq!(moved, json!({ "moved": 2, "stopped": "queue_full" }));
@@ -83,18 +83,18 @@ fn a_move_stops_at_a_full_destination_whatever_its_overflow() {
 #[test]
 fn a_power_cut_during_a_move_from_disk_neither_loses_nor_doubles_a_message() {
     for turns in 0..12 {
-        let mut rig = rig_with_jobs(Stage::durable(turns));
+        let mut rig = rig_with_jobs(Harness::durable(turns));
         rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 64 << 10 }));
         rig.publish("jobs", &[&*"x".repeat(20_000); 20]);
         let line = request("POST /api/queues/%2F/jobs/move", "", r#"{"destination":"dead"}"#);
         let session = rig.begin(Peer::default(), &line);
         for _ in 0..turns {
-            rig.stage.now.moment = rig.stage.now.moment + Duration::from_millis(100);
+            rig.harness.now.moment = rig.harness.now.moment + Duration::from_millis(100);
             rig.service().advance();
-            rig.stage.turn();
+            rig.harness.turn();
         }
         rig.service().disconnect(session);
-        rig.stage.cut_power();
+        rig.harness.cut_power();
         rig.run("POST /api/queues/%2F/jobs/move", json!({ "destination": "dead" }));
         assert_eq!(column(&rig.get("/api/queues"), "messages"), json!([23, 0]));
         assert_eq!(rig.payloads("dead").as_array().unwrap()[..3], ["a", "b", "c"]);
@@ -103,21 +103,21 @@ fn a_power_cut_during_a_move_from_disk_neither_loses_nor_doubles_a_message() {
 
 #[test]
 fn a_budget_of_zero_blocks_publishers_while_consumers_go_on() {
-    for stage in [Stage::in_memory(), Stage::durable(1)] {
-        let mut rig = rig_with_jobs(stage);
-        let (publisher, worker) = (rig.stage.connect(), rig.stage.connect());
+    for harness in [Harness::in_memory(), Harness::durable(1)] {
+        let mut rig = rig_with_jobs(harness);
+        let (publisher, worker) = (rig.harness.connect(), rig.harness.connect());
         rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 0 }));
         assert_eq!(rig.ask("GET /api/health/checks/alarms", json!({})).status, 503);
         let publish = BasicPublish { routing_key: b"jobs", ..Default::default() };
-        rig.stage[publisher].client.publish(1, publish, NO_PROPERTIES, b"d");
-        rig.stage[worker].client.send(1, BasicConsume { queue: "jobs", ..Default::default() });
-        rig.stage.settle();
-        assert_eq!(rig.stage.take_letters(worker).len(), 3);
-        assert_eq!(rig.stage[publisher].heard, [Heard::Blocked("low on memory".into())]);
+        rig.harness[publisher].client.publish(1, publish, NO_PROPERTIES, b"d");
+        rig.harness[worker].client.send(1, BasicConsume { queue: "jobs", ..Default::default() });
+        rig.harness.run_until_idle();
+        assert_eq!(rig.harness.take_messages(worker).len(), 3);
+        assert_eq!(rig.harness[publisher].received, [Received::Blocked("low on memory".into())]);
 
         rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 1 << 20 }));
-        rig.stage.advance(Duration::from_secs(1)); // Its page may have to come from disk.
-        assert_eq!(rig.stage.take_letters(worker).len(), 1);
+        rig.harness.advance(Duration::from_secs(1)); // Its page may have to come from disk.
+        assert_eq!(rig.harness.take_messages(worker).len(), 1);
     }
 }
 
@@ -139,7 +139,7 @@ fn explain_names_the_way_or_the_reason_and_publishes_nothing() {
 
 #[test]
 fn events_go_on_from_where_the_reader_stopped_until_it_goes_away() {
-    let mut rig = rig_with_jobs(Stage::in_memory());
+    let mut rig = rig_with_jobs(Harness::in_memory());
     let mut next = rig.get("/api/events")["next"].take();
     rig.publish("jobs", &["d"]);
     for types in [json!(["published", "matched"]), json!(["queued"]), json!([])] {
@@ -147,8 +147,8 @@ fn events_go_on_from_where_the_reader_stopped_until_it_goes_away() {
         assert_eq!((column(&page["events"], "type"), &page["dropped"]), (types, &json!(0)));
         next = page["next"].take();
     }
-    rig.stage.advance(Duration::from_secs(4));
-    assert!(!rig.stage.broker.trace().is_on());
+    rig.harness.advance(Duration::from_secs(4));
+    assert!(!rig.harness.broker.trace().is_on());
 }
 
 #[test]
@@ -167,11 +167,11 @@ fn a_refused_move_is_no_delivery() {
 
 #[test]
 fn nothing_is_moved_into_an_exclusive_queue() {
-    let mut rig = rig_with_jobs(Stage::in_memory());
-    let owner = rig.stage.connect();
+    let mut rig = rig_with_jobs(Harness::in_memory());
+    let owner = rig.harness.connect();
     let declare = QueueDeclare { queue: "own", exclusive: true, ..Default::default() };
-    rig.stage[owner].client.send(1, declare);
-    rig.stage.settle();
+    rig.harness[owner].client.send(1, declare);
+    rig.harness.run_until_idle();
     let answer = rig.ask("POST /api/queues/%2F/jobs/move", json!({ "destination": "own" }));
     assert!(answer.reason().contains("exclusive"), "{answer:?}");
     assert_eq!(rig.payloads("jobs"), json!(["a", "b", "c"]));
@@ -204,13 +204,13 @@ fn the_lag_of_a_streams_consumer_is_shown_and_its_position_can_be_forgotten() {
     let mut rig = Rig::new();
     rig.add_queue("log", json!({ "x-queue-type": "stream" }));
     rig.publish("log", &["a", "b", "c", "d", "e"]);
-    let (id, arguments) = (rig.stage.connect(), leveret::message::TableBuf::default());
+    let (id, arguments) = (rig.harness.connect(), leveret::message::TableBuf::default());
     let arguments =
         arguments.with("x-stream-offset", 0).with("x-stream-automatic-offset-tracking", true);
     let consume = BasicConsume { queue: "log", consumer_tag: "audit", ..Default::default() };
-    rig.stage.call(id, BasicQos { prefetch_count: 2, ..Default::default() });
-    rig.stage.call(id, BasicConsume { arguments: arguments.as_table(), ..consume });
-    rig.stage.call(id, BasicAck { delivery_tag: 1, multiple: false });
+    rig.harness.call(id, BasicQos { prefetch_count: 2, ..Default::default() });
+    rig.harness.call(id, BasicConsume { arguments: arguments.as_table(), ..consume });
+    rig.harness.call(id, BasicAck { delivery_tag: 1, multiple: false });
 
     let stream = rig.get("/api/queues/%2F/log");
     assert_eq!([&stream["first_offset"], &stream["next_offset"]], [0, 5]);
@@ -235,7 +235,7 @@ fn a_payload_that_escaping_would_grow_past_the_memory_limit_is_refused_and_kept(
     let mut rig = Rig::new();
     rig.add_queue("jobs", json!({}));
     rig.publish("jobs", &["small", &"\0".repeat(2 << 20)]);
-    rig.stage.broker.edit_limits(|limits| limits.memory = 24 << 20);
+    rig.harness.broker.edit_limits(|limits| limits.memory = 24 << 20);
 
     let take = json!({ "ackmode": "ack_requeue_false", "count": 2 });
     let taken = rig.run("POST /api/queues/%2F/jobs/get", take.clone());

@@ -1,7 +1,7 @@
 //! Health checks, metrics and the other things that monitoring tools read.
 
 use leveret::admin::ProcessMemory;
-use leveret::demo::Stage;
+use leveret::demo::Harness;
 use serde_json::json;
 
 use crate::rig::{Rig, column};
@@ -16,7 +16,7 @@ fn metric(rig: &mut Rig, sample: &str) -> u64 {
 
 #[test]
 fn bytes_written_and_syncs_follow_what_is_stored() {
-    let mut rig = Rig::on(Stage::durable(1));
+    let mut rig = Rig::on(Harness::durable(1));
     rig.add_queue("jobs", json!({}));
     let names = ["rabbitmq_io_write_bytes_total", "rabbitmq_io_sync_ops_total"];
     let [bytes, syncs] = names.map(|name| metric(&mut rig, name));
@@ -36,14 +36,14 @@ fn delayed_messages_are_counted_until_they_are_released() {
     let message = json!({ "routing_key": "", "payload": "", "properties": properties });
     rig.run("POST /api/exchanges/%2F/later/publish", message);
     assert_eq!(metric(&mut rig, "leveret_delayed_messages"), 1);
-    rig.stage.advance(std::time::Duration::from_secs(61));
+    rig.harness.advance(std::time::Duration::from_secs(61));
     assert_eq!(metric(&mut rig, "leveret_delayed_messages"), 0);
 }
 
 #[test]
 fn the_certificate_check_looks_as_far_ahead_as_it_is_asked_to() {
     let mut rig = Rig::new();
-    let in_ten_days = rig.stage.now.wall / 1000 + 10 * 24 * 3600;
+    let in_ten_days = rig.harness.now.wall / 1000 + 10 * 24 * 3600;
     rig.admin.node.certificates = vec![("amqp/ssl", in_ten_days)];
     for (within, status) in [
         ("9/days", 200),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret::demo::Stage;
+use leveret::demo::Harness;
 use leveret::protocols::amqp::codec::method::{BasicAck, BasicConsume, BasicGet, BasicQos};
 use serde_json::{Value, json};
 
@@ -17,32 +17,32 @@ fn put(rig: &mut Rig, action: &str, body: Value) {
 #[test]
 fn a_paused_queue_takes_messages_and_gives_none_even_after_a_power_cut() {
     for kind in ["classic", "quorum", "stream"] {
-        let mut rig = Rig::on(Stage::durable(1));
+        let mut rig = Rig::on(Harness::durable(1));
         rig.add_queue("jobs", json!({ "x-queue-type": kind }));
         put(&mut rig, "pause", json!({}));
-        rig.stage.cut_power();
-        let worker = rig.stage.connect();
-        rig.stage.call(worker, BasicQos { prefetch_count: 10, ..Default::default() });
-        rig.stage.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
+        rig.harness.cut_power();
+        let worker = rig.harness.connect();
+        rig.harness.call(worker, BasicQos { prefetch_count: 10, ..Default::default() });
+        rig.harness.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
         rig.publish("jobs", &["a", "b"]);
         if kind != "stream" {
-            rig.stage.call(worker, BasicGet { queue: "jobs", ..Default::default() });
+            rig.harness.call(worker, BasicGet { queue: "jobs", ..Default::default() });
         }
         let queue = rig.get(JOBS);
         assert_eq!([&queue["state"], &queue["messages_ready"]], [&json!("paused"), &json!(2)]);
-        assert_eq!(rig.stage.take_letters(worker).len(), 0, "{kind}");
+        assert_eq!(rig.harness.take_messages(worker).len(), 0, "{kind}");
         assert!(rig.ask("GET /metrics", json!({})).body.contains("rabbitmq_queue_paused 1\n"));
 
         put(&mut rig, "resume", json!({}));
-        assert_eq!(rig.stage.take_letters(worker).len(), 2, "{kind}");
-        rig.stage.cut_power();
+        assert_eq!(rig.harness.take_messages(worker).len(), 2, "{kind}");
+        rig.harness.cut_power();
         assert_eq!(rig.get(JOBS)["state"], "running");
     }
 }
 
 #[test]
 fn new_arguments_hold_at_once_and_old_clients_can_declare_until_the_roll_out_ends() {
-    let mut rig = Rig::on(Stage::durable(1));
+    let mut rig = Rig::on(Harness::durable(1));
     let limit = |length: u64| json!({ "durable": true, "arguments": { "x-max-length": length } });
     let declare_each = |rig: &mut Rig| {
         [5, 4, 2, 3].map(|length| rig.ask(&format!("PUT {JOBS}"), limit(length)).status)
@@ -52,12 +52,12 @@ fn new_arguments_hold_at_once_and_old_clients_can_declare_until_the_roll_out_end
     put(&mut rig, "arguments", limit(4));
     put(&mut rig, "arguments", limit(2));
     assert_eq!(rig.payloads("jobs"), json!(["b", "c"]));
-    rig.stage.cut_power();
+    rig.harness.cut_power();
     assert_eq!(declare_each(&mut rig), [204, 204, 204, 400]);
     assert_eq!(rig.get(JOBS)["arguments"]["x-max-length"], 2);
 
     rig.run(&format!("DELETE {JOBS}/earlier-arguments"), json!({}));
-    rig.stage.cut_power();
+    rig.harness.cut_power();
     assert_eq!(declare_each(&mut rig), [400, 400, 204, 400]);
 }
 
@@ -88,16 +88,16 @@ fn bad_or_fixed_arguments_and_users_without_the_right_are_refused() {
 
 #[test]
 fn the_age_of_the_head_outlasts_a_restart_and_ends_with_the_message() {
-    let mut rig = Rig::on(Stage::durable(1));
+    let mut rig = Rig::on(Harness::durable(1));
     rig.add_queue("jobs", json!({}));
     let properties = json!({ "delivery_mode": 2, "timestamp": 1234 });
     let message = json!({ "routing_key": "jobs", "payload": "", "properties": properties });
     rig.run("POST /api/exchanges/%2F/amq.default/publish", message);
     assert_eq!(rig.get(JOBS).get("idle_since"), None);
-    rig.stage.advance(Duration::from_secs(30));
+    rig.harness.advance(Duration::from_secs(30));
     assert!(rig.get(JOBS)["idle_since"].as_str().unwrap().ends_with("+00:00"));
-    rig.stage.restart();
-    rig.stage.advance(Duration::from_secs(1));
+    rig.harness.restart();
+    rig.harness.advance(Duration::from_secs(1));
     let queue = rig.get(JOBS);
     assert!((31_000..40_000).contains(&queue["head_message_age"].as_u64().unwrap()), "{queue}");
     assert_eq!(queue["head_message_timestamp"], 1234);
@@ -110,16 +110,16 @@ fn the_times_to_delivery_and_to_ack_are_counted() {
     let mut rig = Rig::new();
     rig.add_queue("jobs", json!({}));
     rig.publish("jobs", &["a", "b"]);
-    let worker = rig.stage.connect();
-    rig.stage.call(worker, BasicQos { prefetch_count: 1, ..Default::default() });
-    rig.stage.advance(Duration::from_millis(500));
-    rig.stage.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
+    let worker = rig.harness.connect();
+    rig.harness.call(worker, BasicQos { prefetch_count: 1, ..Default::default() });
+    rig.harness.advance(Duration::from_millis(500));
+    rig.harness.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
     for (delivery_tag, work) in [(1, 100_000), (2, 50)] {
-        rig.stage.advance(Duration::from_millis(work));
+        rig.harness.advance(Duration::from_millis(work));
         assert!(rig.get(JOBS)["consumer_utilisation"].as_f64().unwrap() < 0.01);
-        rig.stage.call(worker, BasicAck { delivery_tag, multiple: false });
+        rig.harness.call(worker, BasicAck { delivery_tag, multiple: false });
     }
-    rig.stage.advance(Duration::from_secs(100));
+    rig.harness.advance(Duration::from_secs(100));
     let queue = rig.get(JOBS);
     assert_eq!(queue["consumer_utilisation"], 1.0);
     assert_eq!(queue["time_to_delivery"]["counts"], json!([0, 0, 0, 1, 0, 0, 1, 0, 0]));
@@ -137,26 +137,26 @@ fn the_times_to_delivery_and_to_ack_are_counted() {
 fn a_new_expiry_counts_from_when_it_is_set_and_fixed_arguments_are_kept() {
     let mut rig = Rig::new();
     rig.add_queue("jobs", json!({ "x-max-priority": 3 }));
-    rig.stage.advance(Duration::from_secs(60));
+    rig.harness.advance(Duration::from_secs(60));
     put(&mut rig, "arguments", json!({ "arguments": { "x-expires": 5000 } }));
-    rig.stage.advance(Duration::from_secs(4));
+    rig.harness.advance(Duration::from_secs(4));
     assert_eq!(rig.get(JOBS)["arguments"]["x-max-priority"], 3);
-    rig.stage.advance(Duration::from_secs(2));
+    rig.harness.advance(Duration::from_secs(2));
     assert_eq!(rig.ask(&format!("GET {JOBS}"), json!({})).status, 404);
 }
 
 #[test]
 fn the_wait_of_a_backlog_is_counted_once_after_a_power_cut() {
-    let mut rig = Rig::on(Stage::durable(1));
+    let mut rig = Rig::on(Harness::durable(1));
     rig.add_queue("jobs", json!({ "x-queue-type": "quorum" }));
     rig.publish("jobs", &["a", "b"]);
-    rig.stage.cut_power();
-    rig.stage.advance(Duration::from_secs(100));
+    rig.harness.cut_power();
+    rig.harness.advance(Duration::from_secs(100));
     for _ in 0..2 {
-        let worker = rig.stage.connect();
-        rig.stage.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
+        let worker = rig.harness.connect();
+        rig.harness.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
         assert_eq!(rig.get(JOBS)["messages_unacknowledged"], 2);
-        rig.stage.hang_up(worker);
+        rig.harness.hang_up(worker);
     }
     assert_eq!(rig.get(JOBS)["time_to_delivery"]["counts"], json!([0, 0, 0, 0, 0, 0, 2, 0, 0]));
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret::admin::{Admin, Session};
 use leveret::arena::Key;
-use leveret::demo::Stage;
+use leveret::demo::Harness;
 use leveret::transport::{Peer, SocketHandler};
 use serde_json::{Value, json};
 
 pub struct Rig {
-    pub stage: Stage,
+    pub harness: Harness,
     pub admin: Admin,
     /// How many turns the last answer took.
     pub turns: usize,
@@ -58,15 +58,15 @@ pub fn column(list: &Value, field: &str) -> Value {
 
 impl Rig {
     pub fn new() -> Self {
-        Self::on(Stage::in_memory())
+        Self::on(Harness::in_memory())
     }
 
-    pub fn on(stage: Stage) -> Self {
-        Self { stage, admin: Admin::default(), turns: 0 }
+    pub fn on(harness: Harness) -> Self {
+        Self { harness, admin: Admin::default(), turns: 0 }
     }
 
     pub fn service(&mut self) -> leveret::admin::Service<'_> {
-        self.admin.serving(&mut self.stage.node)
+        self.admin.serving(&mut self.harness.node)
     }
 
     pub fn begin(&mut self, peer: Peer, request: &str) -> Key<Session> {
@@ -85,12 +85,12 @@ impl Rig {
                 bytes.extend(self.service().outbox(session).take_bytes());
                 self.service().handle_written(session);
             }
-            self.stage.settle();
+            self.harness.run_until_idle();
             while self.service().poll_output().is_some() {}
             while self.service().poll_resumed().is_some() {}
-            let due = self.admin.next_deadline(&self.stage.broker);
-            match due.map(|due| due.since(self.stage.now.moment)) {
-                Some(wait) if wait < Duration::from_secs(1) => self.stage.advance(wait),
+            let due = self.admin.next_deadline(&self.harness.broker);
+            match due.map(|due| due.since(self.harness.now.moment)) {
+                Some(wait) if wait < Duration::from_secs(1) => self.harness.advance(wait),
                 _ => break,
             }
         }

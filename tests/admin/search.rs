@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use leveret::admin::{Admin, Session};
 use leveret::arena::Key;
-use leveret::demo::Stage;
+use leveret::demo::Harness;
 use leveret::protocols::amqp::client::NO_PROPERTIES;
 use leveret::protocols::amqp::codec::method::{BasicConsume, BasicPublish};
 use leveret::transport::Peer;
@@ -35,16 +35,16 @@ fn rig_with_jobs(arguments: Value) -> Rig {
 }
 
 /// A quorum queue `jobs`, whose bodies are their numbers.
-fn rig_with_backlog(stage: Stage, count: usize, size: usize) -> Rig {
-    let mut rig = Rig::on(stage);
+fn rig_with_backlog(harness: Harness, count: usize, size: usize) -> Rig {
+    let mut rig = Rig::on(harness);
     rig.add_queue("jobs", json!({ "x-queue-type": "quorum" }));
-    let publisher = rig.stage.connect();
+    let publisher = rig.harness.connect();
     for number in 0..count {
         let publish = BasicPublish { routing_key: b"jobs", ..Default::default() };
         let body = format!("{number:<size$}");
-        rig.stage[publisher].client.publish(1, publish, NO_PROPERTIES, body.as_bytes());
+        rig.harness[publisher].client.publish(1, publish, NO_PROPERTIES, body.as_bytes());
     }
-    rig.stage.advance(Duration::from_secs(1));
+    rig.harness.advance(Duration::from_secs(1));
     rig
 }
 
@@ -134,7 +134,7 @@ fn dead_letters_go_back_where_they_died_under_their_own_routing_keys() {
 
 #[test]
 fn a_long_search_takes_many_turns_and_a_cut_answer_says_where_to_go_on() {
-    let mut rig = rig_with_backlog(Stage::in_memory(), 10_003, 500);
+    let mut rig = rig_with_backlog(Harness::in_memory(), 10_003, 500);
     let found = on(&mut rig, "jobs", "peek", json!({ "match": "10002" }));
     assert_eq!(column(&found, "position"), json!([10_002]));
     assert!(rig.turns > 1, "{}", rig.turns);
@@ -148,16 +148,16 @@ fn a_long_search_takes_many_turns_and_a_cut_answer_says_where_to_go_on() {
 
 /// Starts to move the messages with a 7 in them from disk to `other`, and takes some turns.
 fn rig_in_mid_move(turns: u64) -> (Rig, Key<Session>) {
-    let mut rig = rig_with_backlog(Stage::durable(turns), 200, 4000);
+    let mut rig = rig_with_backlog(Harness::durable(turns), 200, 4000);
     rig.add_queue("other", json!({}));
     rig.run("PUT /api/nodes/any/limits", json!({ "memory_budget": 128 << 10 }));
-    rig.stage.advance(Duration::from_secs(1));
+    rig.harness.advance(Duration::from_secs(1));
     let body = r#"{"destination":"other","match":"7"}"#;
     let session = rig.begin(Peer::default(), &request("POST /api/queues/%2F/jobs/move", "", body));
     for _ in 0..turns {
-        rig.stage.now.moment = rig.stage.now.moment + Duration::from_millis(100);
+        rig.harness.now.moment = rig.harness.now.moment + Duration::from_millis(100);
         rig.service().advance();
-        rig.stage.turn();
+        rig.harness.turn();
     }
     (rig, session)
 }
@@ -169,7 +169,7 @@ fn a_power_cut_during_a_search_on_disk_loses_and_doubles_nothing() {
     for turns in 0..8 {
         let (mut rig, _) = rig_in_mid_move(turns);
         rig.admin = Admin::default();
-        rig.stage.cut_power();
+        rig.harness.cut_power();
         on(&mut rig, "jobs", "move", json!({ "destination": "other", "match": "7" }));
         assert_eq!(numbers(&mut rig, "other"), matching);
         assert_eq!(numbers(&mut rig, "jobs"), others);
@@ -180,11 +180,11 @@ fn a_power_cut_during_a_search_on_disk_loses_and_doubles_nothing() {
 fn a_consumer_that_overtakes_a_search_gets_all_that_was_not_moved() {
     for turns in 0..4 {
         let (mut rig, session) = rig_in_mid_move(turns);
-        let worker = rig.stage.connect();
-        rig.stage[worker].client.send(1, BasicConsume { queue: "jobs", ..Default::default() });
+        let worker = rig.harness.connect();
+        rig.harness[worker].client.send(1, BasicConsume { queue: "jobs", ..Default::default() });
         assert_eq!(rig.answer(session).unwrap().status, 200);
-        rig.stage.advance(Duration::from_secs(1));
-        let letters = rig.stage.take_letters(worker);
+        rig.harness.advance(Duration::from_secs(1));
+        let letters = rig.harness.take_messages(worker);
         let number = |body: &[u8]| str::from_utf8(body).unwrap().trim().parse::<usize>().unwrap();
         let mut all: Vec<_> = letters.iter().map(|it| number(it.body.as_ref())).collect();
         all.extend(numbers(&mut rig, "other"));
@@ -208,7 +208,7 @@ fn jobs_that_wait_for_a_retry_are_found_in_their_places_and_can_be_dropped_or_mo
     assert_eq!(on(&mut rig, "jobs", "move", even), json!({ "moved": 3 }));
     assert_eq!(rig.payloads("other"), json!(["job 0", "job 2", "job 4"]));
     assert_eq!(rig.get("/api/queues/%2F/jobs")["messages_delayed"], 1);
-    rig.stage.advance(Duration::from_secs(61));
+    rig.harness.advance(Duration::from_secs(61));
     assert_eq!(rig.get("/api/queues/%2F/jobs")["messages_ready"], 2);
     assert_eq!(rig.payloads("jobs"), json!(["job 3", "job 5"]));
 }

@@ -36,9 +36,9 @@ fn counts_are_exact_at_once() {
     let mut rig = Rig::new();
     rig.add_queue("jobs", json!({}));
     rig.publish("jobs", &["a", "b", "c", "d", "e"]);
-    let worker = rig.stage.connect();
-    rig.stage.call(worker, BasicQos { prefetch_count: 2, ..Default::default() });
-    rig.stage.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
+    let worker = rig.harness.connect();
+    rig.harness.call(worker, BasicQos { prefetch_count: 2, ..Default::default() });
+    rig.harness.call(worker, BasicConsume { queue: "jobs", ..Default::default() });
 
     let depth = json!({ "messages_ready": 3, "messages_unacknowledged": 2, "messages": 5 });
     let columns = "columns=messages_ready,messages_unacknowledged,messages";
@@ -58,7 +58,7 @@ fn a_rate_is_the_average_between_two_requests() {
     let rate = |rig: &mut Rig| rig.get("/api/overview")["message_stats"]["publish_details"].take();
     assert_eq!(rate(&mut rig), json!({ "rate": 0.0 }));
     rig.publish("nowhere", &["a", "b", "c"]);
-    rig.stage.advance(Duration::from_secs(2));
+    rig.harness.advance(Duration::from_secs(2));
     assert_eq!(rate(&mut rig), json!({ "rate": 1.5 }));
 }
 

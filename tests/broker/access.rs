@@ -3,7 +3,7 @@
 use leveret::broker::definitions::access::{
     AnonymousUser, Hashing, LoginRules, PasswordHash, Permission, TopicPermission, User,
 };
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::{ArrayBuf, Properties};
 use leveret::protocols::amqp::codec::method::*;
 use leveret::transport::Peer;
@@ -26,7 +26,7 @@ fn permit(world: &mut World, [configure, write, read]: [&str; 3]) {
     edit_app(world, |user| drop(user.permissions.insert("/".into(), permission)));
 }
 
-fn app(world: &mut World) -> ActorId {
+fn app(world: &mut World) -> ClientId {
     world.log_in("amqp://app:secret@?heartbeat=0", ELSEWHERE)
 }
 

@@ -1,6 +1,6 @@
 //! When memory, the disk or a reader cannot keep up, the right client waits and nothing grows.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::protocols::amqp::codec::method::*;
 use leveret::transport::SocketHandler;
 
@@ -13,12 +13,12 @@ fn short_of_memory() -> World {
     World::with_queue("jobs").with_budget(SMALL_BUDGET)
 }
 
-fn flood(world: &mut World, publisher: ActorId, bodies: &[String]) {
+fn flood(world: &mut World, publisher: ClientId, bodies: &[String]) {
     bodies.iter().for_each(|body| world.send(publisher, ("", "jobs"), persistent(), body));
     world.rest();
 }
 
-fn unsent(world: &mut World, id: ActorId) -> usize {
+fn unsent(world: &mut World, id: ClientId) -> usize {
     let connection = world[id].connection.unwrap();
     world.node.outbox(connection).len()
 }
@@ -99,7 +99,7 @@ fn a_client_that_asks_and_never_reads_is_not_read_until_it_does() {
         let publish = BasicPublish { mandatory: true, ..Default::default() };
         world[client].client.publish(1, publish, &transient().encode(), &[b'x'; 1000]);
     }
-    world.settle();
+    world.run_until_idle();
     assert!(unsent(&mut world, client) < 1_100_000);
     world[client].is_reading = true;
     assert_eq!(world.letters(client).len(), 3000);
@@ -180,7 +180,7 @@ fn on_a_disk_with_no_byte_free_a_new_worker_can_declare_reject_and_drain() {
 }
 
 /// Each has been offered a large message of its own, and reads nothing.
-fn deaf_listeners(world: &mut World, bodies: &[String]) -> Vec<ActorId> {
+fn deaf_listeners(world: &mut World, bodies: &[String]) -> Vec<ClientId> {
     world.declare("jobs", table! {});
     let listeners: Vec<_> = bodies.iter().map(|_| world.listener("jobs")).collect();
     listeners.iter().for_each(|&id| world[id].is_reading = false);
@@ -226,7 +226,7 @@ fn large_messages_go_on_when_those_who_left_them_unread_are_gone() {
     let (mut world, bodies) = (with_little_memory(), megabytes(6));
     for id in deaf_listeners(&mut world, &bodies).into_iter().rev() {
         world.hang_up(id);
-        world.settle();
+        world.run_until_idle();
     }
     assert!(world.drain("jobs") == bodies[4..]);
 }
@@ -273,10 +273,10 @@ fn without_a_disk_large_messages_that_are_unread_count_against_the_budget() {
     assert_eq!(listeners.iter().map(|&id| world.received(id).len()).sum::<usize>(), 12);
 }
 
-fn publish_unroutable(world: &mut World, id: ActorId, size: usize) {
+fn publish_unroutable(world: &mut World, id: ClientId, size: usize) {
     let publish = BasicPublish { mandatory: true, ..Default::default() };
     world[id].client.publish(1, publish, &transient().encode(), &vec![b'x'; size]);
-    world.settle();
+    world.run_until_idle();
 }
 
 #[test]
@@ -307,7 +307,7 @@ fn a_commit_takes_effect_whole_and_only_its_returns_wait_for_the_client_to_read(
     (0..30).for_each(|_| publish_unroutable(&mut world, client, 100_000));
     world.send(client, ("", "jobs"), transient(), "last");
     world[client].client.send(1, TxCommit {});
-    world.settle();
+    world.run_until_idle();
     assert!(unsent(&mut world, client) < 1_200_000);
     assert_eq!(world.drain("jobs"), ["last"]);
     world[client].is_reading = true;

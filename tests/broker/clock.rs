@@ -54,7 +54,7 @@ fn a_step_of_the_clock_in_either_direction_moves_no_deadline() {
 fn a_step_is_not_taken_for_downtime_after_a_power_cut() {
     let mut world = with_two_deadlines();
     world.now.wall += HOUR;
-    world.settle();
+    world.run_until_idle();
     world.cut_power();
     world.wait(1000);
     assert_eq!(arrived(&mut world), [Some(0); 2]);

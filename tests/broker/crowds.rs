@@ -1,6 +1,6 @@
 //! What a client has thousands of goes in slices, and what many clients hold together is bounded.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
@@ -18,7 +18,7 @@ fn bind_many(world: &mut World, queue: &str, exchange: &str) {
 }
 
 /// It has an exclusive queue and a consumer for each number, and one unacked message from `jobs`.
-fn hoarder(world: &mut World) -> ActorId {
+fn hoarder(world: &mut World) -> ClientId {
     let id = world.worker("jobs", 0);
     world.publish("jobs", "held");
     for queue in &numbers(0..MANY) {
@@ -46,7 +46,7 @@ fn close_ok_comes_only_once_every_exclusive_queue_is_gone() {
     let mut world = World::with_queue("jobs");
     let id = hoarder(&mut world);
     world[id].client.send(0, ConnectionClose::default());
-    while world[id].heard.is_empty() {
+    while world[id].received.is_empty() {
         world.turn();
     }
     assert_eq!(world.broker.topology().queues.len(), 1);
@@ -89,7 +89,7 @@ fn a_power_cut_while_bindings_are_cut_gives_none_to_a_new_queue_of_the_same_name
     bind_many(&mut world, "jobs", "amq.topic");
     world[me].client.send(1, QueueDelete { queue: "jobs", ..Default::default() });
     world[me].client.send(1, durable_queue("jobs"));
-    while world[me].heard.len() < 2 {
+    while world[me].received.len() < 2 {
         world.turn();
     }
     assert!(world.broker.topology().binding_count > 0);
@@ -109,7 +109,7 @@ fn a_message_published_just_after_a_wide_fan_out_does_not_wait_for_all_of_it() {
     world.rest();
     world.send(me, ("amq.fanout", ""), transient(), "wide");
     world.send(me, ("", "jobs"), transient(), "narrow");
-    while world[listener].heard.is_empty() {
+    while world[listener].received.is_empty() {
         world.turn();
     }
     assert!(world.broker.queues_to_dispatch() > MANY / 2);

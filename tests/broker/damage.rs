@@ -93,7 +93,7 @@ fn a_broker_that_has_lost_its_first_definitions_keeps_their_messages_and_is_not_
         let padding = find(bytes, "padding").unwrap();
         bytes[..padding].fill(0);
     });
-    leveret::demo::Stage::cut_power(&mut world);
+    leveret::demo::Harness::cut_power(&mut world);
     assert!(!world.broker.is_new(), "or it would make the default user again");
     assert_has(&findings(&world), "queue 'later' (number");
     world.broker.seed("/", Some(&DefaultUser::guest()));
@@ -117,7 +117,7 @@ fn damage_that_would_undo_a_change_to_a_user_stops_the_start() {
         world.declare("before", table! {});
         change(&mut world);
         world.broker.put_vhost("in the same commit", Default::default());
-        world.settle();
+        world.run_until_idle();
         stop_and_edit(&mut world, |bytes| {
             (0..2).for_each(|_| flip_first(bytes, "in the same commit"))
         });

@@ -1,6 +1,6 @@
 //! Deduplication by queues and by exchanges.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::{Properties, TableBuf};
 use leveret::protocols::amqp::codec::method::*;
 
@@ -14,7 +14,7 @@ fn deduplicating() -> TableBuf {
 }
 
 /// The key is also the body.
-fn send(world: &mut World, id: ActorId, to: (&str, &str), properties: Properties, key: &str) {
+fn send(world: &mut World, id: ClientId, to: (&str, &str), properties: Properties, key: &str) {
     let headers = table! { "x-deduplication-header": key };
     world.send(id, to, Properties { headers: Some(headers.as_table()), ..properties }, key);
 }

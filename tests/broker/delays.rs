@@ -1,6 +1,6 @@
 //! The `x-delayed-message` exchange.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::{Properties, Value};
 
 use crate::table;
@@ -13,7 +13,7 @@ fn with_delays(mut world: World) -> World {
     world
 }
 
-fn send<'a>(world: &mut World, id: ActorId, delay: impl Into<Value<'a>>, body: &str) {
+fn send<'a>(world: &mut World, id: ClientId, delay: impl Into<Value<'a>>, body: &str) {
     let headers = table! { "x-delay": delay };
     let properties = Properties { headers: Some(headers.as_table()), ..persistent() };
     world.send(id, ("later", "key"), properties, body);

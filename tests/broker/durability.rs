@@ -1,6 +1,6 @@
 //! What is promised waits for the disk, nothing else does, and a restart keeps the promises.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
@@ -15,7 +15,7 @@ fn world(seed: u64) -> World {
 }
 
 /// What a client hears while the disk does not sync, and then once it has.
-fn around_a_sync(world: &mut World, client: ActorId) -> [Vec<String>; 2] {
+fn around_a_sync(world: &mut World, client: ClientId) -> [Vec<String>; 2] {
     [true, false].map(|is_held| {
         world.hold_syncs(is_held);
         world.wait(2000);

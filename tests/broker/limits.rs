@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use leveret::broker::limits::Limits;
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::{Properties, TableBuf};
 use leveret::protocols::amqp::client::Client;
 use leveret::protocols::amqp::codec::frame::{self, Frame, PROTOCOL_HEADER};
@@ -12,17 +12,17 @@ use leveret::transport::SocketHandler;
 use crate::table;
 use crate::world::*;
 
-fn send_bytes(world: &mut World, id: ActorId, bytes: &[u8]) {
+fn send_bytes(world: &mut World, id: ClientId, bytes: &[u8]) {
     world[id].client.outbox.raw(bytes);
-    world.settle();
+    world.run_until_idle();
 }
 
-fn send_frame(world: &mut World, id: ActorId, kind: u8, payload: &[u8]) {
+fn send_frame(world: &mut World, id: ClientId, kind: u8, payload: &[u8]) {
     let size = (payload.len() as u32).to_be_bytes();
     send_bytes(world, id, &[&[kind, 0, 1], &size[..], payload, &[frame::END]].concat());
 }
 
-fn announce_body(world: &mut World, id: ActorId, size: u64) {
+fn announce_body(world: &mut World, id: ClientId, size: u64) {
     world.tell(id, BasicPublish { routing_key: b"jobs", ..Default::default() });
     send_frame(
         world,
@@ -67,7 +67,7 @@ fn input_cut_at_any_byte_has_the_same_effect() {
         let mut world = World::in_memory();
         let client = world.me;
         pieces.for_each(|piece| send_bytes(&mut world, client, piece));
-        world[client].heard.clone()
+        world[client].received.clone()
     };
     let bytes = conversation();
     let whole = play(&mut bytes.chunks(bytes.len()));

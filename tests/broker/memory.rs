@@ -1,7 +1,7 @@
 //! One limit bounds the process, and it is whoever holds the most that gives way.
 
 use leveret::broker::outcome::DropReason;
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
@@ -15,7 +15,7 @@ fn assert_within_limit(world: &World) {
     assert!(memory.store() + charged.clients + charged.definitions < LIMIT - (6 << 20));
 }
 
-fn assert_is_served(world: &mut World, modest: ActorId) {
+fn assert_is_served(world: &mut World, modest: ClientId) {
     world.send(modest, ("", "jobs"), transient(), "small");
     assert_eq!(
         world.ask(modest, BasicGet { queue: "jobs", no_ack: true, ..Default::default() }),
@@ -32,7 +32,7 @@ fn half_sent_messages_are_refused_and_a_modest_client_is_not() {
         world.send(id, ("", "jobs"), persistent(), &"x".repeat(4 << 20));
         let bytes = world[id].client.outbox.take_bytes();
         world[id].client.outbox.raw(&bytes[..3 << 20]);
-        world.settle();
+        world.run_until_idle();
         assert_within_limit(&world);
         assert_is_served(&mut world, modest);
     }
@@ -104,7 +104,7 @@ fn a_consumer_that_has_stopped_reading_is_closed_only_when_others_wait_for_its_m
     let listener = world.listener("jobs");
     world.send(world.me, ("", "jobs"), persistent(), &body);
     world.wait(11_000);
-    assert_eq!(world.take_letters(listener).len(), 1);
+    assert_eq!(world.take_messages(listener).len(), 1);
     assert_eq!((world.is_connected(stuck), world.count("stuck")), (false, Some(1)));
 }
 

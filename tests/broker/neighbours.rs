@@ -25,7 +25,7 @@ fn consumers_that_do_not_read_large_messages_stop_no_other_virtual_host() {
     world.call(other, BasicConsume { queue: "mine", no_ack: true, ..Default::default() });
     world.send(other, ("", "mine"), persistent(), &body);
     world.wait(100);
-    assert_eq!(world.take_letters(other).len(), 1);
+    assert_eq!(world.take_messages(other).len(), 1);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn publishers_to_a_delayed_exchange_do_not_starve_its_releases() {
         world.turn();
     }
     let unsent = world[world.me].client.outbox.len() / size;
-    let (published, released) = (100_000 - unsent, world.take_letters(listener).len());
+    let (published, released) = (100_000 - unsent, world.take_messages(listener).len());
     assert!(unsent > 0 && released > 1000);
     assert!(released > published / 3, "{released} of {published} are released");
 }

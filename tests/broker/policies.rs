@@ -36,7 +36,7 @@ fn limit(name: &str, rank: Rank, priority: i64, length: i64) -> Policy {
 
 /// How many of ten messages the queue keeps.
 fn room_in(world: &mut World, queue: &str) -> usize {
-    world.settle();
+    world.run_until_idle();
     world.publish_all(queue, numbers(0..10));
     world.drain(queue).len()
 }
@@ -112,7 +112,7 @@ fn a_policy_gives_an_exchange_its_alternate() {
     let mut world = World::with_queue("lost");
     world.bind("lost", "amq.fanout", "");
     set_policy(&mut world, "net", "^amq.direct$", table! { "alternate-exchange": "amq.fanout" });
-    world.settle();
+    world.run_until_idle();
     world.publish_with(("amq.direct", "nowhere"), transient(), "stray");
     assert_eq!(world.drain("lost"), ["stray"]);
 }

@@ -1,6 +1,6 @@
 //! Retries with back-off, and expiry behind the head of a queue.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::{Properties, TableBuf};
 use leveret::protocols::amqp::codec::method::*;
 use leveret::random::Random;
@@ -12,12 +12,12 @@ fn backoff(kind: &str, min: i64, max: i64) -> TableBuf {
     table! { "x-delayed-retry-type": kind, "x-delayed-retry-min": min, "x-delayed-retry-max": max }
 }
 
-fn nack(world: &mut World, id: ActorId, delivery_tag: u64, multiple: bool) {
+fn nack(world: &mut World, id: ClientId, delivery_tag: u64, multiple: bool) {
     world.tell(id, BasicNack { delivery_tag, multiple, requeue: true });
 }
 
 /// The milliseconds until the worker gets its next message, rounded down to tens.
-fn wait_for_delivery(world: &mut World, worker: ActorId) -> u64 {
+fn wait_for_delivery(world: &mut World, worker: ClientId) -> u64 {
     world.wait(1);
     for waited in (0..10_000).step_by(10) {
         if !world.letters(worker).is_empty() {

@@ -1,6 +1,6 @@
 //! Work on a huge number of messages is done between other clients' turns.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::protocols::amqp::codec::method::*;
 
 use crate::policies::set_policy;
@@ -19,13 +19,13 @@ fn backlog(count: usize, arguments: leveret::message::TableBuf) -> World {
 }
 
 /// Takes turns until the broker rests. Each must be short, and must answer `bystander`.
-fn count_turns(world: &mut World, bystander: ActorId) -> usize {
+fn count_turns(world: &mut World, bystander: ClientId) -> usize {
     for turns in 1.. {
         let steps = world.broker.steps();
         world[bystander].client.send(1, BasicQos::default());
         world.turn();
         assert!(world.broker.steps() - steps < MOST_STEPS);
-        assert_eq!(world[bystander].heard.drain(..).count(), 1);
+        assert_eq!(world[bystander].received.drain(..).count(), 1);
         if world.node.next_deadline().is_none_or(|at| at > world.now.moment) {
             return turns;
         }

@@ -1,6 +1,6 @@
 //! STOMP, frame by frame. An error's `message` and the order of headers are RabbitMQ 4.2's.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::Properties;
 use leveret::protocols::stomp::frame::{Decoder, FrameWriter};
 
@@ -8,21 +8,21 @@ use crate::table;
 use crate::world::*;
 
 impl World {
-    fn stomp(&mut self) -> ActorId {
+    fn stomp(&mut self) -> ClientId {
         let id = self.open_raw_socket("stomp");
         assert_has(&self.say(id, "CONNECT|accept-version:1.2||")[0], "CONNECTED|");
         id
     }
 
     /// Sends one frame, in which `|` stands for a line end, and returns the answers in that form.
-    fn say(&mut self, id: ActorId, frame: &str) -> Vec<String> {
+    fn say(&mut self, id: ClientId, frame: &str) -> Vec<String> {
         let bytes = if frame.is_empty() { String::new() } else { frame.replace('|', "\n") + "\0" };
         let answer = String::from_utf8(self.exchange_bytes(id, bytes.as_bytes())).unwrap();
         answer.split_terminator("\0\n").map(|frame| frame.replace('\n', "|")).collect()
     }
 
     /// Acks or nacks a `MESSAGE` frame.
-    fn answer(&mut self, id: ActorId, command: &str, message: &str, headers: &str) -> Vec<String> {
+    fn answer(&mut self, id: ClientId, command: &str, message: &str, headers: &str) -> Vec<String> {
         self.say(id, &format!("{command}|id:{}|{headers}|", value(message, "ack")))
     }
 }

@@ -1,6 +1,6 @@
 //! Streams: reading again, retention, and positions that the broker keeps.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::{Properties, TableBuf, Value};
 use leveret::protocols::amqp::codec::method::*;
 
@@ -14,7 +14,7 @@ fn declare_log(world: &mut World, arguments: TableBuf) {
     world.declare("log", arguments.with("x-queue-type", "stream"));
 }
 
-fn reader(world: &mut World, tag: &str, prefetch_count: u16, arguments: TableBuf) -> ActorId {
+fn reader(world: &mut World, tag: &str, prefetch_count: u16, arguments: TableBuf) -> ClientId {
     let (id, arguments) = (world.connect(), arguments.as_table());
     world.call(id, BasicQos { prefetch_count, ..Default::default() });
     world.subscribe(
@@ -28,7 +28,7 @@ fn from_first() -> TableBuf {
 }
 
 /// The offsets that a reader has received since it was last asked. Each body must be its offset.
-fn offsets(world: &mut World, id: ActorId) -> Vec<String> {
+fn offsets(world: &mut World, id: ClientId) -> Vec<String> {
     let checked = |letter| {
         let offset = header(&letter, "x-stream-offset").unwrap();
         assert_eq!(letter.text().trim(), offset);

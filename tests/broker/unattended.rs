@@ -77,7 +77,7 @@ fn a_power_cut_during_a_large_commit_leaves_all_of_it_or_none() {
         let publisher = world.connect();
         world.call(publisher, TxSelect {});
         (0..COUNT).for_each(|_| world.send(publisher, ("", "jobs"), persistent(), "resize"));
-        world.settle();
+        world.run_until_idle();
         world[publisher].client.send(1, TxCommit {});
         for _ in 0..turns {
             world.broker.request_sync(); // As another publisher's confirms would.
@@ -96,7 +96,7 @@ fn a_commit_is_finished_even_if_its_client_is_closed_in_the_middle() {
     let publisher = world.connect();
     world.call(publisher, TxSelect {});
     (0..30_000).for_each(|_| world.send(publisher, ("", "jobs"), transient(), "resize"));
-    world.settle();
+    world.run_until_idle();
     world[publisher].client.send(1, TxCommit {});
     world.turn();
     world.close_by_operator(publisher);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::LongString;
 use leveret::protocols::amqp::codec::frame::PROTOCOL_HEADER;
 use leveret::protocols::amqp::codec::method::*;
@@ -67,7 +67,7 @@ fn a_global_prefetch_is_shared_and_starves_no_queue() {
 
 #[test]
 fn however_a_worker_dies_its_messages_return_to_their_old_places() {
-    let deaths: [fn(&mut World, ActorId); 5] = [
+    let deaths: [fn(&mut World, ClientId); 5] = [
         |world, worker| world.tell(worker, ChannelClose::default()),
         |world, worker| world.ack(worker, 99),
         |world, worker| world[worker].client.close(),
@@ -147,7 +147,7 @@ fn an_ack_for_a_deleted_queue_does_not_reach_its_namesake() {
 
 #[test]
 fn a_client_that_reconnects_at_once_gets_its_exclusive_queue_again() {
-    let endings: [fn(&mut World, ActorId); 2] =
+    let endings: [fn(&mut World, ClientId); 2] =
         [|world, old| world[old].client.close(), |world, old| world.hang_up(old)];
     for end in endings {
         let mut world = World::in_memory();
@@ -176,7 +176,7 @@ fn a_raised_prefetch_reaches_a_running_consumer_only_of_celerys_client() {
         client.send(0, ConnectionOpen { virtual_host: "/", ..Default::default() });
         // The test client would answer the broker's half of the handshake for itself.
         world[worker].is_reading = false;
-        world.settle();
+        world.run_until_idle();
         let connection = world[worker].connection.unwrap();
         world.node.outbox(connection).take_bytes();
         world[worker].is_reading = true;

@@ -1,10 +1,10 @@
-//! A client's words for what happens on a [`Stage`]. Every verb returns once the broker is at rest.
+//! A client's words for what happens on a [`Harness`]. Every verb returns once the broker is at rest.
 
 use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use leveret::demo::{ActorId, Heard, Letter, Stage};
+use leveret::demo::{ClientId, Harness, Received, ReceivedMessage};
 use leveret::message::{Properties, TableBuf};
 use leveret::protocols::amqp::client::Client;
 use leveret::protocols::amqp::codec::Method;
@@ -24,33 +24,33 @@ macro_rules! table {
 }
 
 pub struct World {
-    stage: Stage,
+    harness: Harness,
     /// Does whatever names no client. It connects again after each restart.
-    pub me: ActorId,
+    pub me: ClientId,
 }
 
 impl Deref for World {
-    type Target = Stage;
+    type Target = Harness;
 
-    fn deref(&self) -> &Stage {
-        &self.stage
+    fn deref(&self) -> &Harness {
+        &self.harness
     }
 }
 
 impl DerefMut for World {
-    fn deref_mut(&mut self) -> &mut Stage {
-        &mut self.stage
+    fn deref_mut(&mut self) -> &mut Harness {
+        &mut self.harness
     }
 }
 
 /// Starting and stopping.
 impl World {
-    fn on(mut stage: Stage) -> Self {
-        Self { me: stage.connect(), stage }
+    fn on(mut harness: Harness) -> Self {
+        Self { me: harness.connect(), harness }
     }
 
     pub fn in_memory() -> Self {
-        Self::on(Stage::in_memory())
+        Self::on(Harness::in_memory())
     }
 
     pub fn with_queue(queue: &str) -> Self {
@@ -60,7 +60,7 @@ impl World {
     }
 
     pub fn durable(seed: u64) -> Self {
-        Self::on(Stage::durable(seed))
+        Self::on(Harness::durable(seed))
     }
 
     pub fn paged() -> Self {
@@ -83,19 +83,19 @@ impl World {
     }
 
     pub fn restart(&mut self) {
-        self.stage.restart();
+        self.harness.restart();
         self.me = self.connect();
     }
 
     pub fn cut_power(&mut self) {
-        self.stage.cut_power();
+        self.harness.cut_power();
         self.me = self.connect();
     }
 
     /// Waits until all so far is on disk, and then cuts the power.
     pub fn crash_later(&mut self) {
         self.broker.request_sync();
-        self.settle();
+        self.run_until_idle();
         self.cut_power();
     }
 
@@ -105,7 +105,7 @@ impl World {
 
     /// Also lets the clock run for as long as it takes to read pages that were slow to come.
     pub fn rest(&mut self) {
-        self.settle();
+        self.run_until_idle();
         while self.is_reading_pages() {
             self.advance(Duration::from_micros(100));
         }
@@ -123,58 +123,59 @@ impl World {
 /// Connecting, asking and hearing.
 impl World {
     /// A client that has sent nothing yet, not even the protocol header.
-    pub fn open_socket(&mut self) -> ActorId {
-        self.enter(Client::default(), Peer::default())
+    pub fn open_socket(&mut self) -> ClientId {
+        self.add_client(Client::default(), Peer::default())
     }
 
     /// Logs in over the network, and returns the client whether or not it was let in.
     /// A client from loopback, on the port of the protocol with this URL scheme.
     #[cfg(any(feature = "stomp", feature = "amqp10"))]
-    pub fn open_raw_socket(&mut self, protocol: &'static str) -> ActorId {
+    pub fn open_raw_socket(&mut self, protocol: &'static str) -> ClientId {
         let addresses = Some((([127, 0, 0, 1], 50000).into(), ([127, 0, 0, 1], 5672).into()));
-        let id = self.enter(Client::default(), Peer { addresses, protocol, ..Peer::default() });
+        let id =
+            self.add_client(Client::default(), Peer { addresses, protocol, ..Peer::default() });
         (self[id].raw_output, self[id].sends_heartbeats) = (Some(Vec::new()), false);
         id
     }
 
     /// Sends bytes on such a socket, and takes all that the broker has sent on it.
     #[cfg(any(feature = "stomp", feature = "amqp10"))]
-    pub fn exchange_bytes(&mut self, id: ActorId, bytes: &[u8]) -> Vec<u8> {
+    pub fn exchange_bytes(&mut self, id: ClientId, bytes: &[u8]) -> Vec<u8> {
         self[id].client.outbox.raw(bytes);
         self.rest();
         self[id].raw_output.replace(Vec::new()).unwrap_or_default()
     }
 
-    pub fn log_in(&mut self, url: &str, from: &str) -> ActorId {
+    pub fn log_in(&mut self, url: &str, from: &str) -> ClientId {
         let addresses = (format!("{from}:50000").parse().unwrap(), ([127, 0, 0, 1], 5672).into());
         let client = Client::new(&url.parse().unwrap(), "test", self.now.moment);
-        let id = self.enter(client, Peer { addresses: Some(addresses), ..Peer::default() });
-        self.settle();
-        if self[id].heard.last() == Some(&Heard::Opened) {
+        let id = self.add_client(client, Peer { addresses: Some(addresses), ..Peer::default() });
+        self.run_until_idle();
+        if self[id].received.last() == Some(&Received::Opened) {
             self.call(id, ChannelOpen::default());
         }
         id
     }
 
-    pub fn confirming(&mut self) -> ActorId {
+    pub fn confirming(&mut self) -> ClientId {
         let id = self.connect();
         self.call(id, ConfirmSelect::default());
         id
     }
 
     /// Sends a method on channel 1, and leaves the answer to be heard.
-    pub fn tell(&mut self, id: ActorId, method: impl Encode) {
+    pub fn tell(&mut self, id: ClientId, method: impl Encode) {
         self[id].client.send(1, method);
         self.rest();
     }
 
     /// All that the client has heard since it was last asked, a line each.
-    pub fn heard(&mut self, id: ActorId) -> Vec<String> {
+    pub fn heard(&mut self, id: ClientId) -> Vec<String> {
         self.rest();
-        mem::take(&mut self[id].heard).iter().map(describe).collect()
+        mem::take(&mut self[id].received).iter().map(describe).collect()
     }
 
-    pub fn ask(&mut self, id: ActorId, method: impl Encode) -> Vec<String> {
+    pub fn ask(&mut self, id: ClientId, method: impl Encode) -> Vec<String> {
         self.tell(id, method);
         self.heard(id)
     }
@@ -188,18 +189,18 @@ impl World {
 
     /// The code and text with which the broker has closed the client's channel or connection.
     #[track_caller]
-    pub fn complaint(&mut self, id: ActorId) -> String {
+    pub fn complaint(&mut self, id: ClientId) -> String {
         let heard = self.heard(id);
         let found = heard.iter().find_map(|line| Some(line.split_once("closed: ")?.1.into()));
         found.unwrap_or_else(|| panic!("nothing was closed: {heard:?}"))
     }
 
-    pub fn close_by_operator(&mut self, id: ActorId) {
+    pub fn close_by_operator(&mut self, id: ClientId) {
         let client = self[id].connection.unwrap();
         self.broker.force_close(client, leveret::broker_error!(Forced, "by an operator"));
     }
 
-    pub fn is_connected(&self, id: ActorId) -> bool {
+    pub fn is_connected(&self, id: ClientId) -> bool {
         self[id].connection.is_some()
     }
 }
@@ -239,7 +240,7 @@ impl World {
     pub fn count(&mut self, queue: &str) -> Option<u32> {
         self.rest();
         let declare = QueueDeclare { queue, passive: true, ..Default::default() };
-        if let [Heard::Method(reply)] = &self.stage.call(self.me, declare)[..]
+        if let [Received::Method(reply)] = &self.harness.call(self.me, declare)[..]
             && let Method::QueueDeclareOk(ok) = reply.method()
         {
             return Some(ok.message_count);
@@ -252,7 +253,7 @@ impl World {
 /// Publishing and consuming.
 impl World {
     /// Only puts the message in the client's outbox.
-    pub fn send(&mut self, id: ActorId, to: (&str, &str), properties: Properties, body: &str) {
+    pub fn send(&mut self, id: ClientId, to: (&str, &str), properties: Properties, body: &str) {
         let (exchange, routing_key) = (to.0.as_bytes(), to.1.as_bytes());
         let publish = BasicPublish { exchange, routing_key, ..Default::default() };
         self[id].client.publish(1, publish, &properties.encode(), body.as_bytes());
@@ -276,35 +277,35 @@ impl World {
     }
 
     /// A new client that consumes with acks. A prefetch of zero is no limit.
-    pub fn worker(&mut self, queue: &str, prefetch_count: u16) -> ActorId {
+    pub fn worker(&mut self, queue: &str, prefetch_count: u16) -> ClientId {
         let id = self.connect();
         self.call(id, BasicQos { prefetch_count, ..Default::default() });
         self.subscribe(id, BasicConsume { queue, ..Default::default() })
     }
 
     /// A new client that consumes with no acks.
-    pub fn listener(&mut self, queue: &str) -> ActorId {
+    pub fn listener(&mut self, queue: &str) -> ClientId {
         let id = self.connect();
         self.subscribe(id, BasicConsume { queue, no_ack: true, ..Default::default() })
     }
 
-    pub fn subscribe(&mut self, id: ActorId, consume: BasicConsume) -> ActorId {
+    pub fn subscribe(&mut self, id: ClientId, consume: BasicConsume) -> ClientId {
         self.tell(id, BasicConsume { no_wait: true, ..consume });
         id
     }
 
-    pub fn letters(&mut self, id: ActorId) -> Vec<Letter> {
+    pub fn letters(&mut self, id: ClientId) -> Vec<ReceivedMessage> {
         self.rest();
-        self.take_letters(id)
+        self.take_messages(id)
     }
 
     /// The bodies that a client has received since it was last asked.
-    pub fn received(&mut self, id: ActorId) -> Vec<String> {
-        self.letters(id).iter().map(Letter::text).collect()
+    pub fn received(&mut self, id: ClientId) -> Vec<String> {
+        self.letters(id).iter().map(ReceivedMessage::text).collect()
     }
 
     /// Takes every ready message for good.
-    pub fn drain_letters(&mut self, queue: &str) -> Vec<Letter> {
+    pub fn drain_letters(&mut self, queue: &str) -> Vec<ReceivedMessage> {
         let id = self.listener(queue);
         let letters = self.letters(id);
         self.kill(id);
@@ -312,44 +313,44 @@ impl World {
     }
 
     pub fn drain(&mut self, queue: &str) -> Vec<String> {
-        self.drain_letters(queue).iter().map(Letter::text).collect()
+        self.drain_letters(queue).iter().map(ReceivedMessage::text).collect()
     }
 
-    pub fn ack(&mut self, id: ActorId, delivery_tag: u64) {
+    pub fn ack(&mut self, id: ClientId, delivery_tag: u64) {
         self.tell(id, BasicAck { delivery_tag, multiple: false });
     }
 
-    pub fn reject(&mut self, id: ActorId, delivery_tag: u64) {
+    pub fn reject(&mut self, id: ClientId, delivery_tag: u64) {
         self.tell(id, BasicReject { delivery_tag, requeue: false });
     }
 
-    pub fn requeue(&mut self, id: ActorId, delivery_tag: u64) {
+    pub fn requeue(&mut self, id: ClientId, delivery_tag: u64) {
         self.tell(id, BasicReject { delivery_tag, requeue: true });
     }
 
     /// The client's process ends.
-    pub fn kill(&mut self, id: ActorId) {
+    pub fn kill(&mut self, id: ClientId) {
         self.hang_up(id);
         self.rest();
     }
 }
 
-fn describe(heard: &Heard) -> String {
+fn describe(heard: &Received) -> String {
     match heard {
-        Heard::Message(letter) => match letter.delivery() {
+        Received::Message(letter) => match letter.delivery() {
             Some((_, false)) => letter.text(),
             Some((_, true)) => format!("{} again", letter.text()),
             None => format!("{} returned", letter.text()),
         },
-        Heard::Confirm { tag, multiple, accepted, .. } => {
+        Received::Confirm { tag, multiple, accepted, .. } => {
             let verb = if *accepted { "ack" } else { "nack" };
             format!("{verb} {}{tag}", if *multiple { "up to " } else { "" })
         }
-        Heard::Blocked(reason) => format!("blocked: {reason}"),
-        Heard::ChannelClosed(_, reason) => format!("channel closed: {reason}"),
-        Heard::Closed(reason) => format!("connection closed: {reason}"),
-        Heard::Method(reply) => reply.id().name().into(),
-        Heard::Opened | Heard::Unblocked | Heard::Heartbeat => format!("{heard:?}"),
+        Received::Blocked(reason) => format!("blocked: {reason}"),
+        Received::ChannelClosed(_, reason) => format!("channel closed: {reason}"),
+        Received::Closed(reason) => format!("connection closed: {reason}"),
+        Received::Method(reply) => reply.id().name().into(),
+        Received::Opened | Received::Unblocked | Received::Heartbeat => format!("{heard:?}"),
     }
 }
 
@@ -392,7 +393,7 @@ pub fn kilobytes(range: impl IntoIterator<Item = usize>) -> Vec<String> {
 }
 
 /// Each entry of `x-death`, as `queue reason count`.
-pub fn deaths(letter: &Letter) -> Vec<String> {
+pub fn deaths(letter: &ReceivedMessage) -> Vec<String> {
     let entries = letter.properties().headers.unwrap_or_default().items("x-death");
     let fields = entries.map(|entry| {
         ["queue", "reason", "count"]
@@ -401,6 +402,6 @@ pub fn deaths(letter: &Letter) -> Vec<String> {
     fields.map(|fields| fields.join(" ")).collect()
 }
 
-pub fn header(letter: &Letter, key: &str) -> Option<String> {
+pub fn header(letter: &ReceivedMessage, key: &str) -> Option<String> {
     Some(letter.properties().headers?.get(key)?.to_string())
 }

@@ -1,7 +1,7 @@
-//! The stage, the scenes that play on it, and the pages that teach from them.
+//! The harness, the scenes that play on it, and the pages that teach from them.
 
 mod course;
+mod harness;
 mod pages;
 mod scenes;
-mod stage;
 mod tracing;

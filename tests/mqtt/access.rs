@@ -7,7 +7,7 @@ use crate::world::*;
 
 /// A user of the virtual hosts `/` and `plant`, whose password is `secret`.
 fn add_user(world: &mut World, name: &str, topics: Option<[&str; 2]>) {
-    let broker = &mut world.stage.broker;
+    let broker = &mut world.harness.broker;
     broker.put_vhost("plant", Default::default());
     let password = PasswordHash::new("secret", Hashing::default(), broker.random());
     broker.edit_user(name, |user| {
@@ -50,12 +50,12 @@ fn each_virtual_host_has_its_own_topics_and_loses_them_when_it_is_deleted() {
     world.publish(plant, retained("a", "x", 1));
     assert_eq!(world.subscribe(home, "#", 0), ["SUBACK [00]"]);
 
-    let vhost = world.stage.broker.topology().vhost("plant").unwrap();
-    world.stage.broker.delete_vhost(vhost);
+    let vhost = world.harness.broker.topology().vhost("plant").unwrap();
+    world.harness.broker.delete_vhost(vhost);
     assert_eq!(world.received(plant), ["DISCONNECT 0x98", CLOSED]);
-    let state = &world.stage.protocols.mqtt().state;
+    let state = &world.harness.protocols.mqtt().state;
     assert_eq!((state.sessions.len(), state.retained_totals()), (1, (0, 0)));
-    assert_eq!(world.stage.broker.memory().of(Some(vhost)).definitions, 0);
+    assert_eq!(world.harness.broker.memory().of(Some(vhost)).definitions, 0);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn one_user_cannot_take_over_anothers_session() {
         assert_eq!(world.try_connect(as_user("bob", connect)).1, ["CONNACK 0x87", CLOSED]);
     }
     assert_eq!(world.received(ann), NOTHING);
-    world.stage.broker.delete_user("ann");
+    world.harness.broker.delete_user("ann");
     assert_eq!(world.try_connect(as_user("bob", lasting("device"))).1, ["CONNACK"]);
 }
 

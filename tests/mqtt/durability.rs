@@ -8,20 +8,20 @@ use crate::world::*;
 fn no_acknowledgement_comes_before_its_sync() {
     let mut world = World::new();
     let sensor = world.connect(lasting("sensor"));
-    world.stage.hold_syncs(true);
+    world.harness.hold_syncs(true);
     let (screen, answer) = world.try_connect(lasting("screen"));
     assert_eq!(answer, NOTHING);
     assert_eq!(world.subscribe(screen, "a", 2), NOTHING);
     assert_eq!(world.publish(sensor, message("a", "1", 1)), NOTHING);
     assert_eq!(world.publish(sensor, retained("b", "2", 1)), NOTHING);
-    world.stage.hold_syncs(false);
+    world.harness.hold_syncs(false);
     assert_eq!(world.received(screen), ["CONNACK", "SUBACK [02]", "a 1 q1 #1"]);
     assert_eq!(world.received(sensor), ["PUBACK 1", "PUBACK 2 0x10"]);
 
     let mut step = |device, packet, listener| {
-        world.stage.hold_syncs(true);
+        world.harness.hold_syncs(true);
         assert_eq!([world.send(device, packet), world.received(listener)], [NOTHING; 2]);
-        world.stage.hold_syncs(false);
+        world.harness.hold_syncs(false);
         [world.received(device), world.received(listener)].concat()
     };
     let publish = Packet::Publish(Publish { packet_id: 9, ..message("a", "3", 2) });
@@ -33,7 +33,7 @@ fn no_acknowledgement_comes_before_its_sync() {
 #[test]
 fn clean_sessions_wait_for_no_disk() {
     let mut world = World::new();
-    world.stage.hold_syncs(true);
+    world.harness.hold_syncs(true);
     let device = world.connect(clean("device"));
     assert_eq!(world.subscribe(device, "a", 2), ["SUBACK [02]"]);
     assert_eq!(world.publish(device, message("a", "x", 2)), ["PUBREC 1", "a x q2 #1"]);
@@ -60,7 +60,7 @@ fn sessions_subscriptions_and_messages_survive_a_power_cut() {
     ] {
         world.publish(sensor, publish);
     }
-    world.stage.cut_power();
+    world.harness.cut_power();
 
     assert_eq!(
         world.queues(),
@@ -85,7 +85,7 @@ fn qos_2_is_exactly_once_across_a_power_cut_at_each_step() {
     let publish = Packet::Publish(Publish { packet_id: 7, ..message("a", "x", 2) });
     assert_eq!(world.send(sensor, publish), ["PUBREC 7"]);
 
-    world.stage.cut_power();
+    world.harness.cut_power();
     let sensor = world.connect(lasting("sensor"));
     assert_eq!(world.send(sensor, publish), ["PUBREC 7"]);
     let (screen, answer) = world.try_connect(lasting("screen"));
@@ -93,7 +93,7 @@ fn qos_2_is_exactly_once_across_a_power_cut_at_each_step() {
     assert_eq!(world.send(screen, Packet::PubRec(Ack::success(1))), ["PUBREL 1"]);
     assert_eq!(world.send(sensor, Packet::PubRel(Ack::success(7))), ["PUBCOMP 7"]);
 
-    world.stage.cut_power();
+    world.harness.cut_power();
     let (screen, answer) = world.try_connect(lasting("screen"));
     assert_eq!(answer, ["CONNACK present", "PUBREL 1"]);
     world.send(screen, Packet::PubComp(Ack::success(1)));
@@ -113,7 +113,7 @@ fn expiry_and_wills_go_on_across_restarts() {
     world.subscribe(device, "a", 1);
     let mut seen = Vec::new();
     for _ in 0..3 {
-        world.stage.restart();
+        world.harness.restart();
         world.wait(40);
         let queues = world.queues().len();
         let watcher = world.connect(clean("watcher"));
@@ -126,7 +126,7 @@ fn expiry_and_wills_go_on_across_restarts() {
 #[test]
 fn an_absent_devices_backlog_lives_on_disk() {
     let mut world = World::new();
-    world.stage.broker.set_memory_budget(1 << 20);
+    world.harness.broker.set_memory_budget(1 << 20);
     let (sensor, screen) = (world.connect(clean("sensor")), world.connect(lasting("screen")));
     world.subscribe(screen, "a", 1);
     world.hang_up(screen);
@@ -134,7 +134,7 @@ fn an_absent_devices_backlog_lives_on_disk() {
     let publish = Packet::Publish(Publish { packet_id: 1, ..message("a", payload, 1) });
     assert_eq!(world.send_all(sensor, &[publish; 900]).len(), 900);
     world.wait(400 * 86_400);
-    assert!(world.stage.broker.store().usage().memory_used < 2 << 20);
+    assert!(world.harness.broker.store().usage().memory_used < 2 << 20);
     let screen = world.connect(lasting("screen"));
     world.wait(1);
     assert_eq!(world.received(screen).len(), 900);
@@ -150,7 +150,7 @@ fn a_clean_stop_publishes_each_will_once() {
     world.hang_up(absent);
     world.connect(Connect { will: Some(retained("a", "lost", 1)), ..clean("a") });
     world.connect(Connect { will: Some(message("b", "lost", 1)), ..lasting("b") });
-    world.stage.restart();
+    world.harness.restart();
     assert_eq!(world.received(live), ["a lost q1 #1", "b lost q1 #2", "DISCONNECT 0x8B", CLOSED]);
     let (absent, answer) = world.try_connect(lasting("absent"));
     assert_eq!(answer, ["CONNACK present", "a lost q1 #1", "b lost q1 #2"]);
@@ -169,7 +169,7 @@ fn retained_messages_that_a_subscription_is_owed_arrive_once_after_a_power_cut()
     let screen = world.connect(Connect { properties: narrow.view(), ..lasting("screen") });
     assert_eq!(world.subscribe(screen, "r/#", 2).len(), 11);
     for _ in 0..2 {
-        world.stage.cut_power();
+        world.harness.cut_power();
         let screen = world.connect(lasting("screen"));
         world.wait(1);
         let lines = world.received(screen);

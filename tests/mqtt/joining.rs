@@ -1,7 +1,7 @@
 //! MQTT and AMQP clients hear each other as on RabbitMQ 4.2, where the expected values were taken.
 
 use leveret::broker::outcome::DropReason;
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::message::{self, ArrayBuf, TableBuf};
 use leveret::protocols::amqp::codec::method::*;
 use leveret::protocols::mqtt::codec::*;
@@ -14,9 +14,9 @@ fn bound(
     exchange: &str,
     routing_key: &str,
     arguments: [TableBuf; 2],
-) -> ActorId {
-    let (amqp, queue) = (world.stage.connect(), "q");
-    world.stage.call(
+) -> ClientId {
+    let (amqp, queue) = (world.harness.connect(), "q");
+    world.harness.call(
         amqp,
         QueueDeclare {
             queue,
@@ -27,30 +27,31 @@ fn bound(
     );
     let arguments = arguments[1].as_table();
     world
-        .stage
+        .harness
         .call(amqp, QueueBind { queue, exchange, routing_key, arguments, ..Default::default() });
     amqp
 }
 
 /// Takes the messages of the queue, each as its routing key and its properties.
-fn fetch(world: &mut World, amqp: ActorId) -> Vec<(String, Vec<u8>)> {
+fn fetch(world: &mut World, amqp: ClientId) -> Vec<(String, Vec<u8>)> {
     let consume = BasicConsume { queue: "q", no_ack: true, ..Default::default() };
-    world.stage[amqp].client.send(1, consume);
-    world.stage.settle();
-    let letters =
-        world.stage.take_letters(amqp).into_iter().map(|letter| match letter.envelope.method() {
+    world.harness[amqp].client.send(1, consume);
+    world.harness.run_until_idle();
+    let letters = world.harness.take_messages(amqp).into_iter().map(|letter| {
+        match letter.envelope.method() {
             Method::BasicDeliver(it) => {
                 (String::from_utf8_lossy(it.routing_key).into(), letter.properties.clone())
             }
             _ => panic!("not a delivery"),
-        });
+        }
+    });
     letters.collect()
 }
 
-fn publish_amqp(world: &mut World, amqp: ActorId, key: &str, properties: message::Properties) {
+fn publish_amqp(world: &mut World, amqp: ClientId, key: &str, properties: message::Properties) {
     let publish =
         BasicPublish { exchange: b"amq.topic", routing_key: key.as_bytes(), ..Default::default() };
-    world.stage[amqp].client.publish(1, publish, &properties.encode(), b"y");
+    world.harness[amqp].client.publish(1, publish, &properties.encode(), b"y");
 }
 
 #[test]
@@ -84,7 +85,7 @@ fn an_mqtt_message_reaches_amqp_with_its_properties_converted() {
         content_type: Some(b"text/plain"),
         correlation_id: Some(b"abc"),
         expiration: Some(b"60000"),
-        timestamp: Some(world.stage.now.wall / 1000),
+        timestamp: Some(world.harness.now.wall / 1000),
         headers: Some(headers.as_table()),
         ..mode(2)
     };
@@ -101,7 +102,7 @@ fn an_mqtt_message_reaches_amqp_with_its_properties_converted() {
 fn an_amqp_message_reaches_subscribers_of_each_qos_once() {
     let mut world = World::new();
     let (amqp, [zero, one, dotted]) =
-        (world.stage.connect(), ["zero", "one", "dotted"].map(|id| world.connect(clean(id))));
+        (world.harness.connect(), ["zero", "one", "dotted"].map(|id| world.connect(clean(id))));
     for (to, filter, qos) in
         [(zero, "a/+", 0), (one, "a/#", 1), (one, "a/+", 0), (dotted, "a.*", 0)]
     {
@@ -145,7 +146,7 @@ fn a_headers_exchange_behind_the_topic_exchange_sees_user_properties() {
         "",
         [TableBuf::default(), TableBuf::default().with("unit", "C")],
     );
-    world.stage.call(
+    world.harness.call(
         amqp,
         ExchangeBind {
             destination: "amq.headers",
@@ -180,17 +181,19 @@ fn a_publish_that_a_queue_refuses_is_not_acknowledged_as_a_success() {
 #[test]
 fn deleting_a_sessions_queue_ends_the_session() {
     let mut world = World::new();
-    let (amqp, device) = (world.stage.connect(), world.connect(lasting("device")));
+    let (amqp, device) = (world.harness.connect(), world.connect(lasting("device")));
     world.subscribe(device, "a", 1);
     world
-        .stage
+        .harness
         .call(amqp, QueueDelete { queue: "mqtt-subscription-deviceqos1", ..Default::default() });
     assert_eq!(world.received(device), ["DISCONNECT 0x98", CLOSED]);
     let (device, answer) = world.try_connect(lasting("device"));
     assert_eq!(answer, ["CONNACK"]);
 
     world.subscribe(device, "b", 0);
-    world.stage.call(amqp, QueueDelete { queue: "mqtt-subscriptions-qos0", ..Default::default() });
+    world
+        .harness
+        .call(amqp, QueueDelete { queue: "mqtt-subscriptions-qos0", ..Default::default() });
     publish_amqp(&mut world, amqp, "b", Default::default());
     assert_eq!(world.received(device), ["b y"]);
 }
@@ -235,15 +238,30 @@ fn a_message_for_the_deleted_queue_of_an_absent_client_is_counted_as_dropped() {
         [("a", "mqtt-subscription-absentqos1", 1, 1), ("$share/g/a", "mqtt-share-g/a", 2, 2)]
     {
         let mut world = World::new();
-        let (amqp, absent) = (world.stage.connect(), world.connect(lasting("absent")));
+        let (amqp, absent) = (world.harness.connect(), world.connect(lasting("absent")));
         let sensor = world.connect(clean("sensor"));
         world.subscribe(absent, filter, 1);
         world.hang_up(absent);
         assert_eq!(world.publish(sensor, message("a", "x", 1)), ["PUBACK 1"]);
-        world.stage.call(amqp, QueueDelete { queue, ..Default::default() });
+        world.harness.call(amqp, QueueDelete { queue, ..Default::default() });
         assert_eq!(world.publish(sensor, message("a", "x", 1)), ["PUBACK 2 0x10"]);
         assert_eq!(world.publish(sensor, message("a", "x", 1)), ["PUBACK 3 0x10"]);
-        assert_eq!(world.stage.broker.drops().get(DropReason::Deleted), 1 + drops);
-        assert_eq!(world.stage.protocols.mqtt().state.sessions.len(), sessions);
+        assert_eq!(world.harness.broker.drops().get(DropReason::Deleted), 1 + drops);
+        assert_eq!(world.harness.protocols.mqtt().state.sessions.len(), sessions);
     }
+}
+
+#[test]
+fn a_queue_that_deduplicates_stores_a_repeated_publish_once() {
+    let mut world = World::new();
+    let arguments = TableBuf::default().with("x-message-deduplication", true);
+    let amqp = bound(&mut world, "amq.topic", "t", [arguments, TableBuf::default()]);
+    let device = world.connect(clean("device"));
+    let answers = ["a", "a", "b"].map(|key| {
+        let header = Value::Pair("x-deduplication-header", key);
+        let properties = numbers(&[]).with(Property::UserProperty, header);
+        world.publish(device, Publish { properties: properties.view(), ..message("t", "x", 1) })
+    });
+    assert_eq!(answers, [["PUBACK 1"], ["PUBACK 2"], ["PUBACK 3"]]);
+    assert_eq!(fetch(&mut world, amqp).len(), 2);
 }

@@ -1,10 +1,10 @@
-//! A broker on the stage, and MQTT clients that report what they receive as lines of text.
+//! A broker on the harness, and MQTT clients that report what they receive as lines of text.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use leveret::demo::{ActorId, Stage};
+use leveret::demo::{ClientId, Harness};
 use leveret::protocols::amqp::client::Client;
 use leveret::protocols::mqtt::codec::*;
 use leveret::transport::Peer;
@@ -13,7 +13,7 @@ pub const NOTHING: [&str; 0] = [];
 pub const CLOSED: &str = "closed";
 
 pub struct World {
-    pub stage: Stage,
+    pub harness: Harness,
     /// Where the next client connects from.
     pub source: SocketAddr,
     /// By device, the last packet identifier of its publishes.
@@ -23,7 +23,7 @@ pub struct World {
 
 #[derive(Clone, Copy)]
 pub struct Device {
-    pub actor: ActorId,
+    pub actor: ClientId,
     number: usize,
     version: Version,
 }
@@ -57,16 +57,16 @@ pub fn numbers(entries: &[(Property, u32)]) -> PropertiesBuf {
 
 impl World {
     pub fn new() -> Self {
-        Self::on(Stage::durable(1))
+        Self::on(Harness::durable(1))
     }
 
     pub fn in_memory() -> Self {
-        Self::on(Stage::in_memory())
+        Self::on(Harness::in_memory())
     }
 
-    pub fn on(stage: Stage) -> Self {
+    pub fn on(harness: Harness) -> Self {
         Self {
-            stage,
+            harness,
             source: ([127, 0, 0, 1], 40_000).into(),
             packet_ids: BTreeMap::new(),
             devices: 0,
@@ -75,7 +75,7 @@ impl World {
 
     pub fn connect(&mut self, connect: Connect) -> Device {
         let device = self.open(connect);
-        let received = self.stage[device.actor].raw_output.as_mut().unwrap();
+        let received = self.harness[device.actor].raw_output.as_mut().unwrap();
         let frame = Frame::parse(received, usize::MAX).unwrap().expect("a CONNACK");
         let (size, answer) = (frame.size, describe(frame.decode(connect.version).unwrap()));
         assert!(answer.starts_with("CONNACK") && !answer.contains("0x"), "{answer}");
@@ -91,11 +91,11 @@ impl World {
     fn open(&mut self, connect: Connect) -> Device {
         let addresses = Some((self.source, ([127, 0, 0, 1], 1883).into()));
         let actor = self
-            .stage
-            .enter(Client::default(), Peer { addresses, protocol: "mqtt", ..Peer::default() });
-        self.stage[actor].raw_output = Some(Vec::new());
-        Packet::Connect(connect).write(connect.version, self.stage[actor].client.outbox.buffer());
-        self.stage.settle();
+            .harness
+            .add_client(Client::default(), Peer { addresses, protocol: "mqtt", ..Peer::default() });
+        self.harness[actor].raw_output = Some(Vec::new());
+        Packet::Connect(connect).write(connect.version, self.harness[actor].client.outbox.buffer());
+        self.harness.run_until_idle();
         self.devices += 1;
         Device { actor, number: self.devices, version: connect.version }
     }
@@ -145,13 +145,13 @@ impl World {
     }
 
     pub fn send_bytes(&mut self, device: Device, bytes: &[u8]) -> Vec<String> {
-        self.stage[device.actor].client.outbox.raw(bytes);
+        self.harness[device.actor].client.outbox.raw(bytes);
         self.received(device)
     }
 
     pub fn received(&mut self, device: Device) -> Vec<String> {
-        self.stage.settle();
-        let actor = &mut self.stage[device.actor];
+        self.harness.run_until_idle();
+        let actor = &mut self.harness[device.actor];
         let (bytes, mut lines) = (actor.raw_output.replace(Vec::new()).unwrap(), Vec::new());
         let mut rest = &bytes[..];
         while let Some(frame) = Frame::parse(rest, usize::MAX).unwrap() {
@@ -163,16 +163,16 @@ impl World {
     }
 
     pub fn hang_up(&mut self, device: Device) {
-        self.stage.hang_up(device.actor);
-        self.stage.settle();
+        self.harness.hang_up(device.actor);
+        self.harness.run_until_idle();
     }
 
     pub fn wait(&mut self, seconds: u64) {
-        self.stage.advance(Duration::from_secs(seconds));
+        self.harness.advance(Duration::from_secs(seconds));
     }
 
     pub fn queues(&self) -> Vec<String> {
-        self.stage
+        self.harness
             .broker
             .topology()
             .queues

@@ -30,7 +30,7 @@ fn publish_at_hub(world: &mut World, publish: Publish) {
         assert_eq!(world.brokers[1].handle_input(device, &bytes).bytes, bytes.len());
     }
     world.brokers[1].disconnect(device);
-    world.settle();
+    world.run_until_idle();
 }
 
 /// The routing keys of the messages in the edge's queue `in`.

@@ -113,12 +113,12 @@ impl World {
 
     pub fn start_shovel(&mut self, changes: Json) {
         self.set_shovel(changes);
-        self.settle();
+        self.run_until_idle();
     }
 
     pub fn clear_shovel(&mut self) {
         self.brokers[0].broker.clear_parameter(&parameter());
-        self.settle();
+        self.run_until_idle();
     }
 
     pub fn has_shovel(&self) -> bool {
@@ -166,17 +166,17 @@ impl World {
         has_moved || is_due
     }
 
-    pub fn settle(&mut self) {
+    pub fn run_until_idle(&mut self) {
         assert!((0..MOST_TURNS).any(|_| !self.turn()), "the brokers never come to rest");
     }
 
     /// Wakes only for the deadlines that the brokers and the shovels name.
     pub fn wait(&mut self, seconds: u64) {
         let end = (self.now.moment + Duration::from_secs(seconds)).0;
-        self.settle();
+        self.run_until_idle();
         while self.now.moment.0 < end {
             self.now.moment.0 = self.next_deadline().map_or(end, |at| at.min(end));
-            self.settle();
+            self.run_until_idle();
         }
     }
 
@@ -277,7 +277,7 @@ impl World {
         let (mut say, mut inbox, mut taken) = (Some(say), Inbox::default(), Vec::new());
         loop {
             let has_sent = offer(&mut client.outbox, &mut self.brokers[at as usize], connection);
-            self.settle();
+            self.run_until_idle();
             let broker = &mut self.brokers[at as usize];
             let received = broker.outbox(connection).take_bytes();
             if !has_sent && received.is_empty() {

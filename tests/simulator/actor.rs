@@ -10,7 +10,7 @@ use leveret::protocols::amqp::codec::method::{
 };
 use leveret::time::Moment;
 
-use crate::channel::{Channel, Mode, Stage};
+use crate::channel::{Channel, Harness, Mode};
 use crate::history::History;
 use crate::link::Link;
 use crate::noise;
@@ -183,17 +183,17 @@ impl Actor {
             return;
         }
         self.open_channel(scene, Mode::Plain, 0);
-        self.on_channels(scene, |channel, stage| {
-            if stage.history.messages.is_empty() {
-                channel.declare_exchanges(stage);
+        self.on_channels(scene, |channel, harness| {
+            if harness.history.messages.is_empty() {
+                channel.declare_exchanges(harness);
             }
             channel.levels = Some(BTreeMap::new());
-            for queue in 0..stage.plan.queues.len() {
-                if stage.history.is_in_doubt(queue) {
-                    channel.restore(stage, queue);
+            for queue in 0..harness.plan.queues.len() {
+                if harness.history.is_in_doubt(queue) {
+                    channel.restore(harness, queue);
                 }
                 if role == Role::Drainer {
-                    channel.consume(stage, queue, true);
+                    channel.consume(harness, queue, true);
                 }
             }
         });
@@ -223,10 +223,10 @@ impl Actor {
             }
             _ => {
                 let (chosen, mut place) = (random.usize(1..=self.channels.len()), 0);
-                self.on_channels(scene, |channel, stage| {
+                self.on_channels(scene, |channel, harness| {
                     place += 1;
                     if place == chosen {
-                        channel.act(stage);
+                        channel.act(harness);
                     }
                 });
             }
@@ -234,13 +234,13 @@ impl Actor {
     }
 
     pub fn delete_everything(&mut self, scene: &mut Scene, other_queues: &[String]) {
-        self.on_channels(scene, |channel, stage| {
-            let planned = stage.plan.queues.iter().map(|it| &*it.name).chain(noise::QUEUES);
+        self.on_channels(scene, |channel, harness| {
+            let planned = harness.plan.queues.iter().map(|it| &*it.name).chain(noise::QUEUES);
             for queue in planned.chain(other_queues.iter().map(String::as_str)) {
-                channel.ask(stage, QueueDelete { queue, ..Default::default() });
+                channel.ask(harness, QueueDelete { queue, ..Default::default() });
             }
             for exchange in noise::EXCHANGES.into_iter().chain([DELAYED]) {
-                channel.ask(stage, ExchangeDelete { exchange, ..Default::default() });
+                channel.ask(harness, ExchangeDelete { exchange, ..Default::default() });
             }
         });
     }
@@ -259,37 +259,37 @@ impl Actor {
 
     fn open_channel(&mut self, scene: &mut Scene, mode: Mode, shared_prefetch: u16) {
         self.last_number += 1;
-        let stage = &mut scene.stage(&mut self.client, &mut self.unguarded);
-        let channel = Channel::open(self.last_number, mode, shared_prefetch, stage);
+        let harness = &mut scene.harness(&mut self.client, &mut self.unguarded);
+        let channel = Channel::open(self.last_number, mode, shared_prefetch, harness);
         self.channels.insert(self.last_number, channel);
     }
 
-    fn on_channels(&mut self, scene: &mut Scene, mut act: impl FnMut(&mut Channel, &mut Stage)) {
-        let stage = &mut scene.stage(&mut self.client, &mut self.unguarded);
-        self.channels.values_mut().for_each(|channel| act(channel, stage));
+    fn on_channels(&mut self, scene: &mut Scene, mut act: impl FnMut(&mut Channel, &mut Harness)) {
+        let harness = &mut scene.harness(&mut self.client, &mut self.unguarded);
+        self.channels.values_mut().for_each(|channel| act(channel, harness));
     }
 }
 
 impl Scene {
-    fn stage<'a>(
+    fn harness<'a>(
         &'a mut self,
         client: &'a mut Client,
         unguarded: &'a mut BTreeSet<QueueId>,
-    ) -> Stage<'a> {
+    ) -> Harness<'a> {
         let Self { plan, history, random, .. } = self;
-        Stage { client, plan, history, random, unguarded }
+        Harness { client, plan, history, random, unguarded }
     }
 }
 
-fn empty_a_queue(channel: &mut Channel, stage: &mut Stage) {
-    let id = stage.random.usize(..stage.plan.homes);
-    let queue = &stage.plan.queues[id].name;
-    if stage.plan.queues[id].is_expendable && !stage.history.is_in_doubt(id) {
-        stage.history.doubt(id);
-        match stage.random.bool() {
-            true => channel.ask(stage, QueuePurge { queue, ..Default::default() }),
-            false => channel.ask(stage, QueueDelete { queue, ..Default::default() }),
+fn empty_a_queue(channel: &mut Channel, harness: &mut Harness) {
+    let id = harness.random.usize(..harness.plan.homes);
+    let queue = &harness.plan.queues[id].name;
+    if harness.plan.queues[id].is_expendable && !harness.history.is_in_doubt(id) {
+        harness.history.doubt(id);
+        match harness.random.bool() {
+            true => channel.ask(harness, QueuePurge { queue, ..Default::default() }),
+            false => channel.ask(harness, QueueDelete { queue, ..Default::default() }),
         }
-        channel.restore(stage, id);
+        channel.restore(harness, id);
     }
 }

@@ -15,7 +15,7 @@ use crate::history::*;
 use crate::plan::{self, DELAYED, Plan, QueueId, pick};
 
 /// What a channel works with.
-pub struct Stage<'a> {
+pub struct Harness<'a> {
     pub client: &'a mut Client,
     pub plan: &'a Plan,
     pub history: &'a mut History,
@@ -79,27 +79,27 @@ pub struct Channel {
 
 /// Sending.
 impl Channel {
-    pub fn open(number: u16, mode: Mode, shared_prefetch: u16, stage: &mut Stage) -> Self {
-        let id = stage.history.open_channel();
+    pub fn open(number: u16, mode: Mode, shared_prefetch: u16, harness: &mut Harness) -> Self {
+        let id = harness.history.open_channel();
         let mut channel = Self { number, id, mode, shared_prefetch, ..Self::default() };
-        channel.ask(stage, ChannelOpen::default());
+        channel.ask(harness, ChannelOpen::default());
         let qos = BasicQos { prefetch_count: shared_prefetch, global: true, prefetch_size: 0 };
-        channel.ask(stage, qos);
+        channel.ask(harness, qos);
         match mode {
             Mode::Plain => {}
-            Mode::Confirm => channel.ask(stage, ConfirmSelect::default()),
-            Mode::Transaction => channel.ask(stage, TxSelect {}),
+            Mode::Confirm => channel.ask(harness, ConfirmSelect::default()),
+            Mode::Transaction => channel.ask(harness, TxSelect {}),
         }
         channel
     }
 
-    pub fn ask(&mut self, stage: &mut Stage, method: impl Encode) {
-        self.ask_for(Awaited::Nothing, stage, method);
+    pub fn ask(&mut self, harness: &mut Harness, method: impl Encode) {
+        self.ask_for(Awaited::Nothing, harness, method);
     }
 
-    fn ask_for(&mut self, awaited: Awaited, stage: &mut Stage, method: impl Encode) -> Tick {
-        stage.client.send(self.number, method);
-        let now = stage.history.tick();
+    fn ask_for(&mut self, awaited: Awaited, harness: &mut Harness, method: impl Encode) -> Tick {
+        harness.client.send(self.number, method);
+        let now = harness.history.tick();
         self.awaited.push_back((now, awaited));
         now
     }
@@ -108,47 +108,47 @@ impl Channel {
         !(self.awaited.is_empty() && self.unconfirmed.is_empty())
     }
 
-    pub fn act(&mut self, stage: &mut Stage) {
-        let queue = stage.random.usize(..stage.plan.queues.len());
-        let no_ack = stage.plan.queues[queue].is_expendable && stage.random.u8(..3) == 0;
+    pub fn act(&mut self, harness: &mut Harness) {
+        let queue = harness.random.usize(..harness.plan.queues.len());
+        let no_ack = harness.plan.queues[queue].is_expendable && harness.random.u8(..3) == 0;
         let is_transaction = self.mode == Mode::Transaction;
-        match stage.random.u32(..1000) {
+        match harness.random.u32(..1000) {
             _ if self.let_go.is_some() => {}
-            roll if roll < stage.plan.appetite => self.consume(stage, queue, no_ack),
-            0..400 => self.publish_some(stage),
-            400..700 => (0..stage.random.u8(1..8)).for_each(|_| self.settle_some(stage)),
-            700..760 => self.get(stage, queue, no_ack),
-            760..860 if is_transaction => self.commit(stage),
-            860..880 if is_transaction => self.roll_back(stage),
+            roll if roll < harness.plan.appetite => self.consume(harness, queue, no_ack),
+            0..400 => self.publish_some(harness),
+            400..700 => (0..harness.random.u8(1..8)).for_each(|_| self.settle_some(harness)),
+            700..760 => self.get(harness, queue, no_ack),
+            760..860 if is_transaction => self.commit(harness),
+            860..880 if is_transaction => self.roll_back(harness),
             880..900 if !self.consumers.is_empty() => {
-                let consumer_tag = &stage.random.usize(..self.consumers.len()).to_string();
-                self.ask(stage, BasicCancel { consumer_tag, no_wait: false });
+                let consumer_tag = &harness.random.usize(..self.consumers.len()).to_string();
+                self.ask(harness, BasicCancel { consumer_tag, no_wait: false });
             }
             900..910 if self.promised.is_empty() => {
                 let recover = BasicRecover { requeue: true };
-                self.let_go = Some(self.ask_for(Awaited::Recover, stage, recover));
-                self.give_up(stage.history);
+                self.let_go = Some(self.ask_for(Awaited::Recover, harness, recover));
+                self.give_up(harness.history);
             }
             910..925 => {
-                self.let_go = Some(self.ask_for(Awaited::Close, stage, ChannelClose::default()));
-                self.give_up(stage.history);
+                self.let_go = Some(self.ask_for(Awaited::Close, harness, ChannelClose::default()));
+                self.give_up(harness.history);
             }
             925..960 if self.shared_prefetch == 0 => {
-                self.prefetch = pick(stage.random, &[0, 1, 2, 10, 100]);
-                self.ask(stage, BasicQos { prefetch_count: self.prefetch, ..Default::default() });
+                self.prefetch = pick(harness.random, &[0, 1, 2, 10, 100]);
+                self.ask(harness, BasicQos { prefetch_count: self.prefetch, ..Default::default() });
             }
-            _ => self.ask(stage, ChannelFlow { active: true }),
+            _ => self.ask(harness, ChannelFlow { active: true }),
         }
     }
 
-    fn publish_some(&mut self, stage: &mut Stage) {
-        let route = stage.random.usize(..stage.plan.routes.len());
-        let count = if stage.random.u8(..20) == 0 { stage.plan.longest_burst } else { 1 };
-        (0..count).for_each(|_| self.publish(stage, route));
+    fn publish_some(&mut self, harness: &mut Harness) {
+        let route = harness.random.usize(..harness.plan.routes.len());
+        let count = if harness.random.u8(..20) == 0 { harness.plan.longest_burst } else { 1 };
+        (0..count).for_each(|_| self.publish(harness, route));
     }
 
-    fn publish(&mut self, stage: &mut Stage, route_id: usize) {
-        let Stage { client, plan, history, random, .. } = stage;
+    fn publish(&mut self, harness: &mut Harness, route_id: usize) {
+        let Harness { client, plan, history, random, .. } = harness;
         let (id, route) = (history.messages.len(), &plan.routes[route_id]);
         let largest = if random.u8(..8) == 0 { plan.largest_body } else { 40 };
         let delay = random.u32(..500);
@@ -191,85 +191,91 @@ impl Channel {
         }
     }
 
-    pub fn consume(&mut self, stage: &mut Stage, id: QueueId, no_ack: bool) {
-        if self.shared_prefetch > 0 && stage.plan.queues[id].is_quorum {
+    pub fn consume(&mut self, harness: &mut Harness, id: QueueId, no_ack: bool) {
+        if self.shared_prefetch > 0 && harness.plan.queues[id].is_quorum {
             return; // That would close the connection.
         }
         let (queue, consumer_tag) =
-            (&stage.plan.queues[id].name, &self.consumers.len().to_string());
-        let arguments = TableBuf::default().with("x-priority", pick(stage.random, &[0, 0, 0, 5]));
+            (&harness.plan.queues[id].name, &self.consumers.len().to_string());
+        let arguments = TableBuf::default().with("x-priority", pick(harness.random, &[0, 0, 0, 5]));
         let arguments = arguments.as_table();
         self.ask(
-            stage,
+            harness,
             BasicConsume { queue, consumer_tag, no_ack, arguments, ..Default::default() },
         );
         self.consumers.push(Subscription { queue: id, no_ack, prefetch: self.prefetch });
-        stage.unguarded.extend(no_ack.then_some(id));
+        harness.unguarded.extend(no_ack.then_some(id));
     }
 
-    fn get(&mut self, stage: &mut Stage, queue: QueueId, no_ack: bool) {
-        let get = BasicGet { queue: &stage.plan.queues[queue].name, no_ack, reserved: 0 };
-        self.ask_for(Awaited::Get(Subscription { queue, no_ack, prefetch: 0 }), stage, get);
-        stage.unguarded.extend(no_ack.then_some(queue));
+    fn get(&mut self, harness: &mut Harness, queue: QueueId, no_ack: bool) {
+        let get = BasicGet { queue: &harness.plan.queues[queue].name, no_ack, reserved: 0 };
+        self.ask_for(Awaited::Get(Subscription { queue, no_ack, prefetch: 0 }), harness, get);
+        harness.unguarded.extend(no_ack.then_some(queue));
     }
 
-    fn settle_some(&mut self, stage: &mut Stage) {
-        let Some(&tag) = stage.random.choice(self.held.keys()) else { return };
-        let verdict = pick(stage.random, &[Verdict::Ack, Verdict::Reject, Verdict::Requeue]);
-        let multiple = stage.random.u8(..4) == 0;
-        self.settle(stage, tag, multiple, verdict);
+    fn settle_some(&mut self, harness: &mut Harness) {
+        let Some(&tag) = harness.random.choice(self.held.keys()) else { return };
+        let verdict = pick(harness.random, &[Verdict::Ack, Verdict::Reject, Verdict::Requeue]);
+        let multiple = harness.random.u8(..4) == 0;
+        self.settle(harness, tag, multiple, verdict);
     }
 
     /// Acks all that it holds, and has that confirmed.
-    pub fn finish_work(&mut self, stage: &mut Stage) {
+    pub fn finish_work(&mut self, harness: &mut Harness) {
         if self.let_go.is_some() || (self.held.is_empty() && self.promised.is_empty()) {
             return;
         }
         if let Some(&last) = self.held.keys().last() {
-            self.settle(stage, last, true, Verdict::Ack);
+            self.settle(harness, last, true, Verdict::Ack);
         }
         match self.mode {
-            Mode::Transaction => self.commit(stage),
-            _ => self.ask(stage, ChannelFlow { active: true }),
+            Mode::Transaction => self.commit(harness),
+            _ => self.ask(harness, ChannelFlow { active: true }),
         }
     }
 
-    fn settle(&mut self, stage: &mut Stage, delivery_tag: u64, multiple: bool, verdict: Verdict) {
+    fn settle(
+        &mut self,
+        harness: &mut Harness,
+        delivery_tag: u64,
+        multiple: bool,
+        verdict: Verdict,
+    ) {
         let (number, requeue) = (self.number, verdict == Verdict::Requeue);
         match verdict {
-            Verdict::Ack => stage.client.send(number, BasicAck { delivery_tag, multiple }),
+            Verdict::Ack => harness.client.send(number, BasicAck { delivery_tag, multiple }),
             _ if multiple => {
-                stage.client.send(number, BasicNack { delivery_tag, multiple, requeue })
+                harness.client.send(number, BasicNack { delivery_tag, multiple, requeue })
             }
-            _ => stage.client.send(number, BasicReject { delivery_tag, requeue }),
+            _ => harness.client.send(number, BasicReject { delivery_tag, requeue }),
         }
-        let now = stage.history.tick();
+        let now = harness.history.tick();
         for (tag, held) in take_tags(&mut self.held, delivery_tag, multiple) {
             match self.mode {
                 Mode::Transaction => self.promised.push((tag, held, verdict)),
-                _ => stage.history.settle(held.0, now, verdict),
+                _ => harness.history.settle(held.0, now, verdict),
             }
         }
     }
 
-    fn commit(&mut self, stage: &mut Stage) {
-        let (staged, now) = (mem::take(&mut self.staged), stage.history.tick());
-        staged.iter().for_each(|&id| stage.history.messages[id].status = Status::Sent);
+    fn commit(&mut self, harness: &mut Harness) {
+        let (staged, now) = (mem::take(&mut self.staged), harness.history.tick());
+        staged.iter().for_each(|&id| harness.history.messages[id].status = Status::Sent);
         let settled = self.promised.drain(..).map(|(_, (delivery, _), verdict)| {
-            stage.history.settle(delivery, now, verdict);
+            harness.history.settle(delivery, now, verdict);
             delivery
         });
         let settled: Vec<_> = settled.collect();
-        let (messages, era) = (staged.clone(), stage.history.era);
-        stage.history.transactions.push(Transaction { messages, settled: settled.clone(), era });
+        let (messages, era) = (staged.clone(), harness.history.era);
+        harness.history.transactions.push(Transaction { messages, settled: settled.clone(), era });
         let awaited = Awaited::Commit(staged, settled);
-        self.ask_for(awaited, stage, TxCommit {});
+        self.ask_for(awaited, harness, TxCommit {});
     }
 
-    fn roll_back(&mut self, stage: &mut Stage) {
+    fn roll_back(&mut self, harness: &mut Harness) {
         self.staged.clear();
         self.held.extend(self.promised.drain(..).map(|(tag, held, _)| (tag, held)));
-        self.ask(stage, TxRollback {});
+        self.ask(harness, TxRollback {});
     }
 
     fn give_up(&mut self, history: &mut History) {
@@ -280,19 +286,19 @@ impl Channel {
     }
 
     /// Declares and binds a queue, after which it is no longer in doubt.
-    pub fn restore(&mut self, stage: &mut Stage, id: QueueId) {
-        let queue = &stage.plan.queues[id];
-        self.ask(stage, queue.declare());
-        if id < stage.plan.homes {
-            queue.bindings().into_iter().for_each(|bind| self.ask(stage, bind));
+    pub fn restore(&mut self, harness: &mut Harness, id: QueueId) {
+        let queue = &harness.plan.queues[id];
+        self.ask(harness, queue.declare());
+        if id < harness.plan.homes {
+            queue.bindings().into_iter().for_each(|bind| self.ask(harness, bind));
         }
-        self.ask_for(Awaited::Restore(id), stage, ChannelFlow { active: true });
+        self.ask_for(Awaited::Restore(id), harness, ChannelFlow { active: true });
     }
 
-    pub fn declare_exchanges(&mut self, stage: &mut Stage) {
+    pub fn declare_exchanges(&mut self, harness: &mut Harness) {
         let arguments = TableBuf::default().with("x-delayed-type", "direct");
-        self.ask(stage, plan::delayed_exchange(&arguments));
-        self.ask(stage, plan::exchange_binding());
+        self.ask(harness, plan::delayed_exchange(&arguments));
+        self.ask(harness, plan::exchange_binding());
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leveret::demo::{ActorId, Heard, Stage};
+use leveret::demo::{ClientId, Harness, Received};
 use leveret::message::{Properties, TableBuf};
 use leveret::protocols::amqp::codec::method::*;
 
@@ -18,7 +18,7 @@ use crate::plan::pick;
 const NAMES: [&str; 2] = ["audit", "billing"];
 
 struct Reader {
-    id: ActorId,
+    id: ClientId,
     /// An index into `NAMES`, if the broker keeps its position.
     name: Option<usize>,
     /// The offset that it should get next, or for a named one that has had none, the highest.
@@ -29,9 +29,9 @@ struct Reader {
 }
 
 struct Run {
-    stage: Stage,
+    harness: Harness,
     random: Rng,
-    publisher: ActorId,
+    publisher: ClientId,
     readers: Vec<Reader>,
     /// Messages are numbered as they are published. The present connection began at `first_number`.
     next_number: u64,
@@ -45,8 +45,8 @@ struct Run {
 }
 
 pub fn run(seed: u64) {
-    let (mut stage, mut random) = (Stage::durable(seed), Rng::with_seed(seed));
-    stage.broker.set_memory_budget(pick(&mut random, &[16 << 10, 128 << 10, 16 << 20]));
+    let (mut harness, mut random) = (Harness::durable(seed), Rng::with_seed(seed));
+    harness.broker.set_memory_budget(pick(&mut random, &[16 << 10, 128 << 10, 16 << 20]));
     let mut arguments = TableBuf::default().with("x-queue-type", "stream");
     if random.u8(..3) == 0 {
         arguments.push("x-max-length-bytes", random.i64(0..100_000));
@@ -55,15 +55,15 @@ pub fn run(seed: u64) {
     if random.u8(..3) == 0 {
         arguments.push("x-max-age", "2s");
     }
-    let (publisher, arguments) = (stage.connect(), arguments.as_table());
-    stage.call(
+    let (publisher, arguments) = (harness.connect(), arguments.as_table());
+    harness.call(
         publisher,
         QueueDeclare { queue: "log", durable: true, arguments, ..Default::default() },
     );
-    stage.call(publisher, ConfirmSelect::default());
+    harness.call(publisher, ConfirmSelect::default());
     let mut run = Run {
         largest_body: pick(&mut random, &[20, 600, 9000]),
-        stage,
+        harness,
         random,
         publisher,
         readers: Vec::new(),
@@ -79,8 +79,8 @@ pub fn run(seed: u64) {
 
 impl Run {
     fn offsets(&self) -> Range<u64> {
-        let (_, queue) = self.stage.broker.topology().queues.iter().next().unwrap();
-        queue.stream.as_ref().unwrap().offsets(self.stage.broker.store())
+        let (_, queue) = self.harness.broker.topology().queues.iter().next().unwrap();
+        queue.stream.as_ref().unwrap().offsets(self.harness.broker.store())
     }
 
     fn step(&mut self) {
@@ -92,20 +92,20 @@ impl Run {
                 self.ack(reader, count);
             }
             (75..82, _) if self.readers.len() < 5 => self.add_reader(),
-            (82..85, Some(reader)) => self.stage.hang_up(self.readers.swap_remove(reader).id),
-            (85..89, _) => self.stage.advance(Duration::from_millis(self.random.u64(..1500))),
-            (89..93, _) => self.stage.hold_syncs(self.random.u8(..3) == 0),
-            (93, _) => self.stage.disk.set_capacity(self.stage.disk.used()),
-            (94..96, _) => self.stage.disk.set_capacity(1 << 30),
-            (96, _) => self.stage.now.wall += self.random.u64(..100_000),
-            (97, _) => self.restart(|stage| {
-                stage.advance(Duration::from_millis(250)); // It notices that the disk has room.
-                stage.restart();
+            (82..85, Some(reader)) => self.harness.hang_up(self.readers.swap_remove(reader).id),
+            (85..89, _) => self.harness.advance(Duration::from_millis(self.random.u64(..1500))),
+            (89..93, _) => self.harness.hold_syncs(self.random.u8(..3) == 0),
+            (93, _) => self.harness.disk.set_capacity(self.harness.disk.used()),
+            (94..96, _) => self.harness.disk.set_capacity(1 << 30),
+            (96, _) => self.harness.now.wall += self.random.u64(..100_000),
+            (97, _) => self.restart(|harness| {
+                harness.advance(Duration::from_millis(250)); // It notices that the disk has room.
+                harness.restart();
             }),
-            (98.., _) => self.restart(Stage::cut_power),
+            (98.., _) => self.restart(Harness::cut_power),
             _ => {}
         }
-        (0..self.random.u8(..4)).for_each(|_| self.stage.turn());
+        (0..self.random.u8(..4)).for_each(|_| self.harness.turn());
         self.listen();
     }
 
@@ -113,7 +113,7 @@ impl Run {
         let mut body = self.next_number.to_string();
         body.extend(std::iter::repeat_n(' ', self.random.usize(..self.largest_body)));
         let publish = BasicPublish { routing_key: b"log", ..Default::default() };
-        self.stage[self.publisher].client.publish(
+        self.harness[self.publisher].client.publish(
             1,
             publish,
             &Properties::default().encode(),
@@ -130,8 +130,8 @@ impl Run {
             .with("x-stream-offset", start as i64)
             .with("x-stream-automatic-offset-tracking", name.is_some());
         let (consumer_tag, arguments) = (name.map_or("", |name| NAMES[name]), arguments.as_table());
-        let (id, prefetch_count) = (self.stage.connect(), pick(&mut self.random, &[1, 7, 300]));
-        let client = &mut self.stage[id].client;
+        let (id, prefetch_count) = (self.harness.connect(), pick(&mut self.random, &[1, 7, 300]));
+        let client = &mut self.harness[id].client;
         client.send(1, BasicQos { prefetch_count, ..Default::default() });
         client
             .send(1, BasicConsume { queue: "log", consumer_tag, arguments, ..Default::default() });
@@ -150,15 +150,15 @@ impl Run {
         let Some((delivery_tag, offset)) = reader.unacked.drain(..count).next_back() else {
             return;
         };
-        self.stage[reader.id].client.send(1, BasicAck { delivery_tag, multiple: true });
+        self.harness[reader.id].client.send(1, BasicAck { delivery_tag, multiple: true });
         if let Some(name) = reader.name {
             self.finished[name] = self.finished[name].max(offset + 1);
         }
     }
 
-    fn restart(&mut self, stop: fn(&mut Stage)) {
-        self.stage.disk.set_capacity(1 << 30);
-        stop(&mut self.stage);
+    fn restart(&mut self, stop: fn(&mut Harness)) {
+        self.harness.disk.set_capacity(1 << 30);
+        stop(&mut self.harness);
         self.listen();
         self.readers.clear();
         let read = self.seen.last_key_value().map_or(0, |(offset, _)| offset + 1);
@@ -166,14 +166,14 @@ impl Run {
             self.offsets().end >= read.max(self.confirmed.len() as u64),
             "offsets never go back"
         );
-        (self.publisher, self.first_number) = (self.stage.connect(), self.next_number);
-        self.stage.call(self.publisher, ConfirmSelect::default());
+        (self.publisher, self.first_number) = (self.harness.connect(), self.next_number);
+        self.harness.call(self.publisher, ConfirmSelect::default());
     }
 
     /// Checks all that the clients have heard.
     fn listen(&mut self) {
-        for heard in mem::take(&mut self.stage[self.publisher].heard) {
-            if let Heard::Confirm { tag, multiple, accepted, .. } = heard {
+        for heard in mem::take(&mut self.harness[self.publisher].received) {
+            if let Received::Confirm { tag, multiple, accepted, .. } = heard {
                 assert!(accepted, "a stream refuses nothing");
                 let last = self.first_number + tag - 1;
                 let unconfirmed =
@@ -183,7 +183,7 @@ impl Run {
         }
         let oldest = self.offsets().start;
         for reader in &mut self.readers {
-            for letter in self.stage.take_letters(reader.id) {
+            for letter in self.harness.take_messages(reader.id) {
                 let offset = letter.properties().headers.unwrap().count("x-stream-offset").unwrap();
                 let number = letter.text().trim().parse().unwrap();
                 assert_eq!(
@@ -206,14 +206,14 @@ impl Run {
 
     /// With the faults over, every reader reaches the end, and nothing confirmed is missing.
     fn finish(&mut self, has_retention: bool) {
-        self.stage.hold_syncs(false);
-        self.stage.disk.set_capacity(1 << 30);
-        self.stage.advance(Duration::from_millis(500));
-        let (id, start) = (self.stage.connect(), TableBuf::default().with("x-stream-offset", 0));
-        self.stage.call(id, BasicQos { prefetch_count: u16::MAX, ..Default::default() });
+        self.harness.hold_syncs(false);
+        self.harness.disk.set_capacity(1 << 30);
+        self.harness.advance(Duration::from_millis(500));
+        let (id, start) = (self.harness.connect(), TableBuf::default().with("x-stream-offset", 0));
+        self.harness.call(id, BasicQos { prefetch_count: u16::MAX, ..Default::default() });
         let consume =
             BasicConsume { queue: "log", arguments: start.as_table(), ..Default::default() };
-        self.stage[id].client.send(1, consume);
+        self.harness[id].client.send(1, consume);
         self.readers.push(Reader {
             id,
             name: None,
@@ -222,10 +222,11 @@ impl Run {
             unacked: VecDeque::new(),
         });
         loop {
-            self.stage.advance(Duration::from_millis(2));
+            self.harness.advance(Duration::from_millis(2));
             self.listen();
             let counts: Vec<_> = self.readers.iter().map(|reader| reader.unacked.len()).collect();
-            if counts.iter().all(|&count| count == 0) && !self.stage.broker.is_reading_from_disk() {
+            if counts.iter().all(|&count| count == 0) && !self.harness.broker.is_reading_from_disk()
+            {
                 break;
             }
             counts.into_iter().enumerate().for_each(|(reader, count)| self.ack(reader, count));

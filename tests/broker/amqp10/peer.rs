@@ -1,6 +1,6 @@
 //! A client that sends one frame at a time, and shows what comes back as short lines of text.
 
-use leveret::demo::ActorId;
+use leveret::demo::ClientId;
 use leveret::protocols::amqp10::codec::frame::{self, Frame};
 use leveret::protocols::amqp10::codec::*;
 use leveret::protocols::amqp10::message::Section;
@@ -12,7 +12,7 @@ pub const RELEASED: DeliveryState = DeliveryState::Released(Released {});
 pub const REJECTED: DeliveryState = DeliveryState::Rejected(Rejected { error: None });
 
 pub struct Peer {
-    pub id: ActorId,
+    pub id: ClientId,
     /// The messages that have arrived whole, encoded.
     pub messages: Vec<Vec<u8>>,
     pub window: u32,
