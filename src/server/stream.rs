@@ -65,6 +65,8 @@ impl Stream {
 
     pub fn write(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
         match self {
+            // A plain write is `send`, which costs the kernel less than `writev`.
+            Self::Tcp(stream) if slices.len() == 1 => stream.write(&slices[0]),
             Self::Tcp(stream) => stream.write_vectored(slices),
             Self::Tls(stream) => stream.write_vectored(slices),
             Self::Unix(stream) => stream.write_vectored(slices),
