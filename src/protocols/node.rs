@@ -19,6 +19,10 @@ use crate::transport::{Consumed, Next, Peer, SocketHandler};
 /// A read and the write that follows it are system calls, which cost as much as this many steps.
 const SYSTEM_CALLS: usize = 128;
 
+/// Writing to more sockets than this takes about as long as a sync. Starting the sync first then
+/// gives a crowd of publishers that each wait for a confirm a tenth more messages.
+const MANY_WRITES: usize = 16;
+
 /// What moves bytes between a [`Node`] and its clients: real sockets, or a test's stand-ins.
 pub trait Network {
     /// Offers the input that has arrived to the node.
@@ -65,6 +69,9 @@ impl Node {
         self.broker.dispatch(&mut self.protocols); // Each queue's messages go to its consumers in turn.
         self.handle_events();
         self.flush(); // Each channel's confirms go out in one frame.
+        if self.protocols.with_output.len() > MANY_WRITES {
+            self.broker.write_to_disk()?; // The disk can then sync while they are written.
+        }
         network.write(self); // Before the disk, so that deliveries do not wait for it.
         self.broker.write_to_disk()?; // One sync covers every publisher of this turn.
         self.broker.do_background_work()?;
