@@ -59,6 +59,7 @@ pub mod message;
 pub mod outbox;
 #[doc(hidden)]
 pub mod protocols;
+mod rabbitmq;
 #[doc(hidden)]
 pub mod random;
 #[cfg(feature = "admin")]

@@ -29,7 +29,7 @@ impl Random {
     }
 
     /// 22 characters that are safe in a URL, as in `amq.gen-…` and `amq.ctag-…`.
-    pub fn token(&mut self) -> String {
+    pub fn text(&mut self) -> String {
         use base64::Engine;
         base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(&self.bytes()[..16])
     }

@@ -92,6 +92,13 @@ impl Context {
         }
     }
 
+    #[inline(always)]
+    pub fn count_publish(&mut self, body_size: usize, is_routed: bool) {
+        self.traffic.published += 1;
+        self.traffic.unroutable += u64::from(!is_routed);
+        self.activity.body_sizes.add(&Activity::SIZE_BOUNDS, body_size as u64, 1);
+    }
+
     /// Whether the store must catch up on writing before it is given more messages.
     pub fn store_is_behind(&self) -> bool {
         self.store.journal_is_behind() || self.store.cache_is_behind()

@@ -73,7 +73,7 @@ pub const LONG_ARGUMENTS: usize = 64 << 20;
 pub const SCANNED_BINDINGS: usize = 20_000;
 
 /// The routing keys in a message's `CC` and `BCC` headers together.
-pub const COPY_KEYS: usize = 1024;
+pub const CC_KEYS: usize = 1024;
 
 /// The steps that routing one message may take. Routing cannot be split over turns, and its cost
 /// is a product: routing keys times their words times the bindings that they could match.

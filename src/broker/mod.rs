@@ -4,18 +4,21 @@
 //! are called *verbs*, and are in `verbs/`. To follow one message, read these in order:
 //!
 //! 1. `verbs/publish.rs`: a client publishes it.
-//! 2. `routing/router.rs` finds its queues, and `routing/enqueue.rs` appends it to them.
-//! 3. `delivery/dispatch.rs` gives it to the next consumer that has credit.
+//! 2. `routing/router.rs` finds its queues, by the bindings that `routing/exchange.rs` matches, and
+//!    `routing/enqueue.rs` appends it to them.
+//! 3. `delivery/dispatch.rs` gives it to the next consumer that has credit, and
+//!    `delivery/recipient.rs` notes that it is unacked.
 //! 4. `verbs/consume.rs`: the consumer acks it. `delivery/clients.rs` gives the consumer its credit
 //!    back, and `queue/state.rs` removes the message.
 //! 5. `verbs/close.rs`: or the consumer goes away, and `queue/requeue.rs` puts it back.
 //! 6. `../protocols/confirms.rs`: meanwhile its publisher gets a confirm, once it is safe.
 //!
-//! `tests.rs` does the first five in one page. These words are used throughout:
+//! `tests.rs` does the first five in one page. In AMQP 0-9-1 the calls come from `publish.rs` and
+//! `settle.rs` in `../protocols/amqp/methods/`. These words are used throughout:
 //!
 //! - A *client* is one connected program. It publishes and consumes in *sessions*, each of which
 //!   numbers its own deliveries and can be closed alone.
-//! - A consumer's *credit* is how many more messages it may be sent.
+//! - A consumer's *credit* is how many more messages it may be sent: what is left of its prefetch.
 //! - To *settle* a delivery is to ack, reject or requeue it. To *return* a message is to send it
 //!   back to its publisher, because no queue wants it.
 //! - A message is *ready* while it waits in its queue, and *held* from its delivery until it is
@@ -24,7 +27,8 @@
 //!   its priority. A *token* is a protocol's own number for a session or a consumer.
 //! - The *store* keeps all messages. A *lane* is one ordered list of them, and most queues have
 //!   one lane. A *side lane* holds messages that are not for consumers, such as those that wait for
-//!   room. A *ticket* names a message in a lane, and its *weight* is the size of the body.
+//!   room. An *entry* is a message as the store hands it out. A *ticket* names one in a lane, and
+//!   its *weight* is the size of the body.
 //! - A *turn* is one pass of the event loop: read input, dispatch, write output, start a disk sync.
 //!   It is `Node::turn` in `../protocols/node.rs`. To *wake* a queue is to list it for dispatch.
 //! - A `Moment` is a reading of the monotonic clock, for timers. *Broker time* is the milliseconds

@@ -8,11 +8,12 @@ pub enum Outcome {
     /// The message is dead-lettered, or dropped if its queue has no dead-letter exchange.
     Rejected,
     /// The message goes back to its old place in its queue, to be delivered again.
-    Requeued(Requeue),
+    Requeued(RequeueReason),
 }
 
+/// Why a message goes back to its queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Requeue {
+pub enum RequeueReason {
     /// The consumer gave the message back, and does not say that anything is wrong with it.
     Asked,
     /// The consumer tried to process the message, and failed.
@@ -21,18 +22,19 @@ pub enum Requeue {
     ClientClosed,
 }
 
-impl Requeue {
+impl RequeueReason {
     /// A consumer that is lost counts as a failure, since the message may be what crashed it.
     pub fn is_failure(self) -> bool {
         self != Self::Asked
     }
 }
 
-/// Why a consumer is passed over when its turn comes.
+/// Why a consumer is passed over when it is first in line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blocked {
     NoCredit,
-    /// The prefetch limit that all consumers of its session share is reached.
+    /// Its session has too many unacked: by the prefetch limit that all its consumers share, or by
+    /// the memory that they take.
     SessionPrefetch,
     /// Its client has yet to take what was sent, or its protocol has paused the session.
     Output,

@@ -25,7 +25,7 @@ pub struct Envelope {
     /// The broker has dead-lettered it, so its `x-death` header can be trusted.
     pub is_dead_letter: bool,
     /// It has further routing keys, from `CC` or `BCC`.
-    pub has_copy_keys: bool,
+    pub has_cc_keys: bool,
 }
 
 /// The part of fixed size, and where its fields begin.
@@ -54,7 +54,7 @@ impl Envelope {
             priority: head[PRIORITY],
             persistent: head[FLAGS] & 1 != 0,
             is_dead_letter: head[FLAGS] & 2 != 0,
-            has_copy_keys: head[FLAGS] & 4 != 0,
+            has_cc_keys: head[FLAGS] & 4 != 0,
         }
     }
 
@@ -66,7 +66,7 @@ impl Envelope {
         head[PRIORITY] = self.priority;
         head[FLAGS] = u8::from(self.persistent)
             | u8::from(self.is_dead_letter) << 1
-            | u8::from(self.has_copy_keys) << 2;
+            | u8::from(self.has_cc_keys) << 2;
     }
 }
 
@@ -114,7 +114,7 @@ impl<'a> Message<'a> {
     }
 
     /// The further routing keys, from `CC` and then `BCC`.
-    pub fn copy_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pub fn cc_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let keys = self.headers().items("CC").chain(self.hidden_headers().items("BCC"));
         keys.filter_map(Value::as_bytes)
     }

@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+use memchr::memchr;
+
 use super::field::{Field, LongString, Malformed, Reader, Writer};
 
 /// Bounds the recursion over tables and arrays inside each other.
@@ -243,6 +245,20 @@ impl<'a> Table<'a> {
 
     pub fn get(self, key: impl AsRef<[u8]>) -> Option<Value<'a>> {
         self.iter().find(|(name, _)| *name == key.as_ref()).map(|(_, value)| value)
+    }
+
+    /// False if no key ends with `suffix`. Searching for one letter is far quicker than walking the
+    /// table, and mostly settles it.
+    #[inline]
+    pub fn may_have_key_ending_in(self, suffix: &str) -> bool {
+        suffix.bytes().next().is_none_or(|letter| memchr(letter, self.0).is_some())
+    }
+
+    /// Whether it may have an integer of type `L`. Encoding the table again turns that into one of
+    /// type `l`, which more clients can read.
+    #[inline]
+    pub fn may_need_encoding_again(self) -> bool {
+        memchr(b'L', self.0).is_some()
     }
 
     /// The text under `key`, if there is one and it is UTF-8.

@@ -41,7 +41,7 @@ impl Confirms {
 
     /// Adds a publish that is safe once `point` is synced.
     #[inline]
-    pub fn accept_at(&mut self, point: SyncPoint) {
+    pub fn accept_once_synced(&mut self, point: SyncPoint) {
         let tag = self.next_tag();
         match self.waiting.back_mut() {
             Some((tags, own)) if *own == point && tags.end() + 1 == tag => {

@@ -37,7 +37,7 @@ pub struct Firehose {
 impl Firehose {
     #[inline]
     pub fn follow_settings(&mut self, broker: &Broker) {
-        broker.traced_vhosts().clone_into(&mut self.vhosts);
+        broker.firehose_vhosts().clone_into(&mut self.vhosts);
         self.max_bytes = MAX_BYTES.min(broker.limits().memory / 16);
     }
 
@@ -143,7 +143,7 @@ fn describe(
     (client, channel): Channel,
     message: &Message,
 ) -> TableBuf {
-    let keys: ArrayBuf = [message.routing_key].into_iter().chain(message.copy_keys()).collect();
+    let keys: ArrayBuf = [message.routing_key].into_iter().chain(message.cc_keys()).collect();
     let (client, vhost) =
         (broker.clients().clients.get(client), broker.topology().vhosts.get(vhost));
     TableBuf::default()

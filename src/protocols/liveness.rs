@@ -28,7 +28,7 @@ pub fn check(protocol: &mut dyn Protocol, context: &mut Context) {
     let is_unread = connection.next_input == Next::Unblocked;
     if is_unread
         || connection.next_input == Next::Turn
-        || context.broker.client(context.client).is_paused
+        || context.broker.client(context.client).input_is_paused
     {
         connection.last_received = now;
     }

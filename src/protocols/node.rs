@@ -66,7 +66,7 @@ impl Node {
         }
         self.broker.handle_timeouts(); // After reading, so that a heartbeat that has come still counts.
         self.handle_events();
-        self.broker.dispatch(&mut self.protocols); // Each queue's messages go to its consumers in turn.
+        self.broker.dispatch(&mut self.protocols); // Each queue's messages go round its consumers.
         self.handle_events();
         self.flush(); // Each channel's confirms go out in one frame.
         if self.protocols.with_output.len() > MANY_WRITES {
@@ -160,7 +160,7 @@ impl Node {
                         }
                     });
                 }
-                Event::Published { client, session_token, copy, queues } => {
+                Event::FirehoseCopy { client, session_token, copy, queues } => {
                     protocols.firehose.copy_publish(
                         broker,
                         (client, session_token),
@@ -307,7 +307,7 @@ impl SocketHandler for Node {
 
     fn handle_written(&mut self, client: ClientKey) {
         let (now, max_unsent) = (self.broker.now().moment, self.protocols.max_unsent());
-        let is_paused = self.broker.client(client).is_paused;
+        let is_paused = self.broker.client(client).input_is_paused;
         let connection = self.connection(client);
         connection.last_sent = now;
         connection.deliveries_end = connection.deliveries_end.min(connection.outbox.len());

@@ -96,7 +96,7 @@ impl Context<'_> {
     /// Why the next frame cannot be handled now, if there is a reason.
     #[inline]
     pub fn must_wait(&self) -> Option<Next> {
-        if self.broker.client(self.client).is_paused || self.connection.has_unread_replies() {
+        if self.broker.client(self.client).input_is_paused || self.connection.has_unread_replies() {
             return Some(Next::Resumed);
         }
         self.broker.must_yield().then_some(Next::Turn)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::broker::outcome::{Blocked, Outcome, Requeue};
+use crate::broker::outcome::{Blocked, Outcome, RequeueReason};
 use crate::broker::trace::{Change, Definition, Hop, Transition};
 use crate::message::Value;
 
@@ -50,12 +50,14 @@ impl fmt::Display for Transition {
                 let (verb, why) = match outcome {
                     Outcome::Acked => ("acked", ""),
                     Outcome::Rejected => ("rejected", ""),
-                    Outcome::Requeued(Requeue::Asked) => ("requeued", ": the client asked"),
-                    Outcome::Requeued(Requeue::Failed) => ("requeued", ": its consumer failed"),
-                    Outcome::Requeued(Requeue::SessionClosed) => {
+                    Outcome::Requeued(RequeueReason::Asked) => ("requeued", ": the client asked"),
+                    Outcome::Requeued(RequeueReason::Failed) => {
+                        ("requeued", ": its consumer failed")
+                    }
+                    Outcome::Requeued(RequeueReason::SessionClosed) => {
                         ("requeued", ": its channel closed")
                     }
-                    Outcome::Requeued(Requeue::ClientClosed) => {
+                    Outcome::Requeued(RequeueReason::ClientClosed) => {
                         ("requeued", ": its connection ended")
                     }
                 };

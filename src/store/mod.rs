@@ -117,11 +117,11 @@ pub struct Entry<'a> {
     pub ticket: Ticket,
     pub bytes: &'a [u8],
     /// For a large entry, the same bytes, to be kept without a copy.
-    pub shared: Option<&'a Arc<Vec<u8>>>,
+    pub large_bytes: Option<&'a Arc<Vec<u8>>>,
     /// Whether it has been taken before, or may have been before a crash.
     pub redelivered: bool,
-    /// Whether it is known to have been taken before.
-    pub was_taken: bool,
+    /// Whether it is known to have been taken before. This differs only after a crash.
+    pub surely_redelivered: bool,
     /// How often it was put back and counted.
     pub requeues: u32,
     /// How often [`Store::count_failure`] was called for it.

@@ -1,5 +1,6 @@
 //! MQTT and AMQP clients hear each other as on RabbitMQ 4.2, where the expected values were taken.
 
+use leveret::broker::definitions::VirtualHostSettings;
 use leveret::broker::outcome::DropReason;
 use leveret::demo::ClientId;
 use leveret::message::{self, ArrayBuf, TableBuf};
@@ -264,4 +265,16 @@ fn a_queue_that_deduplicates_stores_a_repeated_publish_once() {
     });
     assert_eq!(answers, [["PUBACK 1"], ["PUBACK 2"], ["PUBACK 3"]]);
     assert_eq!(fetch(&mut world, amqp).len(), 2);
+}
+
+#[test]
+fn the_firehose_copies_what_a_device_publishes() {
+    let mut world = World::new();
+    let amqp = bound(&mut world, "amq.rabbitmq.trace", "publish.#", Default::default());
+    let settings = VirtualHostSettings { tracing: true, ..Default::default() };
+    world.harness.broker.put_vhost("/", settings);
+    let device = world.connect(clean("device"));
+    world.publish(device, message("t", "x", 0));
+    let keys: Vec<_> = fetch(&mut world, amqp).into_iter().map(|(key, _)| key).collect();
+    assert_eq!(keys, ["publish.amq.topic"]);
 }

@@ -147,7 +147,14 @@ impl Rig {
         for _ in 0..100 {
             match ask(&mut self.store) {
                 Fetch::Empty => return Ok(None),
-                Fetch::Ready(Entry { ticket, bytes, shared, redelivered, requeues, .. }) => {
+                Fetch::Ready(Entry {
+                    ticket,
+                    bytes,
+                    large_bytes: shared,
+                    redelivered,
+                    requeues,
+                    ..
+                }) => {
                     assert!(shared.is_none_or(|shared| **shared == bytes));
                     return Ok(Some(Copy { ticket, bytes: bytes.to_vec(), redelivered, requeues }));
                 }

@@ -44,7 +44,7 @@ fn connection_rows(call: &Call) -> Result<Rows, Failure> {
         let unacked = connection.sessions.iter().map(|&key| channels[key].unacked.count());
         let socket = backend.protocols.connection(key)?;
         let details = &socket.details;
-        let state = match (socket.is_blocked(), connection.is_paused) {
+        let state = match (socket.is_blocked(), connection.input_is_paused) {
             (true, _) => "blocked",
             (false, true) => "flow",
             (false, false) => "running",
@@ -135,7 +135,7 @@ fn describe_channel(backend: &Backend, key: SessionKey, object: &mut Object) -> 
     identify_channel(broker, session, object);
     object
         .field("vhost", &vhost.name)
-        .field("state", if client.is_paused { "flow" } else { "running" })
+        .field("state", if client.input_is_paused { "flow" } else { "running" })
         .field("confirm", unconfirmed.is_some())
         .field("transactional", uncommitted.is_some())
         .field("consumer_count", session.consumers.len())

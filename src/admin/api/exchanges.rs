@@ -35,7 +35,7 @@ pub fn describe(backend: &mut Backend, &key: &ExchangeKey, object: &mut Object) 
         let counters = [("publish_in", exchange.published)];
         backend.rates.exchanges.of(key).describe(&counters, broker.now().moment, stats);
     });
-    describe_keys(exchange.keys.as_deref(), object);
+    describe_keys(exchange.deduplication_keys.as_deref(), object);
     if let Some(delay) = &exchange.delay {
         let counts = broker.store().counts(delay.lane);
         object.field("messages_delayed", counts.ready + counts.held);

@@ -10,7 +10,7 @@ use crate::admin::job::{self, Job, Outcome, Step};
 use crate::admin::json::{self, Object};
 use crate::broker::definitions::access::Right;
 use crate::broker::keys::QueueKey;
-use crate::broker::outcome::{self, Requeue};
+use crate::broker::outcome::{self, RequeueReason};
 use crate::broker::{Taken, Wait};
 use crate::fields::Fields;
 use crate::message::Message;
@@ -117,13 +117,15 @@ pub fn open_list(output: &mut Vec<u8>) {
 
 pub fn get(call: &mut Call) -> Outcome {
     let outcome = match call.fields.text("ackmode")? {
-        "ack_requeue_true" | "reject_requeue_true" => outcome::Outcome::Requeued(Requeue::Asked),
+        "ack_requeue_true" | "reject_requeue_true" => {
+            outcome::Outcome::Requeued(RequeueReason::Asked)
+        }
         "ack_requeue_false" => outcome::Outcome::Acked,
         "reject_requeue_false" => outcome::Outcome::Rejected,
         other => return Err(Failure::bad(format!("'{other}' is not an ackmode"))),
     };
     let (queue, showing) = (queues::usable(call, Right::Read)?, Showing::read(call.fields)?);
-    call.broker().topology().queues[queue].check_not_stream("basic.get")?;
+    call.broker().topology().queues[queue].check_not_stream(crate::rabbitmq::FETCH)?;
     job::later(Get { queue, showing, outcome, held: Vec::new() })
 }
 
@@ -147,7 +149,9 @@ impl Job for Get {
                         self.held.push(taken);
                         return Ok(Step::Again);
                     }
-                    backend.broker.settle_taken(taken, outcome::Outcome::Requeued(Requeue::Asked));
+                    backend
+                        .broker
+                        .settle_taken(taken, outcome::Outcome::Requeued(RequeueReason::Asked));
                     if self.held.is_empty() {
                         return Err(too_large_to_show());
                     }

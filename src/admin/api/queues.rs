@@ -51,7 +51,7 @@ pub fn describe(backend: &mut Backend, &key: &QueueKey, object: &mut Object) -> 
         .field("arguments", &queue.arguments);
     describe_depth(counts, object);
     describe_drops(&queue.drops, object);
-    describe_keys(queue.keys.as_deref(), object);
+    describe_keys(queue.deduplication_keys.as_deref(), object);
     object
         .field("type", queue.settings.kind.name())
         .field("exclusive", queue.owner.is_some())
@@ -99,7 +99,7 @@ pub fn describe_keys(keys: Option<&KeyCache>, object: &mut Object) {
 }
 
 fn describe_waits(queue: &Queue, broker: &Broker, object: &mut Object) {
-    let (waits, now) = (&queue.waits, broker.broker_time());
+    let (waits, now) = (&queue.wait_statistics, broker.broker_time());
     let utilisation = waits.utilisation(!queue.consumers.members().is_empty(), now);
     let utilisation = json!(utilisation as f64 / 1000.0);
     let idle_since = waits.idle_time(now).map(|time| Utc(broker.now().wall.saturating_sub(time)));

@@ -26,7 +26,7 @@ pub fn clear_damage(call: &mut Call) -> Outcome {
 }
 
 pub fn take_snapshot(call: &mut Call) -> Outcome {
-    let id = call.backend.broker.random().token();
+    let id = call.backend.broker.random().text();
     let files = call.backend.broker.take_snapshot(&id, LEASE);
     let files = files.ok_or_else(|| Failure::bad("this broker keeps nothing on disk"))?;
     job::value(json!({ "id": id, "files": files }))

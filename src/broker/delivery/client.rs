@@ -35,10 +35,10 @@ pub struct Client {
     pub sessions: SmallSet<SessionKey>,
     /// Some of them may have been deleted already.
     pub exclusive_queues: Vec<QueueKey>,
-    /// It publishes faster than the store can write, so its input waits.
-    pub is_paused: bool,
-    /// It has so much output unread that it gets no more deliveries for now.
-    pub output_is_full: bool,
+    /// Its next request must wait: for the store to write or read, for memory, or for a commit.
+    pub input_is_paused: bool,
+    /// It gets no deliveries: it has too much output unread, or it is being closed.
+    pub deliveries_are_paused: bool,
     /// The consumers that wait for room in its output.
     pub blocked_consumers: Vec<ConsumerKey>,
     /// Its connection is gone. It stays only until all that it held has been freed.
@@ -66,8 +66,8 @@ impl Client {
             connected_at: now,
             sessions: SmallSet::default(),
             exclusive_queues: Vec::new(),
-            is_paused: false,
-            output_is_full: false,
+            input_is_paused: false,
+            deliveries_are_paused: false,
             blocked_consumers: Vec::new(),
             is_disconnected: false,
             is_evicted: false,

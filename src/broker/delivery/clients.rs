@@ -49,35 +49,22 @@ impl Clients {
         context: &mut Context,
     ) {
         let Session { unacked, shared_unacked, .. } = &mut self.sessions[key];
+        // Unacked deliveries are kept in runs of up to 64. Each bit of `mask` is one delivery of the
+        // run that is settled now.
         unacked.remove(which, |run, mask| {
             *shared_unacked -=
                 restore_credit(run.origin, mask, &mut self.consumers, queues, context);
             let Some(queue) = queues.get_mut(run.origin.queue) else { return };
             if outcome == Outcome::Acked {
                 let time = run.age_of(mask, context.broker_time.now());
-                queue.waits.count_acks(time, mask.count_ones().into(), context);
+                queue.wait_statistics.count_acks(time, mask.count_ones().into(), context);
             }
-            if queue.settings.kind == QueueKind::Stream {
-                return queue.settle_in_stream(
-                    run.origin.consumer,
-                    &run.tickets,
-                    mask,
-                    outcome,
-                    context,
-                );
-            }
-            let is_postponed = context.budget.is_spent();
-            if is_postponed {
-                queue.pending_settlements.push_back(Settlement {
-                    tickets: run.tickets.clone(),
-                    mask,
-                    outcome,
-                });
-            } else {
-                queue.settle_all(&run.tickets, mask, outcome, context);
-            }
-            if is_postponed || outcome != Outcome::Acked {
+            if context.budget.is_spent() && queue.settings.kind != QueueKind::Stream {
+                let postponed = Settlement { tickets: run.tickets.clone(), mask, outcome };
+                queue.pending_settlements.push_back(postponed);
                 queue.wake_for_consumer(run.origin.queue, &mut context.work);
+            } else {
+                run.origin.settle(queue, &run.tickets, mask, outcome, context);
             }
         });
         self.unblock_session(key, queues, context);
@@ -98,11 +85,12 @@ impl Clients {
         self.unblock_session(key, queues, context);
     }
 
-    /// Puts the consumers that waited for the session back in line, if it has room now.
+    /// Puts the consumers that waited for the session back in line, unless it is paused. Dispatch
+    /// checks their credit again.
     #[inline]
     pub fn unblock_session(&mut self, key: SessionKey, queues: &mut Queues, context: &mut Context) {
         let session = &mut self.sessions[key];
-        if !session.blocked_consumers.is_empty() && !session.is_paused {
+        if !session.blocked_consumers.is_empty() && !session.deliveries_are_paused {
             unblock_all(&mut session.blocked_consumers, &mut self.consumers, queues, context);
         }
     }

@@ -1,7 +1,8 @@
 //! Moves messages out of a queue: to its consumers in turn, or to its dead-letter exchange.
 //!
-//! Start at `round_robin`. Only the head of a queue, its first ready message, is ever delivered,
-//! and only once every requeued message is back in its old place. So messages leave in order.
+//! Start at `round_robin`. Only the head of a queue, its first ready message, is ever delivered. A
+//! requeued message goes back to its old place, so messages leave in order, apart from those that
+//! wait before a retry.
 
 use std::mem;
 use std::sync::Arc;
@@ -80,17 +81,21 @@ fn round_robin(
         && let message = Message::view(entry.bytes)
         && is_deliverable(queue, &entry, message.envelope, context.broker_time.now())
     {
-        let Some(mut recipient) = Recipient::if_ready(consumer, queue, clients, &mut context.trace)
+        let Some(mut recipient) = Recipient::if_able(consumer, queue, clients, &mut context.trace)
         else {
             queue.consumers.leave_line();
             continue;
         };
         check_memory(queue, &entry, &context.memory)?;
-        context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
+        context.budget.spend_on_message(if entry.large_bytes.is_some() {
+            0
+        } else {
+            entry.bytes.len()
+        });
         recipient.send(queue, &entry, message, output);
         let redelivered = entry.redelivered;
-        if !entry.was_taken {
-            queue.waits.count_delivery(message.envelope.arrived, context);
+        if !entry.surely_redelivered {
+            queue.wait_statistics.count_delivery(message.envelope.arrived, context);
         }
         match recipient.auto_ack {
             true => queue.remove_head(head, context),
@@ -107,8 +112,8 @@ fn round_robin(
 /// time to live of zero reaches a consumer that is waiting.
 #[inline(always)]
 fn is_deliverable(queue: &Queue, entry: &Entry, envelope: Envelope, now: u64) -> bool {
-    let requeues = queue.settings.delivery_count(entry);
-    queue.drop_reason(envelope, requeues, now.saturating_sub(1)).is_none()
+    let delivery_count = queue.settings.delivery_count(entry);
+    queue.drop_reason(envelope, delivery_count, now.saturating_sub(1)).is_none()
 }
 
 /// A large message stays in memory until its client has read it, so there must be room for that.
@@ -116,7 +121,7 @@ fn is_deliverable(queue: &Queue, entry: &Entry, envelope: Envelope, now: u64) ->
 #[inline(always)]
 pub fn check_memory(queue: &Queue, entry: &Entry, memory: &MemoryAccount) -> Result<(), Wait> {
     let needs_memory =
-        entry.shared.is_some_and(|it| it.len() > LARGE_MESSAGE && Arc::strong_count(it) == 1);
+        entry.large_bytes.is_some_and(|it| it.len() > LARGE_MESSAGE && Arc::strong_count(it) == 1);
     if needs_memory && !memory.has_room_for_large_output(Some(queue.vhost), entry.bytes.len()) {
         return Err(Wait::Memory(entry.bytes.len()));
     }
@@ -166,11 +171,11 @@ pub fn drop_head_if_due(
     }
     let Some((head, entry)) = queue.head(&mut context.store)? else {
         queue.log_expired_while_down();
-        queue.waits.set_head(None, context.broker_time.now());
+        queue.wait_statistics.set_head(None, context.broker_time.now());
         return Ok(false);
     };
     let message @ Message { envelope, .. } = Message::view(entry.bytes);
-    queue.waits.set_head(Some(&message), context.broker_time.now());
+    queue.wait_statistics.set_head(Some(&message), context.broker_time.now());
     let expiry = queue.expiry_of(envelope);
     let reason = queue.drop_reason(
         envelope,

@@ -35,7 +35,7 @@ pub struct Delivery<'a> {
     pub sequence: u64,
     pub message: Message<'a>,
     /// For a large message, the allocation that holds it. Output can keep this instead of a copy.
-    pub shared: Option<&'a Arc<Vec<u8>>>,
+    pub large_bytes: Option<&'a Arc<Vec<u8>>>,
     /// Whether it may have been delivered before.
     pub redelivered: bool,
     /// How many of its requeues count towards a delivery limit, if its queue counts them.
@@ -91,8 +91,9 @@ pub enum Event {
         error: Error,
         at_once: bool,
     },
-    /// A copy of what a client has published in a virtual host with tracing on, and its queues.
-    Published {
+    /// What a client has published in a virtual host whose firehose is on, and the queues that it
+    /// reached. The firehose copies every message to an exchange, for debugging.
+    FirehoseCopy {
         client: ClientKey,
         session_token: u64,
         copy: Draft,

@@ -36,7 +36,7 @@ impl<'a> Recipient<'a> {
     /// The consumer, if it can take a message now. If it cannot, it is marked as blocked, and
     /// rejoins the queue's line when whatever blocks it is over.
     #[inline(always)]
-    pub fn if_ready(
+    pub fn if_able(
         key: ConsumerKey,
         queue: &Queue,
         clients: &'a mut Clients,
@@ -51,10 +51,10 @@ impl<'a> Recipient<'a> {
         } else if !session.has_credit(auto_ack) && !queue.is_for_replies() {
             session.blocked_consumers.push(key);
             Blocked::SessionPrefetch
-        } else if session.is_paused {
+        } else if session.deliveries_are_paused {
             session.blocked_consumers.push(key);
             Blocked::Output
-        } else if client.output_is_full {
+        } else if client.deliveries_are_paused {
             client.blocked_consumers.push(key);
             Blocked::Output
         } else {
@@ -98,7 +98,7 @@ impl<'a> Recipient<'a> {
             queue,
             sequence: entry.ticket.sequence,
             message,
-            shared: entry.shared,
+            large_bytes: entry.large_bytes,
             redelivered: entry.redelivered,
             delivery_count: queue.settings.delivery_count(entry),
             acquired_count: if queue.settings.backoff.is_some() { entry.requeues } else { 0 },
@@ -106,11 +106,11 @@ impl<'a> Recipient<'a> {
         });
         match room {
             Room::Open => {}
-            Room::SessionFull => session.is_paused = true,
-            Room::ClientFull => client.output_is_full = true,
+            Room::SessionFull => session.deliveries_are_paused = true,
+            Room::ClientFull => client.deliveries_are_paused = true,
         }
-        if let Some(shared) = entry.shared.filter(|it| it.len() > LARGE_MESSAGE) {
-            client.memory.large_output += shared.len();
+        if let Some(bytes) = entry.large_bytes.filter(|it| it.len() > LARGE_MESSAGE) {
+            client.memory.large_output += bytes.len();
         }
     }
 

@@ -8,7 +8,7 @@ use super::transaction::TransactionState;
 use super::unacked::Unacked;
 use crate::broker::keys::{ClientKey, ConsumerKey, ExchangeKey};
 use crate::broker::name::Name;
-use crate::broker::outcome::Requeue;
+use crate::broker::outcome::RequeueReason;
 use crate::small_set::SmallSet;
 
 pub struct Session {
@@ -24,7 +24,7 @@ pub struct Session {
     pub shared_credit: Credit,
     pub shared_unacked: u64,
     /// Its protocol can send no deliveries for now.
-    pub is_paused: bool,
+    pub deliveries_are_paused: bool,
     /// The consumers that wait for `shared_credit`, or for the pause to end.
     pub blocked_consumers: Vec<ConsumerKey>,
     pub transaction: TransactionState,
@@ -32,7 +32,7 @@ pub struct Session {
     pub reply_queue: Option<Name>,
     pub allowed_exchanges: AllowedExchanges,
     /// Set once it is closed. It stays only until all that it held has been freed.
-    pub closed_by: Option<Requeue>,
+    pub close_reason: Option<RequeueReason>,
 
     /// What its protocol holds in messages that are not published yet.
     pub unfinished_size: usize,
@@ -63,12 +63,12 @@ impl Session {
             unacked_memory_limit,
             shared_credit: Credit::Unlimited,
             shared_unacked: 0,
-            is_paused: false,
+            deliveries_are_paused: false,
             blocked_consumers: Vec::new(),
             transaction: TransactionState::None,
             reply_queue: None,
             allowed_exchanges: AllowedExchanges::default(),
-            closed_by: None,
+            close_reason: None,
             unfinished_size: 0,
             consumer_memory: 0,
             reported_memory: 0,

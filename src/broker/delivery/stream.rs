@@ -129,7 +129,7 @@ impl<O: Output> Dispatcher<'_, O> {
         if reader.next >= end {
             return Err(TurnEnd::CaughtUp);
         }
-        let mut recipient = Recipient::if_ready(consumer, queue, clients, &mut context.trace)
+        let mut recipient = Recipient::if_able(consumer, queue, clients, &mut context.trace)
             .ok_or(TurnEnd::Blocked)?;
         let entry = match context.store.ready_from(lane, reader.next) {
             Fetch::Ready(entry) if entry.ticket.sequence < end => entry,
@@ -137,7 +137,11 @@ impl<O: Output> Dispatcher<'_, O> {
             Fetch::Ready(_) | Fetch::Empty => return Err(TurnEnd::CaughtUp),
         };
         let (ticket, message) = (entry.ticket, Message::view(entry.bytes));
-        context.budget.spend_on_message(if entry.shared.is_some() { 0 } else { entry.bytes.len() });
+        context.budget.spend_on_message(if entry.large_bytes.is_some() {
+            0
+        } else {
+            entry.bytes.len()
+        });
         let is_wanted = reader.wants(&message);
         let must_ack = is_wanted && !recipient.auto_ack;
         if is_wanted {

@@ -6,8 +6,11 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
+use crate::broker::context::Context;
+use crate::broker::definitions::QueueKind;
 use crate::broker::keys::{ConsumerKey, QueueKey};
-use crate::broker::queue::{StoredMessage, Tickets};
+use crate::broker::outcome::Outcome;
+use crate::broker::queue::{Queue, StoredMessage, Tickets};
 use crate::time::Moment;
 
 /// With this many runs a session gets no more deliveries until it settles some.
@@ -47,6 +50,27 @@ pub struct Origin {
     pub consumer: Option<ConsumerKey>,
     /// When the session is closed for not having settled them.
     pub deadline: Option<Moment>,
+}
+
+impl Origin {
+    /// Has their `queue` act on the deliveries of `tickets` that have a bit in `mask`.
+    #[inline(always)]
+    pub fn settle(
+        self,
+        queue: &mut Queue,
+        tickets: &Tickets,
+        mask: u64,
+        outcome: Outcome,
+        context: &mut Context,
+    ) {
+        if queue.settings.kind == QueueKind::Stream {
+            return queue.settle_in_stream(self.consumer, tickets, mask, outcome, context);
+        }
+        queue.settle_all(tickets, mask, outcome, context);
+        if outcome != Outcome::Acked {
+            queue.wake_for_consumer(self.queue, &mut context.work);
+        }
+    }
 }
 
 /// Deliveries with consecutive ids.

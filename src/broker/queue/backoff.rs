@@ -1,6 +1,6 @@
 //! How long a requeued message waits before it can be delivered again.
 
-use crate::broker::outcome::Requeue;
+use crate::broker::outcome::RequeueReason;
 use crate::message::Value;
 use crate::random::Random;
 
@@ -45,12 +45,12 @@ impl Backoff {
     }
 
     /// `failures` includes this requeue, if it is one.
-    pub fn wait(&self, why: Requeue, failures: u32, random: &mut Random) -> u64 {
+    pub fn wait(&self, why: RequeueReason, failures: u32, random: &mut Random) -> u64 {
         if !(if why.is_failure() { self.after_failure } else { self.after_other_requeue }) {
             return 0;
         }
         let failures = f64::from(failures.max(1));
-        let factor = self.multiplier.map_or(failures, |it| it.powf(failures - 1.0));
+        let factor = self.multiplier.map_or(failures, |it| libm::pow(it, failures - 1.0));
         let wait = ((self.min as f64 * factor) as u64).min(self.max);
         if self.jitter == 0.0 {
             return wait;

@@ -37,7 +37,7 @@ pub fn rewrite(message: &Message, route: &DeadLetterRoute, death: Death) -> Draf
         envelope: Envelope {
             time_to_live: None,
             is_dead_letter: true,
-            has_copy_keys: message.envelope.has_copy_keys && keeps_keys,
+            has_cc_keys: message.envelope.has_cc_keys && keeps_keys,
             ..message.envelope
         },
         hidden: hidden.as_table().as_bytes(),

@@ -19,7 +19,7 @@ mod state;
 mod stream;
 mod tickets;
 mod timers;
-mod waits;
+mod wait_statistics;
 
 pub use deduplication::{Deduplication, MessageKey};
 pub use key_cache::{FOR_EVER, KEY_LANE, KeyCache};
@@ -29,4 +29,4 @@ pub use settings::{DeadLetterRoute, Overflow, QueueSettings};
 pub use state::{DIRECT_REPLY_TO, DeadLetterRetry, Queue, Settlement, StoredMessage};
 pub use stream::{OffsetLabeller, Reader, Stream};
 pub use tickets::Tickets;
-pub use waits::Waits;
+pub use wait_statistics::WaitStatistics;

@@ -1,16 +1,23 @@
 //! Requeuing a held message, so that it is redelivered. If it must wait first, `timers.rs` ends
 //! the wait.
+//!
+//! No flag is set on the message: the store reports as `redelivered` whatever has been taken before.
 
 use super::backoff;
 use super::state::{Queue, StoredMessage};
 use crate::broker::context::Context;
 use crate::broker::message_timers::MessageTimers;
-use crate::broker::outcome::Requeue;
+use crate::broker::outcome::RequeueReason;
 use crate::broker::trace::Transition;
 
 impl Queue {
     /// Puts a held message back in its old place: now, or after the wait that the queue asks for.
-    pub(super) fn requeue(&mut self, message: StoredMessage, why: Requeue, context: &mut Context) {
+    pub(super) fn requeue(
+        &mut self,
+        message: StoredMessage,
+        why: RequeueReason,
+        context: &mut Context,
+    ) {
         let StoredMessage { lane, ticket } = message;
         if why.is_failure() {
             context.store.count_failure(lane, ticket);
@@ -33,7 +40,7 @@ impl Queue {
         self.charge_timers(context);
     }
 
-    fn retry_wait(&self, message: StoredMessage, why: Requeue, context: &mut Context) -> u64 {
+    fn retry_wait(&self, message: StoredMessage, why: RequeueReason, context: &mut Context) -> u64 {
         let settings = &self.settings;
         if settings.backoff.is_none() && !settings.slows_repeated_requeues {
             return 0;

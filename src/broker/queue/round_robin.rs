@@ -1,4 +1,4 @@
-//! Whose turn it is among a queue's consumers.
+//! Which of a queue's consumers gets the next message.
 //!
 //! Consumers of one priority form a line: the first gets a message and goes to the back. One that
 //! cannot take a message leaves the line until it can, so busy consumers cost the others nothing.

@@ -9,7 +9,7 @@ use super::round_robin::RoundRobin;
 use super::settings::{Overflow, QueueSettings};
 use super::stream::Stream;
 use super::tickets::Tickets;
-use super::waits::Waits;
+use super::wait_statistics::WaitStatistics;
 use crate::broker::context::Context;
 use crate::broker::definitions::{AppliedPolicy, QueueDefinition, QueueKind, VirtualHost};
 use crate::broker::error::Error;
@@ -104,7 +104,7 @@ pub struct Queue {
     pub last_used: Moment,
     pub timers: MessageTimers,
     /// Set once it has had a message with a deduplication key.
-    pub keys: Option<Box<KeyCache>>,
+    pub deduplication_keys: Option<Box<KeyCache>>,
     /// No message in the queue expires later than this by its own time to live.
     pub(super) latest_expiry: u64,
 
@@ -118,7 +118,7 @@ pub struct Queue {
     pub waiting_for_room: BTreeSet<QueueKey>,
 
     pub traffic: Traffic,
-    pub waits: Waits,
+    pub wait_statistics: WaitStatistics,
     pub drops: ByReason,
     /// How many messages have expired because of the time for which the broker was down, and have
     /// not been logged yet.
@@ -148,14 +148,14 @@ impl Queue {
             levels_to_check: 0,
             last_used: now,
             timers: MessageTimers::default(),
-            keys: None,
+            deduplication_keys: None,
             latest_expiry: u64::MAX,
             pending_settlements: VecDeque::new(),
             pending_dead_letters: VecDeque::new(),
             dead_letter_retry: None,
             waiting_for_room: BTreeSet::new(),
             traffic: Traffic::default(),
-            waits: Waits::default(),
+            wait_statistics: WaitStatistics::default(),
             drops: ByReason::default(),
             expired_while_down: 0,
         }
@@ -247,8 +247,13 @@ impl Queue {
     pub fn target(&mut self, index: u16, envelope: Envelope, store: &mut Store) -> Target {
         Target {
             lane: self.lanes.get_or_create(index, self.record, store),
-            persistent: self.treats_as_persistent(envelope) && self.is_durable(),
+            persistent: self.keeps_across_restart(envelope),
         }
+    }
+
+    #[inline]
+    pub fn keeps_across_restart(&self, envelope: Envelope) -> bool {
+        self.treats_as_persistent(envelope) && self.is_durable()
     }
 
     /// Whether the message counts as persistent. In a quorum queue or a stream every message does.
@@ -327,12 +332,19 @@ impl Queue {
 
     /// Why a message must not be delivered at the broker time `now`, if there is a reason.
     #[inline]
-    pub fn drop_reason(&self, envelope: Envelope, requeues: u32, now: u64) -> Option<DropReason> {
+    pub fn drop_reason(
+        &self,
+        envelope: Envelope,
+        delivery_count: u32,
+        now: u64,
+    ) -> Option<DropReason> {
         if self.expiry_of(envelope).is_some_and(|expiry| expiry <= now) {
             return Some(DropReason::Expired);
         }
         let limit = self.settings.delivery_limit;
-        limit.is_some_and(|limit| u64::from(requeues) > limit).then_some(DropReason::DeliveryLimit)
+        limit
+            .is_some_and(|limit| u64::from(delivery_count) > limit)
+            .then_some(DropReason::DeliveryLimit)
     }
 
     /// Acts on a client's ack, reject or requeue of a held message.
@@ -409,7 +421,12 @@ impl Queue {
         context: &mut Context,
     ) -> Option<MessageKey> {
         let settings = self.settings.deduplication.as_deref();
-        self.keys.as_mut()?.release((lane, ticket.sequence), &self.lanes, settings, context)
+        self.deduplication_keys.as_mut()?.release(
+            (lane, ticket.sequence),
+            &self.lanes,
+            settings,
+            context,
+        )
     }
 
     /// Dead-letters a held message, or drops it if there is no dead-letter exchange.
@@ -451,7 +468,7 @@ impl Queue {
     pub fn purge(&mut self, reason: DropReason, context: &mut Context) -> u64 {
         self.head_is_checked = false;
         let purged = self.lanes.iter().map(|lane| context.store.purge(lane)).sum();
-        self.keys.iter_mut().for_each(|keys| keys.start_sweep(context));
+        self.deduplication_keys.iter_mut().for_each(|keys| keys.start_sweep(context));
         self.count_drops(reason, purged, context);
         purged
     }

@@ -14,7 +14,7 @@ impl Topology {
             Destination::Queue(key) => {
                 let queue = &mut self.queues[key];
                 queue.count_drops(DropReason::Damaged, count, context);
-                queue.keys.iter_mut().for_each(|keys| keys.start_sweep(context));
+                queue.deduplication_keys.iter_mut().for_each(|keys| keys.start_sweep(context));
                 queue.head_is_checked = false;
                 if let Some(stream) = &mut queue.stream {
                     stream.save_end(context); // Or a restart could give lost offsets out again.

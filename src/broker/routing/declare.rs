@@ -133,7 +133,7 @@ impl Topology {
             alternate: None,
             delay: None,
             deduplication: None,
-            keys: None,
+            deduplication_keys: None,
             bindings: match kind {
                 ExchangeKind::Topic => Bindings::with_patterns(),
                 _ => Bindings::default(),

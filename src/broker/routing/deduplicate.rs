@@ -19,7 +19,7 @@ use crate::store::{LaneKey, Owner, RecordId};
 impl Topology {
     /// Enqueues a message whose route deduplicates, and remembers its keys.
     #[inline(never)]
-    pub(super) fn enqueue_with_keys(
+    pub(super) fn enqueue_deduplicating(
         &mut self,
         route: &Route,
         draft: &mut Draft,
@@ -46,9 +46,9 @@ impl Topology {
             let Some(queue) = self.queues.get_mut(key) else { continue };
             let Some(settings) = &queue.settings.deduplication else { continue };
             context.budget.spend(4 + message.encoded_properties.len() / 128);
-            let is_persistent = queue.treats_as_persistent(message.envelope) && queue.is_durable();
+            let is_persistent = queue.keeps_across_restart(message.envelope);
             let Some(message_key) = settings.key_of(&message, is_persistent) else { continue };
-            if let Some(cache) = queue.keys.as_mut().filter(|_| is_new)
+            if let Some(cache) = queue.deduplication_keys.as_mut().filter(|_| is_new)
                 && cache.knows(message_key, &queue.lanes, settings, context)
             {
                 count_duplicate(cache, (&queue.name, &queue.vhost_name), true, context);
@@ -84,7 +84,7 @@ impl Topology {
         match owner {
             Destination::Queue(key) => {
                 let queue = self.queues.get_mut(key)?;
-                queue.keys.as_mut()?.clear_away(
+                queue.deduplication_keys.as_mut()?.clear_away(
                     &queue.lanes,
                     queue.settings.deduplication.as_deref(),
                     context,
@@ -92,7 +92,7 @@ impl Topology {
             }
             Destination::Exchange(key) => {
                 let exchange = self.exchanges.get_mut(key)?;
-                exchange.keys.as_mut()?.clear_away(
+                exchange.deduplication_keys.as_mut()?.clear_away(
                     &QueueLanes::default(),
                     exchange.deduplication.as_deref(),
                     context,
@@ -107,12 +107,14 @@ impl Topology {
         let unread = match owner {
             Destination::Queue(key) => {
                 let queue = &mut self.queues[key];
-                let cache = queue.keys.insert(KeyCache::new(owner, queue.vhost, lane));
+                let cache =
+                    queue.deduplication_keys.insert(KeyCache::new(owner, queue.vhost, lane));
                 cache.restore(&queue.lanes, queue.settings.deduplication.as_deref(), context)
             }
             Destination::Exchange(key) => {
                 let exchange = &mut self.exchanges[key];
-                let cache = exchange.keys.insert(KeyCache::new(owner, exchange.vhost, lane));
+                let cache =
+                    exchange.deduplication_keys.insert(KeyCache::new(owner, exchange.vhost, lane));
                 cache.restore(&QueueLanes::default(), exchange.deduplication.as_deref(), context)
             }
         };
@@ -133,8 +135,7 @@ impl Topology {
         let settings = exchange.deduplication.as_ref()?;
         // A key must not outlive a message that a restart loses.
         let mut queues = route.queues.iter().filter_map(|&key| self.queues.get(key));
-        let is_persistent = queues
-            .any(|it| it.is_durable() && it.treats_as_persistent(message.envelope))
+        let is_persistent = queues.any(|it| it.keeps_across_restart(message.envelope))
             || route
                 .delayed_exchanges
                 .iter()
@@ -151,7 +152,9 @@ impl Topology {
         context: &mut Context,
     ) -> bool {
         let exchange = &mut self.exchanges[key];
-        let (Some(cache), Some(settings)) = (&mut exchange.keys, &exchange.deduplication) else {
+        let (Some(cache), Some(settings)) =
+            (&mut exchange.deduplication_keys, &exchange.deduplication)
+        else {
             return false;
         };
         let is_known = cache.knows(message_key, &QueueLanes::default(), settings, context);
@@ -170,7 +173,7 @@ impl Topology {
     ) {
         let exchange = &mut self.exchanges[key];
         let Some(settings) = &exchange.deduplication else { return };
-        let cache = exchange.keys.get_or_insert_with(|| {
+        let cache = exchange.deduplication_keys.get_or_insert_with(|| {
             new_cache(Destination::Exchange(key), exchange.vhost, exchange.record, context)
         });
         cache.hold_for(message_key, milliseconds, settings, context);
@@ -194,7 +197,7 @@ impl Topology {
             else {
                 continue;
             };
-            let cache = queue.keys.get_or_insert_with(|| {
+            let cache = queue.deduplication_keys.get_or_insert_with(|| {
                 new_cache(Destination::Queue(key), queue.vhost, queue.record, context)
             });
             if queue.stream.is_some() {

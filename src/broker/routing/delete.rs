@@ -208,7 +208,7 @@ impl Topology {
         let dropped = queue.lanes.all().map(|lane| delete_lane(lane, context)).sum();
         queue.count_drops(DropReason::Deleted, dropped, context);
         queue.charge_timers(context);
-        queue.keys.into_iter().for_each(|keys| keys.delete(context));
+        queue.deduplication_keys.into_iter().for_each(|keys| keys.delete(context));
         for timer in
             [Timer::MessageExpiry, Timer::MessageDue, Timer::QueueExpiry, Timer::RetryDeadLetters]
         {
@@ -221,7 +221,7 @@ impl Topology {
         let Some(exchange) = self.exchanges.remove(key) else { return };
         Footprint::of(&exchange.name, exchange.arguments.as_table())
             .release(exchange.vhost, context);
-        exchange.keys.into_iter().for_each(|keys| keys.delete(context));
+        exchange.deduplication_keys.into_iter().for_each(|keys| keys.delete(context));
         if let Some(mut delay) = exchange.delay {
             let resource = Resource::exchange(&exchange.name, &exchange.vhost_name);
             let dropped = delete_lane(delay.lane, context);

@@ -64,7 +64,7 @@ impl Topology {
         context: &mut Context,
     ) -> Enqueued {
         match route.deduplicates {
-            true => self.enqueue_with_keys(route, draft, when_full, duplicates, context),
+            true => self.enqueue_deduplicating(route, draft, when_full, duplicates, context),
             false => self.append_to_route(route, draft, when_full, context),
         }
     }
@@ -165,7 +165,7 @@ impl Topology {
         store.append(&[target], &mut draft.bytes, ticket.weight);
         store.take(lane, ticket);
         if let Some(message_key) = queue.remove(StoredMessage { lane, ticket }, context)
-            && let Some(keys) = &mut queue.keys
+            && let Some(keys) = &mut queue.deduplication_keys
         {
             keys.hold_for_last(message_key, target.lane, &queue.lanes, context);
         }

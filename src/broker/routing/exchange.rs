@@ -98,7 +98,7 @@ pub struct Exchange {
     pub alternate: Option<Name>,
     pub delay: Option<Box<Delay>>,
     pub deduplication: Option<Box<Deduplication>>,
-    pub keys: Option<Box<KeyCache>>,
+    pub deduplication_keys: Option<Box<KeyCache>>,
     pub bindings: Bindings,
     /// The exchanges and binding keys that lead here.
     pub inbound: SmallSet<(ExchangeKey, Name)>,

@@ -110,7 +110,7 @@ impl Router {
         let is_cached = self.cached == Some((exchange, topology.version))
             && self.cached_key == message.routing_key
             && self.explains == explains
-            && !message.envelope.has_copy_keys;
+            && !message.envelope.has_cc_keys;
         if !is_cached {
             self.explains = explains;
             let result = self.search(topology, exchange, *message);
@@ -138,7 +138,7 @@ impl Router {
         hops.clear();
         (*is_reply, self.steps) = (false, 0);
         self.to_visit.clear();
-        self.cached = (!message.envelope.has_copy_keys).then_some((first, topology.version));
+        self.cached = (!message.envelope.has_cc_keys).then_some((first, topology.version));
         message.routing_key.clone_into(&mut self.cached_key);
 
         self.visit(topology, first, &message)?;
@@ -174,11 +174,11 @@ impl Router {
         }
         let before = self.match_count();
         self.follow_bindings(topology, exchange, message, message.routing_key)?;
-        if message.envelope.has_copy_keys && exchange.reads_routing_key() {
+        if message.envelope.has_cc_keys && exchange.reads_routing_key() {
             self.steps += message.encoded_properties.len() / 16;
-            for copy_key in message.copy_keys() {
+            for cc_key in message.cc_keys() {
                 self.steps += 1;
-                self.follow_bindings(topology, exchange, message, copy_key)?;
+                self.follow_bindings(topology, exchange, message, cc_key)?;
             }
         }
         if let Some(alternate) = &exchange.alternate

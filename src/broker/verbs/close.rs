@@ -1,7 +1,7 @@
 //! How consumers, sessions and clients end.
 //!
 //! Whatever the cause, a session ends in `release_session`, which requeues all that it had not
-//! settled. So every unacked message returns to its queue exactly once, and is then redelivered.
+//! settled. So every unacked message is put back in its queue exactly once, and then redelivered.
 
 use super::Broker;
 use crate::broker::delivery::{Deliveries, Event, TransactionState};
@@ -9,7 +9,7 @@ use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ConsumerKey, Destination, SessionKey};
 use crate::broker::limits::long_arguments;
 use crate::broker::memory::Charges;
-use crate::broker::outcome::{Outcome, Requeue};
+use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::broker::schedule::Timer;
 
 impl Broker {
@@ -50,7 +50,7 @@ impl Broker {
     /// Ends the session's consumers and requeues what it has not settled. Returns whether that is
     /// done. If not, it goes on over the next turns.
     pub fn close_session(&mut self, key: SessionKey) -> bool {
-        self.mark_closed(key, Requeue::SessionClosed);
+        self.mark_closed(key, RequeueReason::SessionClosed);
         let is_done = self.release_session(key);
         if !is_done {
             self.context.work.closing_sessions.push(key);
@@ -62,7 +62,8 @@ impl Broker {
     /// If not, it goes on over the next turns.
     pub fn close_client(&mut self, key: ClientKey) -> bool {
         let Some(client) = self.clients.clients.get_mut(key) else { return true };
-        client.output_is_full = true;
+        // Or its other sessions would be sent what the first one requeues.
+        client.deliveries_are_paused = true;
         if let Some(vhost) = client.vhost.take() {
             self.topology.vhosts.get_mut(vhost).into_iter().for_each(|it| it.connections -= 1);
             self.clients.count_usage(key, -1, 0);
@@ -121,7 +122,7 @@ impl Broker {
             let session = &self.clients.sessions[consumer.session];
             let (client, session_token) = (session.client, session.token);
             let (tag, token) = (consumer.tag.clone(), consumer.token);
-            if session.closed_by.is_none() {
+            if session.close_reason.is_none() {
                 self.events.push_back(Event::ConsumerCancelled {
                     client,
                     session_token,
@@ -144,9 +145,9 @@ impl Broker {
     }
 
     /// From here on the session gets no deliveries, and its verbs fail.
-    fn mark_closed(&mut self, key: SessionKey, why: Requeue) {
+    fn mark_closed(&mut self, key: SessionKey, why: RequeueReason) {
         let Ok(session) = self.live_session(key) else { return };
-        (session.closed_by, session.is_paused) = (Some(why), true);
+        (session.close_reason, session.deliveries_are_paused) = (Some(why), true);
         (session.transaction, session.unfinished_size) = (TransactionState::None, 0);
         self.clients.update_session_memory(key);
         self.context.schedule.cancel(Timer::AckTimeout(key));
@@ -155,7 +156,7 @@ impl Broker {
     /// Frees what a closed session holds, as far as the work budget allows. Returns whether that
     /// was all.
     fn release_session(&mut self, key: SessionKey) -> bool {
-        let Some(why) = self.clients.sessions.get(key).and_then(|it| it.closed_by) else {
+        let Some(why) = self.clients.sessions.get(key).and_then(|it| it.close_reason) else {
             return true;
         };
         while let Some(&consumer) = self.clients.sessions[key].consumers.first() {
@@ -182,7 +183,7 @@ impl Broker {
     /// allows. Returns whether that was all.
     fn release_client(&mut self, key: ClientKey) -> bool {
         while let Some(&session) = self.clients.clients[key].sessions.first() {
-            self.mark_closed(session, Requeue::ClientClosed);
+            self.mark_closed(session, RequeueReason::ClientClosed);
             if !self.context.budget.take_operation() || !self.release_session(session) {
                 return false;
             }

@@ -154,7 +154,7 @@ impl Broker {
     /// The session, unless it has been closed.
     #[inline]
     pub(super) fn live_session(&mut self, key: SessionKey) -> Result<&mut Session, Error> {
-        self.clients.sessions.get_mut(key).filter(|it| it.closed_by.is_none()).ok_or_else(closed)
+        self.clients.sessions.get_mut(key).filter(|it| it.close_reason.is_none()).ok_or_else(closed)
     }
 }
 

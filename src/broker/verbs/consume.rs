@@ -13,11 +13,12 @@ use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ConsumerKey, QueueKey, SessionKey};
 use crate::broker::limits::{check_count, long_arguments};
 use crate::broker::name::Name;
-use crate::broker::outcome::{Blocked, Outcome, Requeue};
+use crate::broker::outcome::{Blocked, Outcome, RequeueReason};
 use crate::broker::queue::DIRECT_REPLY_TO;
 use crate::broker::routing::{Footprint, Topology};
 use crate::broker::schedule::Timer;
 use crate::broker_error;
+use crate::rabbitmq::SHARED_PREFETCH;
 
 impl Broker {
     /// Adds a consumer to a queue. Its deliveries come out of [`dispatch`](Self::dispatch).
@@ -44,7 +45,7 @@ impl Broker {
         let client = self.live_session(session)?.client;
         let vhost = self.caller(client)?.vhost;
         self.check_room_for_consumer(subscription)?;
-        let name = format!("{DIRECT_REPLY_TO}.{}", self.context.random.token());
+        let name = format!("{DIRECT_REPLY_TO}.{}", self.context.random.text());
         let definition = QueueDefinition { name: &name, auto_delete: true, ..Default::default() };
         Footprint::of(&name, definition.arguments).check(vhost, &self.context)?;
         let queue = self.topology.insert_queue(vhost, &definition, &mut self.context);
@@ -85,7 +86,7 @@ impl Broker {
 
     /// Requeues deliveries at once, even in a transaction. Those that the open transaction has
     /// already settled are not requeued: they still wait for its commit.
-    pub fn requeue_now(&mut self, key: SessionKey, which: &Deliveries, why: Requeue) {
+    pub fn requeue_now(&mut self, key: SessionKey, which: &Deliveries, why: RequeueReason) {
         if self.live_session(key).is_ok() {
             self.clients.settle(
                 key,
@@ -119,24 +120,24 @@ impl Broker {
 
     /// Stops deliveries to the session until [`resume_session`](Self::resume_session).
     pub fn pause_session(&mut self, key: SessionKey) {
-        self.live_session(key).into_iter().for_each(|session| session.is_paused = true);
+        self.live_session(key).into_iter().for_each(|session| session.deliveries_are_paused = true);
     }
 
     pub fn resume_session(&mut self, key: SessionKey) {
         let Ok(session) = self.live_session(key) else { return };
-        session.is_paused = false;
+        session.deliveries_are_paused = false;
         self.clients.unblock_session(key, &mut self.topology.queues, &mut self.context);
     }
 
     /// Stops deliveries to all the client's sessions until [`resume_deliveries`](Self::resume_deliveries).
     pub fn pause_deliveries(&mut self, key: ClientKey) {
-        self.clients.clients[key].output_is_full = true;
+        self.clients.clients[key].deliveries_are_paused = true;
     }
 
     pub fn resume_deliveries(&mut self, key: ClientKey) {
         let client = &mut self.clients.clients[key];
-        if client.output_is_full && client.vhost.is_some() {
-            client.output_is_full = false;
+        if client.deliveries_are_paused && client.vhost.is_some() {
+            client.deliveries_are_paused = false;
             self.clients.unblock_client(key, &mut self.topology.queues, &mut self.context);
         }
     }
@@ -174,13 +175,16 @@ impl Broker {
             self.check_reader(stream, subscription, resource)?;
         }
         if queue.settings.kind != QueueKind::Classic && shares_credit {
-            return Err(broker_error!(Unsupported, "{resource} does not support global qos"));
+            return Err(broker_error!(
+                Unsupported,
+                "{resource} does not support {SHARED_PREFETCH}"
+            ));
         }
-        let is_taken = match queue.consumers.members().first() {
+        let is_in_exclusive_use = match queue.consumers.members().first() {
             Some(&other) => subscription.exclusive || self.clients.consumers[other].exclusive,
             None => subscription.exclusive && queue.settings.single_active_consumer,
         };
-        if is_taken && queue.stream.is_none() {
+        if is_in_exclusive_use && queue.stream.is_none() {
             return Err(broker_error!(AccessRefused, "{resource} in exclusive use"));
         }
         Ok(())

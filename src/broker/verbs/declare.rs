@@ -23,7 +23,7 @@ impl Broker {
         definition: &QueueDefinition,
     ) -> Result<QueueKey, Error> {
         let name = match definition.name {
-            "" => format!("amq.gen-{}", self.context.random.token()),
+            "" => format!("amq.gen-{}", self.context.random.text()),
             given => given.into(),
         };
         let vhost = self.vhost_of(caller)?;

@@ -10,6 +10,7 @@ use crate::broker::queue::StoredMessage;
 use crate::broker::work::Wait;
 use crate::broker_error;
 use crate::message::Message;
+use crate::rabbitmq;
 use crate::store::{Entry, Store};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl Broker {
         mut send: impl FnMut(&Delivery, u64),
     ) -> Result<Fetched, Error> {
         let client = self.live_session(session)?.client;
-        self.topology.queues[key].check_not_stream("basic.get")?;
+        self.topology.queues[key].check_not_stream(rabbitmq::FETCH)?;
         if !auto_ack && self.clients.sessions[session].has_too_many_unacked() {
             return Err(broker_error!(LimitReached, "there are too many unacknowledged messages"));
         }
@@ -68,7 +69,7 @@ impl Broker {
             Err(Wait::NextTurn) => {}
             Err(Wait::Store) => self.pause_for_store(client),
             Err(Wait::Disk(_)) => {
-                self.clients.clients[client].is_paused = true;
+                self.clients.clients[client].input_is_paused = true;
                 self.paused_for_disk.push(client);
             }
             // That wait has no end in sight, and it would hold up all the client's other requests.
@@ -129,8 +130,10 @@ impl Broker {
             dispatch::check_memory(queue, &entry, &context.memory)?;
         }
         let taken = Taken { queue: key, message, redelivered: entry.redelivered };
-        if is_sent && !entry.was_taken {
-            queue.waits.count_delivery(Message::view(entry.bytes).envelope.arrived, context);
+        if is_sent && !entry.surely_redelivered {
+            queue
+                .wait_statistics
+                .count_delivery(Message::view(entry.bytes).envelope.arrived, context);
         }
         queue.take_head(message, &mut context.store);
         // What has expired behind it must not be counted among those that are left.

@@ -95,8 +95,8 @@ impl Broker {
         &self.context.dead_letters
     }
 
-    pub fn traced_vhosts(&self) -> &[VhostKey] {
-        &self.traced_vhosts
+    pub fn firehose_vhosts(&self) -> &[VhostKey] {
+        &self.firehose_vhosts
     }
 
     /// Why publishers are blocked, if they are.

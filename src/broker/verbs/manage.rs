@@ -24,7 +24,7 @@ impl Broker {
     }
 
     pub(super) fn set_cluster_id(&mut self) {
-        let id = format!("\"leveret-{}\"", self.context.random.token());
+        let id = format!("\"leveret-{}\"", self.context.random.text());
         self.set_parameter(ParameterName::global(CLUSTER_ID), id);
     }
 
@@ -60,8 +60,8 @@ impl Broker {
     pub fn put_vhost(&mut self, name: &str, settings: VirtualHostSettings) -> VhostKey {
         let is_traced = settings.tracing;
         let key = self.topology.put_vhost(name, settings, &mut self.context);
-        self.traced_vhosts.retain(|&traced| traced != key);
-        self.traced_vhosts.extend(is_traced.then_some(key));
+        self.firehose_vhosts.retain(|&traced| traced != key);
+        self.firehose_vhosts.extend(is_traced.then_some(key));
         key
     }
 
@@ -74,7 +74,7 @@ impl Broker {
         self.force_close_all(&format!("vhost '{name}' is deleted"), |client| {
             client.vhost == Some(key)
         });
-        self.traced_vhosts.retain(|&traced| traced != key);
+        self.firehose_vhosts.retain(|&traced| traced != key);
         self.topology.remove_vhost(key, &mut self.context);
     }
 

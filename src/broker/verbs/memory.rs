@@ -53,7 +53,7 @@ impl Broker {
     pub fn pause_for_memory(&mut self, key: ClientKey, size: usize) -> bool {
         let must_wait = size > LARGE_MESSAGE && !self.context.memory.has_room_for_large_input(size);
         if must_wait {
-            self.clients.clients[key].is_paused = true;
+            self.clients.clients[key].input_is_paused = true;
             self.paused_for_memory.push((key, size));
         }
         must_wait

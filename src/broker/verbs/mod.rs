@@ -68,7 +68,7 @@ pub struct Broker {
     /// The consumers that wait for an `Event::Drained`, by their queues.
     draining: BTreeMap<QueueKey, BTreeSet<ConsumerKey>>,
     /// The virtual hosts whose settings say `tracing`.
-    traced_vhosts: Vec<VhostKey>,
+    firehose_vhosts: Vec<VhostKey>,
     /// The large output and the free memory when those who wait for memory were last checked.
     memory_when_checked: (usize, usize),
     /// What the store said when it was last asked.
@@ -94,7 +94,7 @@ impl Broker {
             paused_for_disk: RunQueue::default(),
             paused_for_memory: Vec::new(),
             draining: BTreeMap::new(),
-            traced_vhosts: Vec::new(),
+            firehose_vhosts: Vec::new(),
             memory_when_checked: (0, 0),
             shortage: None,
             recovered_records: Vec::new(),

@@ -3,13 +3,12 @@
 //! Such a protocol asks for the exchange's route, adds its own queues, and enqueues the message in
 //! all of them at once. It checks permissions itself, and reports what it sends past the queues.
 
-use super::publish::{must_pause, trace_published};
+use super::publish::{firehose_copy, must_pause, trace_published};
 use super::{Broker, Published};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ExchangeKey};
 use crate::broker::outcome::DropReason;
 use crate::broker::routing::{Duplicates, Route, WhenFull};
-use crate::broker::stats::Activity;
 use crate::message::{Draft, Message};
 
 impl Broker {
@@ -55,18 +54,21 @@ impl Broker {
         enqueued.into()
     }
 
+    /// For a virtual host that is one of the [`firehose_vhosts`](Self::firehose_vhosts).
+    pub fn copy_to_firehose(&mut self, client: ClientKey, draft: &Draft, route: &Route) {
+        self.events.push_back(firehose_copy((client, 1), draft, route, &self.topology));
+    }
+
     pub fn trace_publish(&mut self, exchange: ExchangeKey, routing_key: &[u8], size: usize) {
         trace_published(&self.topology.exchanges[exchange], routing_key, size, &mut self.context);
     }
 
     #[inline]
     pub fn count_publish(&mut self, exchange: Option<ExchangeKey>, size: usize, is_routed: bool) {
-        self.context.activity.body_sizes.add(&Activity::SIZE_BOUNDS, size as u64, 1);
         if let Some(exchange) = exchange.and_then(|key| self.topology.exchanges.get_mut(key)) {
             exchange.published += 1;
         }
-        self.context.traffic.published += 1;
-        self.context.traffic.unroutable += u64::from(!is_routed);
+        self.context.count_publish(size, is_routed);
     }
 
     /// Counts messages that were sent to a client through no queue.

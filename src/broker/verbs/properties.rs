@@ -1,9 +1,7 @@
 //! Checks the properties of a message that a client publishes, and fills in its envelope.
 
-use memchr::memchr;
-
 use crate::broker::error::Error;
-use crate::broker::limits::{COPY_KEYS, LONGEST_WAIT};
+use crate::broker::limits::{CC_KEYS, LONGEST_WAIT};
 use crate::broker::queue::DIRECT_REPLY_TO;
 use crate::broker_error;
 use crate::message::{Draft, Envelope, Message, Properties, Table};
@@ -18,27 +16,29 @@ pub fn accept(
 ) -> Result<(), Error> {
     let properties = Properties::parse(draft.message().encoded_properties)?;
     properties.user_id.map_or(Ok(()), check_user_id)?;
-    // Searching for one letter is far quicker than walking the table, and mostly settles it.
-    let headers_contain =
-        |letter| properties.headers.is_some_and(|it| memchr(letter, it.as_bytes()).is_some());
     let envelope = Envelope {
         time_to_live: properties.expiration.map(parse_expiration).transpose()?,
         priority: properties.priority.unwrap_or(0),
         persistent: properties.is_persistent(),
-        has_copy_keys: headers_contain(b'C')
-            && check_copy_keys(properties.headers.unwrap_or_default())?,
+        has_cc_keys: match properties.headers {
+            Some(headers) if headers.may_have_key_ending_in("CC") => check_cc_keys(headers)?,
+            _ => false,
+        },
         ..Envelope::default()
     };
     let wants_direct_reply = properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes());
-    if wants_direct_reply || envelope.has_copy_keys || headers_contain(b'L') {
+    if wants_direct_reply
+        || envelope.has_cc_keys
+        || properties.headers.is_some_and(Table::may_need_encoding_again)
+    {
         rewrite(draft, reply_queue)?;
     }
     draft.set_envelope(envelope);
     Ok(())
 }
 
-/// Hides `BCC`, and replaces a direct `reply_to` by the name of its queue. Encoding the headers
-/// again also turns an integer of type `L` into one of type `l`, which more clients can read.
+/// Hides `BCC`, and replaces a direct `reply_to` by the name of its queue. It also encodes
+/// the headers again.
 #[cold]
 fn rewrite(draft: &mut Draft, reply_queue: Option<&str>) -> Result<(), Error> {
     let message = draft.message();
@@ -76,7 +76,7 @@ fn parse_expiration(expiration: &[u8]) -> Result<u64, Error> {
 }
 
 /// Returns whether there is a `CC` or `BCC` header.
-fn check_copy_keys(headers: Table) -> Result<bool, Error> {
+fn check_cc_keys(headers: Table) -> Result<bool, Error> {
     let mut keys = None;
     for (name, value) in headers.iter().filter(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
         let Some(array) = value.as_array() else {
@@ -88,10 +88,10 @@ fn check_copy_keys(headers: Table) -> Result<bool, Error> {
         };
         *keys.get_or_insert(0) += array.iter().count();
     }
-    if keys > Some(COPY_KEYS) {
+    if keys > Some(CC_KEYS) {
         return Err(broker_error!(
             Invalid,
-            "invalid message: CC and BCC hold more than {COPY_KEYS} routing keys"
+            "invalid message: CC and BCC hold more than {CC_KEYS} routing keys"
         ));
     }
     Ok(keys.is_some())

@@ -12,7 +12,6 @@ use crate::broker::name::Name;
 use crate::broker::routing::{
     Duplicates, Enqueued, Exchange, ExchangeKind, Route, Router, Topology, WhenFull,
 };
-use crate::broker::stats::Activity;
 use crate::broker::trace::Transition;
 use crate::message::{Draft, Message};
 
@@ -47,16 +46,9 @@ impl Broker {
         let route =
             route(&mut self.router, &mut self.topology, exchange, &message, &mut self.context)?;
         let session = &mut self.clients.sessions[key];
-        if self.traced_vhosts.iter().any(|&it| it == self.topology.exchanges[exchange].vhost) {
-            let queues =
-                route.queues.iter().map(|&key| self.topology.queues[key].name.clone()).collect();
-            let (client, session_token) = (session.client, session.token);
-            self.events.push_back(Event::Published {
-                client,
-                session_token,
-                copy: draft.message().into(),
-                queues,
-            });
+        if self.firehose_vhosts.iter().any(|&it| it == self.topology.exchanges[exchange].vhost) {
+            let publisher = (session.client, session.token);
+            self.events.push_back(firehose_copy(publisher, draft, route, &self.topology));
         }
         if route.is_empty() {
             return Ok(Published::Unroutable);
@@ -137,7 +129,7 @@ impl Broker {
 
     /// Notes that the message which `publish` has just found unroutable goes back to its publisher.
     pub fn count_return(&mut self) {
-        self.context.traffic.unroutable -= 1;
+        self.context.traffic.unroutable -= 1; // That counts only the messages that are dropped.
         self.context.activity.returned += 1;
     }
 
@@ -160,7 +152,7 @@ impl Broker {
 
     /// Stops the client's input until the store has caught up. An `Event::Resumed` ends the pause.
     pub fn pause_for_store(&mut self, client: ClientKey) {
-        self.clients.clients[client].is_paused = true;
+        self.clients.clients[client].input_is_paused = true;
         self.paused_for_store.push(client);
         self.context.budget.end_slice();
     }
@@ -233,7 +225,7 @@ impl Broker {
         if exchange.kind != ExchangeKind::Topic {
             return Ok(());
         }
-        [message.routing_key].into_iter().chain(message.copy_keys()).try_for_each(|key| {
+        [message.routing_key].into_iter().chain(message.cc_keys()).try_for_each(|key| {
             self.context.budget.spend(key.len() / 2);
             self.access.check_topic(who, Right::Write, exchange.resource(), key)
         })
@@ -251,13 +243,23 @@ fn route<'a>(
 ) -> Result<&'a Route, Error> {
     let exchange = &mut topology.exchanges[key];
     exchange.published += 1;
-    context.traffic.published += 1;
     trace_published(exchange, message.routing_key, message.body.len(), context);
     let route = router.route(topology, key, message, context)?;
-    context.traffic.unroutable += u64::from(route.is_empty());
+    context.count_publish(message.body.len(), !route.is_empty());
     context.activity.routed += route.queues.len() as u64;
-    context.activity.body_sizes.add(&Activity::SIZE_BOUNDS, message.body.len() as u64, 1);
     Ok(route)
+}
+
+#[cold]
+pub(super) fn firehose_copy(
+    (client, session_token): (ClientKey, u64),
+    draft: &Draft,
+    route: &Route,
+    topology: &Topology,
+) -> Event {
+    let queues = route.queues.iter().filter_map(|&key| topology.queues.get(key));
+    let queues = queues.map(|queue| queue.name.clone()).collect();
+    Event::FirehoseCopy { client, session_token, copy: draft.message().into(), queues }
 }
 
 #[inline]

@@ -4,11 +4,9 @@
 use std::mem;
 
 use super::Broker;
-use crate::broker::definitions::QueueKind;
 use crate::broker::delivery::{Commit, Committed, Event, TransactionState};
 use crate::broker::error::Error;
 use crate::broker::keys::SessionKey;
-use crate::broker::outcome::Outcome;
 use crate::broker::queue::Settlement;
 use crate::broker::routing::{Duplicates, WhenFull};
 use crate::broker::work::Wait;
@@ -74,7 +72,7 @@ impl Broker {
         _ = self.continue_commits();
         let state = &mut self.clients.sessions[key].transaction;
         let TransactionState::Committed(committed) = *state else {
-            self.clients.clients[client].is_paused = true;
+            self.clients.clients[client].input_is_paused = true;
             return Ok(None);
         };
         *state = TransactionState::None;
@@ -133,16 +131,8 @@ impl Broker {
                 commit.is_persistent = true;
                 return;
             };
-            match queue.settings.kind {
-                QueueKind::Stream => {
-                    queue.settle_in_stream(origin.consumer, &tickets, mask, outcome, context)
-                }
-                _ => queue.settle_all(&tickets, mask, outcome, context),
-            }
+            origin.settle(queue, &tickets, mask, outcome, context);
             commit.is_persistent |= queue.is_durable() || queue.is_deleted;
-            if outcome != Outcome::Acked {
-                context.work.queues.push(origin.queue);
-            }
         } else if let Some(commit) = self.commits.pop_front() {
             self.finish_commit(commit);
         }
@@ -162,7 +152,7 @@ impl Broker {
             .clients
             .clients
             .get_mut(commit.client)
-            .is_some_and(|it| mem::take(&mut it.is_paused))
+            .is_some_and(|it| mem::take(&mut it.input_is_paused))
         {
             self.events.push_back(Event::Resumed(commit.client));
         }

@@ -212,7 +212,9 @@ impl Broker {
         let Self { topology, router, clients, context, .. } = self;
         context.budget.spend(16);
         let mut queue = topology.queues.get_mut(key);
-        queue.iter_mut().for_each(|queue| queue.waits.last_active = context.broker_time.now());
+        queue
+            .iter_mut()
+            .for_each(|queue| queue.wait_statistics.last_active = context.broker_time.now());
         let result = match queue {
             Some(queue) if queue.stream.is_some() => {
                 dispatch_stream(key, queue, clients, context, output)
@@ -274,7 +276,7 @@ impl Broker {
 
     pub(super) fn resume_input(&mut self, key: ClientKey) {
         if let Some(client) = self.clients.clients.get_mut(key) {
-            client.is_paused = false;
+            client.input_is_paused = false;
             self.events.push_back(Event::Resumed(key));
         }
     }

@@ -24,6 +24,7 @@ pub struct Assembly {
 }
 
 impl Assembly {
+    /// Whether no message is under way.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.stage == Stage::Idle
@@ -49,28 +50,30 @@ impl Assembly {
         Ok(())
     }
 
+    /// Returns whether the message is now complete.
     #[inline(always)]
-    pub fn handle_header(&mut self, properties: &[u8], body_size: u64) {
+    pub fn handle_header(&mut self, properties: &[u8], body_size: u64) -> bool {
         self.draft.set_properties(properties);
-        self.await_body(body_size); // An empty message has no body frame.
+        self.await_body(body_size) // An empty message has no body frame.
     }
 
-    /// Memory grows with the bytes that arrive, never by the size that was declared.
+    /// Returns whether the message is now complete. Memory grows with the bytes that arrive, never by
+    /// the size that was declared.
     #[inline(always)]
-    pub fn handle_body(&mut self, bytes: &[u8]) -> Result<(), Exception> {
+    pub fn handle_body(&mut self, bytes: &[u8]) -> Result<bool, Exception> {
         match self.stage {
             Stage::AwaitingBody { missing } if bytes.len() as u64 <= missing => {
                 self.draft.add_body(bytes);
-                self.await_body(missing - bytes.len() as u64);
-                Ok(())
+                Ok(self.await_body(missing - bytes.len() as u64))
             }
             _ => Err(self.unexpected()),
         }
     }
 
     #[inline]
-    fn await_body(&mut self, missing: u64) {
+    fn await_body(&mut self, missing: u64) -> bool {
         self.stage = if missing == 0 { Stage::Idle } else { Stage::AwaitingBody { missing } };
+        missing == 0
     }
 
     /// The error for a frame that does not belong in this state.

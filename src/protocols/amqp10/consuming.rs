@@ -7,7 +7,7 @@ use super::session::{Link, Session};
 use crate::broker::definitions::QueueKind;
 use crate::broker::delivery::{Credit, Deliveries, Delivery, Room};
 use crate::broker::keys::ConsumerKey;
-use crate::broker::outcome::{Outcome, Requeue};
+use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::protocols::connection::Connection;
 use crate::protocols::protocol::Context;
 
@@ -127,7 +127,7 @@ impl Session {
         self.transfers.send(
             (handle, delivery.id, !delivery.needs_ack),
             message,
-            delivery.shared,
+            delivery.large_bytes,
             &mut connection.outbox,
         );
         if self.transfers.has_room() {
@@ -166,13 +166,13 @@ impl Session {
                 Outcome::Rejected
             }
             Some(DeliveryState::Modified(modified)) if modified.delivery_failed => {
-                Outcome::Requeued(Requeue::Failed)
+                Outcome::Requeued(RequeueReason::Failed)
             }
             Some(DeliveryState::TransactionalState(_)) => {
                 return Err(error!(NOT_IMPLEMENTED, "Transactions not supported"));
             }
             None | Some(DeliveryState::Received(_)) if !settled => return Ok(()),
-            _ => Outcome::Requeued(Requeue::Asked),
+            _ => Outcome::Requeued(RequeueReason::Asked),
         };
         if let Some(DeliveryState::Modified(Modified {
             message_annotations: Value::Map(map), ..

@@ -11,7 +11,7 @@ use super::transfers::Transfers;
 use crate::broker::delivery::Deliveries;
 use crate::broker::keys::SessionKey;
 use crate::broker::name::Name;
-use crate::broker::outcome::{Outcome, Requeue};
+use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::broker::routing::DeleteIf;
 use crate::protocols::protocol::Context;
 
@@ -163,7 +163,11 @@ impl Session {
             Some(Link::Consuming(link)) => {
                 context.broker.cancel(link.consumer);
                 let unsettled = Deliveries::OfConsumer(link.consumer, u64::MAX);
-                context.broker.settle(self.key, &unsettled, Outcome::Requeued(Requeue::Asked));
+                context.broker.settle(
+                    self.key,
+                    &unsettled,
+                    Outcome::Requeued(RequeueReason::Asked),
+                );
             }
             Some(Link::Responses(link)) => self.responses_size -= link.size(),
             None => {}

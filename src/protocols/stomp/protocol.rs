@@ -107,7 +107,7 @@ impl Protocol for Stomp {
         }
         write_properties(&mut frame, message.properties());
         frame.start_body(message.body.len());
-        connection.outbox.body(message.body, delivery.shared);
+        connection.outbox.body(message.body, delivery.large_bytes);
         connection.outbox.raw(FRAME_END);
         Room::Open
     }

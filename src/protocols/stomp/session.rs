@@ -52,7 +52,7 @@ impl Session {
         let key = context.open_session(1)?;
         Ok(Self {
             key,
-            id: format!("session-{}", context.broker.random().token()),
+            id: format!("session-{}", context.broker.random().text()),
             ack_header,
             topic_exchange: context.settings.stomp.topic_exchange.clone(),
             subscriptions: Subscriptions::new(key),

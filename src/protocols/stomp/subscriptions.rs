@@ -17,7 +17,7 @@ use crate::broker::definitions::{BindingDefinition, DestinationName, QueueDefini
 use crate::broker::delivery::{Credit, Deliveries, Subscription as Options};
 use crate::broker::keys::{ConsumerKey, QueueKey, SessionKey};
 use crate::broker::name::Name;
-use crate::broker::outcome::{Outcome, Requeue};
+use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::broker::routing::DeleteIf;
 use crate::broker_error;
 use crate::protocols::protocol::Context;
@@ -144,7 +144,7 @@ impl Subscriptions {
         let outcome = match command {
             "ACK" => Outcome::Acked,
             _ if frame.flag("requeue")?.unwrap_or(context.settings.stomp.nack_requeues) => {
-                Outcome::Requeued(Requeue::Asked)
+                Outcome::Requeued(RequeueReason::Asked)
             }
             _ => Outcome::Rejected,
         };
@@ -240,7 +240,7 @@ fn declare_and_bind(
         }
         (Some(name), _) => name.into(),
         (None, Some(id)) if durable => format!("stomp-subscription-{}", durable_token(key, id)),
-        (None, _) => format!("stomp-subscription-{}", context.broker.random().token()),
+        (None, _) => format!("stomp-subscription-{}", context.broker.random().text()),
     };
     let caller = context.broker.caller(context.client)?;
     context.broker.find_exchange(&caller, source, None)?;

@@ -32,11 +32,11 @@ const METRICS: [(&str, &str, Read); 8] = [
     ("leveret_stream_position_lag", "Messages after the position that is kept for a consumer",
         Read::Stream(|stream, store| stream.positions.iter().map(|(name, offset)| (Some(&**name), stream.lag_at(offset, store))).collect())),
     (HEAD_AGE, "How long the next message to be delivered has been in its queue",
-        Read::Gauge(|queue, now| queue.waits.head_age(now))),
+        Read::Gauge(|queue, now| queue.wait_statistics.head_age(now))),
     ("rabbitmq_queue_head_message_timestamp", "The timestamp property of the next message to be delivered",
-        Read::Gauge(|queue, _| queue.waits.head_timestamp()?.checked_mul(1000))),
+        Read::Gauge(|queue, _| queue.wait_statistics.head_timestamp()?.checked_mul(1000))),
     ("rabbitmq_queue_consumer_utilisation", "The share of recent time in which consumers kept up",
-        Read::Gauge(|queue, now| Some(queue.waits.utilisation(!queue.consumers.members().is_empty(), now)))),
+        Read::Gauge(|queue, now| Some(queue.wait_statistics.utilisation(!queue.consumers.members().is_empty(), now)))),
     ("leveret_queue_time_to_delivery_seconds", "From a message's arrival to its first delivery",
         Read::Histogram(|times| &times.to_delivery)),
     ("leveret_queue_time_to_ack_seconds", "From a delivery to its ack",
@@ -73,9 +73,11 @@ impl Progress {
                 let value = read(queue, broker.broker_time());
                 value.into_iter().for_each(|value| writer.thousandths(name, &labels, value));
             }
-            Read::Histogram(read) => {
-                queue.waits.times.iter().for_each(|it| write_times(name, &labels, read(it), writer))
-            }
+            Read::Histogram(read) => queue
+                .wait_statistics
+                .times
+                .iter()
+                .for_each(|it| write_times(name, &labels, read(it), writer)),
             Read::Stream(read) => {
                 for (consumer, value) in queue.stream.iter().flat_map(|it| read(it, broker.store()))
                 {
@@ -97,7 +99,7 @@ impl Progress {
     ) -> bool {
         if let Some(&key) = queues.get(self.steps) {
             let queue = broker.topology().queues.get(key);
-            let age = queue.and_then(|queue| queue.waits.head_age(broker.broker_time()));
+            let age = queue.and_then(|queue| queue.wait_statistics.head_age(broker.broker_time()));
             self.greatest_age = self.greatest_age.max(age.unwrap_or(0));
             self.steps += 1;
             return true;

@@ -7,6 +7,7 @@ use crate::broker::Error;
 use crate::broker::definitions::pattern::{Dialect, Pattern};
 use crate::broker::name::Name;
 use crate::message::{ArrayBuf, Table, TableBuf, Value};
+use crate::rabbitmq;
 use crate::store::RecordId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,7 +154,7 @@ impl User {
             .with("tags", &self.tags.iter().map(String::as_str).collect::<ArrayBuf>())
             .with("permissions", &permissions)
             .with("max-connections", self.max_connections)
-            .with("max-channels", self.max_sessions)
+            .with(rabbitmq::SESSION_LIMIT, self.max_sessions)
     }
 
     pub(super) fn from_record(id: RecordId, fields: Table) -> Option<Self> {
@@ -165,7 +166,7 @@ impl User {
             },
             tags: fields.items("tags").filter_map(Value::as_str).map(Into::into).collect(),
             max_connections: fields.count("max-connections"),
-            max_sessions: fields.count("max-channels"),
+            max_sessions: fields.count(rabbitmq::SESSION_LIMIT),
             record: Some(id),
             ..Self::default()
         };

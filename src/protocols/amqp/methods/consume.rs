@@ -21,6 +21,7 @@ pub fn qos(handler: &mut ChannelHandler, qos: BasicQos) -> Result<(), Exception>
     }
     let (broker, channel, limit) =
         (&mut *handler.context.broker, &mut *handler.channel, qos.prefetch_count);
+    // As in RabbitMQ, a limit for each consumer removes the shared one.
     broker.set_shared_prefetch(channel.session, if qos.global { limit.into() } else { 0 });
     if !qos.global {
         channel.prefetch = limit;
@@ -43,7 +44,7 @@ pub fn qos(handler: &mut ChannelHandler, qos: BasicQos) -> Result<(), Exception>
 
 pub fn consume(handler: &mut ChannelHandler, consume: BasicConsume) -> Result<(), Exception> {
     let tag: Name = match consume.consumer_tag {
-        "" => format!("amq.ctag-{}", handler.context.broker.random().token()).as_str().into(),
+        "" => format!("amq.ctag-{}", handler.context.broker.random().text()).as_str().into(),
         given => given.into(),
     };
     if handler.channel.consumers.contains_key(&tag) {
@@ -121,7 +122,7 @@ pub fn get(handler: &mut ChannelHandler, get: BasicGet) -> Result<Progress, Exce
 /// headers with those counts, unless the properties would then not fit in a frame.
 #[inline(always)]
 pub fn write_content(delivery: &Delivery, channel: u16, frame_max: u32, outbox: &mut Outbox) {
-    let Delivery { message, shared, redelivered, .. } = *delivery;
+    let Delivery { message, large_bytes: shared, redelivered, .. } = *delivery;
     let counted = (redelivered && delivery.count_headers().next().is_some())
         .then(|| message.properties_with_counts(delivery.count_headers()))
         .filter(|properties| frame::OVERHEAD + 12 + properties.len() <= frame_max as usize);

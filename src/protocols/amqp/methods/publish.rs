@@ -54,8 +54,8 @@ pub fn handle_header(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Pro
     if broker.pause_for_memory(handler.context.client, header.body_size as usize) {
         return Ok(Progress::Retry);
     }
-    assembly.handle_header(header.properties, header.body_size);
-    if assembly.is_idle() {
+    let is_complete = assembly.handle_header(header.properties, header.body_size);
+    if is_complete {
         publish(handler)?;
     }
     Ok(Progress::Continue)
@@ -64,8 +64,8 @@ pub fn handle_header(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Pro
 /// The rest carry the body.
 #[inline(always)]
 pub fn handle_body(handler: &mut ChannelHandler, payload: &[u8]) -> Result<Progress, Exception> {
-    handler.channel.assembly.handle_body(payload)?;
-    if handler.channel.assembly.is_idle() {
+    let is_complete = handler.channel.assembly.handle_body(payload)?;
+    if is_complete {
         publish(handler)?;
     }
     Ok(Progress::Continue)
@@ -107,7 +107,9 @@ fn confirm(handler: &mut ChannelHandler, published: Published) {
     let needs_no_sync = matches!(published, Published::Accepted | Published::Unroutable);
     handler.context.broker.count_confirms(1, needs_no_sync.into());
     match published {
-        Published::AcceptedOnceSynced => confirms.accept_at(handler.context.broker.request_sync()),
+        Published::AcceptedOnceSynced => {
+            confirms.accept_once_synced(handler.context.broker.request_sync())
+        }
         Published::Accepted | Published::Unroutable => {
             if let Some(tag) = confirms.accept() {
                 handler.replies.confirm(number, tag, tag, handler.context);

@@ -2,7 +2,7 @@
 
 use super::handler::{ChannelHandler, Progress};
 use crate::broker::delivery::Deliveries;
-use crate::broker::outcome::{Outcome, Requeue};
+use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::exception;
 use crate::protocols::amqp::codec::frame::{Frame, METHOD, MIN_FRAME_MAX};
 use crate::protocols::amqp::codec::method::{
@@ -36,14 +36,15 @@ pub fn ack(
 }
 
 pub fn nack(handler: &mut ChannelHandler, nack: BasicNack) -> Result<Progress, Exception> {
-    let outcome = if nack.requeue { Outcome::Requeued(Requeue::Asked) } else { Outcome::Rejected };
+    let outcome =
+        if nack.requeue { Outcome::Requeued(RequeueReason::Asked) } else { Outcome::Rejected };
     settle(handler, nack.delivery_tag, nack.multiple, outcome)
 }
 
 /// Unlike a nack, it counts as a failure of the message.
 pub fn reject(handler: &mut ChannelHandler, reject: BasicReject) -> Result<Progress, Exception> {
     let outcome =
-        if reject.requeue { Outcome::Requeued(Requeue::Failed) } else { Outcome::Rejected };
+        if reject.requeue { Outcome::Requeued(RequeueReason::Failed) } else { Outcome::Rejected };
     settle(handler, reject.delivery_tag, false, outcome)
 }
 
@@ -92,7 +93,11 @@ pub fn recover(
     if !requeue {
         return Err(exception!(NotImplemented, "requeue=false"));
     }
-    handler.context.broker.requeue_now(handler.channel.session, &Deliveries::ALL, Requeue::Asked);
+    handler.context.broker.requeue_now(
+        handler.channel.session,
+        &Deliveries::ALL,
+        RequeueReason::Asked,
+    );
     handler.reply(no_wait, BasicRecoverOk {});
     Ok(())
 }

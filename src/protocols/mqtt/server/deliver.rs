@@ -11,7 +11,7 @@ use super::output::WaitFor;
 use crate::broker::Broker;
 use crate::broker::delivery::{self, Credit, Deliveries, Delivery, Room};
 use crate::broker::keys::{ClientKey, SessionKey};
-use crate::broker::outcome::{Outcome, Requeue};
+use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::message::{Draft, Message};
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::state::{Recipient, SessionId, Subscription, of_recipient};
@@ -94,7 +94,7 @@ impl Mqtt {
                 || session.unfinished().released.contains_key(&publish.packet_id)
             {
                 consuming.awaited_id = Some(publish.packet_id);
-                return Err(Outcome::Requeued(Requeue::Asked));
+                return Err(Outcome::Requeued(RequeueReason::Asked));
             }
         } else if publish.qos != Qos::AtMostOnce {
             // Fewer messages can be in flight than this half has identifiers, so one is free.
@@ -108,7 +108,7 @@ impl Mqtt {
         let wait =
             WaitFor::if_persistent(publish.qos == Qos::ExactlyOnce && session.is_persistent());
         connected
-            .send(publish, &delivery_options.identifiers, delivery.shared, wait, connection)
+            .send(publish, &delivery_options.identifiers, delivery.large_bytes, wait, connection)
             .map_err(|_| Outcome::Rejected)?;
         if publish.qos == Qos::AtMostOnce {
             return Err(Outcome::Acked);
@@ -177,7 +177,7 @@ impl Mqtt {
             if let Some((draft, token)) = to_move.filter(|_| broker.is_unacked(session, delivery))
                 && !self.move_to_session(client, &draft.message(), token, broker)
             {
-                outcome = Outcome::Requeued(Requeue::Asked);
+                outcome = Outcome::Requeued(RequeueReason::Asked);
             }
             broker.settle(session, &Deliveries::one(delivery), outcome);
         }

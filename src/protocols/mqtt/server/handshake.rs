@@ -38,7 +38,7 @@ impl Mqtt {
         let assigned = connect
             .client_id
             .is_empty()
-            .then(|| format!("auto-{}", context.broker.random().token()));
+            .then(|| format!("auto-{}", context.broker.random().text()));
         let client_id = assigned.as_deref().unwrap_or(connect.client_id);
         let name = describe(client_id, connect.version, context);
 

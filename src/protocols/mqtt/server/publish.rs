@@ -9,7 +9,7 @@ use crate::broker::keys::{ClientKey, ExchangeKey, VhostKey};
 use crate::broker::outcome::DropReason;
 use crate::broker::routing::Route;
 use crate::broker::{Broker, Published};
-use crate::message::Message;
+use crate::message::{Draft, Message};
 use crate::protocols::mqtt::codec::*;
 use crate::protocols::mqtt::state::{Recipient, SessionId, Subscriber};
 use crate::protocols::mqtt::stored::{Origin, QueuedMessage};
@@ -86,6 +86,12 @@ impl Mqtt {
         {
             return Ok(Published::Refused);
         }
+        if let Some((client, _)) = client
+            && broker.firehose_vhosts().iter().any(|&it| it == self.state.sessions[publisher].vhost)
+        {
+            let (draft, route) = self.encode_for_route(publish, broker);
+            broker.copy_to_firehose(client, draft, route);
+        }
         if publish.retain {
             let vhost = self.state.sessions[publisher].vhost;
             self.state.retain(vhost, publish, broker).map_err(NotPublished::Refused)?;
@@ -106,13 +112,19 @@ impl Mqtt {
                 Published::Unroutable
             });
         }
+        let (draft, route) = self.encode_for_route(publish, broker);
+        Ok(broker.publish_to(route, draft, client.map(|(key, _)| key)))
+    }
+
+    /// The message as a queue keeps it, and the present recipients' queues.
+    #[inline]
+    fn encode_for_route(&mut self, publish: &Publish, broker: &Broker) -> (&mut Draft, &Route) {
         let Self { recipients, encoder, state, .. } = self;
         let encoded_properties = &*common_properties(publish, broker);
         let (exchange, routing_key) =
             (state.settings.exchange.as_bytes(), &*recipients.routing_key);
         let common = Message { exchange, routing_key, encoded_properties, ..Message::default() };
-        let draft = encoder.write(&common, publish, Origin::Mqtt);
-        Ok(broker.publish_to(&recipients.route, draft, client.map(|(key, _)| key)))
+        (encoder.write(&common, publish, Origin::Mqtt), &recipients.route)
     }
 
     /// Puts a copy of a message in the session's queue, for the subscription with `identifier`.

@@ -15,7 +15,7 @@ const UTILISATION_PERIOD: f32 = 10_000.0;
 const IDLE_AFTER: u64 = 5000;
 
 #[derive(Default)]
-pub struct Waits {
+pub struct WaitStatistics {
     /// When the head arrived. It is set while a message is left waiting after a dispatch.
     head_arrived: Option<NonZero<u64>>,
     /// The head's `timestamp` property.
@@ -28,7 +28,7 @@ pub struct Waits {
     pub times: Option<Box<WaitTimes>>,
 }
 
-impl Waits {
+impl WaitStatistics {
     /// Called with the message that a dispatch leaves at the head, if there is one.
     #[inline]
     pub fn set_head(&mut self, head: Option<&Message>, now: u64) {
