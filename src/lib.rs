@@ -25,6 +25,8 @@ mod embed;
 mod fields;
 mod server;
 mod small_set;
+#[doc(hidden)]
+pub mod sorted_list;
 mod tcp;
 mod text;
 

@@ -6,7 +6,7 @@
 //! ```
 //! Numbers are little-endian. A [`Draft`] writes these bytes, and a [`Message`] is a view of them.
 
-use super::field::{LongString, Writer};
+use super::field::Writer;
 use super::properties::Properties;
 use super::table::{Table, TableBuf, Value};
 
@@ -126,8 +126,9 @@ impl<'a> Message<'a> {
 
     /// What `protocol` kept for itself with [`Draft::set_native_properties`], if the message came
     /// in by that protocol.
+    #[inline(always)]
     pub fn native_properties(&self, protocol: &str) -> Option<&'a [u8]> {
-        self.hidden_headers().get(protocol)?.as_bytes()
+        Table::find_bytes(self.hidden, protocol)
     }
 
     /// The encoded properties, with these headers set.
@@ -201,11 +202,12 @@ impl Draft {
         }
     }
 
-    /// Keeps `bytes` with the message for `protocol` alone: what the common properties cannot
+    /// Keeps what `write` writes with the message for `protocol` alone: what the common properties cannot
     /// express. If it is used, it comes between `begin` and `set_properties`.
-    pub fn set_native_properties(&mut self, protocol: &str, bytes: &[u8]) {
+    #[inline]
+    pub fn set_native_properties(&mut self, protocol: &str, write: impl FnOnce(&mut Writer)) {
         let start = self.bytes.len();
-        Writer::new(&mut self.bytes).write(protocol).write(b'x').write(LongString(bytes));
+        Writer::new(&mut self.bytes).write(protocol).write(b'x').sized(write);
         self.set_size(HIDDEN_SIZE, self.bytes.len() - start);
     }
 

@@ -230,6 +230,18 @@ impl<'a> Table<'a> {
         Value::Table(Self(entries)).check(0).map(|()| Self(entries))
     }
 
+    /// The bytes under `key` in entries that have not been checked. It reads no further than that.
+    #[inline(always)]
+    pub fn find_bytes(entries: &'a [u8], key: &str) -> Option<&'a [u8]> {
+        let mut reader = Reader::new(entries);
+        loop {
+            let (name, value): (&[u8], _) = (reader.read().ok()?, Value::read(&mut reader).ok()?);
+            if name == key.as_bytes() {
+                return value.as_bytes();
+            }
+        }
+    }
+
     pub fn as_bytes(self) -> &'a [u8] {
         self.0
     }

@@ -97,7 +97,7 @@ impl Listener {
                     let addresses = Some((remote, stream.local_addr().ok()?));
                     let protocol = *protocol;
                     let stream = match tls {
-                        Some(acceptor) => Stream::Tls(acceptor.accept(stream).ok()?),
+                        Some(acceptor) => Stream::Tls(acceptor.accept(stream).ok()?.into()),
                         None => Stream::Tcp(stream),
                     };
                     Some((

@@ -10,7 +10,7 @@ use crate::tls;
 
 pub enum Stream {
     Tcp(TcpStream),
-    Tls(tls::Stream),
+    Tls(Box<tls::Stream>),
     Unix(UnixStream),
     /// Within the process.
     Pipe(PipeEnd),

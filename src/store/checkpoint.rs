@@ -3,8 +3,7 @@
 //! A checkpoint is written a slice at a time, between ordinary commits. Segments that were dead
 //! when it began are freed only after both the checkpoint and the renamed marker file are synced.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::Bound;
 use std::time::Duration;
 
 use super::chunk::ChunkKey;
@@ -14,6 +13,7 @@ use super::journal::Journal;
 use super::lanes::Lanes;
 use super::log::Log;
 use super::page_cursor::PageCursor;
+use super::records::Records;
 use super::{Error, RecordId, SyncPoint};
 use crate::time::Moment;
 
@@ -254,7 +254,7 @@ pub struct Parts<'a> {
     pub lanes: &'a mut Lanes,
     pub log: &'a mut Log,
     pub journal: &'a mut Journal,
-    pub records: &'a BTreeMap<RecordId, Arc<[u8]>>,
+    pub records: &'a Records,
     pub next_record: RecordId,
 }
 
@@ -268,16 +268,14 @@ struct StateWriter {
 impl StateWriter {
     /// Adds statements until the commit has `size` bytes. Returns whether the checkpoint is
     /// complete.
-    fn write_slice(
-        &mut self,
-        lanes: &mut Lanes,
-        records: &BTreeMap<RecordId, Arc<[u8]>>,
-        size: usize,
-    ) -> bool {
+    fn write_slice(&mut self, lanes: &mut Lanes, records: &Records, size: usize) -> bool {
         for _ in 0..VISITS_PER_TURN {
             if lanes.changes.size() >= size {
                 break;
-            } else if let Some((&id, bytes)) = records.range(self.records.clone()).next() {
+            } else if let Some(&(id, ref bytes)) =
+                records.first_from(Bound::Included(&self.records.start))
+                && id < self.records.end
+            {
                 lanes.changes.push(&Statement::Record(id, bytes));
                 self.records.start = RecordId(id.0 + 1);
             } else if let Some(key) = self.chunks.pop() {

@@ -1,20 +1,18 @@
 //! The parts that a store has only when it has a disk.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use super::checkpoint::{Checkpointer, Parts};
 use super::format::{Frame, Statement};
 use super::journal::Journal;
 use super::lanes::Lanes;
 use super::loader::Loader;
 use super::log::Log;
+use super::records::Records;
 use super::{Error, RecordId, Wait};
 use crate::time::Moment;
 
 pub struct Durable {
     /// Kept so that a checkpoint can write them again.
-    pub records: BTreeMap<RecordId, Arc<[u8]>>,
+    pub records: Records,
     pub log: Log,
     pub journal: Journal,
     pub loader: Loader,

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use super::format::Statement;
 use super::{RecordId, Store};
+use crate::sorted_list::SortedList;
+
+pub type Records = SortedList<(RecordId, Arc<[u8]>)>;
 
 impl Store {
     pub fn insert_record(&mut self, bytes: impl Into<Arc<[u8]>>) -> RecordId {
@@ -17,7 +20,8 @@ impl Store {
         if let Some(durable) = &mut self.durable {
             let bytes = bytes.into();
             self.lanes.changes.push(&Statement::Record(id, &bytes));
-            durable.records.insert(id, bytes);
+            durable.records.remove(&id);
+            durable.records.insert((id, bytes));
         }
     }
 

@@ -21,6 +21,7 @@ use super::listing::Listing;
 use super::loader::Loader;
 use super::log::{Log, parts};
 use super::page::Page;
+use super::records::Records;
 use super::replay::{Extents, Replay};
 use super::salvage::salvage;
 use super::space::SpaceManager;
@@ -104,7 +105,9 @@ pub fn open(
     let records = replay.records.iter().filter(|(id, _)| **id != Losses::RECORD);
     let records = records.map(|(&id, bytes)| (id, bytes.clone())).collect();
     let (journal, loader) = (Journal::new(replay.last_revocation()), Loader::default());
-    let durable = Durable { records: replay.records, log, journal, loader, checkpointer };
+    let mut all_records = Records::default();
+    replay.records.into_iter().for_each(|record| all_records.insert(record));
+    let durable = Durable { records: all_records, log, journal, loader, checkpointer };
     let (durable, next_record) = (Some(Box::new(durable)), replay.next_record);
     let mut store = Store { lanes, durable, next_record, ..Store::in_memory(memory_budget) };
     match &losses {

@@ -5,8 +5,8 @@ use std::ops::Bound;
 
 use leveret::protocols::mqtt::codec::*;
 use leveret::protocols::mqtt::state::filter_tree::FilterTree;
-use leveret::protocols::mqtt::state::sorted_list::SortedList;
 use leveret::protocols::mqtt::topic;
+use leveret::sorted_list::SortedList;
 
 fn decode(bytes: &[u8], version: Version) -> Result<Packet<'_>, Error> {
     Frame::parse(bytes, usize::MAX)?.expect("a whole packet").decode(version)
@@ -139,19 +139,19 @@ fn the_trie_finds_what_matching_each_filter_would() {
 #[test]
 fn a_sorted_list_agrees_with_a_btree_set() {
     let mut random = fastrand::Rng::with_seed(1);
-    let (mut list, mut model) = (SortedList::<Vec<u8>>::default(), BTreeSet::new());
+    let (mut list, mut model) = (SortedList::default(), BTreeSet::new());
     for step in 0..12_000 {
-        let key = random.u16(..1000).to_be_bytes().to_vec();
+        let item @ (key, ()) = (random.u16(..1000), ());
         // It grows until chunks split, and then shrinks until they go.
         if step < 3000 && random.u8(..4) > 0 {
-            if model.insert(key.clone()) {
-                list.insert(key.clone());
+            if model.insert(item) {
+                list.insert(item);
             }
         } else {
-            assert_eq!(list.remove(&key), model.take(&key));
+            assert_eq!(list.remove(&key), model.take(&item));
         }
-        assert_eq!((list.get(&key), list.count()), (model.get(&key), model.len()));
-        let after = model.range::<[u8], _>((Bound::Excluded(&key[..]), Bound::Unbounded)).next();
+        assert_eq!((list.get(&key), list.count()), (model.get(&item), model.len()));
+        let after = model.range((Bound::Excluded(item), Bound::Unbounded)).next();
         assert_eq!(list.first_from(Bound::Excluded(&key)), after);
         assert!(step % 100 != 0 || list.iter().eq(&model));
     }

@@ -156,7 +156,7 @@ impl<O: Output> Dispatcher<'_, O> {
     }
 
     fn apply_retention(&mut self, stream: &mut Stream) -> Result<(), Wait> {
-        let retention = self.queue.settings.retention;
+        let retention = self.queue.settings.retention.as_deref().copied().unwrap_or_default();
         self.count_drops(stream, DropReason::MaxLength, |stream, context| {
             stream.limit_size(retention, context)
         })?;

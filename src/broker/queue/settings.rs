@@ -54,7 +54,7 @@ pub struct QueueSettings {
     pub slows_repeated_requeues: bool,
     pub consumer_timeout: Option<Duration>,
     /// Only a stream has any.
-    pub retention: Retention,
+    pub retention: Option<Box<Retention>>,
 }
 
 impl QueueSettings {
@@ -75,6 +75,7 @@ impl QueueSettings {
                 max_bytes: count("x-max-length-bytes"),
                 segment_size: count("x-stream-max-segment-size-bytes"),
             };
+            let retention = Some(Box::new(retention));
             return Self { kind, retention, consumer_timeout, deduplication, ..Self::default() };
         }
         let is_quorum = kind == QueueKind::Quorum;
@@ -113,7 +114,7 @@ impl QueueSettings {
             slows_repeated_requeues: is_quorum && !limits_deliveries && delivery_limit.is_none(),
             delivery_limit,
             consumer_timeout,
-            retention: Retention::default(),
+            retention: None,
         }
     }
 

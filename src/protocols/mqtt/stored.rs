@@ -30,7 +30,6 @@ pub enum Origin {
 /// Writes messages, and keeps its memory from one to the next.
 #[derive(Default)]
 pub struct MessageEncoder {
-    native: Vec<u8>,
     draft: Draft,
 }
 
@@ -38,18 +37,6 @@ impl MessageEncoder {
     /// `common` has the exchange, the routing key and the converted properties.
     pub fn write(&mut self, common: &Message, publish: &Publish, origin: Origin) -> &mut Draft {
         let flags = publish.qos as u8 | if publish.retain { RETAIN } else { 0 };
-        self.native.clear();
-        match origin {
-            Origin::ForSubscription(identifier) => {
-                self.native.push(flags | FOR_SUBSCRIPTION);
-                self.native.extend(identifier.to_be_bytes());
-            }
-            _ => self.native.push(flags),
-        }
-        self.native.extend((publish.topic.len() as u16).to_be_bytes());
-        self.native.extend_from_slice(publish.topic.as_bytes());
-        self.native.extend_from_slice(publish.properties.0);
-
         let expiry = publish.properties.number(Property::MessageExpiry);
         self.draft.begin(common.exchange, common.routing_key);
         self.draft.set_envelope(Envelope {
@@ -57,7 +44,16 @@ impl MessageEncoder {
             persistent: publish.qos != Qos::AtMostOnce,
             ..Envelope::default()
         });
-        self.draft.set_native_properties(NATIVE_KEY, &self.native);
+        self.draft.set_native_properties(NATIVE_KEY, |out| {
+            match origin {
+                Origin::ForSubscription(identifier) => {
+                    out.write(flags | FOR_SUBSCRIPTION).write(identifier)
+                }
+                _ => out.write(flags),
+            };
+            out.write(publish.topic.len() as u16).bytes(publish.topic.as_bytes());
+            out.bytes(publish.properties.0);
+        });
         self.draft.set_properties(common.encoded_properties);
         self.draft.add_body(publish.payload);
         &mut self.draft
@@ -65,7 +61,7 @@ impl MessageEncoder {
 
     /// Frees the memory that a large message has left behind.
     pub fn shrink(&mut self) {
-        if self.native.capacity() + self.draft.bytes.capacity() > 64 << 10 {
+        if self.draft.bytes.capacity() > 64 << 10 {
             *self = Self::default();
         }
     }
@@ -92,7 +88,7 @@ pub struct QueuedMessage<'a> {
 
 impl<'a> QueuedMessage<'a> {
     /// `None` if its routing key is no topic. `now` is the broker time.
-    #[inline]
+    #[inline(always)]
     pub fn read(message: &Message<'a>, now: u64) -> Option<Self> {
         // A dead letter may have a new routing key, and has new headers.
         match message.native_properties(NATIVE_KEY).filter(|_| !message.envelope.is_dead_letter) {
@@ -108,7 +104,7 @@ impl<'a> QueuedMessage<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn from_native(native: &'a [u8], message: &Message<'a>, now: u64) -> Option<Self> {
         let mut reader = Reader(native);
         let flags = reader.u8().ok()?;

@@ -123,7 +123,7 @@ impl Dial {
         crate::tcp::tune(&socket)?;
         crate::tcp::keep_alive(&socket)?;
         Ok(match &self.tls {
-            Some((connector, name)) => Stream::Tls(connector.connect(name, socket)?),
+            Some((connector, name)) => Stream::Tls(connector.connect(name, socket)?.into()),
             None => Stream::Tcp(socket),
         })
     }

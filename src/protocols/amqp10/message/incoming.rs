@@ -19,7 +19,7 @@ pub fn write_draft(
     draft.begin(address.exchange.as_bytes(), address.routing_key.as_bytes());
     scratch.clear();
     let body = sections.take_body(scratch)?;
-    draft.set_native_properties(NATIVE_SECTIONS, scratch);
+    draft.set_native_properties(NATIVE_SECTIONS, |out| out.bytes(scratch));
     write_properties(scratch, sections)?;
     if scratch.len() > LARGEST_PROPERTIES {
         return Err(Malformed::Rule("the message's properties take more than 128 KiB as headers"));

@@ -23,7 +23,7 @@ impl<'a> Frame<'a> {
 
     /// The packet at the front of `input`, or `None` if the rest of it is still to come. A packet
     /// of more than `max_size` bytes is refused as soon as its size is known.
-    #[inline]
+    #[inline(always)]
     pub fn parse(input: &'a [u8], max_size: usize) -> Result<Option<Self>, Error> {
         let Some((header_size, body_size)) = fixed_header(input)? else { return Ok(None) };
         let size = header_size + body_size;
@@ -46,7 +46,7 @@ impl<'a> Frame<'a> {
     }
 
     /// `version` is that of the connection. A CONNECT names its own.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&self, version: Version) -> Result<Packet<'a>, Error> {
         let (kind, flags) = (self.first_byte >> 4, self.first_byte & 0x0F);
         let mut decoder = Decoder { reader: Reader(self.body), version, kind };
@@ -124,7 +124,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, flags: u8) -> Result<Publish<'a>, Error> {
         let (qos, duplicate) = (read_qos(flags >> 1)?, flags & 8 != 0);
         if duplicate && qos == Qos::AtMostOnce {

@@ -64,7 +64,7 @@ impl Publish<'_> {
     }
 
     /// Writes all but the payload, which the caller may then send without copying it.
-    #[inline]
+    #[inline(always)]
     pub fn write_header(&self, version: Version, out: &mut Vec<u8>) {
         let flags = u8::from(self.duplicate) << 3 | (self.qos as u8) << 1 | u8::from(self.retain);
         out.push(PUBLISH << 4 | flags);

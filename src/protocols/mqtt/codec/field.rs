@@ -1,5 +1,7 @@
 //! The data types that packets are made of.
 
+use memchr::memchr;
+
 use super::reason::Error;
 
 /// Takes fields from the front of a packet.
@@ -48,9 +50,10 @@ impl<'a> Reader<'a> {
         self.take(size.into())
     }
 
+    #[inline]
     pub fn string(&mut self) -> Result<&'a str, Error> {
         let bytes = self.binary()?;
-        let text = str::from_utf8(bytes).ok().filter(|_| !bytes.contains(&0));
+        let text = str::from_utf8(bytes).ok().filter(|_| memchr(0, bytes).is_none());
         text.ok_or_else(|| Error::malformed("a string is not UTF-8, or holds a null character"))
     }
 }

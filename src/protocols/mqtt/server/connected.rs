@@ -72,16 +72,21 @@ impl UnackedMessages {
 
     #[inline]
     pub fn insert(&mut self, message: Unacked) {
-        let (Ok(index) | Err(index)) = self.position(message.packet_id);
-        self.0.insert(index, message);
+        match self.position(message.packet_id) {
+            Err(index) if index == self.0.len() => self.0.push_back(message),
+            Ok(index) | Err(index) => self.0.insert(index, message),
+        }
     }
 
     #[inline]
     pub fn remove(&mut self, packet_id: u16) -> Option<Unacked> {
-        self.0.remove(self.position(packet_id).ok()?)
+        match self.position(packet_id).ok()? {
+            0 => self.0.pop_front(),
+            index => self.0.remove(index),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&self, packet_id: u16) -> Result<usize, usize> {
         match (self.0.front(), self.0.back()) {
             (Some(first), _) if first.packet_id == packet_id => Ok(0),
@@ -121,7 +126,7 @@ impl ConnectedClient {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reply(&mut self, packet: Packet, wait: WaitFor, connection: &mut Connection) {
         packet.write(self.version, self.held.reply(wait, connection).buffer());
     }
@@ -134,7 +139,7 @@ impl ConnectedClient {
     }
 
     /// Sends a message with its subscription identifiers. `owner` may hold its payload.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         publish: Publish,

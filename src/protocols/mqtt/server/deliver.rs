@@ -343,7 +343,7 @@ impl Mqtt {
     }
 
     /// Acks the message in its queue. Returns whether there was one.
-    #[inline]
+    #[inline(always)]
     fn take_unacked(
         &mut self,
         packet_id: u16,

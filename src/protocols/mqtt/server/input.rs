@@ -124,7 +124,7 @@ impl Mqtt {
         self.close(Some(&error).filter(|_| is_answered), context);
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle_frame(
         &mut self,
         frame: Frame,
@@ -153,7 +153,7 @@ impl Mqtt {
     }
 
     /// Checks the properties, and puts the topic in the place of a topic alias.
-    #[inline]
+    #[inline(always)]
     fn handle_publish(
         &mut self,
         publish: Publish,
@@ -184,7 +184,7 @@ impl Mqtt {
         self.accept_publish(&Publish { topic, properties: properties.view(), ..publish }, context)
     }
 
-    #[inline]
+    #[inline(always)]
     fn accept_publish(
         &mut self,
         publish: &Publish,

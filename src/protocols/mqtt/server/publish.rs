@@ -36,8 +36,9 @@ pub struct Recipients {
 struct Query {
     publisher: SessionId,
     is_acknowledged: bool,
-    /// Of the subscriptions, the bindings and the permissions.
-    versions: [u64; 3],
+    /// The sum of the versions of the subscriptions, the bindings and the permissions. Each of them
+    /// only ever rises.
+    version: u64,
 }
 
 /// Why a message was not published.
@@ -60,8 +61,8 @@ impl Mqtt {
         publish: &Publish,
         broker: &mut Broker,
     ) -> Result<Published, NotPublished> {
-        let versions = [self.state.version, broker.topology().version, broker.access().version()];
-        let query = Query { publisher, is_acknowledged: publish.qos != Qos::AtMostOnce, versions };
+        let version = self.state.version + broker.topology().version + broker.access().version();
+        let query = Query { publisher, is_acknowledged: publish.qos != Qos::AtMostOnce, version };
         if self.recipients.found_for != Some(query)
             || self.recipients.topic != publish.topic
             || broker.trace().is_on()

@@ -13,7 +13,6 @@ mod permissions;
 mod records;
 mod retained;
 mod session;
-pub mod sorted_list;
 mod vhost;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

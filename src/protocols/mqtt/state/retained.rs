@@ -7,17 +7,16 @@
 //!     | arrived u64, if it expires | payload
 //! ```
 
-use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use super::records::RETAINED;
-use super::sorted_list::SortedList;
 use crate::broker::PROTOCOL_RECORD;
 use crate::protocols::mqtt::codec::{Properties, Property, Publish, Qos, Reader, put_varint};
 use crate::protocols::mqtt::topic;
+use crate::sorted_list::{Keyed, SortedList};
 use crate::store::RecordId;
 
 /// The bytes of a record before its topic's size.
@@ -127,8 +126,10 @@ fn expires(properties: Properties) -> bool {
 }
 
 // Messages compare by their topics alone, so that a set of them can be searched by topic.
-impl Borrow<[u8]> for RetainedMessage {
-    fn borrow(&self) -> &[u8] {
+impl Keyed for RetainedMessage {
+    type Key = [u8];
+
+    fn key(&self) -> &[u8] {
         self.topic()
     }
 }

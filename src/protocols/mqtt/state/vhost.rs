@@ -1,6 +1,5 @@
 //! The MQTT state of one virtual host: who subscribes to what, and what is retained.
 
-use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
@@ -8,12 +7,12 @@ use sha2::{Digest, Sha256};
 use super::filter_tree::FilterTree;
 use super::retained::Retained;
 use super::session::SessionId;
-use super::sorted_list::SortedList;
 use crate::arena::Key;
 use crate::broker::keys::QueueKey;
 use crate::broker::name::Name;
 use crate::protocols::mqtt::codec::Qos;
 use crate::protocols::mqtt::topic;
+use crate::sorted_list::{Keyed, SortedList};
 
 /// The queue that takes other protocols' messages for all subscribers at QoS 0. One queue for all
 /// keeps such a subscriber small.
@@ -36,8 +35,10 @@ pub struct SessionEntry {
     pub id: SessionId,
 }
 
-impl Borrow<[u8]> for SessionEntry {
-    fn borrow(&self) -> &[u8] {
+impl Keyed for SessionEntry {
+    type Key = [u8];
+
+    fn key(&self) -> &[u8] {
         self.client_id.as_bytes()
     }
 }
