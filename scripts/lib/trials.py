@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from http.client import HTTPException
 
 from lib.brokers import PATIENCE_SECONDS, Leveret, leveret_binary, scratch_directory
@@ -39,7 +39,7 @@ class Trial:
     def empty_page_cache(self) -> None:
         """Has the kernel forget the data directory's bytes, as if they had not fitted in memory."""
         for path in self.broker.data_directory.glob("log-*"):
-            with path.open("rb") as file:
+            with suppress(FileNotFoundError), path.open("rb") as file:  # The broker may have retired it.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def files(self) -> list[int]:
