@@ -6,7 +6,7 @@ mod bench;
 mod ctl;
 #[cfg(feature = "admin")]
 mod demo;
-mod heap_trim;
+mod heap;
 mod logging;
 mod outlet;
 mod repair;

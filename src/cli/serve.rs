@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::heap_trim::HeapTrimmer;
+use super::heap::HeapTrimmer;
 use super::logging::{self, Tracer};
 use super::settings::{self, Settings};
 use super::{Outcome, VERSION};

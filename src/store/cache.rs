@@ -39,7 +39,7 @@ pub struct Cache {
     /// Every request that is not finished, and the lanes that wait for it.
     pub waiters: BTreeMap<Request, BTreeSet<LaneKey>>,
     pub in_transit: InTransit,
-    pub heap: Heap,
+    heap: Heap,
     block_index_bytes: usize,
     /// The extents of removed chunks, until the log counts their space as free.
     pub released: Vec<Extent>,
@@ -125,13 +125,7 @@ impl Cache {
         let capacity = bytes.capacity();
         let needed = bytes.len() + entry.size();
         if needed > capacity {
-            match (capacity * 2).clamp(needed, limit) {
-                full if full == limit => {
-                    let smaller = mem::replace(bytes, self.heap.allocate(full));
-                    bytes.extend_from_slice(&smaller);
-                }
-                larger => bytes.reserve_exact(larger - bytes.len()),
-            }
+            bytes.reserve_exact((capacity * 2).clamp(needed, limit) - bytes.len());
             self.resident_bytes += bytes.capacity() - capacity;
             self.heap.note_allocated(bytes.capacity() - capacity);
         }

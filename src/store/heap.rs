@@ -5,9 +5,6 @@
 //! frees the buffer. That makes the next use of those pages slower, so it is skipped while traffic
 //! is steady, when the allocator is about to hand the same memory out again.
 
-use super::LARGEST_PAGE;
-
-const MOST_SPARE_PAGES: usize = 8;
 /// How much freed memory is left resident for the allocator to use again.
 const MOST_KEPT: usize = 4 << 20;
 /// A smaller buffer has too few whole pages to be worth a system call.
@@ -17,9 +14,6 @@ const SMALLEST_DISCARDED: usize = 16 << 10;
 pub struct Heap {
     /// Bytes that were freed and left resident, less those that were allocated since.
     kept: usize,
-    /// Emptied buffers of full pages. Handed back to the allocator, they would often shrink its heap,
-    /// only to be faulted in again: a tenth of the cost of a confirmed message of 1 KiB.
-    spare_pages: Vec<Vec<u8>>,
 }
 
 impl Heap {
@@ -27,17 +21,8 @@ impl Heap {
         self.kept = self.kept.saturating_sub(size);
     }
 
-    /// An empty buffer with exactly this capacity.
-    pub fn allocate(&mut self, capacity: usize) -> Vec<u8> {
-        let spare = self.spare_pages.pop_if(|_| capacity == LARGEST_PAGE);
-        spare.unwrap_or_else(|| Vec::with_capacity(capacity))
-    }
-
-    pub fn free(&mut self, mut buffer: Vec<u8>) {
-        if buffer.capacity() == LARGEST_PAGE && self.spare_pages.len() < MOST_SPARE_PAGES {
-            buffer.clear();
-            self.spare_pages.push(buffer);
-        } else if self.kept + buffer.capacity() <= MOST_KEPT {
+    pub fn free(&mut self, buffer: Vec<u8>) {
+        if self.kept + buffer.capacity() <= MOST_KEPT {
             self.kept += buffer.capacity();
         } else if buffer.capacity() >= SMALLEST_DISCARDED {
             discard_pages(buffer);

@@ -98,7 +98,7 @@ impl Lanes {
                 });
                 start_page(lane, &mut self.cache, chunk, Layout::Single { weight }, self.time);
             } else if !pack(lane, &mut self.cache, draft, weight, self.page_size) {
-                let chunk = new_chunk((target.lane, lane), &mut self.cache, self.page_size);
+                let chunk = new_chunk((target.lane, lane), &mut self.cache);
                 start_page(lane, &mut self.cache, chunk, Layout::Packed { cursor: 0 }, self.time);
                 let entry = Packed { slot: 0, weight, bytes: draft };
                 assert!(self.cache.push(chunk, &entry, self.page_size), "it is a small entry");
@@ -371,12 +371,11 @@ fn pack(lane: &Lane, cache: &mut Cache, bytes: &[u8], weight: u32, limit: usize)
 }
 
 /// An empty chunk for the lane's next page.
-fn new_chunk((key, lane): (LaneKey, &Lane), cache: &mut Cache, page_size: usize) -> ChunkKey {
+fn new_chunk((key, lane): (LaneKey, &Lane), cache: &mut Cache) -> ChunkKey {
     // A lane that filled one page in memory is likely to fill the next.
     let last = lane.pages.back().filter(|page| page.open);
-    let filled = last.map_or(0, |page| cache.chunks[page.chunk].bytes().len());
-    let buffer = cache.heap.allocate(if filled > page_size / 4 * 3 { page_size } else { filled });
-    cache.insert(buffer, Some((key, lane.next_sequence)))
+    let capacity = last.map_or(0, |page| cache.chunks[page.chunk].bytes().len());
+    cache.insert(Vec::with_capacity(capacity), Some((key, lane.next_sequence)))
 }
 
 fn start_page(lane: &mut Lane, cache: &mut Cache, chunk: ChunkKey, layout: Layout, time: u64) {

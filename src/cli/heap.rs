@@ -1,4 +1,5 @@
-//! Returns freed memory to the system after a burst, so that the process stays near its limit.
+//! Decides when freed memory goes back to the system: after a burst, so that the process stays near
+//! its limit, but not during steady traffic.
 //!
 //! glibc keeps the gaps in its heap resident, and they would come on top of whatever is allocated
 //! next. Only the binary does this: an embedded broker leaves its host's allocator alone.
@@ -12,6 +13,7 @@ pub struct HeapTrimmer {
 
 impl HeapTrimmer {
     pub fn new(account: &MemoryAccount) -> Self {
+        keep_freed_memory();
         Self { least_free: account.free() }
     }
 
@@ -34,3 +36,17 @@ fn trim() {
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 fn trim() {}
+
+/// Left alone, glibc shrinks its heap whenever 128 KiB are free at the end, and the next messages
+/// fault that memory in again. That made messages of 100 kB four times slower.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn keep_freed_memory() {
+    for setting in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+        // SAFETY: it only sets a parameter of the allocator, and no other thread is running.
+        unsafe { libc::mallopt(setting, 4 << 20) };
+    }
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn keep_freed_memory() {}
