@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lib.brokers import ROOT, Leveret, Mosquitto, RabbitMQ, leveret_binary, rabbitmq_programs
-from lib.rows import FLOOR, LEVERET, MOSQUITTO, RABBITMQ, WATCHED, Row
+from lib.rows import FLOOR, LEVERET, MOSQUITTO, PREVIOUS, RABBITMQ, WATCHED, Row
 
 CORES = sorted(os.sched_getaffinity(0))
 BROKER_CORE, GENERATOR_CORE = CORES[0], CORES[min(1, len(CORES) - 1)]
@@ -104,8 +104,8 @@ class Contender(ABC):
 class LeveretContender(Contender):
     name = LEVERET
 
-    def __init__(self, directory: Path, flags: Sequence[str]) -> None:
-        self.broker = Leveret(directory, launcher=ON_BROKER_CORE)
+    def __init__(self, directory: Path, flags: Sequence[str], binary: Path | None = None) -> None:
+        self.broker = Leveret(directory, launcher=ON_BROKER_CORE, binary=binary)
         self.flags = flags
 
     @contextmanager
@@ -124,7 +124,7 @@ class LeveretContender(Contender):
 
     def footprint(self, row: Row) -> dict[str, float]:
         if row.name != "start":
-            return {"disk": (bare_binary() if row.name == "size-bare" else leveret_binary()).stat().st_size}
+            return {"disk": (bare_binary() if row.name == "size-bare" else self.broker.binary).stat().st_size}
         with self.serving(row):
             time.sleep(0.1)
             resident = memory(self.broker.pid, "VmRSS")
@@ -145,6 +145,15 @@ class LeveretContender(Contender):
             finally:
                 process.terminate()
         raise RunError("it did not start")
+
+
+class PreviousContender(LeveretContender):
+    """The binary of the last release. It is started anew for each run too, so that the two are alike in that."""
+
+    name = PREVIOUS
+
+    def speaks(self, protocol: str) -> bool:
+        return protocol == "amqp"
 
 
 class WatchedContender(LeveretContender):
