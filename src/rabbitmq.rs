@@ -5,5 +5,6 @@
 pub const SESSION_LIMIT: &str = "max-channels";
 /// Asking a queue for one message.
 pub const FETCH: &str = "basic.get";
+pub const PURGE: &str = "queue.purge";
 /// A prefetch limit that all the consumers of a session share.
 pub const SHARED_PREFETCH: &str = "global qos";

@@ -41,8 +41,8 @@ pub struct Context {
     pub definitions_saved: SyncPoint,
     /// The bytes that count against [`LONG_ARGUMENTS`].
     pub long_arguments: usize,
-    /// Whether this turn has stored a persistent message.
-    pub has_stored: bool,
+    /// Whether this turn has stored something with a broker time in it, such as a persistent message.
+    pub must_save_broker_time: bool,
 }
 
 impl Context {
@@ -65,7 +65,7 @@ impl Context {
             activity: Activity::default(),
             definitions_saved: SyncPoint::default(),
             long_arguments: 0,
-            has_stored: false,
+            must_save_broker_time: false,
         };
         context.apply_memory_limit();
         context

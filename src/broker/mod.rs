@@ -9,7 +9,7 @@
 //! 3. `delivery/dispatch.rs` gives it to the next consumer that has credit, and
 //!    `delivery/recipient.rs` notes that it is unacked.
 //! 4. `verbs/consume.rs`: the consumer acks it. `delivery/clients.rs` gives the consumer its credit
-//!    back, and `queue/state.rs` removes the message.
+//!    back, `delivery/unacked.rs` forgets the delivery, and `queue/state.rs` removes the message.
 //! 5. `verbs/close.rs`: or the consumer goes away, and `queue/requeue.rs` puts it back.
 //! 6. `../protocols/confirms.rs`: meanwhile its publisher gets a confirm, once it is safe.
 //!
@@ -17,12 +17,13 @@
 //! `settle.rs` in `../protocols/amqp/methods/`. These words are used throughout:
 //!
 //! - A *client* is one connected program. It publishes and consumes in *sessions*, each of which
-//!   numbers its own deliveries and can be closed alone.
+//!   numbers its own deliveries and can be closed alone. `../protocols/amqp/mod.rs` gives AMQP's words.
+//! - A *key*, such as a `QueueKey`, is a handle on something in a slab. A routing key is called that.
 //! - A consumer's *credit* is how many more messages it may be sent: what is left of its prefetch.
 //! - To *settle* a delivery is to ack, reject or requeue it. To *return* a message is to send it
 //!   back to its publisher, because no queue wants it.
 //! - A message is *ready* while it waits in its queue, and *held* from its delivery until it is
-//!   settled. A *draft* is the bytes of a message that is not in a queue yet.
+//!   settled, or while it waits for a set time. A *draft* is the bytes of a message that is not in a queue yet.
 //! - A message's *envelope* is what the broker needs of it without decoding its properties, such as
 //!   its priority. A *token* is a protocol's own number for a session or a consumer.
 //! - The *store* keeps all messages. A *lane* is one ordered list of them, and most queues have
@@ -35,8 +36,8 @@
 //!   by which messages age. It runs at the same pace, but goes on across restarts.
 //! - The *work budget* (`budget` in this folder) counts work in *steps*. A client or a queue stops
 //!   when it has used its share, a *slice*, and goes on later. The store's *memory budget* is
-//!   another thing: the bytes of messages that it may keep in memory. On a first reading, skip the
-//!   lines that mention a budget, the trace or memory.
+//!   another thing: the bytes of messages that it may keep in memory. On a first reading, assume
+//!   that the budget never runs out and that memory is never short, and skip the trace.
 //!
 //! The functions that every message passes through, here and in the store and the protocols, are
 //! `#[inline(always)]`. The compiler would not inline them, and that saves a quarter of the CPU time.

@@ -62,7 +62,7 @@ impl Clients {
             if context.budget.is_spent() && queue.settings.kind != QueueKind::Stream {
                 let postponed = Settlement { tickets: run.tickets.clone(), mask, outcome };
                 queue.pending_settlements.push_back(postponed);
-                queue.wake_for_consumer(run.origin.queue, &mut context.work);
+                queue.wake(run.origin.queue, &mut context.work);
             } else {
                 run.origin.settle(queue, &run.tickets, mask, outcome, context);
             }
@@ -175,7 +175,7 @@ pub(super) fn join_line(
     {
         consumer.state = ConsumerState::InLine;
         queue.consumers.join_line(key, consumer.priority);
-        queue.wake_for_consumer(consumer.queue, &mut context.work);
+        queue.wake(consumer.queue, &mut context.work);
     }
 }
 

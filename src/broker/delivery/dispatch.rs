@@ -76,7 +76,7 @@ fn round_robin(
     output: &mut impl Output,
 ) -> Result<(), Wait> {
     while !queue.is_paused
-        && let Some(consumer) = queue.consumers.next()
+        && let Some(consumer) = queue.consumers.first_in_line()
         && let Some((head, entry)) = queue.head(&mut context.store)?
         && let message = Message::view(entry.bytes)
         && is_deliverable(queue, &entry, message.envelope, context.broker_time.now())

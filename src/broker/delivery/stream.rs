@@ -76,7 +76,7 @@ impl<O: Output> Dispatcher<'_, O> {
         returning.into_iter().for_each(|consumer| self.queue.consumers.join_line(consumer, 0));
 
         while !self.queue.is_paused
-            && let Some(consumer) = self.queue.consumers.next()
+            && let Some(consumer) = self.queue.consumers.first_in_line()
         {
             match self.serve_reader(stream, consumer) {
                 TurnEnd::BatchDone => self.queue.consumers.rotate(),

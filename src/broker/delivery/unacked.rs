@@ -68,7 +68,7 @@ impl Origin {
         }
         queue.settle_all(tickets, mask, outcome, context);
         if outcome != Outcome::Acked {
-            queue.wake_for_consumer(self.queue, &mut context.work);
+            queue.wake(self.queue, &mut context.work);
         }
     }
 }

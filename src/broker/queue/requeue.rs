@@ -12,6 +12,7 @@ use crate::broker::trace::Transition;
 
 impl Queue {
     /// Puts a held message back in its old place: now, or after the wait that the queue asks for.
+    /// If there is no memory left for a timer, it does not wait.
     pub(super) fn requeue(
         &mut self,
         message: StoredMessage,
@@ -36,7 +37,7 @@ impl Queue {
         });
         // Broker time is rounded down, so only the millisecond after is surely not early.
         context.store.hold_until(lane, ticket, context.broker_time.now() + milliseconds + 1);
-        context.has_stored |= self.is_durable();
+        context.must_save_broker_time |= self.is_durable();
         self.charge_timers(context);
     }
 

@@ -70,11 +70,11 @@ impl RoundRobin {
     }
 
     #[inline]
-    pub fn next(&self) -> Option<ConsumerKey> {
+    pub fn first_in_line(&self) -> Option<ConsumerKey> {
         self.lines.first()?.1.front().copied()
     }
 
-    /// Sends `next` to the back of its line.
+    /// Sends the first in line to the back.
     #[inline]
     pub fn rotate(&mut self) {
         let line = &mut self.lines[0].1;
@@ -85,7 +85,7 @@ impl RoundRobin {
         }
     }
 
-    /// Takes `next` out of its line.
+    /// Takes the first in line out of it.
     pub fn leave_line(&mut self) {
         self.lines[0].1.pop_front();
         if self.lines[0].1.is_empty() {

@@ -50,7 +50,8 @@ pub struct QueueSettings {
     pub delivery_limit: Option<u64>,
     pub deduplication: Option<Box<Deduplication>>,
     pub backoff: Option<Box<Backoff>>,
-    /// Set for a quorum queue that has no delivery limit only because it would lose the message.
+    /// Whether a message that keeps coming back waits longer each time. It is set for a quorum queue
+    /// with no `x-delivery-limit` and no dead-letter exchange, where the default limit would lose it.
     pub slows_repeated_requeues: bool,
     pub consumer_timeout: Option<Duration>,
     /// Only a stream has any.

@@ -217,9 +217,10 @@ impl Queue {
         self.head_is_checked = false;
     }
 
-    /// Lists the queue for dispatch, because one of its consumers can take a message again.
+    /// Lists the queue for dispatch: a consumer can take a message again, or a settlement has left
+    /// it work.
     #[inline]
-    pub fn wake_for_consumer(&self, key: QueueKey, work: &mut PendingWork) {
+    pub fn wake(&self, key: QueueKey, work: &mut PendingWork) {
         match self.settings.depends_on_prompt_dispatch() {
             true => work.urgent_queues.push(key),
             false => work.queues.push(key),

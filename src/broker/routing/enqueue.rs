@@ -132,7 +132,7 @@ impl Topology {
             self.note_delayed(key, context);
         }
         let is_persistent = self.targets.iter().any(|target| target.persistent);
-        context.has_stored |= is_persistent;
+        context.must_save_broker_time |= is_persistent;
         Enqueued { was_refused, is_persistent }
     }
 
@@ -172,7 +172,7 @@ impl Topology {
         if let Some(time_to_live) = envelope.time_to_live {
             queue.watch_expiry(target.lane, time_to_live, ticket.weight, context);
         }
-        context.has_stored |= target.persistent;
+        context.must_save_broker_time |= target.persistent;
         Ok(true)
     }
 
@@ -233,7 +233,7 @@ fn must_dispatch_at_once(
         return envelope.time_to_live == Some(0);
     }
     // The next message may be of any size, so assume the largest if a consumer could make room.
-    let next_size = if queue.consumers.next().is_some() { u64::from(u32::MAX) } else { 0 };
+    let next_size = if queue.consumers.first_in_line().is_some() { u64::from(u32::MAX) } else { 0 };
     queue.expiry_of(envelope) == Some(envelope.arrived)
         || queue.would_exceed_limit(2, body_size as u64 + next_size, store)
 }

@@ -1,7 +1,8 @@
 //! How consumers, sessions and clients end.
 //!
 //! Whatever the cause, a session ends in `release_session`, which requeues all that it had not
-//! settled. So every unacked message is put back in its queue exactly once, and then redelivered.
+//! settled. So every unacked message is put back in its queue exactly once. From there it is
+//! redelivered, unless it has expired or passed its delivery limit, or the queue goes too.
 
 use super::Broker;
 use crate::broker::delivery::{Deliveries, Event, TransactionState};

@@ -70,7 +70,7 @@ impl Broker {
     pub fn purge_queue(&mut self, caller: &Caller, name: &str) -> Result<u64, Error> {
         let key = self.find_queue(caller, name, Some(Right::Read))?;
         let (queue, context) = (&mut self.topology.queues[key], &mut self.context);
-        queue.check_not_stream("queue.purge")?;
+        queue.check_not_stream(crate::rabbitmq::PURGE)?;
         let purged = queue.purge(DropReason::Purged, context);
         context.trace.emit(&queue.vhost_name, || Transition::Purged {
             queue: queue.name.clone(),

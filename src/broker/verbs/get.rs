@@ -137,7 +137,7 @@ impl Broker {
         }
         queue.take_head(message, &mut context.store);
         // What has expired behind it must not be counted among those that are left.
-        while queue.consumers.next().is_none()
+        while queue.consumers.first_in_line().is_none()
             && !context.budget.is_spent()
             && dispatch::drop_head_if_due(key, queue, context) == Ok(true)
         {}

@@ -67,7 +67,8 @@ pub struct Broker {
     paused_for_memory: Vec<(ClientKey, usize)>,
     /// The consumers that wait for an `Event::Drained`, by their queues.
     draining: BTreeMap<QueueKey, BTreeSet<ConsumerKey>>,
-    /// The virtual hosts whose settings say `tracing`.
+    /// The virtual hosts whose firehose is on: each message is copied to `amq.rabbitmq.trace`, for
+    /// debugging. RabbitMQ calls this `tracing`, but it is not the trace of `trace.rs`.
     firehose_vhosts: Vec<VhostKey>,
     /// The large output and the free memory when those who wait for memory were last checked.
     memory_when_checked: (usize, usize),

@@ -46,6 +46,7 @@ impl Broker {
         let route =
             route(&mut self.router, &mut self.topology, exchange, &message, &mut self.context)?;
         let session = &mut self.clients.sessions[key];
+        // The firehose is a debugging aid, which copies every message of a virtual host.
         if self.firehose_vhosts.iter().any(|&it| it == self.topology.exchanges[exchange].vhost) {
             let publisher = (session.client, session.token);
             self.events.push_back(firehose_copy(publisher, draft, route, &self.topology));
@@ -225,9 +226,9 @@ impl Broker {
         if exchange.kind != ExchangeKind::Topic {
             return Ok(());
         }
-        [message.routing_key].into_iter().chain(message.cc_keys()).try_for_each(|key| {
-            self.context.budget.spend(key.len() / 2);
-            self.access.check_topic(who, Right::Write, exchange.resource(), key)
+        [message.routing_key].into_iter().chain(message.cc_keys()).try_for_each(|routing_key| {
+            self.context.budget.spend(routing_key.len() / 2);
+            self.access.check_topic(who, Right::Write, exchange.resource(), routing_key)
         })
     }
 }
@@ -315,5 +316,6 @@ pub(super) fn must_pause(
         }
         _ => false,
     };
+    // In a shortage the publisher is blocked instead, so that it is told and its acks are still read.
     is_behind && store.shortage().is_none() && !only_passes_through()
 }

@@ -14,7 +14,7 @@ impl Broker {
     /// Saves `bytes`, which must begin with [`PROTOCOL_RECORD`](crate::broker::PROTOCOL_RECORD), in
     /// place of `record` or as a new one. New records have rising ids.
     pub fn save_record(&mut self, record: Option<RecordId>, bytes: Arc<[u8]>) -> RecordId {
-        self.context.has_stored = true; // It may hold a broker time, as a message does.
+        self.context.must_save_broker_time = true; // It may hold a broker time, as a message does.
         match record {
             Some(id) => self.context.store.replace_record(id, bytes),
             None => return self.context.store.insert_record(bytes),

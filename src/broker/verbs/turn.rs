@@ -156,7 +156,7 @@ impl Broker {
     /// Writes this turn's changes to disk and starts a sync. One sync covers them all.
     pub fn write_to_disk(&mut self) -> Result<(), store::Error> {
         let context = &mut self.context;
-        if mem::take(&mut context.has_stored) {
+        if mem::take(&mut context.must_save_broker_time) {
             context.broker_time.save_if_stale(context.now, &mut context.store);
         }
         context.store.commit(context.now.moment)

@@ -17,8 +17,9 @@ use crate::store::SyncPoint;
 /// How far a frame has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
-    /// It is done, and changed nothing about the connection. The channel's next frame can follow.
+    /// It is handled, and changed nothing about the connection. The channel's next frame can follow.
     Continue,
+    /// It is handled, and the connection must be looked at again before the next frame.
     Done,
     /// It could not be finished, and is to be handled again after the broker has caught up.
     Retry,

@@ -41,7 +41,8 @@ pub fn nack(handler: &mut ChannelHandler, nack: BasicNack) -> Result<Progress, E
     settle(handler, nack.delivery_tag, nack.multiple, outcome)
 }
 
-/// Unlike a nack, it counts as a failure of the message.
+/// With `requeue`, and unlike a nack, it adds one to the message's count of failures, which sets the
+/// wait in a queue that delays retries.
 pub fn reject(handler: &mut ChannelHandler, reject: BasicReject) -> Result<Progress, Exception> {
     let outcome =
         if reject.requeue { Outcome::Requeued(RequeueReason::Failed) } else { Outcome::Rejected };
