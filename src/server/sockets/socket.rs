@@ -87,7 +87,7 @@ impl<S> Socket<S> {
         is_small: bool,
     ) -> After {
         // The start of a large packet stays where it is, or each read would copy all of it again.
-        let is_large = self.unhandled.len() > READ_SIZE / 4;
+        let is_large = self.unhandled.len() > READ_SIZE / 4 * 3;
         let kept = if is_large { 0 } else { self.unhandled.len() };
         let mut has_ended = false;
         let mut fresh = 0;
