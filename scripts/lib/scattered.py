@@ -13,6 +13,7 @@ from pathlib import Path
 
 from . import amqp, frames
 from .amqp import BODY, HEADER, Atom, Fields, frame
+from .contenders import GENERATOR_CORE
 from .trials import Trial
 
 COUNT, SIZE, RATE, BATCH = int(os.environ.get("SCATTERED", "1000000")), 1024, 10_000, 50
@@ -66,6 +67,7 @@ def bytes_read(trial: Trial) -> int:
 
 
 def listen(trial: Trial, queue: str) -> frames.Client:
+    os.sched_setaffinity(0, {GENERATOR_CORE})  # On the broker's core, it would read late whenever that is busy.
     client = trial.connect()
     client.socket.settimeout(120 + LEAD)
     client.sync(frames.consume(queue, no_ack=True))

@@ -11,14 +11,17 @@ use super::page::Page;
 use super::{LaneKey, Owner, cache::Cache};
 use crate::arena::Arena;
 
-/// About how many bytes a page's statement takes.
+/// About how many bytes a page's statement takes, and how many more for each of its timers.
 const PAGE_STATEMENT: usize = 40;
+const TIMER_IN_STATEMENT: usize = 8;
 
 #[derive(Default)]
 pub struct Changes {
     statements: Vec<u8>,
     /// The lane and first sequence of each changed page.
     pages: Vec<(LaneKey, u64)>,
+    /// About how many bytes their statements will take.
+    page_bytes: usize,
     /// Whether to write the commit soon, so that it survives if the process is killed.
     pub is_urgent: bool,
     /// Whether the commit changes a record or is part of a checkpoint, so that losing it would cost
@@ -35,7 +38,7 @@ impl Changes {
 
     /// About how long the commit would be.
     pub fn size(&self) -> usize {
-        self.statements.len() + self.pages.len() * PAGE_STATEMENT
+        self.statements.len() + self.page_bytes
     }
 
     pub fn push(&mut self, statement: &Statement) {
@@ -47,6 +50,8 @@ impl Changes {
     pub fn note_changed(&mut self, lane: LaneKey, page: &mut Page) {
         if !std::mem::replace(&mut page.changed, true) {
             self.pages.push((lane, page.first));
+            let timers = page.history.as_ref().map_or(0, |history| history.timers.len());
+            self.page_bytes += PAGE_STATEMENT + timers * TIMER_IN_STATEMENT;
         }
     }
 
@@ -71,6 +76,7 @@ impl Changes {
             }
             (page.changed, page.logged) = (false, !page.persistent.is_empty());
         }
+        self.page_bytes = 0;
         &self.statements
     }
 
