@@ -2,8 +2,8 @@
 //!
 //! The rest of the shovel speaks AMQP 0-9-1. A [`Translator`] stands between its client and the
 //! socket, and plays the AMQP broker: a consumer becomes a subscription, an unbind ends one, a confirm
-//! is a PUBACK, and an ack becomes one. Everything travels at QoS 1, so the shovel's promises hold
-//! here too.
+//! is a PUBACK, and an ack becomes one. Everything travels at QoS 1, so the shovel's promises hold,
+//! apart from the differences in `docs/shovel.md`.
 
 use std::collections::BTreeMap;
 
@@ -188,7 +188,9 @@ impl Translator {
                 if self.client.version == Version::V5 {
                     options.retain_handling = retain_handling;
                 } else if self.has_subscriptions && consume.arguments.flag(WAS_SUBSCRIBED) {
-                    return Ok(()); // In MQTT 3, each SUBSCRIBE brings the retained messages again.
+                    // In MQTT 3, each SUBSCRIBE brings the retained messages again.
+                    out.method(CHANNEL, BasicConsumeOk::default());
+                    return Ok(());
                 }
                 self.client.subscribe(consume.queue, options);
             }

@@ -162,6 +162,8 @@ impl Source {
                 EndEvent::Client(_) => Ok(Handled::Continue),
             });
         if received.is_err() {
+            // A connection that ended so early may have replaced a lost session by an empty one.
+            self.subscribed_at.take_if(|_| self.consumer.tag.is_none());
             self.consumer = Consumer::default();
             self.cursor.iter_mut().for_each(StreamCursor::forget_deliveries);
             in_flight.handle_source_lost();

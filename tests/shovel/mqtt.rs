@@ -160,3 +160,21 @@ fn connecting_again_does_not_repeat_retained_messages() {
         assert_eq!(arrived(&mut world), ["kept", "new"]);
     }
 }
+
+#[test]
+fn a_source_that_has_lost_its_session_is_subscribed_to_wherever_the_next_connection_is_cut() {
+    for turns in 0..8 {
+        let mut world = with_local_subscriber("#");
+        world.start_shovel(downlink("3.1.1", "#"));
+        world.cut();
+        std::mem::swap(&mut world.brokers[1], &mut World::new().brokers[1]);
+        world.is_silent = true;
+        world.wait(3);
+        world.is_silent = false;
+        (0..turns).for_each(|_| _ = world.turn());
+        world.cut();
+        world.wait(60);
+        publish_at_hub(&mut world, message("new"));
+        assert_eq!(arrived(&mut world), ["new"], "cut after {turns} turns");
+    }
+}
