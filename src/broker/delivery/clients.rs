@@ -38,7 +38,8 @@ pub struct Clients {
 }
 
 impl Clients {
-    /// Acks, rejects or requeues deliveries, and gives their consumers the credit back.
+    /// Acks, rejects or requeues deliveries, and gives their consumers the credit back. What the
+    /// work budget does not cover is postponed, but a single delivery is always settled at once.
     #[inline(always)]
     pub fn settle(
         &mut self,
@@ -59,7 +60,10 @@ impl Clients {
                 let time = run.age_of(mask, context.broker_time.now());
                 queue.wait_statistics.count_acks(time, mask.count_ones().into(), context);
             }
-            if context.budget.is_spent() && queue.settings.kind != QueueKind::Stream {
+            if context.budget.is_spent()
+                && !which.is_one()
+                && queue.settings.kind != QueueKind::Stream
+            {
                 let postponed = Settlement { tickets: run.tickets.clone(), mask, outcome };
                 queue.pending_settlements.push_back(postponed);
                 queue.wake(run.origin.queue, &mut context.work);

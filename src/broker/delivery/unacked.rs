@@ -32,6 +32,11 @@ impl Deliveries {
         Self::Ids(id..=id)
     }
 
+    #[inline]
+    pub fn is_one(&self) -> bool {
+        matches!(self, Self::Ids(ids) if ids.start() == ids.end())
+    }
+
     /// The first and the last id that can be meant.
     #[inline]
     fn bounds(&self) -> (u64, u64) {

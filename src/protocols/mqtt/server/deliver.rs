@@ -104,7 +104,8 @@ impl Mqtt {
                 publish.packet_id = consuming.last_shared_id;
             }
         }
-        // If a crash undid the message, its publisher would send it again, and so would we.
+        // QoS 2 waits for the sync. Otherwise a crash could undo a delivered message, and its
+        // publisher's retry would reach the subscriber a second time.
         let wait =
             WaitFor::if_persistent(publish.qos == Qos::ExactlyOnce && session.is_persistent());
         connected
@@ -319,7 +320,7 @@ impl Mqtt {
         }
         let session = &self.state.sessions[id];
         if session.unfinished().released.contains_key(&packet_id) {
-            // After the PUBREL the client would take the same message for a new one.
+            // The PUBREL waits for the sync: after it, the client takes a resent message for a new one.
             let wait = if session.is_persistent() { WaitFor::Sync } else { WaitFor::Nothing };
             self.connected_mut(context.client).reply(
                 Packet::PubRel(Ack::success(packet_id)),
@@ -360,7 +361,13 @@ impl Mqtt {
             return Err(Error::protocol("the acknowledgement is for the wrong QoS"));
         }
         consuming.awaited_id.take_if(|awaited| *awaited == packet_id);
-        consuming.ack(unacked.delivery, context.broker);
+        if qos == Qos::ExactlyOnce {
+            // By itself, so that it is sure to share a commit with the record of its release.
+            let delivery = Deliveries::one(unacked.delivery);
+            context.broker.settle(consuming.session, &delivery, Outcome::Acked);
+        } else {
+            consuming.ack(unacked.delivery, context.broker);
+        }
         Ok(true)
     }
 }

@@ -168,7 +168,7 @@ impl Mqtt {
         direct.clear();
         route.queues.clear();
         route.delayed_exchanges.clear();
-        route.deduplicates = false;
+        (route.deduplicates, route.deduplicating_exchange) = (false, None);
         (*absent, *found_for, self.batch.is_open) = (0, None, false);
     }
 
@@ -240,7 +240,8 @@ impl Mqtt {
             .queues
             .extend(found.queues.iter().filter(|queue| !self.state.own_queues.contains(queue)));
         route.delayed_exchanges.extend(&found.delayed_exchanges);
-        route.deduplicates = found.deduplicates;
+        (route.deduplicates, route.deduplicating_exchange) =
+            (found.deduplicates, found.deduplicating_exchange);
         Ok(is_reusable)
     }
 
