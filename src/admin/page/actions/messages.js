@@ -64,9 +64,15 @@ export const publish = (vhost, exchange, routingKey, headers = {}) =>
 const readyIn = async ({ vhost, name }) =>
   (await get(path("queues", vhost, name), { columns: "messages_ready" })).messages_ready;
 
+/** Those that are ready or wait for a retry. @param {Item} queue @returns {Promise<number>} */
+async function movableIn({ vhost, name }) {
+  const found = await get(path("queues", vhost, name), { columns: "messages_ready,messages_delayed" });
+  return found.messages_ready + (found.messages_delayed ?? 0);
+}
+
 /** @param {Item} queue @param {Item} values @param {import("../ui/dialog.js").Attempt} attempt */
 async function moveInBatches(queue, { destination, limit }, { change, report, signal }) {
-  const wanted = limit ?? (await readyIn(queue));
+  const wanted = limit ?? (await movableIn(queue));
   let moved = 0;
   const progress = () => `${count(moved)} of ${counted(wanted, "message")} to ${visible(destination)}.`;
   /** @param {string} reason */
@@ -77,7 +83,7 @@ async function moveInBatches(queue, { destination, limit }, { change, report, si
       const batch = (await change("POST", path("queues", queue.vhost, queue.name, "move"), { body })).value;
       moved += batch.moved;
       if (batch.moved < body.count) {
-        const left = await readyIn(queue);
+        const left = await movableIn(queue);
         const isFull = `The destination or the disk is full, and ${count(left)} remain here.`;
         return stoppedEarly(left ? isFull : "No more were ready.");
       }
@@ -95,7 +101,7 @@ export const move = (queue) =>
   ask({
     title: `Move messages from ${fullName("queue", queue)}`,
     text: async () =>
-      `It has ${counted(await readyIn(queue), "ready message")}. Those moved join the end of another queue in this vhost.`,
+      `It has ${counted(await movableIn(queue), "message")}. Those moved join the end of another queue in this vhost.`,
     fields: [field.text("destination", "To queue", { required: true }), limitField(), ...selectorFields(queue)],
     verb: "Move",
     worksInSteps: true,
@@ -111,7 +117,8 @@ export const purge = (queue) =>
   askToRemove({
     verb: "Purge",
     what: fullName("queue", queue),
-    text: async () => `Its ${counted(await readyIn(queue), "ready message")} will be gone for good. Unacked ones stay.`,
+    text: async () =>
+      `Its ${counted(await readyIn(queue), "ready message")} will be gone for good, and any that wait for a retry. Unacked ones stay.`,
     target: () => path("queues", queue.vhost, queue.name, "contents"),
   });
 

@@ -110,7 +110,7 @@ function shownMessage(message, load) {
 export const peek = (queue) =>
   ask({
     title: `Peek at ${fullName("queue", queue)}`,
-    text: "Shows the next ready messages that meet all you fill in. They stay where they are, unmarked.",
+    text: "Shows the next ready or retrying messages that meet all you fill in. They stay where they are, unmarked.",
     fields: [
       field.number("count", "How many", { value: 5, min: 1, max: 100, required: true }),
       ...selectorFields(queue),

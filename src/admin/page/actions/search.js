@@ -59,7 +59,7 @@ export const limitField = () => field.number("limit", "How many", { min: 1, plac
 export const drop = (queue) =>
   ask({
     title: `Drop messages from ${fullName("queue", queue)}?`,
-    text: "The ready messages that meet all you fill in will be gone for good. Peek shows which they are.",
+    text: "Ready or retrying messages that meet all you fill in will be gone for good. Peek shows which they are.",
     fields: [...selectorFields(queue), limitField()],
     verb: "Drop",
     isDestructive: true,
