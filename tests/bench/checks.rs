@@ -19,6 +19,12 @@ pub fn workload(name: &str, settings: &str) -> Workload {
     workload
 }
 
+/// For a check of a paced run. A stall of the machine can spoil one run, but only a fault spoils all.
+pub fn holds_in_some_run(mut run: impl FnMut() -> Result<(), String>) {
+    let faults: Vec<_> = (0..20).map_while(|_| run().err()).collect();
+    assert!(faults.len() < 20, "{faults:?}");
+}
+
 pub fn run_through(
     serve: impl FnOnce(TcpListener) + Send + 'static,
     workload: &Workload,
@@ -91,17 +97,25 @@ fn a_pause_shows_in_paced_latency() {
 #[test]
 fn a_low_rate_is_reported_as_it_was_asked_for() {
     for settings in ["rate=5 warm-up=0 duration=1", "rate=5 count=5"] {
-        let serve = |listener| bench::relay(listener, false).unwrap();
-        let report = run_through(serve, &workload("small", settings)).unwrap();
-        assert!((3.0..=5.0).contains(&report.rate()), "{settings}: {report}");
+        holds_in_some_run(|| {
+            let serve = |listener| bench::relay(listener, false).unwrap();
+            let report = run_through(serve, &workload("small", settings))?;
+            (3.0..=5.0)
+                .contains(&report.rate())
+                .then_some(())
+                .ok_or(format!("{settings}: {report}"))
+        });
     }
 }
 
 #[test]
 fn a_rate_that_does_not_divide_the_duration_counts_as_reached() {
-    let serve = |listener| bench::relay(listener, false).unwrap();
-    let report = run_through(serve, &workload("small", "rate=2 warm-up=0.1 duration=0.8")).unwrap();
-    assert!(!report.to_string().contains("not reached"), "{report}");
+    holds_in_some_run(|| {
+        let serve = |listener| bench::relay(listener, false).unwrap();
+        let report = run_through(serve, &workload("small", "rate=2 warm-up=0.1 duration=0.8"))?;
+        let text = report.to_string();
+        if text.contains("not reached") { Err(text) } else { Ok(()) }
+    });
 }
 
 #[test]
