@@ -49,10 +49,10 @@ pub const MAX_SESSIONS: usize = 64;
 
 /// What the API reports about the process. The server fills it in, since the broker cannot.
 #[derive(Default)]
-pub struct Node {
+pub struct NodeInfo {
     /// Each with its protocol, as RabbitMQ names it.
     pub listeners: Vec<(&'static str, SocketAddr)>,
-    /// How many AMQP connections there is room for.
+    /// How many messaging clients there is room for.
     pub max_connections: usize,
     pub shovels: Vec<shovel::Status>,
     pub websockets: WebSockets,
@@ -65,7 +65,7 @@ pub struct Node {
     pub commands: Vec<Command>,
 }
 
-impl Node {
+impl NodeInfo {
     fn process_memory(&self) -> ProcessMemory {
         self.measure_memory.map(|measure| measure()).unwrap_or_default()
     }
@@ -86,7 +86,7 @@ pub enum Command {
 
 #[derive(Default)]
 pub struct Admin {
-    pub node: Node,
+    pub node: NodeInfo,
     rates: Rates,
     sample: Sample,
     sessions: Arena<Session>,
@@ -124,7 +124,7 @@ impl Admin {
 struct Backend<'a> {
     broker: &'a mut Broker,
     protocols: &'a mut Protocols,
-    node: &'a mut Node,
+    node: &'a mut NodeInfo,
     rates: &'a mut Rates,
     sample: &'a Sample,
     /// How many bytes the request's body, or its response, may take.

@@ -137,7 +137,7 @@ impl<'a> Flow<'a> {
             self.progress = self.progress.max(excused_until);
             let until = |due: Nanoseconds| Duration::from_nanos(due.saturating_sub(now + SPIN));
             let wait = due.map_or(TICK, until).min(TICK);
-            network.check_patience(self.progress, || self.complaint())?;
+            network.check_timeout(self.progress, || self.complaint())?;
             let wait = wait.min(meter.time_left(now));
             network.turn(wait, |link, event, now| self.handle(link, event, now, meter))?;
         }

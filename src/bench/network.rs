@@ -139,7 +139,7 @@ impl<'a, C: Client<'a>> Network<'a, C> {
     }
 
     /// Fails with `complaint` if the time-out has passed since `progress`.
-    pub fn check_patience(
+    pub fn check_timeout(
         &self,
         progress: Nanoseconds,
         complaint: impl Fn() -> String,
@@ -179,7 +179,7 @@ impl<'a, C: Client<'a>> Network<'a, C> {
         self.write(link);
         let (mut progress, mut answered) = (self.clock.now(), false);
         while !answered {
-            self.check_patience(progress, || format!("there is no answer to {what}"))?;
+            self.check_timeout(progress, || format!("there is no answer to {what}"))?;
             let received = self.links.get(link.0).map(|link| link.received);
             self.turn(TICK, |from, event, _| {
                 answered |= from == link && is_answer(&event);

@@ -84,7 +84,7 @@ impl Dialer {
         crate::tcp::tune(&socket)?;
         hub_greeting.map_or(Ok(()), |message_size| hub::join(&socket, message_size))?;
         socket.set_nonblocking(true)?;
-        // Ending with a reset leaves no port waiting, which churn would soon run out of.
+        // Closing with a reset avoids TIME_WAIT, which would soon use up the local ports under churn.
         rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
         let socket = TcpStream::from_std(socket);
         match &self.tls {

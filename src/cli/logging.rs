@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use env_logger::{Builder, Env, Target};
 use log::{LevelFilter, Log, Metadata, Record};
 
-use super::outlet::Outlet;
+use super::non_blocking_writer::NonBlockingWriter;
 use crate::broker::trace::{Event, Trace};
 use crate::text::is_unprintable;
 use crate::time::{Moment, Utc};
@@ -55,7 +55,7 @@ pub fn start() -> io::Result<()> {
     let filter = Builder::from_env(Env::default().default_filter_or("info")).build();
     let mut builder = Builder::new();
     builder.filter_level(LevelFilter::Trace);
-    builder.target(Target::Pipe(Box::new(Outlet::new(io::stderr().as_fd())?)));
+    builder.target(Target::Pipe(Box::new(NonBlockingWriter::new(io::stderr().as_fd())?)));
     builder.format(|out, record| {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         write!(out, "{} {:<5} ", Utc(wall), record.level())?;
@@ -75,7 +75,7 @@ pub fn start() -> io::Result<()> {
 
 /// Prints a line for each of the broker's decisions.
 pub struct Tracer {
-    outlet: Outlet,
+    writer: NonBlockingWriter,
     position: u64,
 }
 
@@ -85,16 +85,16 @@ impl Tracer {
         if with_frames {
             trace.listen_to_wire_until(Moment(u64::MAX));
         }
-        Ok(Self { outlet: Outlet::new(io::stdout().as_fd())?, position: trace.end() })
+        Ok(Self { writer: NonBlockingWriter::new(io::stdout().as_fd())?, position: trace.end() })
     }
 
     /// Returns how soon to call again, if there is more to print.
     pub fn print(&mut self, trace: &Trace) -> Option<Duration> {
-        if !self.outlet.send_unsent() {
+        if !self.writer.send_unsent() {
             return Some(RETRY_TIME); // Meanwhile the events wait in the ring.
         }
         let (missed, events) = trace.since(self.position);
-        self.outlet.note_dropped(missed);
+        self.writer.note_dropped(missed);
         self.position += missed;
         let mut lines = Vec::new();
         for Event { wall, vhost, transition } in events.take(EVENTS_PER_TURN) {
@@ -104,7 +104,7 @@ impl Tracer {
             };
             self.position += 1;
         }
-        self.outlet.send(&lines);
+        self.writer.send(&lines);
         (!lines.is_empty()).then_some(Duration::ZERO)
     }
 }

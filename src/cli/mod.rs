@@ -8,7 +8,7 @@ mod ctl;
 mod demo;
 mod heap;
 mod logging;
-mod outlet;
+mod non_blocking_writer;
 mod repair;
 mod serve;
 pub mod settings;

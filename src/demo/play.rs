@@ -11,7 +11,7 @@ use crate::broker::trace::{Change, Event, Transition};
 use crate::protocols::amqp::codec::Method;
 use crate::time::Moment;
 
-/// Queues that dead-message to each other can multiply one message almost without end.
+/// Queues that dead-letter to each other can multiply one message almost without end.
 const MOST_EVENTS: u64 = 20_000;
 
 pub enum Line {

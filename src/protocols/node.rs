@@ -72,7 +72,7 @@ impl Node {
         if self.protocols.with_output.len() > MANY_WRITES {
             self.broker.write_to_disk()?; // The disk can then sync while they are written.
         }
-        network.write(self); // Before the disk, so that deliveries do not wait for it.
+        network.write(self); // Otherwise before the disk, so that deliveries do not wait for it.
         self.broker.write_to_disk()?; // One sync covers every publisher of this turn.
         self.broker.do_background_work()?;
         self.handle_events();

@@ -236,7 +236,8 @@ impl EventLoop {
             if self.clients.is_empty() || self.clock.now().moment >= end {
                 return Ok(());
             }
-            self.poll_for(Some(Duration::from_millis(5)))?;
+            let pause = if self.clients.has_writes_left() { 0 } else { 5 };
+            self.poll_for(Some(Duration::from_millis(pause)))?;
         }
     }
 

@@ -10,7 +10,7 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `records`, `turn`, `limits`, `stream`, `search`, `damage`, `backup` | The other methods of [`Store`] |
+//! | `records`, `turn`, `limits`, `stream`, `search`, `scan`, `timers`, `damage`, `backup` | The other methods of [`Store`] |
 //! | `lanes`, `lane`, `page`, `slots`, `history` | The index of all entries, always in memory |
 //! | `cache`, `chunk`, `evictor`, `loader`, `reader` | Their bytes, which move to and from disk |
 //! | `changes`, `journal`, `log`, `format`, `files`, `disk` | Writing commits, and syncing them |
@@ -77,7 +77,7 @@ pub use self::repair::{RepairReport, repair};
 pub use self::timers::{Due, PREFETCH_LEAD};
 use crate::arena::Key;
 
-/// Just under the size at which allocators map memory afresh for each buffer.
+/// Just under the size at which allocators by default map memory afresh for each buffer.
 const LARGEST_PAGE: usize = 120 << 10;
 
 /// Every call with a stale key is harmless.

@@ -139,7 +139,8 @@ fn extents_of(page: &PageState, known: &Extents) -> impl Iterator<Item = Extent>
     })
 }
 
-/// Drops all after `unsynced`, and syncs that part: after a kill it may be only in the kernel.
+/// Truncates the log at the end of `unsynced`, and syncs that range, which after a kill may be
+/// only in the page cache.
 fn cut(files: &mut Files, listing: &mut Listing, unsynced: Range<u64>) -> Result<Marker, Error> {
     for start in listing.segments.split_off(&unsynced.end).into_keys().rev() {
         files.remove(listing.name(start))?;

@@ -16,10 +16,7 @@ use crate::broker::routing::Route;
 use crate::broker::trace::Hop;
 use crate::fields::Fields;
 use crate::message::Properties;
-use crate::message::{Draft, Message};
-
-/// They must fit in one frame, on any connection that the message is delivered to.
-const LARGEST_PROPERTIES: usize = 127 << 10;
+use crate::message::{Draft, LARGEST_PROPERTIES, Message};
 
 pub fn describe_properties(mut properties: Properties, object: &mut Object) {
     if properties.encode() == Properties::default().encode() {

@@ -20,7 +20,7 @@ Usage: leveret bench [WORKLOAD]... [OPTION]...
        leveret bench show FILE... [OPTION]...
        leveret bench relay|echo|hub [PORT]
 
-Measures the rate and latency of any AMQP or MQTT broker, and fails if a message is lost, doubled
+Measures the rate and latency of any AMQP, MQTT or STOMP broker, and fails if a message is lost, doubled
 or reordered. Options alter the named workloads. `custom` is run if none is named, and holds the
 defaults of all. `relay` serves the floor: it only copies bytes between sockets. `echo` sends
 them back on the same one, and `hub` to every consumer. `show` prints, compares and plots the

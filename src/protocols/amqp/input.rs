@@ -213,7 +213,6 @@ impl<'b> Input<'_, 'b> {
         Ok(())
     }
 
-    /// Passwords do not expire, so there is nothing to renew. But a wrong one is refused.
     /// The client's exclusive queues are gone before `close-ok` is sent, and that is its last frame.
     /// The client is left to close the socket, since some report an error if the broker is first.
     fn acknowledge_close(&mut self) -> Progress {

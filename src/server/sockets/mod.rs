@@ -175,6 +175,11 @@ impl<S> Sockets<S> {
         }
     }
 
+    /// Whether some sockets could be written now, and were left for another turn.
+    pub fn has_writes_left(&self) -> bool {
+        !(self.to_write.is_empty() && self.large_writes.is_empty())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_slot.iter().all(Option::is_none)
     }

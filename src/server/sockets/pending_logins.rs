@@ -1,4 +1,4 @@
-//! The sockets that have not logged in yet, and which must give way to a new one, and when.
+//! Tracks the sockets that have not logged in, and picks the one to close for a new client.
 //!
 //! It is the oldest socket of the source that has the most. So a crowd from one machine, or on one
 //! port, replaces only its own sockets.
@@ -54,8 +54,8 @@ impl<S> PendingLogins<S> {
         }
     }
 
-    /// The next to give way, and from when it may be closed for clients that have been
-    /// `waiting_since` then.
+    /// The socket to close next, and the earliest time to close it. `waiting_since` is when new
+    /// clients began to wait for a place.
     pub fn next_to_close(&self, waiting_since: Moment) -> Option<(Key<S>, Moment)> {
         let &(_, session) = self.ranking.first()?;
         let ((_, accepted_at), count) = (self.sockets[&session], self.sockets.len());

@@ -1,7 +1,7 @@
 //! The metrics of the broker as a whole. Those that RabbitMQ lacks start with `leveret_`.
 
 use super::text::Writer;
-use crate::admin::Node;
+use crate::admin::NodeInfo;
 use crate::admin::api::node;
 use crate::broker::Broker;
 use crate::broker::outcome::DropReason;
@@ -34,7 +34,7 @@ pub fn write_identity(broker: &Broker, endpoint: &str, writer: &mut Writer) {
     writer.sample("rabbitmq_identity_info", &identity, 1);
 }
 
-pub fn write_broker(broker: &Broker, node: &Node, writer: &mut Writer) {
+pub fn write_broker(broker: &Broker, node: &NodeInfo, writer: &mut Writer) {
     for (name, help, value) in objects(broker).into_iter().chain(resources(broker, node)) {
         writer.single(name, help, value);
     }
@@ -80,7 +80,7 @@ fn objects(broker: &Broker) -> Vec<Metric> {
 }
 
 #[rustfmt::skip]
-fn resources(broker: &Broker, node: &Node) -> Vec<Metric> {
+fn resources(broker: &Broker, node: &NodeInfo) -> Vec<Metric> {
     let store = &broker.store();
     let (usage, lacks_disk) = (store.usage(), store.shortage() == Some(Shortage::Disk));
     let uptime = broker.now().moment.0 / 1_000_000;

@@ -49,7 +49,7 @@ pub fn commit(handler: &mut ChannelHandler) -> Result<Progress, Exception> {
     if committed.was_refused {
         return Err(exception!(PreconditionFailed, "partial tx completion"));
     }
-    // A link in the broker's own process commits nothing just to learn when its acks are on disk.
+    // A link in the broker's own process commits an empty transaction to learn when its acks are on disk.
     let is_link = broker.client(handler.context.client).peer.is_trusted();
     let sync_point = if is_link { broker.request_sync() } else { committed.sync_point };
     handler.hold_until(sync_point);

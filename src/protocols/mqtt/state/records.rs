@@ -80,7 +80,7 @@ fn read_will(fields: Table) -> Option<Will> {
     })
 }
 
-/// Does nothing if `session` has no record, like the next.
+/// Does nothing if the session has no record.
 pub fn save_subscription(
     subscription: &mut Subscription,
     session: Option<RecordId>,

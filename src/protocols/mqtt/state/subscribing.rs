@@ -1,6 +1,6 @@
 //! Adding and removing subscriptions, with the queues and bindings that they need in the core.
 //!
-//! | A subscription | Is fed from | Which is bound for other protocols |
+//! | A subscription | Is fed from | Other protocols reach it by a binding of |
 //! |---|---|---|
 //! | at QoS 0 | no queue | the QoS 0 queue of its virtual host |
 //! | at QoS 1 or 2 | its session's queue | that queue |

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 const PIECE: usize = libc::PIPE_BUF;
 const RECORDS_PER_SECOND: u32 = 1000;
 
-pub struct Outlet {
+pub struct NonBlockingWriter {
     file: File,
     /// The rest of a write that the reader took only part of.
     unsent: Vec<u8>,
@@ -24,7 +24,7 @@ pub struct Outlet {
     records: u32,
 }
 
-impl Outlet {
+impl NonBlockingWriter {
     /// The descriptor's mode is shared with the shell, so it is left alone. Linux can open a pipe
     /// or terminal anew with a mode of our own; elsewhere, asking before each write has to do.
     pub fn new(shared: BorrowedFd) -> io::Result<Self> {
@@ -76,7 +76,7 @@ impl Outlet {
 
 /// For `env_logger`, which writes each record at once. Clients can cause lines at will, so only so
 /// many go out in a second, and a log in a file cannot quickly fill the disk.
-impl Write for Outlet {
+impl Write for NonBlockingWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         if self.second_began.elapsed().as_secs() > 0 {
             (self.second_began, self.records) = (Instant::now(), 0);
