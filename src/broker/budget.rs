@@ -56,7 +56,7 @@ impl Budget {
     }
 
     /// Charges for an operation that is about to be done. Returns false if the slice is used up.
-    pub fn take_operation(&mut self) -> bool {
+    pub fn try_spend_on_operation(&mut self) -> bool {
         let is_allowed = !self.is_spent();
         self.spend(if is_allowed { OPERATION } else { 0 });
         is_allowed

@@ -4,15 +4,15 @@
 
 use crate::arena::Key;
 
-pub type ClientKey = Key<tag::Client>;
-pub type SessionKey = Key<tag::Session>;
-pub type ConsumerKey = Key<tag::Consumer>;
-pub type VhostKey = Key<tag::Vhost>;
-pub type ExchangeKey = Key<tag::Exchange>;
-pub type QueueKey = Key<tag::Queue>;
+pub type ClientKey = Key<key_type::Client>;
+pub type SessionKey = Key<key_type::Session>;
+pub type ConsumerKey = Key<key_type::Consumer>;
+pub type VhostKey = Key<key_type::Vhost>;
+pub type ExchangeKey = Key<key_type::Exchange>;
+pub type QueueKey = Key<key_type::Queue>;
 
 /// Types with no values. They only keep one kind of key from being used as another.
-pub mod tag {
+pub mod key_type {
     pub enum Client {}
     pub enum Session {}
     pub enum Consumer {}

@@ -6,19 +6,21 @@
 //! 1. `verbs/publish.rs`: a client publishes it.
 //! 2. `routing/router.rs` finds its queues, by the bindings that `routing/exchange.rs` matches, and
 //!    `routing/enqueue.rs` appends it to them.
-//! 3. `delivery/dispatch.rs` gives it to the next consumer that has credit, and
-//!    `delivery/recipient.rs` notes that it is unacked.
-//! 4. `verbs/consume.rs`: the consumer acks it. `delivery/clients.rs` gives the consumer its credit
-//!    back, `delivery/unacked.rs` forgets the delivery, and `queue/state.rs` removes the message.
+//! 3. `delivery/dispatch.rs` gives it to the first consumer in the line of `queue/round_robin.rs`,
+//!    and `delivery/recipient.rs` notes that it is unacked.
+//! 4. `verbs/consume.rs`: the consumer acks it. `delivery/clients.rs` lets the consumer have another,
+//!    `delivery/unacked.rs` forgets the delivery, and `queue/state.rs` removes the message.
 //! 5. `verbs/close.rs`: or the consumer goes away, and `queue/requeue.rs` puts it back.
 //! 6. `../protocols/confirms.rs`: meanwhile its publisher gets a confirm, once it is safe.
 //!
 //! `tests.rs` does the first five in one page. In AMQP 0-9-1 the calls come from `publish.rs` and
-//! `settle.rs` in `../protocols/amqp/methods/`. These words are used throughout:
+//! `settle.rs` in `../protocols/amqp/methods/`, and `../protocols/amqp/replies.rs` sends the
+//! confirms. These words are used throughout:
 //!
 //! - A *client* is one connected program. It publishes and consumes in *sessions*, each of which
 //!   numbers its own deliveries and can be closed alone. `../protocols/amqp/mod.rs` gives AMQP's words.
-//! - A *key*, such as a `QueueKey`, is a handle on something in a slab. A routing key is called that.
+//! - A *key*, such as a `QueueKey`, is a handle on something in an `Arena`, which is a slab. A
+//!   routing key is always written in full.
 //! - A consumer's *credit* is how many more messages it may be sent: what is left of its prefetch.
 //! - To *settle* a delivery is to ack, reject or requeue it. To *return* a message is to send it
 //!   back to its publisher, because no queue wants it.
@@ -37,7 +39,8 @@
 //! - The *work budget* (`budget` in this folder) counts work in *steps*. A client or a queue stops
 //!   when it has used its share, a *slice*, and goes on later. The store's *memory budget* is
 //!   another thing: the bytes of messages that it may keep in memory. On a first reading, assume
-//!   that the budget never runs out and that memory is never short, and skip the trace.
+//!   that the budget never runs out and that memory is never short, and skip the calls to
+//!   `trace`, which only report what happens.
 //!
 //! The functions that every message passes through, here and in the store and the protocols, are
 //! `#[inline(always)]`. The compiler would not inline them, and that saves a quarter of the CPU time.

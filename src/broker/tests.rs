@@ -2,7 +2,7 @@
 
 use super::definitions::QueueDefinition;
 use super::definitions::access::{DefaultUser, GUEST};
-use super::delivery::{Credit, Deliveries, Delivery, Room, Subscription};
+use super::delivery::{Credit, Deliveries, Delivery, OutputSpace, Subscription};
 use super::keys::{ClientKey, SessionKey};
 use super::limits::Limits;
 use super::outcome::Outcome;
@@ -44,7 +44,7 @@ fn dispatch(broker: &mut Broker) -> Vec<String> {
         let job = String::from_utf8_lossy(delivery.message.body);
         let again = if delivery.redelivered { " again" } else { "" };
         seen.push(format!("{} gets {job}{again}", &**worker));
-        Room::Open
+        OutputSpace::Open
     });
     seen
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::keys::{ConsumerKey, Destination, QueueKey, tag};
+use super::keys::{ConsumerKey, Destination, QueueKey, key_type};
 use crate::arena::RunQueue;
 use crate::store::LaneKey;
 
@@ -25,17 +25,17 @@ pub enum Wait {
 #[derive(Default)]
 pub struct PendingWork {
     /// Queues that may have something to deliver, expire or dead-letter.
-    pub queues: RunQueue<tag::Queue>,
+    pub queues: RunQueue<key_type::Queue>,
     /// Queues that must be dispatched before any further message is enqueued: one that seems full
     /// while a consumer could empty it, for instance.
-    pub urgent_queues: RunQueue<tag::Queue>,
+    pub urgent_queues: RunQueue<key_type::Queue>,
     /// Delayed exchanges that may have messages to release.
-    pub delayed_exchanges: RunQueue<tag::Exchange>,
+    pub delayed_exchanges: RunQueue<key_type::Exchange>,
     /// Consumers whose queue has been deleted.
     pub consumers_to_cancel: VecDeque<ConsumerKey>,
     /// Sessions and clients that have been closed, and held more than one slice could free.
-    pub closing_sessions: RunQueue<tag::Session>,
-    pub closing_clients: RunQueue<tag::Client>,
+    pub closing_sessions: RunQueue<key_type::Session>,
+    pub closing_clients: RunQueue<key_type::Client>,
     /// What is left of changes that touch too many things for one turn.
     pub policies_to_apply: BTreeSet<Destination>,
     pub to_delete: VecDeque<Destination>,

@@ -89,7 +89,7 @@ pub struct Connection {
     pub details: Details,
     pub outbox: Outbox,
     /// The bytes of replies that the protocol is keeping back until a sync.
-    pub held_output: usize,
+    pub deferred_output: usize,
     /// Further memory that the protocol holds for this connection, such as input that it has set aside.
     pub protocol_memory: usize,
     /// How much of the outbox has been shown in the trace.
@@ -124,7 +124,7 @@ impl Connection {
             kind,
             details: Details::default(),
             outbox: Outbox::default(),
-            held_output: 0,
+            deferred_output: 0,
             protocol_memory: 0,
             traced_output: 0,
             wants_flush: false,
@@ -190,7 +190,7 @@ impl Connection {
     /// since a client may well go on publishing before it reads those.
     #[inline]
     pub fn has_unread_replies(&self) -> bool {
-        self.outbox.len() + self.held_output > self.deliveries_end + MAX_UNSENT_REPLIES
+        self.outbox.len() + self.deferred_output > self.deliveries_end + MAX_UNSENT_REPLIES
     }
 
     /// A copy of the output that has not been shown in the trace yet.
@@ -212,7 +212,7 @@ impl Connection {
             + properties
             + self.unhandled_input
             + self.protocol_memory
-            + self.held_output
+            + self.deferred_output
             + output;
         MemoryUse { buffers, large_output, written: self.written }
     }

@@ -9,7 +9,7 @@ use super::settings::Settings;
 use crate::broker::Broker;
 use crate::broker::budget::{PHASE, SLICE};
 use crate::broker::delivery::Event;
-use crate::broker::keys::{ClientKey, tag};
+use crate::broker::keys::{ClientKey, key_type};
 use crate::broker_error;
 use crate::outbox::Outbox;
 use crate::store;
@@ -225,7 +225,7 @@ fn describe(broker: &Broker, client: ClientKey) -> String {
 }
 
 impl SocketHandler for Node {
-    type Session = tag::Client;
+    type Session = key_type::Client;
 
     fn connect(&mut self, peer: Peer) -> ClientKey {
         self.connect_with(ProtocolKind::for_scheme(peer.protocol), peer)
@@ -344,7 +344,7 @@ impl SocketHandler for Node {
     fn is_finished(&self, client: ClientKey) -> bool {
         self.protocols.connection(client).is_none_or(|connection| match connection.status {
             Status::Dropped => true,
-            Status::Closed => connection.outbox.is_empty() && connection.held_output == 0,
+            Status::Closed => connection.outbox.is_empty() && connection.deferred_output == 0,
             _ => false,
         })
     }

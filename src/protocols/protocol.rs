@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::connection::{Connection, Heartbeat, Status};
 use super::settings::Settings;
 use super::trace_text::value_text;
-use crate::broker::delivery::{Delivery, Event, Room};
+use crate::broker::delivery::{Delivery, Event, OutputSpace};
 use crate::broker::keys::{ClientKey, SessionKey};
 use crate::broker::trace::Transition;
 use crate::broker::{Broker, Error};
@@ -28,7 +28,7 @@ pub trait Protocol {
     fn handle_input(&mut self, input: &[u8], context: &mut Context) -> Consumed;
 
     /// Writes a delivery to the connection's outbox. A full outbox is noticed by the caller.
-    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room;
+    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> OutputSpace;
 
     /// Tells the client that the broker has cancelled or drained its consumer, or closed its session or its
     /// connection. It is given no other kind of event.

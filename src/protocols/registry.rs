@@ -9,8 +9,8 @@ use super::protocol::{Context, Protocol};
 use super::settings::Settings;
 use crate::arena::{KeyMap, RunQueue};
 use crate::broker::Broker;
-use crate::broker::delivery::{Delivery, Output, Room};
-use crate::broker::keys::{ClientKey, tag};
+use crate::broker::delivery::{Delivery, Output, OutputSpace};
+use crate::broker::keys::{ClientKey, key_type};
 use crate::broker::memory::Pressure;
 use crate::outbox::Outbox;
 
@@ -60,16 +60,16 @@ impl Implementations {
 pub struct Protocols {
     pub settings: Settings,
     pub(super) implementations: Implementations,
-    pub(super) connections: KeyMap<tag::Client, Connection>,
+    pub(super) connections: KeyMap<key_type::Client, Connection>,
     pub(super) firehose: Firehose,
     /// Connections that have output to write, or that are to be closed.
-    pub(super) with_output: RunQueue<tag::Client>,
+    pub(super) with_output: RunQueue<key_type::Client>,
     /// Connections whose input is to be offered again.
-    pub(super) resumed: RunQueue<tag::Client>,
+    pub(super) resumed: RunQueue<key_type::Client>,
     /// Connections that wait for a shortage to end.
-    pub(super) blocked: RunQueue<tag::Client>,
-    pub(super) to_flush: RunQueue<tag::Client>,
-    pub(super) to_flush_after_sync: RunQueue<tag::Client>,
+    pub(super) blocked: RunQueue<key_type::Client>,
+    pub(super) to_flush: RunQueue<key_type::Client>,
+    pub(super) to_flush_after_sync: RunQueue<key_type::Client>,
     pub(super) spare_outboxes: SpareOutboxes,
     /// How far outboxes may grow before memory counts as tight, by the account's last figures.
     room_for_output: usize,
@@ -184,7 +184,7 @@ impl Protocols {
 
 impl Output for Protocols {
     #[inline(always)]
-    fn deliver(&mut self, delivery: &Delivery) -> Room {
+    fn deliver(&mut self, delivery: &Delivery) -> OutputSpace {
         let max_unsent = self.max_unsent();
         let connection =
             self.connections.get_mut(delivery.client).expect("a client with a connection");
@@ -201,7 +201,7 @@ impl Output for Protocols {
         self.firehose.copy_delivery(delivery);
         connection.note_deliveries();
         match room {
-            Room::Open if connection.outbox.len() >= max_unsent => Room::ClientFull,
+            OutputSpace::Open if connection.outbox.len() >= max_unsent => OutputSpace::ClientFull,
             room => room,
         }
     }

@@ -38,7 +38,7 @@ pub use ports::{Endpoint, Ports, Service};
 use readiness::Readiness;
 use sockets::{Sockets, TOKENS_PER_SET};
 
-use crate::broker::keys::tag;
+use crate::broker::keys::key_type;
 use crate::protocols::{Network, Node};
 use crate::time::{Moment, Time};
 
@@ -82,7 +82,7 @@ pub struct EventLoop {
     #[cfg(target_os = "linux")]
     _wall_clock_watch: std::os::fd::OwnedFd,
     /// The sockets of messaging clients.
-    clients: Sockets<tag::Client>,
+    clients: Sockets<key_type::Client>,
     /// How many descriptors clients and shovels may have together.
     #[cfg(feature = "admin")]
     room_for_clients: usize,
@@ -101,7 +101,7 @@ pub struct EventLoop {
 /// The loop's sockets, for the length of one turn.
 struct SocketNetwork<'a> {
     registry: &'a Registry,
-    clients: &'a mut Sockets<tag::Client>,
+    clients: &'a mut Sockets<key_type::Client>,
     #[cfg(feature = "admin")]
     admin: (&'a mut outgoing::Outgoing, &'a mut http::Http, &'a [Ports]),
     buffer: &'a mut Vec<u8>,

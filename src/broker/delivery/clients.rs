@@ -14,11 +14,11 @@ use super::unacked::{Deliveries, Origin};
 use crate::arena::Arena;
 use crate::broker::context::Context;
 use crate::broker::definitions::QueueKind;
-use crate::broker::keys::{ClientKey, ConsumerKey, QueueKey, SessionKey, tag};
+use crate::broker::keys::{ClientKey, ConsumerKey, QueueKey, SessionKey, key_type};
 use crate::broker::outcome::{Blocked, Outcome};
 use crate::broker::queue::{Queue, Settlement};
 
-pub(super) type Queues = Arena<Queue, tag::Queue>;
+pub(super) type Queues = Arena<Queue, key_type::Queue>;
 
 /// What one user has open.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -29,9 +29,9 @@ pub struct Usage {
 
 #[derive(Default)]
 pub struct Clients {
-    pub clients: Arena<Client, tag::Client>,
-    pub sessions: Arena<Session, tag::Session>,
-    pub consumers: Arena<Consumer, tag::Consumer>,
+    pub clients: Arena<Client, key_type::Client>,
+    pub sessions: Arena<Session, key_type::Session>,
+    pub consumers: Arena<Consumer, key_type::Consumer>,
     pub usage_by_user: BTreeMap<String, Usage>,
     /// The bytes of half-sent messages and open transactions in all sessions.
     pub unfinished_size: usize,
@@ -150,7 +150,7 @@ impl Clients {
 fn restore_credit(
     origin: Origin,
     mask: u64,
-    consumers: &mut Arena<Consumer, tag::Consumer>,
+    consumers: &mut Arena<Consumer, key_type::Consumer>,
     queues: &mut Queues,
     context: &mut Context,
 ) -> u64 {
@@ -161,6 +161,7 @@ fn restore_credit(
         if consumer.state == ConsumerState::Blocked(Blocked::NoCredit) {
             join_line(key, consumers, queues, context);
         } else if consumer.state == ConsumerState::Standby && consumer.unacked == 0 {
+            // It may be a former single active consumer, whose successor waited for this ack.
             choose_active_consumer(origin.queue, consumers, queues, context);
         }
     }
@@ -169,7 +170,7 @@ fn restore_credit(
 
 pub(super) fn join_line(
     key: ConsumerKey,
-    consumers: &mut Arena<Consumer, tag::Consumer>,
+    consumers: &mut Arena<Consumer, key_type::Consumer>,
     queues: &mut Queues,
     context: &mut Context,
 ) {
@@ -183,11 +184,11 @@ pub(super) fn join_line(
     }
 }
 
-/// The queue that was served first last time is served last now. Otherwise it would take all the
-/// room every time, and the other queues would starve.
+/// Puts blocked consumers back in line. Those of the queue that came first last time come last now.
+/// Otherwise that queue would fill the client's output every time, and the others would starve.
 fn unblock_all(
     blocked: &mut Vec<ConsumerKey>,
-    consumers: &mut Arena<Consumer, tag::Consumer>,
+    consumers: &mut Arena<Consumer, key_type::Consumer>,
     queues: &mut Queues,
     context: &mut Context,
 ) {

@@ -94,6 +94,7 @@ fn round_robin(
         });
         recipient.send(queue, &entry, message, output);
         let redelivered = entry.redelivered;
+        // After a crash `redelivered` is only a guess, so the statistics do not go by it.
         if !entry.surely_redelivered {
             queue.wait_statistics.count_delivery(message.envelope.arrived, context);
         }

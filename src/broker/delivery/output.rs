@@ -11,11 +11,11 @@ use crate::message::{Draft, Message};
 /// Where dispatch sends messages. The protocols implement it, and so can a test.
 pub trait Output {
     /// Sends the message to its client, and says whether there is room for another.
-    fn deliver(&mut self, delivery: &Delivery) -> Room;
+    fn deliver(&mut self, delivery: &Delivery) -> OutputSpace;
 }
 
-impl<F: FnMut(&Delivery) -> Room> Output for F {
-    fn deliver(&mut self, delivery: &Delivery) -> Room {
+impl<F: FnMut(&Delivery) -> OutputSpace> Output for F {
+    fn deliver(&mut self, delivery: &Delivery) -> OutputSpace {
         self(delivery)
     }
 }
@@ -55,8 +55,9 @@ impl Delivery<'_> {
     }
 }
 
+/// Whether the client's output has space for another delivery.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Room {
+pub enum OutputSpace {
     Open,
     /// No more for this session until `Broker::resume_session`.
     SessionFull,

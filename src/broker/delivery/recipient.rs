@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::client::Client;
 use super::clients::Clients;
 use super::consumer::{Consumer, ConsumerState};
-use super::output::{Delivery, Output, Room};
+use super::output::{Delivery, Output, OutputSpace};
 use super::session::Session;
 use super::unacked::Origin;
 use crate::broker::context::Context;
@@ -105,9 +105,9 @@ impl<'a> Recipient<'a> {
             failures: entry.failures,
         });
         match room {
-            Room::Open => {}
-            Room::SessionFull => session.deliveries_are_paused = true,
-            Room::ClientFull => client.deliveries_are_paused = true,
+            OutputSpace::Open => {}
+            OutputSpace::SessionFull => session.deliveries_are_paused = true,
+            OutputSpace::ClientFull => client.deliveries_are_paused = true,
         }
         if let Some(bytes) = entry.large_bytes.filter(|it| it.len() > LARGE_MESSAGE) {
             client.memory.large_output += bytes.len();

@@ -9,12 +9,12 @@ use super::consumer::{Consumer, ConsumerState};
 use crate::arena::Arena;
 use crate::broker::context::Context;
 use crate::broker::definitions::QueueKind;
-use crate::broker::keys::{QueueKey, tag};
+use crate::broker::keys::{QueueKey, key_type};
 
 /// Called when a consumer comes or goes, and when an outranked one has settled its last message.
 pub fn choose_active_consumer(
     key: QueueKey,
-    consumers: &mut Arena<Consumer, tag::Consumer>,
+    consumers: &mut Arena<Consumer, key_type::Consumer>,
     queues: &mut Queues,
     context: &mut Context,
 ) {

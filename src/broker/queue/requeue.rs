@@ -1,7 +1,7 @@
 //! Requeuing a held message, so that it is redelivered. If it must wait first, `timers.rs` ends
 //! the wait.
 //!
-//! No flag is set on the message: the store reports as `redelivered` whatever has been taken before.
+//! No flag is set on the message: the store reports as `redelivered` whatever was held before.
 
 use super::backoff;
 use super::state::{Queue, StoredMessage};

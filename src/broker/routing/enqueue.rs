@@ -206,7 +206,7 @@ impl Topology {
     }
 
     fn note_delayed(&mut self, key: ExchangeKey, context: &mut Context) {
-        _ = self.schedule_next(key, context); // If it must wait, the exchange's own turn does it.
+        _ = self.schedule_next(key, context); // If it must wait, a later dispatch does it.
         context.work.delayed_exchanges.push(key);
         let delay = self.exchanges.get(key).and_then(|exchange| exchange.delay.as_ref());
         let next_due = delay.and_then(|delay| context.store.next_timer(delay.lane));

@@ -57,10 +57,10 @@ impl Route {
 #[derive(Default)]
 pub struct Router {
     route: Route,
-    /// Set if `route` can be reused: for this exchange and the routing key `cached_key`, as long as
+    /// Set if `route` can be reused: for this exchange and the routing key `cached_routing_key`, as long as
     /// the topology still has this version.
     cached: Option<(ExchangeKey, u64)>,
-    cached_key: Vec<u8>,
+    cached_routing_key: Vec<u8>,
     /// Whether to record the route's `hops`.
     explains: bool,
     /// The rest is scratch space for one search.
@@ -108,7 +108,7 @@ impl Router {
         budget: &mut Budget,
     ) -> Result<&Route, Error> {
         let is_cached = self.cached == Some((exchange, topology.version))
-            && self.cached_key == message.routing_key
+            && self.cached_routing_key == message.routing_key
             && self.explains == explains
             && !message.envelope.has_cc_keys;
         if !is_cached {
@@ -139,7 +139,7 @@ impl Router {
         (*is_reply, self.steps) = (false, 0);
         self.to_visit.clear();
         self.cached = (!message.envelope.has_cc_keys).then_some((first, topology.version));
-        message.routing_key.clone_into(&mut self.cached_key);
+        message.routing_key.clone_into(&mut self.cached_routing_key);
 
         self.visit(topology, first, &message)?;
         if !self.to_visit.is_empty() {
@@ -165,7 +165,7 @@ impl Router {
     ) -> Result<(), Error> {
         let exchange = &topology.exchanges[key];
         if exchange.reads_properties() {
-            self.cached = None; // The next message may have the same key and other headers.
+            self.cached = None; // The next message may have the same routing key and other headers.
         }
         if let Some(milliseconds) = exchange.delay.as_ref().and_then(|_| delay_of(message)) {
             self.route.delayed_exchanges.push(key);
@@ -201,7 +201,7 @@ impl Router {
         topology: &Topology,
         exchange: &Exchange,
         message: &Message,
-        key: &[u8],
+        routing_key: &[u8],
     ) -> Result<(), Error> {
         let before = self.match_count();
         let Route { queues, is_reply, hops, .. } = &mut self.route;
@@ -215,12 +215,12 @@ impl Router {
             }
         };
         if !exchange.name.is_empty() {
-            self.steps += exchange.find(message, key, &mut self.active_nodes, found);
+            self.steps += exchange.find(message, routing_key, &mut self.active_nodes, found);
         } else if let Some(vhost) = topology.vhosts.get(exchange.vhost) {
             // The default exchange has no name, and every queue is bound to it by the queue's name.
-            let named = vhost.queues.get_key_value(key).or_else(|| {
-                *is_reply |= key.starts_with(DIRECT_REPLY_TO.as_bytes());
-                vhost.reply_queues.get_key_value(key)
+            let named = vhost.queues.get_key_value(routing_key).or_else(|| {
+                *is_reply |= routing_key.starts_with(DIRECT_REPLY_TO.as_bytes());
+                vhost.reply_queues.get_key_value(routing_key)
             });
             named.into_iter().for_each(|(name, &queue)| found(name, Destination::Queue(queue)));
         }

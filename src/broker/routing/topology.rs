@@ -11,7 +11,7 @@ use crate::arena::Arena;
 use crate::broker::context::Context;
 use crate::broker::definitions::{Parameters, VirtualHost};
 use crate::broker::error::Error;
-use crate::broker::keys::{Destination, ExchangeKey, QueueKey, VhostKey, tag};
+use crate::broker::keys::{Destination, ExchangeKey, QueueKey, VhostKey, key_type};
 use crate::broker::limits::long_arguments;
 use crate::broker::name::{Name, Resource};
 use crate::broker::queue::{Queue, SideLane};
@@ -25,10 +25,10 @@ use crate::store::{LaneKey, Target};
 /// exists, start from `vhosts_by_name`.
 #[derive(Default)]
 pub struct Topology {
-    pub vhosts: Arena<VirtualHost, tag::Vhost>,
+    pub vhosts: Arena<VirtualHost, key_type::Vhost>,
     pub vhosts_by_name: BTreeMap<Name, VhostKey>,
-    pub exchanges: Arena<Exchange, tag::Exchange>,
-    pub queues: Arena<Queue, tag::Queue>,
+    pub exchanges: Arena<Exchange, key_type::Exchange>,
+    pub queues: Arena<Queue, key_type::Queue>,
     pub binding_count: usize,
     pub parameters: Parameters,
     /// Rises with every change that can affect a route, so that cached routes are not used again.

@@ -63,7 +63,7 @@ impl Broker {
     /// If not, it goes on over the next turns.
     pub fn close_client(&mut self, key: ClientKey) -> bool {
         let Some(client) = self.clients.clients.get_mut(key) else { return true };
-        // Or its other sessions would be sent what the first one requeues.
+        // Otherwise its other sessions would be sent what the first one requeues.
         client.deliveries_are_paused = true;
         if let Some(vhost) = client.vhost.take() {
             self.topology.vhosts.get_mut(vhost).into_iter().for_each(|it| it.connections -= 1);
@@ -112,7 +112,7 @@ impl Broker {
     /// queues, as far as the work budget allows.
     pub(super) fn continue_closing(&mut self) {
         while !self.context.work.consumers_to_cancel.is_empty()
-            && self.context.budget.take_operation()
+            && self.context.budget.try_spend_on_operation()
         {
             let key = self.context.work.consumers_to_cancel.pop_front();
             let Some((key, consumer)) =
@@ -161,7 +161,7 @@ impl Broker {
             return true;
         };
         while let Some(&consumer) = self.clients.sessions[key].consumers.first() {
-            if !self.context.budget.take_operation() {
+            if !self.context.budget.try_spend_on_operation() {
                 return false;
             }
             self.cancel(consumer);
@@ -185,12 +185,12 @@ impl Broker {
     fn release_client(&mut self, key: ClientKey) -> bool {
         while let Some(&session) = self.clients.clients[key].sessions.first() {
             self.mark_closed(session, RequeueReason::ClientClosed);
-            if !self.context.budget.take_operation() || !self.release_session(session) {
+            if !self.context.budget.try_spend_on_operation() || !self.release_session(session) {
                 return false;
             }
         }
         while let Some(&queue) = self.clients.clients[key].exclusive_queues.last() {
-            if !self.context.budget.take_operation() {
+            if !self.context.budget.try_spend_on_operation() {
                 return false;
             }
             self.clients.clients[key].exclusive_queues.pop();

@@ -2,7 +2,7 @@
 //! operators who do the same by hand.
 
 use super::Broker;
-use crate::broker::delivery::{Delivery, Recipient, Room, dispatch};
+use crate::broker::delivery::{Delivery, OutputSpace, Recipient, dispatch};
 use crate::broker::error::Error;
 use crate::broker::keys::{QueueKey, SessionKey};
 use crate::broker::outcome::Outcome;
@@ -51,7 +51,7 @@ impl Broker {
                 let left = queue.counts(&context.store).ready;
                 let mut output = |delivery: &Delivery| {
                     send(delivery, left);
-                    Room::Open
+                    OutputSpace::Open
                 };
                 let mut recipient = Recipient::fetching(session, auto_ack, &mut self.clients);
                 let entry = taken.entry(&mut context.store);

@@ -35,7 +35,7 @@ pub use scan::{Found, NotMoved, Scan};
 use super::context::Context;
 use super::definitions::access::Access;
 use super::delivery::{Clients, Commit, Event};
-use super::keys::{ClientKey, ConsumerKey, QueueKey, VhostKey, tag};
+use super::keys::{ClientKey, ConsumerKey, QueueKey, VhostKey, key_type};
 use super::limits::Limits;
 use super::recovery::{self, UnreadableRecord};
 use super::routing::{Router, Topology};
@@ -61,8 +61,8 @@ pub struct Broker {
     /// The transactions that are being applied, in order.
     commits: VecDeque<Commit>,
     /// Clients whose input waits for the store to catch up, and for a read from disk.
-    paused_for_store: RunQueue<tag::Client>,
-    paused_for_disk: RunQueue<tag::Client>,
+    paused_for_store: RunQueue<key_type::Client>,
+    paused_for_disk: RunQueue<key_type::Client>,
     /// Clients that wait for memory, each with the size of the message that it is about to send.
     paused_for_memory: Vec<(ClientKey, usize)>,
     /// The consumers that wait for an `Event::Drained`, by their queues.

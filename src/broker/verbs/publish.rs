@@ -307,8 +307,7 @@ pub(super) fn must_pause(
     let is_behind =
         store.cache_is_behind() || (enqueued.is_persistent && store.journal_is_behind());
     // A small transient message that is alone in its queue adds to no backlog, so its publisher need
-    // not wait on account of others. The range starts at 1 because the store has taken the bytes
-    // of a large draft, which leaves it empty.
+    // not wait on account of others. An empty draft was a large one: the store took its bytes.
     let only_passes_through = || match route.queues[..] {
         [key] if !enqueued.is_persistent && (1..=1024).contains(&draft.bytes.len()) => {
             let counts = topology.queues[key].counts(store);
@@ -316,6 +315,7 @@ pub(super) fn must_pause(
         }
         _ => false,
     };
-    // In a shortage the publisher is blocked instead, so that it is told and its acks are still read.
+    // A pause stops all reading from the client. A shortage may last until that client acks, so
+    // then only its publishes are blocked, and it is told so.
     is_behind && store.shortage().is_none() && !only_passes_through()
 }

@@ -76,7 +76,7 @@ impl Broker {
     pub fn handle_timeouts(&mut self) {
         let now = self.context.now.moment;
         self.context.budget.begin_slice(PHASE);
-        while self.context.budget.take_operation()
+        while self.context.budget.try_spend_on_operation()
             && let Some((due, timer)) = self.context.schedule.pop_due(now)
         {
             match timer {
@@ -166,7 +166,7 @@ impl Broker {
     pub fn do_background_work(&mut self) -> Result<(), store::Error> {
         let context = &mut self.context;
         context.budget.begin_slice(PHASE);
-        while context.work.has_background_work() && context.budget.take_operation() {
+        while context.work.has_background_work() && context.budget.try_spend_on_operation() {
             if let Some(target) = context.work.policies_to_apply.pop_first() {
                 self.topology.apply_policies(target, context);
             } else if let Some(target) = context.work.to_delete.pop_front() {

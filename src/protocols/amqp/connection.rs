@@ -82,7 +82,9 @@ impl AmqpConnection {
     /// Sends the confirms that are due, and the replies that were waiting for a sync.
     pub fn flush(&mut self, context: &mut Context) {
         for number in self.replies.release(context.broker.synced(), context.connection) {
-            if let Some(channel) = self.channel(number).filter(|_| !self.replies.is_held(number)) {
+            if let Some(channel) =
+                self.channel(number).filter(|_| !self.replies.is_deferred(number))
+            {
                 context.broker.resume_session(channel.session);
             }
         }

@@ -203,7 +203,7 @@ impl<'b> Input<'_, 'b> {
             ));
         }
         let session = self.context.open_session(number.into())?;
-        if self.state.replies.is_held(number) {
+        if self.state.replies.is_deferred(number) {
             self.context.broker.pause_session(session); // An earlier channel with this number has frames waiting.
         }
         self.state
@@ -221,7 +221,7 @@ impl<'b> Input<'_, 'b> {
         }
         self.state.end(Phase::Ended, Status::Closing, self.context);
         let replies = &mut self.state.replies;
-        replies.held_until().into_iter().for_each(|point| replies.hold(0, point));
+        replies.deferred_until().into_iter().for_each(|point| replies.defer(0, point));
         replies.send(0, ConnectionCloseOk {}, self.context.connection);
         Progress::Done
     }

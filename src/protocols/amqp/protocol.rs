@@ -9,8 +9,8 @@ use super::methods::write_content;
 use super::wire_trace;
 use crate::arena::KeyMap;
 use crate::broker::ErrorKind;
-use crate::broker::delivery::{Delivery, Event, Room};
-use crate::broker::keys::{ClientKey, tag};
+use crate::broker::delivery::{Delivery, Event, OutputSpace};
+use crate::broker::keys::{ClientKey, key_type};
 use crate::exception;
 use crate::protocols::connection::Connection;
 use crate::protocols::protocol::{Context, Protocol};
@@ -21,7 +21,7 @@ const HANDSHAKE_FRAME_MAX: u32 = 16 << 10;
 
 #[derive(Default)]
 pub struct Amqp {
-    connections: KeyMap<tag::Client, AmqpConnection>,
+    connections: KeyMap<key_type::Client, AmqpConnection>,
     shared: Shared,
 }
 
@@ -53,7 +53,7 @@ impl Protocol for Amqp {
         consumed
     }
 
-    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room {
+    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> OutputSpace {
         let Delivery { id: delivery_tag, redelivered, message, .. } = *delivery;
         let (number, frame_max) = (delivery.session_token as u16, connection.details.frame_max);
         let consumer_tag = delivery.consumer.map_or(&[][..], |(tag, _)| tag.as_bytes());
@@ -65,7 +65,7 @@ impl Protocol for Amqp {
             BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key },
         );
         write_content(delivery, number, frame_max, outbox);
-        Room::Open
+        OutputSpace::Open
     }
 
     fn handle_event(&mut self, event: Event, context: &mut Context) {

@@ -1,7 +1,7 @@
 //! Sends a connection's frames in the right order.
 //!
-//! A reply that promises durability is held until the disk has synced, and its channel's later
-//! frames are held behind it. Other channels go on.
+//! A reply that promises durability is deferred until the disk has synced, and its channel's later
+//! frames are deferred behind it. Other channels go on.
 
 use super::channel::{Channel, Mode};
 use super::codec::method::{BasicAck, Encode};
@@ -11,10 +11,10 @@ use crate::protocols::connection::Connection;
 use crate::protocols::protocol::Context;
 use crate::store::SyncPoint;
 
-/// What each hold counts for besides its frames, so that the number of holds is bounded too.
-const HOLD_SIZE: usize = 4 << 10;
+/// What each deferral counts for besides its frames, so that the number of deferrals is bounded too.
+const DEFERRAL_SIZE: usize = 4 << 10;
 
-struct Hold {
+struct Deferral {
     channel: u16,
     until: SyncPoint,
     frames: Outbox,
@@ -23,7 +23,7 @@ struct Hold {
 #[derive(Default)]
 pub struct Replies {
     /// In the order in which they come due.
-    holds: Vec<Hold>,
+    deferrals: Vec<Deferral>,
     /// The channels that have confirms to send, now or after a sync.
     pub confirming: Vec<u16>,
 }
@@ -36,8 +36,8 @@ impl Replies {
         channel: u16,
         connection: &'a mut Connection,
     ) -> &'a mut Outbox {
-        match self.holds.iter_mut().rfind(|hold| hold.channel == channel) {
-            Some(hold) => &mut hold.frames,
+        match self.deferrals.iter_mut().rfind(|deferral| deferral.channel == channel) {
+            Some(deferral) => &mut deferral.frames,
             None => &mut connection.outbox,
         }
     }
@@ -47,36 +47,37 @@ impl Replies {
     }
 
     /// Keeps back the channel's frames from now on, until `until` is synced.
-    pub fn hold(&mut self, channel: u16, until: SyncPoint) {
-        let until = self.held_until().map_or(until, |last| last.max(until));
-        if !self.holds.iter().any(|hold| (hold.channel, hold.until) == (channel, until)) {
-            self.holds.push(Hold { channel, until, frames: Outbox::default() });
+    pub fn defer(&mut self, channel: u16, until: SyncPoint) {
+        let until = self.deferred_until().map_or(until, |last| last.max(until));
+        if !self.deferrals.iter().any(|it| (it.channel, it.until) == (channel, until)) {
+            self.deferrals.push(Deferral { channel, until, frames: Outbox::default() });
         }
     }
 
-    pub fn held_until(&self) -> Option<SyncPoint> {
-        self.holds.last().map(|hold| hold.until)
+    pub fn deferred_until(&self) -> Option<SyncPoint> {
+        self.deferrals.last().map(|deferral| deferral.until)
     }
 
-    pub fn is_held(&self, channel: u16) -> bool {
-        self.holds.iter().any(|hold| hold.channel == channel)
+    pub fn is_deferred(&self, channel: u16) -> bool {
+        self.deferrals.iter().any(|deferral| deferral.channel == channel)
     }
 
-    /// Sends what was held for a point that is now synced. Returns the channels of those frames.
+    /// Sends what was deferred for a point that is now synced. Returns the channels of those frames.
     pub fn release(&mut self, synced: SyncPoint, connection: &mut Connection) -> Vec<u16> {
-        let due = self.holds.partition_point(|hold| hold.until <= synced);
-        let released = self.holds.drain(..due).map(|hold| {
-            connection.outbox.append(hold.frames);
-            hold.channel
+        let due = self.deferrals.partition_point(|deferral| deferral.until <= synced);
+        let released = self.deferrals.drain(..due).map(|deferral| {
+            connection.outbox.append(deferral.frames);
+            deferral.channel
         });
         released.collect()
     }
 
-    /// Tells the connection how much is being held, and asks for a flush after the next sync.
+    /// Tells the connection how much is deferred, and asks for a flush after the next sync.
     #[inline]
     pub fn report(&self, connection: &mut Connection) {
-        connection.held_output = self.holds.iter().map(|hold| HOLD_SIZE + hold.frames.len()).sum();
-        connection.wants_flush_after_sync |= !self.holds.is_empty();
+        connection.deferred_output =
+            self.deferrals.iter().map(|it| DEFERRAL_SIZE + it.frames.len()).sum();
+        connection.wants_flush_after_sync |= !self.deferrals.is_empty();
     }
 
     /// Confirms, in one frame, all that can be confirmed on the channel. Returns whether further

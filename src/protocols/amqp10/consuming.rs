@@ -5,7 +5,7 @@ use super::error::{Error, error};
 use super::message::{History, Outgoing};
 use super::session::{Link, Session};
 use crate::broker::definitions::QueueKind;
-use crate::broker::delivery::{Credit, Deliveries, Delivery, Room};
+use crate::broker::delivery::{Credit, Deliveries, Delivery, OutputSpace};
 use crate::broker::keys::ConsumerKey;
 use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::protocols::connection::Connection;
@@ -97,7 +97,7 @@ impl Session {
         delivery: &Delivery,
         scratch: &mut Vec<u8>,
         connection: &mut Connection,
-    ) -> Room {
+    ) -> OutputSpace {
         let handle = delivery.consumer.map_or(0, |(_, token)| token as u32);
         let Some(Link::Consuming(link)) = self.links.get_mut(&handle) else {
             unreachable!("a consumer has a link")
@@ -121,7 +121,7 @@ impl Session {
                 "message size ({size} bytes) > maximum message size ({limit} bytes)"
             ));
             connection.wants_flush = true;
-            return Room::SessionFull;
+            return OutputSpace::SessionFull;
         }
         link.credit.use_up(1);
         self.transfers.send(
@@ -131,10 +131,10 @@ impl Session {
             &mut connection.outbox,
         );
         if self.transfers.has_room() {
-            return Room::Open;
+            return OutputSpace::Open;
         }
         connection.protocol_memory += self.transfers.memory();
-        Room::SessionFull
+        OutputSpace::SessionFull
     }
 
     /// The link has been sent all that its queue has for it.

@@ -5,8 +5,8 @@ use super::connection::{Amqp10Connection, trace};
 use super::error::error;
 use super::publishing::Scratch;
 use crate::arena::KeyMap;
-use crate::broker::delivery::{Delivery, Event, Room};
-use crate::broker::keys::{ClientKey, tag};
+use crate::broker::delivery::{Delivery, Event, OutputSpace};
+use crate::broker::keys::{ClientKey, key_type};
 use crate::protocols::connection::Connection;
 use crate::protocols::protocol::{Context, Protocol};
 use crate::transport::Consumed;
@@ -16,7 +16,7 @@ const HANDSHAKE_FRAME_SIZE: u32 = 16 << 10;
 
 #[derive(Default)]
 pub struct Amqp10 {
-    connections: KeyMap<tag::Client, Amqp10Connection>,
+    connections: KeyMap<key_type::Client, Amqp10Connection>,
     scratch: Scratch,
 }
 
@@ -47,7 +47,7 @@ impl Protocol for Amqp10 {
     }
 
     #[inline]
-    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room {
+    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> OutputSpace {
         let state = self.connections.get_mut(delivery.client).expect("an AMQP 1.0 connection");
         let session = state.session(delivery.session_token).expect("a session with a consumer");
         session.deliver(delivery, &mut self.scratch.bytes, connection)

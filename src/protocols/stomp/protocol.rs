@@ -9,8 +9,8 @@ use super::replies::Replies;
 use super::session::{Progress, Session};
 use super::subscriptions::id_in_tag;
 use crate::arena::KeyMap;
-use crate::broker::delivery::{Delivery, Event, Room};
-use crate::broker::keys::{ClientKey, tag};
+use crate::broker::delivery::{Delivery, Event, OutputSpace};
+use crate::broker::keys::{ClientKey, key_type};
 use crate::message::Draft;
 use crate::protocols::connection::{Connection, Status};
 use crate::protocols::protocol::{Context, Protocol};
@@ -21,7 +21,7 @@ const MAX_LOGIN_FRAME: usize = 16 << 10;
 
 #[derive(Default)]
 pub struct Stomp {
-    connections: KeyMap<tag::Client, StompConnection>,
+    connections: KeyMap<key_type::Client, StompConnection>,
     /// Memory for the message that is being published, which all connections share.
     draft: Draft,
 }
@@ -76,7 +76,7 @@ impl Protocol for Stomp {
         Consumed { bytes: input.len() - rest.len(), next }
     }
 
-    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room {
+    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> OutputSpace {
         let session =
             self.state(delivery.client).session.as_ref().expect("a session with a consumer");
         let (message, tag) = (&delivery.message, delivery.consumer.map_or("", |(tag, _)| tag));
@@ -109,7 +109,7 @@ impl Protocol for Stomp {
         frame.start_body(message.body.len());
         connection.outbox.body(message.body, delivery.large_bytes);
         connection.outbox.raw(FRAME_END);
-        Room::Open
+        OutputSpace::Open
     }
 
     fn handle_event(&mut self, event: Event, context: &mut Context) {

@@ -51,7 +51,7 @@ impl Replies {
             self.held.front().filter(|(point, _)| *point <= context.broker.synced())
         {
             connection.outbox.raw(frames);
-            connection.held_output -= frames.len();
+            connection.deferred_output -= frames.len();
             self.held.pop_front();
         }
         connection.wants_flush_after_sync = !self.held.is_empty();
@@ -67,7 +67,7 @@ impl Replies {
         };
         let size = frames.len();
         write(frames);
-        connection.held_output += frames.len() - size;
+        connection.deferred_output += frames.len() - size;
         connection.wants_flush_after_sync = true;
     }
 }

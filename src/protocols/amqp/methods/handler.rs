@@ -52,9 +52,9 @@ impl ChannelHandler<'_, '_> {
     }
 
     /// Makes the channel's next frames, and its deliveries, wait until `point` is synced.
-    pub(super) fn hold_until(&mut self, point: SyncPoint) {
+    pub(super) fn defer_until(&mut self, point: SyncPoint) {
         if point > self.context.broker.synced() {
-            self.replies.hold(self.channel.number, point);
+            self.replies.defer(self.channel.number, point);
             self.context.broker.pause_session(self.channel.session);
         }
     }
@@ -70,7 +70,7 @@ impl ChannelHandler<'_, '_> {
     ) {
         let saved = self.context.broker.definitions_saved();
         if is_durable && !no_wait {
-            self.hold_until(saved);
+            self.defer_until(saved);
         }
         let broker = &mut *self.context.broker;
         if is_durable && broker.store().journal_is_behind() && saved > broker.synced() {

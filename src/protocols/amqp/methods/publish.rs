@@ -94,8 +94,8 @@ fn publish(handler: &mut ChannelHandler) -> Result<(), Exception> {
     Ok(())
 }
 
-/// On a channel in confirm mode, notes when the publish can be confirmed. The confirms that are due
-/// are sent together at the end of the turn.
+/// On a channel in confirm mode, answers the publish at once or notes when it can be confirmed. The
+/// confirms that were noted and are due are sent together at the end of the turn.
 #[inline(always)]
 fn confirm(handler: &mut ChannelHandler, published: Published) {
     let number = handler.channel.number;

@@ -52,7 +52,7 @@ pub fn commit(handler: &mut ChannelHandler) -> Result<Progress, Exception> {
     // A link in the broker's own process commits an empty transaction to learn when its acks are on disk.
     let is_link = broker.client(handler.context.client).peer.is_trusted();
     let sync_point = if is_link { broker.request_sync() } else { committed.sync_point };
-    handler.hold_until(sync_point);
+    handler.defer_until(sync_point);
     handler.reply(false, TxCommitOk {});
     Ok(Progress::Done)
 }

@@ -9,7 +9,7 @@ use super::connected::{Consuming, Unacked};
 use super::direct::DeliveryOptions;
 use super::output::WaitFor;
 use crate::broker::Broker;
-use crate::broker::delivery::{self, Credit, Deliveries, Delivery, Room};
+use crate::broker::delivery::{self, Credit, Deliveries, Delivery, OutputSpace};
 use crate::broker::keys::{ClientKey, SessionKey};
 use crate::broker::outcome::{Outcome, RequeueReason};
 use crate::message::{Draft, Message};
@@ -45,15 +45,19 @@ impl Mqtt {
         &mut self,
         delivery: &Delivery,
         connection: &mut Connection,
-    ) -> Room {
+    ) -> OutputSpace {
         if let Some(outcome) = self.try_send(delivery, connection).err() {
             self.settle_later(delivery, outcome, None);
         }
         if connection.wants_flush {
-            connection.held_output = self.connected_mut(delivery.client).held.size();
+            connection.deferred_output = self.connected_mut(delivery.client).held.size();
             self.to_flush.push(delivery.client);
         }
-        if self.room(delivery.client, connection) > 0 { Room::Open } else { Room::SessionFull }
+        if self.room(delivery.client, connection) > 0 {
+            OutputSpace::Open
+        } else {
+            OutputSpace::SessionFull
+        }
     }
 
     /// An error is how the delivery is to be settled, since no acknowledgement will come for it.
@@ -212,7 +216,7 @@ impl Mqtt {
         let Some(connected) = self.connected.get(client) else { return 0 };
         match &connected.consuming {
             Some(consuming)
-                if consuming.awaited_id.is_none() && connection.held_output < MAX_HELD =>
+                if consuming.awaited_id.is_none() && connection.deferred_output < MAX_HELD =>
             {
                 let released = self.state.sessions[connected.session].unfinished().released.len();
                 usize::from(connected.max_in_flight)

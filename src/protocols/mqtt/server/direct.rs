@@ -139,7 +139,7 @@ pub fn send_pending_runs(connected: &mut ConnectedClient, batch: &Batch, context
     let limit = if is_tight { MAX_QOS_0_BACKLOG_UNDER_PRESSURE } else { MAX_QOS_0_BACKLOG };
     for PendingRun { run, delivery_options } in std::mem::take(&mut connected.pending_runs) {
         let run = &batch.runs[run];
-        if context.connection.outbox.len() + context.connection.held_output >= limit {
+        if context.connection.outbox.len() + context.connection.deferred_output >= limit {
             context.broker.count_drops(DropReason::SubscriberTooSlow, run.count);
             continue;
         }

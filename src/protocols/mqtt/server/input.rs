@@ -87,7 +87,8 @@ impl Mqtt {
             let disconnect = Disconnect { reason: error.reason(), properties: properties.view() };
             Packet::Disconnect(disconnect).write(Version::V5, context.connection.outbox.buffer());
         }
-        (context.connection.held_output, context.connection.wants_flush_after_sync) = (0, false);
+        (context.connection.deferred_output, context.connection.wants_flush_after_sync) =
+            (0, false);
         self.detach(context.client, context.broker);
         context.close(Status::Closed);
     }

@@ -143,7 +143,7 @@ impl Mqtt {
         for vhost in self.state.vhost_states.keys().copied().filter(is_deleted).collect::<Vec<_>>()
         {
             while let Some(id) = self.state.vhost_states[&vhost].any_session() {
-                if !broker.budget().take_operation() {
+                if !broker.budget().try_spend_on_operation() {
                     return false;
                 }
                 self.state.sessions[id].will = None;

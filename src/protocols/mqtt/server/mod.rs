@@ -28,13 +28,13 @@ use self::publish::Recipients;
 use super::state::State;
 use super::stored::MessageEncoder;
 use crate::arena::{KeyMap, RunQueue};
-use crate::broker::keys::{ClientKey, tag};
+use crate::broker::keys::{ClientKey, key_type};
 
 #[derive(Default)]
 pub struct Mqtt {
     pub state: State,
     /// The connections whose CONNECT has been accepted, until they lose their session.
-    connected: KeyMap<tag::Client, ConnectedClient>,
+    connected: KeyMap<key_type::Client, ConnectedClient>,
     connection_count: usize,
     /// The broker time of this turn.
     now: u64,
@@ -46,9 +46,9 @@ pub struct Mqtt {
     /// Deliveries that are settled without the client. A delivery cannot call the broker itself.
     settlements: Vec<Settlement>,
     /// Connections that have been given something to do by another.
-    to_flush: RunQueue<tag::Client>,
+    to_flush: RunQueue<key_type::Client>,
     /// Connections that wait for their turn to be sent retained messages.
-    replaying: RunQueue<tag::Client>,
+    replaying: RunQueue<key_type::Client>,
     /// Whether the last turn ran out of work budget for its background work.
     has_work_left: bool,
     /// How many virtual hosts there were and had ever been, when that was last checked.

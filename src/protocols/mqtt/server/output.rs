@@ -95,7 +95,7 @@ impl HeldOutput {
                 .into_iter()
                 .for_each(|it| connection.outbox.append(it.packets));
         }
-        connection.held_output = self.size();
+        connection.deferred_output = self.size();
         connection.wants_flush_after_sync = !self.batches.is_empty();
     }
 

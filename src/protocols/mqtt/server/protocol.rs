@@ -3,7 +3,7 @@
 use super::handshake::TAKEN_OVER;
 use super::{Mqtt, direct};
 use crate::broker::budget::SLICE;
-use crate::broker::delivery::{Delivery, Event, Room};
+use crate::broker::delivery::{Delivery, Event, OutputSpace};
 use crate::broker::keys::{ClientKey, VhostKey};
 use crate::broker::outcome::Outcome;
 use crate::broker::{Broker, Wait};
@@ -27,7 +27,7 @@ impl Protocol for Mqtt {
     }
 
     #[inline]
-    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> Room {
+    fn deliver(&mut self, delivery: &Delivery, connection: &mut Connection) -> OutputSpace {
         self.send_delivery(delivery, connection)
     }
 
@@ -143,7 +143,7 @@ impl Mqtt {
             consuming.settle_acked(context.broker);
         }
         let id = connected.session;
-        (context.connection.held_output, context.connection.protocol_memory) =
+        (context.connection.deferred_output, context.connection.protocol_memory) =
             (connected.held.size(), connected.memory());
         if !self.state.sessions[id].unfinished().replays.is_empty()
             && !context.connection.wants_flush_after_write

@@ -46,7 +46,7 @@ impl Mqtt {
             let (vhost, queue) = (session.vhost, session.queue);
             let cursor = &mut session.unfinished_mut().replays[0];
             let is_full =
-                context.connection.outbox.len() + context.connection.held_output >= MAX_UNSENT;
+                context.connection.outbox.len() + context.connection.deferred_output >= MAX_UNSENT;
             if is_full || queue.is_some_and(|queue| context.broker.ready_count(queue) >= MAX_QUEUED)
             {
                 return context.connection.wants_flush_after_write = true;
@@ -69,7 +69,7 @@ impl Mqtt {
                     self.state.end_replay(id, &filter, context.broker);
                 }
             }
-            context.connection.held_output = self.connected_mut(context.client).held.size();
+            context.connection.deferred_output = self.connected_mut(context.client).held.size();
             if queued_bytes >= MAX_UNSENT {
                 break;
             }

@@ -191,7 +191,7 @@ impl State {
                 .filter_map(|(&vhost, it)| Some((it.retained.next_to_expire()?, vhost)));
             let ((time, message), vhost) =
                 next.min().map(|(entry, vhost)| (entry.clone(), vhost))?;
-            if time > broker.broker_time() || !broker.budget().take_operation() {
+            if time > broker.broker_time() || !broker.budget().try_spend_on_operation() {
                 return Some(time);
             }
             self.remove_retained(vhost, message.publish().topic, broker);
@@ -247,7 +247,7 @@ impl State {
             self.deferred_work
                 .extend(self.sessions.iter().map(|(id, _)| DeferredWork::Permissions(id)));
         }
-        while self.has_deferred_work() && broker.budget().take_operation() {
+        while self.has_deferred_work() && broker.budget().try_spend_on_operation() {
             match self.deferred_work.pop_front() {
                 Some(DeferredWork::Qos0Binding(vhost, filter)) => {
                     self.unbind_qos_0_queue(vhost, &filter, broker)
