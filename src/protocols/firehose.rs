@@ -59,7 +59,7 @@ impl Firehose {
     #[inline]
     pub fn copy_delivery(&mut self, delivery: &Delivery) {
         let Delivery { client, session_token, queue, message, redelivered, .. } = *delivery;
-        if self.vhosts.iter().any(|&it| it == queue.vhost) && self.has_room_for(&message) {
+        if self.vhosts.contains(&queue.vhost) && self.has_room_for(&message) {
             let copy = Draft::from(message);
             self.bytes += copy.bytes.len();
             self.deliveries.push((
