@@ -55,31 +55,43 @@ pub struct Mark {
     pub weight: u32,
 }
 
-/// A number for each slot. Slots past the end count zero.
+/// A number for each slot. Most take one byte, since every entry of a large backlog may have one.
 #[derive(Clone, Default)]
-pub struct SlotCounts(Vec<u32>);
+pub struct SlotCounts {
+    /// Slots past the end count zero. `u8::MAX` says that the number is in `large`.
+    small: Vec<u8>,
+    large: BTreeMap<u16, u32>,
+}
 
 impl SlotCounts {
     #[inline]
     pub fn get(&self, slot: u16) -> u32 {
-        self.0.get(usize::from(slot)).copied().unwrap_or(0)
+        match self.small.get(usize::from(slot)).copied().unwrap_or(0) {
+            u8::MAX => self.large[&slot],
+            count => count.into(),
+        }
     }
 
     pub fn add(&mut self, slot: u16, count: u32) {
-        let slot = usize::from(slot);
-        self.0.resize(self.0.len().max(slot + 1), 0);
-        self.0[slot] = self.0[slot].saturating_add(count);
+        let (index, sum) = (usize::from(slot), self.get(slot).saturating_add(count));
+        self.small.resize(self.small.len().max(index + 1), 0);
+        self.small[index] = sum.try_into().unwrap_or(u8::MAX);
+        if self.small[index] == u8::MAX {
+            self.large.insert(slot, sum);
+        }
     }
 
     /// The slots whose number is not zero, each with its number.
     pub fn iter(&self) -> impl Iterator<Item = (u16, u32)> {
-        (0..).zip(self.0.iter().copied()).filter(|&(_, count)| count > 0)
+        let slots = (0..).zip(&self.small).filter(|&(_, &count)| count > 0);
+        slots.map(|(slot, _)| (slot, self.get(slot)))
     }
 
     fn restricted_to(&self, slots: &Slots) -> Self {
-        Self(
-            (0..).zip(&self.0).map(|(slot, &n)| if slots.contains(slot) { n } else { 0 }).collect(),
-        )
+        let kept = |(slot, &count)| if slots.contains(slot) { count } else { 0 };
+        let mut large = self.large.clone();
+        large.retain(|&slot, _| slots.contains(slot));
+        Self { small: (0..).zip(&self.small).map(kept).collect(), large }
     }
 }
 

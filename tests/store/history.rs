@@ -35,6 +35,21 @@ fn each_restart_counts_a_return_for_exactly_the_entries_recorded_as_delivered() 
 }
 
 #[test]
+fn a_count_of_requeues_stays_exact_beyond_a_byte() {
+    let mut rig = Rig::durable(64 * KIB);
+    let lane = rig.durable_lane();
+    rig.publish(lane, true, 0..2, 100);
+    rig = rig.restart();
+    for round in 1..=300 {
+        let lane = rig.lane();
+        let ticket = rig.take(lane).unwrap().ticket;
+        rig.store.put_back(lane, ticket, true);
+        assert_eq!(requeues(&mut rig), [(0, round), (1, 0)]);
+    }
+    assert_eq!(requeues(&mut rig.restart()), [(0, 300), (1, 0)]);
+}
+
+#[test]
 fn a_quiet_store_writes_a_delivery_in_the_same_turn() {
     let mut rig = Rig::durable(64 * KIB);
     let lane = rig.durable_lane();
