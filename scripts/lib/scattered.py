@@ -98,7 +98,8 @@ def retries(trial: Trial) -> "array[float]":
     client.send(frames.method("basic.consume", queue="due", consumer_tag="first", no_wait=True))
     client.expect(frames.DELIVER, COUNT)
     client.sync(frames.method("basic.cancel", consumer_tag="first", no_wait=True))
-    start, order, due = time.monotonic(), shuffled(), array("d", bytes(8 * COUNT))
+    order, due = shuffled(), array("d", bytes(8 * COUNT))
+    start = time.monotonic()  # After the shuffle, or the first rejects would come in a burst to catch up.
     before, after = frames.method("basic.reject", delivery_tag=2**64 - 1, requeue=True).split(b"\xff" * 8)
     for first in range(0, COUNT, BATCH):
         time.sleep(max(0, start + first / RATE - time.monotonic()))

@@ -34,8 +34,9 @@ pub struct TimerIndex {
     pages: BTreeSet<(u64, u64)>,
     /// How many timers those pages have room for.
     capacity: usize,
-    /// The next prefetch comes at this time, or once this many more timers are gone.
-    prefetch_at: u64,
+    /// The time of the last prefetch. The next comes after an interval, or once this many more
+    /// timers are gone.
+    prefetched_at: u64,
     prefetch_after: usize,
 }
 
@@ -88,7 +89,10 @@ impl Store {
     pub fn prefetch_due(&mut self, key: LaneKey, now: u64) {
         let Some(lane) = self.lanes.arena.get(key) else { return };
         let Some(timers) = lane.timers.as_ref() else { return };
-        if now < timers.prefetch_at && timers.prefetch_after > 0 {
+        // If timers are late, what was loaded for them has probably been evicted again.
+        let is_late = timers.pages.first().is_some_and(|&(time, _)| time.saturating_add(1) < now);
+        let interval = if is_late { 1 } else { PREFETCH_INTERVAL };
+        if now < timers.prefetched_at + interval && timers.prefetch_after > 0 {
             return;
         }
         let mut bytes = 0;
@@ -103,7 +107,7 @@ impl Store {
             .collect();
         sequences.iter().for_each(|&sequence| self.lanes.prefetch(key, sequence));
         if let Some(timers) = &mut self.lanes.arena[key].timers {
-            timers.prefetch_at = now + PREFETCH_INTERVAL;
+            timers.prefetched_at = now;
             timers.prefetch_after = sequences.len().div_ceil(2).max(1);
         }
     }
@@ -209,8 +213,8 @@ impl Lane {
         }
         self.edit_timers(index, |timers| {
             timers.remove(at);
-            if timers.len() <= timers.capacity() / 4 {
-                timers.shrink_to(2 * timers.len());
+            if timers.len() <= timers.capacity() / 8 * 3 {
+                timers.shrink_to(timers.len() + timers.len() / 4);
             }
         });
         Some(timer)

@@ -55,6 +55,10 @@ impl Queue {
             return false;
         }
         context.budget.spend(8);
+        if will_be_read {
+            // All that are due now are then loaded together, instead of one in each turn.
+            context.store.prefetch(lane, due.ticket.sequence);
+        }
         self.head_is_checked = false;
         if due.kind == TimerKind::Wait {
             context.store.put_back(lane, due.ticket, self.settings.counts_deliveries);
