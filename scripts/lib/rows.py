@@ -47,10 +47,13 @@ class Row:
     floor_flags: tuple[str, ...] = ()
     quorum: bool = False  # RabbitMQ's classic queues confirm without syncing.
     once: bool = False
+    is_new: bool = False  # The last release cannot run it.
     leveret_flags: tuple[str, ...] = ()
     protocol: str = "amqp"  # The scheme of its URLs.
 
     def runs_on(self, broker: str) -> bool:
+        if broker == PREVIOUS and self.is_new:
+            return False
         return broker in self.brokers if self.brokers else self.floor or broker != FLOOR
 
 
@@ -116,8 +119,8 @@ RATES = [
     Row("durable-1-busy", rate(2, 2.3), workload="durable-1", quorum=True, leveret_flags=("--busy-poll",)),
 ]
 STREAMS = [
-    Row("stream", figure("fill rate", TWICE_THE_FASTER) + figure("drain rate", TWICE_THE_FASTER)),
-    Row("stream-tail", figure("rate", TWICE_THE_FASTER)),
+    Row("stream", figure("fill rate", TWICE_THE_FASTER) + figure("drain rate", TWICE_THE_FASTER), is_new=True),
+    Row("stream-tail", figure("rate", TWICE_THE_FASTER), is_new=True),
 ]
 LATENCY = [
     Row("ping", latency(1.1, 1.2), floor=True),
