@@ -86,7 +86,7 @@ pub struct Histogram {
 impl Histogram {
     #[inline]
     pub fn add(&mut self, bounds: &Bounds, value: u64, count: u64) {
-        let bucket = if value <= bounds[0] { 0 } else { bounds.partition_point(|&it| it < value) };
+        let bucket = bounds.iter().position(|&bound| value <= bound).unwrap_or(bounds.len());
         self.counts[bucket] += count;
         self.sum += value * count;
     }

@@ -193,16 +193,16 @@ impl Output for Protocols {
         }
         self.with_output.push(delivery.client);
         let capacity = connection.outbox.capacity();
-        let room = self.implementations.of(connection.kind).deliver(delivery, connection);
+        let space = self.implementations.of(connection.kind).deliver(delivery, connection);
         self.unreported_output += connection.outbox.capacity().saturating_sub(capacity);
         if mem::take(&mut connection.wants_flush) {
             self.to_flush.push(delivery.client);
         }
         self.firehose.copy_delivery(delivery);
         connection.note_deliveries();
-        match room {
+        match space {
             OutputSpace::Open if connection.outbox.len() >= max_unsent => OutputSpace::ClientFull,
-            room => room,
+            space => space,
         }
     }
 }

@@ -88,7 +88,7 @@ impl<'a> Recipient<'a> {
     ) {
         let Self { client, session, consumer, .. } = self;
         session.last_delivery_id += 1;
-        let room = output.deliver(&Delivery {
+        let space = output.deliver(&Delivery {
             client: session.client,
             session: self.session_key,
             session_token: session.token,
@@ -104,7 +104,7 @@ impl<'a> Recipient<'a> {
             acquired_count: if queue.settings.backoff.is_some() { entry.requeues } else { 0 },
             failures: entry.failures,
         });
-        match room {
+        match space {
             OutputSpace::Open => {}
             OutputSpace::SessionFull => session.deliveries_are_paused = true,
             OutputSpace::ClientFull => client.deliveries_are_paused = true,

@@ -58,7 +58,7 @@ impl Protocol for Amqp {
         let (number, frame_max) = (delivery.session_token as u16, connection.details.frame_max);
         let consumer_tag = delivery.consumer.map_or(&[][..], |(tag, _)| tag.as_bytes());
         let (exchange, routing_key) = (message.exchange, message.routing_key);
-        // A channel whose frames are being held is paused, so this never overtakes them.
+        // A channel whose frames are deferred is paused, so this never overtakes them.
         let outbox = &mut connection.outbox;
         outbox.method(
             number,
