@@ -87,7 +87,7 @@ pub struct BlockIndex {
     /// The start of the chunk, and then the end of each block.
     boundaries: Vec<Boundary>,
     excerpts: Vec<Excerpt>,
-    /// The offsets of the bytes that were last cached for a reader.
+    /// The offsets of the bytes that were last in the cache. It decides how much is read next.
     pub last_read: Range<usize>,
 }
 

@@ -177,13 +177,12 @@ impl Cache {
         }
     }
 
-    /// Drops the bytes of a chunk that is wholly written. A packed chunk keeps a block index if its
-    /// entries are likely to be read one by one: some are held or have timers, or a reader is in
-    /// the middle of it.
-    pub fn evict(&mut self, key: ChunkKey, is_read_singly: bool) {
+    /// Drops the bytes of a chunk that is wholly written. A packed chunk keeps a block index if it
+    /// will be read in parts, or a reader is in the middle of it.
+    pub fn evict(&mut self, key: ChunkKey, will_be_read_in_parts: bool) {
         let chunk = &self.chunks[key];
         assert_eq!(chunk.written, chunk.length);
-        if chunk.page.is_some() && (is_read_singly || chunk.is_partly_read) {
+        if chunk.page.is_some() && (will_be_read_in_parts || chunk.is_partly_read) {
             self.extend_block_index(key);
         } else {
             self.drop_block_index(key);
@@ -199,8 +198,12 @@ impl Cache {
         self.block_index_bytes -= chunk.block_index.as_ref().map_or(0, |index| index.size());
         let mut index = chunk.block_index.take().unwrap_or_else(|| Box::new(BlockIndex::new()));
         index.extend(&chunk.bytes()[skipped..], self.block_index_bytes);
-        if chunk.evicted_length() == 0 && chunk.is_partly_read {
-            index.last_read = 0..index.covered();
+        // The cache could not keep these bytes until they were read, so the next read is smaller.
+        let in_memory = chunk.evicted_length()..index.covered();
+        let was_being_read = in_memory.start == 0 && chunk.is_partly_read;
+        let was_growing = in_memory.start > 0 && !in_memory.is_empty() && !chunk.is_partly_read;
+        if was_being_read || was_growing {
+            index.last_read = in_memory;
         }
         self.block_index_bytes += index.size();
         chunk.block_index = Some(index);

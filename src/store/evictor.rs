@@ -75,8 +75,19 @@ fn free(
     if chunk.pinned || must_wait || !log.write_chunk(&mut lanes.cache, key, budget)? {
         return Ok(false);
     }
-    let page = lanes.page_of(key).map(|(lane, index)| &lanes.arena[lane].pages[index]);
-    let is_read_singly = page.is_some_and(|it| !it.held.is_empty() || it.due().next().is_some());
-    lanes.cache.evict(key, is_read_singly);
+    lanes.cache.evict(key, will_be_read_in_parts(lanes, key));
     Ok(true)
+}
+
+/// Whether entries of a packed chunk are likely to be wanted a few at a time. That is so if some
+/// are held or have timers. It is also so if the chunk had to leave memory while it was growing,
+/// since the lanes are then too many for each to have a whole page in the cache.
+fn will_be_read_in_parts(lanes: &Lanes, key: ChunkKey) -> bool {
+    let Some((lane, index)) = lanes.page_of(key) else { return false };
+    let (pages, chunk) = (&lanes.arena[lane].pages, &lanes.cache.chunks[key]);
+    let has_grown_since_eviction = chunk.evicted_length() > 0 && !chunk.bytes().is_empty();
+    !pages[index].held.is_empty()
+        || pages[index].due().next().is_some()
+        || index + 1 == pages.len()
+        || has_grown_since_eviction
 }
