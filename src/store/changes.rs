@@ -11,10 +11,6 @@ use super::page::Page;
 use super::{LaneKey, Owner, cache::Cache};
 use crate::arena::Arena;
 
-/// About how many bytes a page's statement takes, and how many more for each of its timers.
-const PAGE_STATEMENT: usize = 40;
-const TIMER_IN_STATEMENT: usize = 8;
-
 #[derive(Default)]
 pub struct Changes {
     statements: Vec<u8>,
@@ -50,9 +46,16 @@ impl Changes {
     pub fn note_changed(&mut self, lane: LaneKey, page: &mut Page) {
         if !std::mem::replace(&mut page.changed, true) {
             self.pages.push((lane, page.first));
-            let timers = page.history.as_ref().map_or(0, |history| history.timers.len());
-            self.page_bytes += PAGE_STATEMENT + timers * TIMER_IN_STATEMENT;
+            self.page_bytes += statement_size(page);
         }
+    }
+
+    /// For a checkpoint, whose statement of a page must not build on an earlier one.
+    pub fn note_whole(&mut self, lane: LaneKey, page: &mut Page) {
+        if let Some(history) = &mut page.history {
+            history.changed = None;
+        }
+        self.note_changed(lane, page);
     }
 
     /// Notes that a page has no persistent entries left.
@@ -88,7 +91,17 @@ impl Changes {
     }
 }
 
-fn page_state(page: &Page, cache: &Cache) -> PageState {
+/// About how many bytes the page's next statement will take.
+fn statement_size(page: &Page) -> usize {
+    let for_timers = page.history.as_ref().map_or(0, |history| match history.changed {
+        None => history.timers.len() * 8,
+        // Entries with timers leave in any order, which breaks the live slots into many runs.
+        Some(_) => history.timers.len() / 4,
+    });
+    40 + for_timers
+}
+
+fn page_state(page: &mut Page, cache: &Cache) -> PageState {
     let chunk = &cache.chunks[page.chunk];
     PageState {
         started: page.started,
@@ -98,6 +111,6 @@ fn page_state(page: &Page, cache: &Cache) -> PageState {
         stored: page.stored,
         weight: page.persistent_weight,
         slots: page.persistent.clone(),
-        history: page.history.as_ref().map(|it| Box::new(it.restricted_to(&page.persistent))),
+        history: page.history.as_mut().map(|it| Box::new(it.take_changes(&page.persistent))),
     }
 }

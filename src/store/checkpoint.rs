@@ -284,7 +284,7 @@ impl StateWriter {
                 let lane = &mut lanes.arena[key];
                 match (lane.owner, index.map(|index| &mut lane.pages[index])) {
                     (Some(owner), None) => lanes.changes.push(&Statement::Lane(owner)),
-                    (_, Some(page)) if page.logged => lanes.changes.note_changed(key, page),
+                    (_, Some(page)) if page.logged => lanes.changes.note_whole(key, page),
                     _ => {}
                 }
                 self.cursor.advance(lanes, index);

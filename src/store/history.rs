@@ -18,6 +18,10 @@ pub struct History {
     pub marks: BTreeMap<u16, Mark>,
     /// In order. An entry has at most one of each kind.
     pub timers: VecDeque<EntryTimer>,
+    /// The slots whose history has changed since the page's last statement in the log. The next
+    /// statement has only those, or one timer that fires would write a thousand others again.
+    /// `None` stands for all slots.
+    pub changed: Option<Slots>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,11 +77,19 @@ impl SlotCounts {
     }
 
     pub fn add(&mut self, slot: u16, count: u32) {
-        let (index, sum) = (usize::from(slot), self.get(slot).saturating_add(count));
-        self.small.resize(self.small.len().max(index + 1), 0);
-        self.small[index] = sum.try_into().unwrap_or(u8::MAX);
-        if self.small[index] == u8::MAX {
-            self.large.insert(slot, sum);
+        self.set(slot, self.get(slot).saturating_add(count));
+    }
+
+    fn set(&mut self, slot: u16, count: u32) {
+        let index = usize::from(slot);
+        if count > 0 && index >= self.small.len() {
+            self.small.resize(index + 1, 0);
+        }
+        if let Some(small) = self.small.get_mut(index) {
+            *small = count.try_into().unwrap_or(u8::MAX);
+        }
+        if count >= u8::MAX.into() {
+            self.large.insert(slot, count);
         }
     }
 
@@ -96,8 +108,15 @@ impl SlotCounts {
 }
 
 impl History {
+    pub fn note_changed(&mut self, slot: u16) {
+        if let Some(changed) = self.changed.as_mut().filter(|changed| !changed.contains(slot)) {
+            changed.insert(slot);
+        }
+    }
+
     /// Forgets what applied only while the entry was held. Returns whether there was anything.
     pub fn release(&mut self, slot: u16) -> bool {
+        self.note_changed(slot);
         self.delivered.remove(slot) | self.marks.remove(&slot).is_some()
     }
 
@@ -107,6 +126,37 @@ impl History {
             self.requeues.add(slot, 1);
             self.failures.add(slot, 1);
         }
+    }
+
+    /// The weight of the entries that stay held after a restart.
+    pub fn held_weight(&self) -> u64 {
+        let waits = self.timers.iter().filter(|timer| timer.kind == TimerKind::Wait);
+        let weights = waits.map(|it| it.weight).chain(self.marks.values().map(|it| it.weight));
+        weights.map(u64::from).sum()
+    }
+
+    /// What the page's next statement must say about its `persistent` entries.
+    pub fn take_changes(&mut self, persistent: &Slots) -> Self {
+        let changed = self.changed.replace(Slots::default());
+        let changed = changed.map(|all| all.iter().filter(|&it| persistent.contains(it)).collect());
+        let restricted = self.restricted_to(changed.as_ref().unwrap_or(persistent));
+        Self { changed, ..restricted }
+    }
+
+    /// Replays what [`take_changes`](Self::take_changes) returned. It leaves the timers unsorted.
+    pub fn apply_changes(&mut self, changes: Self) {
+        let Some(changed) = &changes.changed else { return *self = changes };
+        for slot in changed.iter() {
+            self.release(slot);
+            self.requeues.set(slot, changes.requeues.get(slot));
+            self.failures.set(slot, changes.failures.get(slot));
+            if changes.delivered.contains(slot) {
+                self.delivered.insert(slot);
+            }
+        }
+        self.marks.extend(changes.marks);
+        self.timers.retain(|timer| !changed.contains(timer.slot));
+        self.timers.extend(changes.timers);
     }
 
     /// A copy that covers only `slots`.
@@ -119,6 +169,7 @@ impl History {
             delivered: self.delivered.iter().filter(|&slot| slots.contains(slot)).collect(),
             marks,
             timers: self.timers.iter().copied().filter(|it| slots.contains(it.slot)).collect(),
+            changed: None,
         }
     }
 }

@@ -303,7 +303,9 @@ impl Store {
         if let Some(lane) = self.lanes.arena.get_mut(lane)
             && let Some((index, slot)) = lane.locate_live(ticket.sequence)
         {
-            lane.pages[index].history.get_or_insert_default().failures.add(slot, 1);
+            let history = lane.pages[index].history.get_or_insert_default();
+            history.failures.add(slot, 1);
+            history.note_changed(slot);
         }
     }
 

@@ -240,9 +240,12 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
     (page.open, page.logged) = (false, true);
     page.count = state.slots.end();
     page.stored = state.stored;
+    // A history is replayed from several statements. If damage took some, it may not fit its page.
+    let history = state.history.map(|history| Box::new(history.restricted_to(&state.slots)));
+    let history = history.filter(|history| history.held_weight() <= state.weight);
     (page.ready, page.persistent) = (state.slots.clone(), state.slots);
     (page.ready_weight, page.persistent_weight) = (state.weight, state.weight);
-    if let Some(mut history) = state.history {
+    if let Some(mut history) = history {
         history.return_delivered();
         history.marks.iter().for_each(|(&slot, mark)| page.take(slot, mark.weight));
         for timer in &mut history.timers {
@@ -252,6 +255,7 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
             }
         }
         history.timers.make_contiguous().sort_unstable();
+        history.timers.shrink_to_fit();
         page.history = Some(history);
     }
     lane.counts = [lane.counts, page.counts()].into_iter().sum();

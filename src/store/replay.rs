@@ -136,9 +136,16 @@ impl Replay {
             }
             Statement::Lane(owner) => drop(self.lane(owner)),
             Statement::LaneRemoved(owner) => drop(self.lanes.remove(&owner)),
-            Statement::Page(owner, first, state) => {
+            Statement::Page(owner, first, mut state) => {
                 self.next_chunk = self.next_chunk.max(state.chunk + 1);
-                self.lane(owner).pages.insert(first, state);
+                let pages = &mut self.lane(owner).pages;
+                if let Some(history) = &mut state.history
+                    && let Some(earlier) = pages.get_mut(&first).and_then(|it| it.history.take())
+                {
+                    let changes = std::mem::replace(history, earlier);
+                    history.apply_changes(*changes);
+                }
+                pages.insert(first, state);
             }
             Statement::PageRemoved(owner, first) => drop(self.lane(owner).pages.remove(&first)),
             Statement::Extent { chunk, offset, extent } => self.note_extent(chunk, offset, extent),

@@ -195,6 +195,7 @@ impl Lane {
             self.counts.waiting += 1;
             self.counts.waiting_weight += u64::from(timer.weight);
         }
+        self.pages[index].history.get_or_insert_default().note_changed(timer.slot);
         self.edit_timers(index, |timers| {
             timers.insert(timers.partition_point(|other| *other < timer), timer)
         });

@@ -20,7 +20,8 @@ pub struct PageState {
 }
 
 /// A fact that replaces any earlier statement about the same thing. A checkpoint is therefore just
-/// a statement for everything that exists.
+/// a statement for everything that exists. One exception: a page's history may cover only the slots
+/// that have changed.
 pub enum Statement<'a> {
     Record(RecordId, &'a [u8]),
     RecordRemoved(RecordId),
@@ -63,7 +64,11 @@ impl<'a> Statement<'a> {
             Self::Lane(owner) => put(out, about(4, owner)),
             Self::LaneRemoved(owner) => put(out, about(5, owner)),
             Self::Page(owner, first, state) => {
-                let kind = if state.history.is_some() { 10 } else { 14 };
+                let kind = match state.history.as_deref() {
+                    None => 14,
+                    Some(History { changed: None, .. }) => 10,
+                    Some(History { changed: Some(_), .. }) => 15,
+                };
                 state.write(put(put(out, about(kind, owner)), [*first, state.started]))
             }
             Self::PageRemoved(owner, first) => put(put(out, about(7, owner)), [*first]),
@@ -89,10 +94,10 @@ impl<'a> Statement<'a> {
             3 => Self::NextIds { record: RecordId(reader.number()?), chunk: reader.number()? },
             4 => Self::Lane(reader.owner()?),
             5 => Self::LaneRemoved(reader.owner()?),
-            kind @ (6 | 10 | 14) => {
+            kind @ (6 | 10 | 14 | 15) => {
                 let (owner, first) = (reader.owner()?, reader.number()?);
                 let started = if kind == 6 { 0 } else { reader.number()? };
-                Self::Page(owner, first, PageState::read(&mut reader, started, kind == 10)?)
+                Self::Page(owner, first, PageState::read(&mut reader, started, kind)?)
             }
             7 => Self::PageRemoved(reader.owner()?, reader.number()?),
             8 => Self::Extent {
@@ -122,6 +127,9 @@ impl PageState {
         put(out, [chunk, length.into(), is_single.into(), stored.into(), weight]);
         put_slots(out, &self.slots);
         let Some(history) = &self.history else { return put(out, [0]) };
+        if let Some(changed) = &history.changed {
+            put_slots(out, changed);
+        }
         put_counts(out, &history.requeues);
         put_counts(out, &history.failures);
         put_slots(out, &history.delivered);
@@ -139,7 +147,8 @@ impl PageState {
     }
 
     /// The short form of the statement ends after the requeues.
-    fn read(reader: &mut Reader, started: u64, is_long: bool) -> Option<Self> {
+    fn read(reader: &mut Reader, started: u64, kind: u8) -> Option<Self> {
+        let is_long = matches!(kind, 10 | 15);
         let mut state = Self {
             started,
             chunk: reader.number()?,
@@ -150,7 +159,9 @@ impl PageState {
             slots: reader.slots()?,
             history: None,
         };
-        let is_live = |slot: &u16| *slot < SLOTS_PER_PAGE && state.slots.contains(*slot);
+        let changed = if kind == 15 { Some(reader.slots()?) } else { None };
+        let covered = changed.as_ref().unwrap_or(&state.slots);
+        let is_live = |slot: &u16| *slot < SLOTS_PER_PAGE && covered.contains(*slot);
         let mut history = History { requeues: reader.counts(is_live)?, ..History::default() };
         if is_long {
             history.failures = reader.counts(is_live)?;
@@ -162,9 +173,8 @@ impl PageState {
             }
             history.timers = reader.timers(is_live)?.into();
         }
-        let waits = history.timers.iter().filter(|timer| timer.kind == TimerKind::Wait);
-        let held = waits.map(|it| it.weight).chain(history.marks.values().map(|it| it.weight));
-        let held_weight: u64 = held.map(u64::from).sum();
+        history.changed = changed;
+        let held_weight = history.held_weight();
         let heaviest = u64::from(state.slots.len()) * u64::from(u32::MAX);
         let end = state.slots.end();
         let has_entries = end > 0 && state.length > 0 && (end == 1 || !state.is_single);
