@@ -80,8 +80,8 @@ fn free(
 }
 
 /// Whether entries of a packed chunk are likely to be wanted a few at a time. That is so if some
-/// are held or have timers. It is also so if the chunk had to leave memory while it was growing,
-/// since the lanes are then too many for each to have a whole page in the cache.
+/// are held or have timers. It is also so if the chunk had to leave memory before its page was
+/// full, which happens when the lanes are too many for each to have a whole page in the cache.
 fn will_be_read_in_parts(lanes: &Lanes, key: ChunkKey) -> bool {
     let Some((lane, index)) = lanes.page_of(key) else { return false };
     let (pages, chunk) = (&lanes.arena[lane].pages, &lanes.cache.chunks[key]);

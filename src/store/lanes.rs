@@ -393,7 +393,7 @@ fn request_entry(lane: (LaneKey, &Lane), place: (usize, u16), access: Access, ca
     let ((key, lane), (index, slot)) = (lane, place);
     let chunk = &mut cache.chunks[lane.pages[index].chunk];
     chunk.pinned = false; // Its pin must not hold up the load that is asked for now.
-    // A page with a block index was evicted while in use, so the cache has no room to spare.
+    // A page with a block index was evicted while in use, so the cache may have no room to spare.
     let reads_ahead =
         access == Access::Sequential && chunk.block_index.is_none() && cache.waiters.is_empty();
     cache.request(lane.pages[index].chunk, slot, access, Some(key));

@@ -262,12 +262,6 @@ impl Store {
         self.lanes.fetch(lane, Access::Random, |lane| lane.locate_live(sequence))
     }
 
-    /// Starts to load an entry that will soon be [read](Self::read). It is only a hint: nobody is
-    /// told when the entry has arrived, and it may be evicted again.
-    pub fn prefetch(&mut self, lane: LaneKey, sequence: u64) {
-        self.lanes.prefetch(lane, sequence);
-    }
-
     /// A ready entry becomes held.
     #[inline(always)]
     pub fn take(&mut self, lane: LaneKey, ticket: Ticket) {

@@ -18,6 +18,8 @@ const PREFETCH_INTERVAL: u64 = 10;
 /// What is loaded ahead shares the cache, so there is a limit on its bytes and on its entries.
 const PREFETCH_BYTES: u64 = 1 << 20;
 const PREFETCH_ENTRIES: usize = 768;
+/// A small entry is loaded with its neighbours, so it counts as this many bytes.
+const LEAST_LOAD_WEIGHT: u64 = 1024;
 
 /// A lane's earliest timer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +86,15 @@ impl Store {
         due.filter(|_| time != EntryTimer::SUSPENDED)
     }
 
+    /// Starts to load an entry that will soon be [read](Self::read). It is only a hint: nobody is
+    /// told when the entry has arrived, and it is ignored if many loads are waiting to start.
+    pub fn prefetch(&mut self, key: LaneKey, ticket: Ticket) {
+        let loads = self.lanes.cache.requests.len() as u64 + 1;
+        if loads * u64::from(ticket.weight).max(LEAST_LOAD_WEIGHT) <= PREFETCH_BYTES {
+            self.lanes.prefetch(key, ticket.sequence);
+        }
+    }
+
     /// Starts to load the entries that are due soon, so that reading them then will not wait for
     /// the disk. Most calls do nothing, so it can be called for every timer that fires.
     pub fn prefetch_due(&mut self, key: LaneKey, now: u64) {
@@ -96,19 +107,19 @@ impl Store {
             return;
         }
         let mut bytes = 0;
-        let sequences: Vec<u64> = lane
+        let tickets: Vec<Ticket> = lane
             .due_until(now + PREFETCH_LEAD)
             .take(PREFETCH_ENTRIES)
             .take_while(|due| {
                 bytes += u64::from(due.ticket.weight);
                 bytes <= PREFETCH_BYTES
             })
-            .map(|due| due.ticket.sequence)
+            .map(|due| due.ticket)
             .collect();
-        sequences.iter().for_each(|&sequence| self.lanes.prefetch(key, sequence));
+        tickets.iter().for_each(|&ticket| self.prefetch(key, ticket));
         if let Some(timers) = &mut self.lanes.arena[key].timers {
             timers.prefetched_at = now;
-            timers.prefetch_after = sequences.len().div_ceil(2).max(1);
+            timers.prefetch_after = tickets.len().div_ceil(2).max(1);
         }
     }
 

@@ -57,7 +57,7 @@ impl Queue {
         context.budget.spend(8);
         if will_be_read {
             // All that are due now are then loaded together, instead of one in each turn.
-            context.store.prefetch(lane, due.ticket.sequence);
+            context.store.prefetch(lane, due.ticket);
         }
         self.head_is_checked = false;
         if due.kind == TimerKind::Wait {

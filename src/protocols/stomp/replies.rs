@@ -14,7 +14,7 @@ use crate::store::SyncPoint;
 #[derive(Default)]
 pub struct Replies {
     /// Encoded frames, each batch with the sync that it waits for.
-    held: VecDeque<(SyncPoint, Vec<u8>)>,
+    deferred: VecDeque<(SyncPoint, Vec<u8>)>,
     /// Something has gone to the store since the last receipt.
     pub needs_sync: bool,
 }
@@ -48,21 +48,21 @@ impl Replies {
     pub fn release(&mut self, context: &mut Context) {
         let connection = &mut *context.connection;
         while let Some((_, frames)) =
-            self.held.front().filter(|(point, _)| *point <= context.broker.synced())
+            self.deferred.front().filter(|(point, _)| *point <= context.broker.synced())
         {
             connection.outbox.raw(frames);
             connection.deferred_output -= frames.len();
-            self.held.pop_front();
+            self.deferred.pop_front();
         }
-        connection.wants_flush_after_sync = !self.held.is_empty();
+        connection.wants_flush_after_sync = !self.deferred.is_empty();
     }
 
     fn send(&mut self, point: SyncPoint, context: &mut Context, write: impl FnOnce(&mut Vec<u8>)) {
         let connection = &mut *context.connection;
-        if self.held.back().map_or(context.broker.synced(), |(last, _)| *last) < point {
-            self.held.push_back((point, Vec::new()));
+        if self.deferred.back().map_or(context.broker.synced(), |(last, _)| *last) < point {
+            self.deferred.push_back((point, Vec::new()));
         }
-        let Some((_, frames)) = self.held.back_mut() else {
+        let Some((_, frames)) = self.deferred.back_mut() else {
             return write(connection.outbox.buffer());
         };
         let size = frames.len();

@@ -278,10 +278,9 @@ impl<S> Sockets<S> {
         round: Round,
     ) {
         let (mut count, mut spent) = (self.writers(round).len(), 0);
-        if round == Round::SmallWrites && !self.to_read.is_empty() {
-            count = count.min(SMALL_WRITES_UNDER_LOAD);
-        }
-        while count > 0
+        let is_under_load = round == Round::SmallWrites && !self.to_read.is_empty();
+        let mut writes_left = if is_under_load { SMALL_WRITES_UNDER_LOAD } else { count };
+        while count.min(writes_left) > 0
             && spent < WRITE_BUDGET
             && let Some(session) = self.writers(round).pop()
         {
@@ -292,6 +291,7 @@ impl<S> Sockets<S> {
                 continue;
             }
             let (after, written) = socket.write(handler);
+            writes_left -= 1;
             self.timers.extend(socket.delayed_until.map(|at| (at, Timer::DelayedOutput, session)));
             spent += COST_OF_A_WRITE + written;
             match after {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::direct::PendingRun;
-use super::output::{HeldOutput, WaitFor};
+use super::output::{DeferredOutput, WaitFor};
 use crate::broker::Broker;
 use crate::broker::delivery::Deliveries;
 use crate::broker::keys::SessionKey;
@@ -26,7 +26,7 @@ pub struct ConnectedClient {
     pub max_in_flight: u16,
     pub max_packet_size: u32,
     pub aliases: Option<Box<Aliases>>,
-    pub held: HeldOutput,
+    pub deferred: DeferredOutput,
     /// Its part of this turn's messages at QoS 0.
     pub pending_runs: Vec<PendingRun>,
     /// Whether it is its turn to be sent retained messages.
@@ -120,7 +120,7 @@ impl ConnectedClient {
             max_packet_size: number(Property::MaximumPacketSize, MAX_PACKET_SIZE as u32),
             aliases: (max_to_client > 0)
                 .then(|| Box::new(Aliases { max_to_client, ..Aliases::default() })),
-            held: HeldOutput::default(),
+            deferred: DeferredOutput::default(),
             pending_runs: Vec::new(),
             may_replay: false,
         }
@@ -128,7 +128,7 @@ impl ConnectedClient {
 
     #[inline(always)]
     pub fn reply(&mut self, packet: Packet, wait: WaitFor, connection: &mut Connection) {
-        packet.write(self.version, self.held.reply(wait, connection).buffer());
+        packet.write(self.version, self.deferred.reply(wait, connection).buffer());
     }
 
     /// Whether a PUBLISH of `version` and of up to `size` bytes can go to it exactly as it is.
@@ -177,7 +177,7 @@ impl ConnectedClient {
         if publish.size(version) > max_size {
             return Err(TooLarge);
         }
-        let outbox = self.held.message(wait, connection);
+        let outbox = self.deferred.message(wait, connection);
         publish.write_header(self.version, outbox.buffer());
         outbox.body(publish.payload, owner);
         Ok(())

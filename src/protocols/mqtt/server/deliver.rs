@@ -25,7 +25,7 @@ const OWN_IDS: u16 = u16::MAX / 2;
 /// options and their identifier.
 const OWN_QUEUE: u64 = u64::MAX;
 /// With this much waiting for a sync, no more is delivered.
-const MAX_HELD: usize = 256 << 10;
+const MAX_DEFERRED: usize = 256 << 10;
 /// How many shared messages at QoS 2 a session takes over at a time.
 const MOVES_AT_ONCE: usize = 16;
 
@@ -50,7 +50,7 @@ impl Mqtt {
             self.settle_later(delivery, outcome, None);
         }
         if connection.wants_flush {
-            connection.deferred_output = self.connected_mut(delivery.client).held.size();
+            connection.deferred_output = self.connected_mut(delivery.client).deferred.size();
             self.to_flush.push(delivery.client);
         }
         if self.room(delivery.client, connection) > 0 {
@@ -216,7 +216,7 @@ impl Mqtt {
         let Some(connected) = self.connected.get(client) else { return 0 };
         match &connected.consuming {
             Some(consuming)
-                if consuming.awaited_id.is_none() && connection.deferred_output < MAX_HELD =>
+                if consuming.awaited_id.is_none() && connection.deferred_output < MAX_DEFERRED =>
             {
                 let released = self.state.sessions[connected.session].unfinished().released.len();
                 usize::from(connected.max_in_flight)

@@ -164,7 +164,7 @@ fn send_run(
         && delivery_options.identifiers.is_empty()
         && retain == run.retain
     {
-        connected.held.message(WaitFor::Nothing, context.connection).body(packets, owner);
+        connected.deferred.message(WaitFor::Nothing, context.connection).body(packets, owner);
         return 0;
     }
     let mut too_large = 0;

@@ -76,7 +76,7 @@ impl Mqtt {
     pub(super) fn close(&mut self, error: Option<&Error>, context: &mut Context) {
         let mut max_size = usize::MAX;
         if let Some(connected) = self.connected.get_mut(context.client) {
-            connected.held.release(context.connection, context.broker);
+            connected.deferred.release(context.connection, context.broker);
             max_size = connected.max_packet_size as usize;
         }
         // Nothing may come before the CONNACK, which may have been among those replies.

@@ -11,13 +11,13 @@ use crate::protocols::Connection;
 use crate::store::SyncPoint;
 
 #[derive(Default)]
-pub struct HeldOutput {
+pub struct DeferredOutput {
     /// A linked list, since it is mostly empty and then the smallest. It has one batch for each sync.
-    batches: LinkedList<HeldPackets>,
+    batches: LinkedList<DeferredPackets>,
 }
 
-struct HeldPackets {
-    /// `None` until [`HeldOutput::release`] has asked for a sync that covers it.
+struct DeferredPackets {
+    /// `None` until [`DeferredOutput::release`] has asked for a sync that covers it.
     point: Option<SyncPoint>,
     packets: Outbox,
     /// Whether messages must wait behind it. Then they must wait behind all later batches too.
@@ -42,7 +42,7 @@ impl WaitFor {
     }
 }
 
-impl HeldOutput {
+impl DeferredOutput {
     /// Where to write the next reply.
     #[inline]
     pub fn reply<'a>(
@@ -55,7 +55,7 @@ impl HeldOutput {
         }
         if self.batches.back().is_none_or(|last| wait != WaitFor::Nothing && last.point.is_some()) {
             let is_barrier = self.is_barrier();
-            self.batches.push_back(HeldPackets {
+            self.batches.push_back(DeferredPackets {
                 point: None,
                 packets: Outbox::default(),
                 is_barrier,

@@ -53,7 +53,7 @@ impl Protocol for Mqtt {
         if std::mem::take(&mut connected.may_replay) {
             self.replay(context);
         }
-        self.connected_mut(context.client).held.release(context.connection, context.broker);
+        self.connected_mut(context.client).deferred.release(context.connection, context.broker);
         self.report_changes(context);
         context.connection.wants_flush = false;
     }
@@ -144,7 +144,7 @@ impl Mqtt {
         }
         let id = connected.session;
         (context.connection.deferred_output, context.connection.protocol_memory) =
-            (connected.held.size(), connected.memory());
+            (connected.deferred.size(), connected.memory());
         if !self.state.sessions[id].unfinished().replays.is_empty()
             && !context.connection.wants_flush_after_write
         {

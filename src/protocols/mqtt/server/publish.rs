@@ -224,6 +224,7 @@ impl Mqtt {
         topic::write_routing_key(publish.topic, routing_key);
         broker.trace_publish(exchange, routing_key, publish.payload.len());
         if !topic::fits_routing_key(publish.topic) {
+            route.deduplicates = true; // A subscriber's queue may, by policy.
             return Ok(true);
         }
         // Converting the properties costs more than routing, and few exchanges look at them.

@@ -69,7 +69,7 @@ impl Mqtt {
                     self.state.end_replay(id, &filter, context.broker);
                 }
             }
-            context.connection.deferred_output = self.connected_mut(context.client).held.size();
+            context.connection.deferred_output = self.connected_mut(context.client).deferred.size();
             if queued_bytes >= MAX_UNSENT {
                 break;
             }
