@@ -188,6 +188,7 @@ impl fmt::Display for Value<'_> {
             Self::Integer(integer, _) => integer.fmt(out),
             Self::Double(double) => double.fmt(out),
             Self::Float(float) => f64::from(float).fmt(out),
+            Self::Decimal(places, digits) => write!(out, "{digits}e-{places}"),
             Self::Text(bytes) | Self::Bytes(bytes) => String::from_utf8_lossy(bytes).fmt(out),
             Self::Timestamp(seconds) => seconds.fmt(out),
             _ => out.write_str(self.type_name()),

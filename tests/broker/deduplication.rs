@@ -1,7 +1,7 @@
 //! Deduplication by queues and by exchanges.
 
 use leveret::demo::ClientId;
-use leveret::message::{Properties, TableBuf};
+use leveret::message::{ArrayBuf, Properties, TableBuf, Value};
 use leveret::protocols::amqp::codec::method::*;
 
 use crate::table;
@@ -49,6 +49,22 @@ fn a_queue_knows_a_key_for_as_long_as_it_holds_the_message() {
         publish(&mut world, JOBS, &["a"]);
         assert_eq!(world.drain("jobs"), ["a"]);
     });
+}
+
+#[test]
+fn keys_that_are_decimals_arrays_or_tables_are_told_apart() {
+    let mut world = World::durable(1);
+    world.declare("jobs", deduplicating());
+    for (name, number) in [("1", 1), ("2", 2), ("1", 1)] {
+        let (array, table) = (ArrayBuf::from_iter([name]), table! { "id": name });
+        for key in [Value::Decimal(2, number), (&array).into(), table.as_table().into()] {
+            let headers = TableBuf::default().with("x-deduplication-header", key);
+            let properties = Properties { headers: Some(headers.as_table()), ..persistent() };
+            world.send(world.me, JOBS, properties, name);
+        }
+    }
+    world.rest();
+    assert_eq!(world.drain("jobs"), ["1", "1", "1", "2", "2", "2"]);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_prefetched_entry_is_ready_when_it_is_wanted() {
     let is_ready =
         |store: &mut Store, it: &Ticket| matches!(store.read(lane, it.sequence), Fetch::Ready(_));
     let early: Vec<_> = tickets.iter().filter(|ticket| ticket.sequence < 2_000).collect();
-    early[..50].iter().for_each(|ticket| rig.store.prefetch(lane, *ticket));
+    early[..50].iter().for_each(|&&ticket| rig.store.prefetch(lane, ticket));
     rig.rest();
     assert!(early[..50].iter().all(|ticket| is_ready(&mut rig.store, ticket)));
     assert!(!early[50..100].iter().any(|ticket| is_ready(&mut rig.store, ticket)));

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::broker::name::Name;
-use crate::message::{Message, Value};
+use crate::message::{Message, TableBuf, Value};
 
 /// How many keys an exchange or a stream remembers if neither their number nor their time is set.
 const DEFAULT_SIZE: u64 = 100_000;
@@ -40,10 +40,12 @@ impl Deduplication {
     pub fn key_of(&self, message: &Message, is_persistent: bool) -> Option<MessageKey> {
         let digest = match message.headers().get(self.header.as_bytes())? {
             Value::Void => return None,
-            value => match value.as_bytes() {
-                Some(bytes) => Sha256::digest(bytes),
-                None => Sha256::digest(value.to_string()),
-            },
+            Value::Text(bytes) | Value::Bytes(bytes) => Sha256::digest(bytes),
+            // These have no text that tells them apart, so their encoding is the key.
+            value @ (Value::Array(_) | Value::Table(_)) => {
+                Sha256::digest(TableBuf::default().with("", value).into_bytes())
+            }
+            scalar => Sha256::digest(scalar.to_string()),
         };
         Some(MessageKey(*digest.first_chunk()?).with_persistence(is_persistent))
     }
