@@ -50,7 +50,12 @@ fn options() -> Options {
         "a broker; may be repeated (default amqp://localhost)",
         "[NAME=]URL",
     );
-    options.optopt("", "relay", "also measure the floor, through this relay", "[mqtt://]HOST:PORT");
+    options.optopt(
+        "",
+        "relay",
+        "also measure the floor, through this relay",
+        "PORT|[mqtt://]HOST:PORT",
+    );
     let pid_help = "a broker's process, to report its CPU time and memory; may be repeated";
     options.optmulti("", "pid", pid_help, "[NAME=]N");
     output::add_options(&mut options);
@@ -109,7 +114,9 @@ fn show(paths: &[String], matches: &Matches) -> Result<()> {
     let (mut reports, mut origins) = (Vec::new(), Vec::new());
     for (file, path) in paths.iter().enumerate() {
         let loaded = fs::read_to_string(path).map_err(Into::into).and_then(|it| bench::load(&it));
-        for mut report in loaded.map_err(|error| format!("cannot read {path}: {error}"))? {
+        for mut report in loaded
+            .map_err(|error| format!("cannot read {path} as a file that --save wrote: {error}"))?
+        {
             origins.push(Origin { file, broker: report.broker.clone() });
             if paths.len() > 1 {
                 report.broker += &format!(" ({path})");
@@ -190,8 +197,9 @@ fn targets(matches: &Matches) -> Result<Vec<Target>> {
     }
     if let Some(address) = matches.opt_str("relay") {
         let scheme = if address.starts_with("mqtt://") { "" } else { "amqp://" };
-        let url = format!("{scheme}{address}").parse();
-        let url = url.map_err(|_| "--relay takes HOST:PORT or mqtt://HOST:PORT")?;
+        let host = if address.parse::<u16>().is_ok() { "127.0.0.1:" } else { "" };
+        let url = format!("{scheme}{host}{address}").parse();
+        let url = url.map_err(|_| "--relay takes PORT, HOST:PORT or mqtt://HOST:PORT")?;
         targets.push(Target { name: "floor".into(), url, is_relay: true, process: None });
     }
     matches.opt_strs("pid").iter().try_for_each(|text| set_process(&mut targets, text))?;

@@ -31,7 +31,8 @@ impl Given<'_> {
     }
 
     pub fn milliseconds(&self) -> Read<Duration> {
-        self.number(1, crate::broker::limits::LONGEST_WAIT).map(Duration::from_millis)
+        let number = self.number(1, crate::broker::limits::LONGEST_WAIT);
+        number.map(Duration::from_millis).map_err(|wanted| format!("{wanted}, in milliseconds"))
     }
 
     /// A number and its unit. Only zero may go without one.

@@ -135,6 +135,9 @@ pub fn consumer_arguments(frame: &Frame) -> Result<TableBuf, Error> {
         let value = match offset.split_once('=') {
             Some(("offset", number)) => parse_number::<i64>(name, number)?.into(),
             Some(("timestamp", seconds)) => Value::Timestamp(parse_number(name, seconds)?),
+            _ if offset.parse::<i64>().is_ok() => {
+                return Err(Error::invalid_header(name, offset, "offset=N or timestamp=N"));
+            }
             _ => offset.into(),
         };
         arguments.push(name, value);

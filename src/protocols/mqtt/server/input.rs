@@ -274,7 +274,9 @@ impl Mqtt {
         if choice.unwrap_or(is_silent) {
             return Err(error);
         }
-        log::debug!("{}: a publish is refused: {error}", context.broker.client(context.client));
+        if error.reason() == Reason::NOT_AUTHORIZED {
+            context.log_failure(format_args!("an MQTT publish is refused: {error}"));
+        }
         Ok(error.reason())
     }
 
