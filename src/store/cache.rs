@@ -198,8 +198,7 @@ impl Cache {
         self.block_index_bytes -= chunk.block_index.as_ref().map_or(0, |index| index.size());
         let mut index = chunk.block_index.take().unwrap_or_else(|| Box::new(BlockIndex::new()));
         index.extend(&chunk.bytes()[skipped..], self.block_index_bytes);
-        // The cache could not keep this many bytes of the chunk, whether they had been loaded or
-        // appended. So that size counts as the last read, from which the next one is worked out.
+        // The cache could not keep this many bytes of the chunk, so the next read is sized from that.
         let in_memory = chunk.evicted_length()..index.covered();
         let was_being_read = in_memory.start == 0 && chunk.is_partly_read;
         let was_growing = in_memory.start > 0 && !in_memory.is_empty() && !chunk.is_partly_read;

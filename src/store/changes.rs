@@ -55,6 +55,10 @@ impl Changes {
         if let Some(history) = &mut page.history {
             history.changed = None;
         }
+        if page.changed {
+            // It has been counted only for its changed slots.
+            self.page_bytes += statement_size(page);
+        }
         self.note_changed(lane, page);
     }
 
@@ -95,7 +99,7 @@ impl Changes {
 fn statement_size(page: &Page) -> usize {
     let for_timers = page.history.as_ref().map_or(0, |history| match history.changed {
         None => history.timers.len() * 8,
-        // Entries with timers leave in any order, which breaks the live slots into many runs.
+        // Mostly the runs of live slots, which are many when entries leave out of order.
         Some(_) => history.timers.len() / 4,
     });
     40 + for_timers

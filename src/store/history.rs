@@ -19,7 +19,7 @@ pub struct History {
     /// In order. An entry has at most one of each kind.
     pub timers: VecDeque<EntryTimer>,
     /// The slots whose history has changed since the page's last statement in the log. The next
-    /// statement has only those, or one timer that fires would write a thousand others again.
+    /// statement has only those. Otherwise one timer that fires would write a thousand again.
     /// `None` stands for all slots.
     pub changed: Option<Slots>,
 }

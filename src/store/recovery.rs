@@ -240,8 +240,9 @@ fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) 
     (page.open, page.logged) = (false, true);
     page.count = state.slots.end();
     page.stored = state.stored;
-    // A history is replayed from several statements. If damage took some, it may not fit its page.
+    // A removed slot is never listed as changed, so the replayed history may still have it.
     let history = state.history.map(|history| Box::new(history.restricted_to(&state.slots)));
+    // A history is replayed from several statements. If damage took some, it may not fit its page.
     let history = history.filter(|history| history.held_weight() <= state.weight);
     (page.ready, page.persistent) = (state.slots.clone(), state.slots);
     (page.ready_weight, page.persistent_weight) = (state.weight, state.weight);

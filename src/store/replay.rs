@@ -139,8 +139,10 @@ impl Replay {
             Statement::Page(owner, first, mut state) => {
                 self.next_chunk = self.next_chunk.max(state.chunk + 1);
                 let pages = &mut self.lane(owner).pages;
+                // After damage, an older page with the same first sequence may still be here.
+                let same_page = pages.get_mut(&first).filter(|it| it.started == state.started);
                 if let Some(history) = &mut state.history
-                    && let Some(earlier) = pages.get_mut(&first).and_then(|it| it.history.take())
+                    && let Some(earlier) = same_page.and_then(|it| it.history.take())
                 {
                     let changes = std::mem::replace(history, earlier);
                     history.apply_changes(*changes);

@@ -87,7 +87,8 @@ impl Store {
     }
 
     /// Starts to load an entry that will soon be [read](Self::read). It is only a hint: nobody is
-    /// told when the entry has arrived, and it is ignored if many loads are waiting to start.
+    /// told when the entry has arrived, and it is ignored if many loads are waiting to start, or if
+    /// the entry is larger than `PREFETCH_BYTES`.
     pub fn prefetch(&mut self, key: LaneKey, ticket: Ticket) {
         let loads = self.lanes.cache.requests.len() as u64 + 1;
         if loads * u64::from(ticket.weight).max(LEAST_LOAD_WEIGHT) <= PREFETCH_BYTES {
