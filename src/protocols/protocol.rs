@@ -151,7 +151,7 @@ impl Context<'_> {
         Next::Unblocked
     }
 
-    /// Logs why the connection, or a part of it, is being closed.
+    /// Logs why a request is refused, or why the connection or a part of it is being closed.
     pub fn log_failure(&mut self, what: std::fmt::Arguments) {
         if self.settings.logs_failures {
             log::warn!("{}: {what}", self.broker.client(self.client));

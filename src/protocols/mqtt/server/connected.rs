@@ -31,6 +31,8 @@ pub struct ConnectedClient {
     pub pending_runs: Vec<PendingRun>,
     /// Whether it is its turn to be sent retained messages.
     pub may_replay: bool,
+    /// Whether the log has a warning about a publish that it had no permission for.
+    pub has_logged_refusal: bool,
 }
 
 /// The state of a connection that consumes from queues.
@@ -123,6 +125,7 @@ impl ConnectedClient {
             deferred: DeferredOutput::default(),
             pending_runs: Vec::new(),
             may_replay: false,
+            has_logged_refusal: false,
         }
     }
 

@@ -274,8 +274,13 @@ impl Mqtt {
         if choice.unwrap_or(is_silent) {
             return Err(error);
         }
-        if error.reason() == Reason::NOT_AUTHORIZED {
+        // The connection stays open, so a warning for every publish could fill the log.
+        let connected = self.connected_mut(context.client);
+        if error.reason() == Reason::NOT_AUTHORIZED && !connected.has_logged_refusal {
+            connected.has_logged_refusal = true;
             context.log_failure(format_args!("an MQTT publish is refused: {error}"));
+        } else {
+            log::debug!("{}: a publish is refused: {error}", context.broker.client(context.client));
         }
         Ok(error.reason())
     }
