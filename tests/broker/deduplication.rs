@@ -68,6 +68,20 @@ fn keys_that_are_decimals_arrays_or_tables_are_told_apart() {
 }
 
 #[test]
+fn a_key_that_is_a_table_is_the_same_in_any_order() {
+    let mut world = World::durable(1);
+    world.declare("jobs", deduplicating());
+    for (key, body) in [(table! { "a": 1, "b": 2 }, "first"), (table! { "b": 2, "a": 1 }, "again")]
+    {
+        let headers = TableBuf::default().with("x-deduplication-header", key.as_table());
+        let properties = Properties { headers: Some(headers.as_table()), ..persistent() };
+        world.send(world.me, JOBS, properties, body);
+    }
+    world.rest();
+    assert_eq!(world.drain("jobs"), ["first"]);
+}
+
+#[test]
 fn a_key_outlives_its_message_by_the_cache_ttl_through_a_crash() {
     for kind in ["classic", "quorum"] {
         let mut world = World::durable(1);

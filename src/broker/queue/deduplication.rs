@@ -42,8 +42,9 @@ impl Deduplication {
             Value::Void => return None,
             Value::Text(bytes) | Value::Bytes(bytes) => Sha256::digest(bytes),
             // These have no text that tells them apart, so their encoding is the key.
-            value @ (Value::Array(_) | Value::Table(_)) => {
-                Sha256::digest(TableBuf::default().with("", value).into_bytes())
+            Value::Table(table) => Sha256::digest(table.canonical().into_bytes()),
+            array @ Value::Array(_) => {
+                Sha256::digest(TableBuf::default().with("", array).into_bytes())
             }
             scalar => Sha256::digest(scalar.to_string()),
         };
