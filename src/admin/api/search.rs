@@ -146,8 +146,8 @@ fn begin_removal(call: &mut Call, action: Action) -> Outcome {
     let selects_by_place = offset > 0 || (fields.has("offset") && count.is_some());
     if action == Action::Drop && selector.matches_all() && !selects_by_place {
         return Err(Failure::bad(
-            "say which messages to drop: by text in the body, header, message id, or an offset \
-             above 0 or with a count. To drop them all, purge the queue",
+            "say which messages to drop: by text in the body, header, message id or offset \
+             (offset 0 needs a count). To drop them all, purge the queue",
         ));
     }
     let scan = call.broker().begin_scan(source, selector, offset);

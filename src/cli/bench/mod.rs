@@ -54,7 +54,7 @@ fn options() -> Options {
         "",
         "relay",
         "also measure the floor, through this relay",
-        "PORT|[mqtt://]HOST:PORT",
+        "[mqtt://][HOST:]PORT",
     );
     let pid_help = "a broker's process, to report its CPU time and memory; may be repeated";
     options.optmulti("", "pid", pid_help, "[NAME=]N");
@@ -196,10 +196,14 @@ fn targets(matches: &Matches) -> Result<Vec<Target>> {
         targets.push(Target { name, url, is_relay: false, process: None });
     }
     if let Some(address) = matches.opt_str("relay") {
-        let scheme = if address.starts_with("mqtt://") { "" } else { "amqp://" };
+        let (scheme, address) = match address.strip_prefix("mqtt://") {
+            Some(rest) => ("mqtt://", rest),
+            None => ("amqp://", &*address),
+        };
         let host = if address.parse::<u16>().is_ok() { "127.0.0.1:" } else { "" };
         let url = format!("{scheme}{host}{address}").parse();
-        let url = url.map_err(|_| "--relay takes PORT, HOST:PORT or mqtt://HOST:PORT")?;
+        let url =
+            url.map_err(|_| "--relay takes PORT or HOST:PORT, with mqtt:// before it for MQTT")?;
         targets.push(Target { name: "floor".into(), url, is_relay: true, process: None });
     }
     matches.opt_strs("pid").iter().try_for_each(|text| set_process(&mut targets, text))?;
