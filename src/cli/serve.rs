@@ -14,7 +14,7 @@ use super::logging::{self, Tracer};
 use super::settings::{self, Settings};
 use super::{Outcome, VERSION};
 use crate::tls::Acceptor;
-use crate::{ErrorKind, Server};
+use crate::{Config, ErrorKind, Server};
 
 pub fn run(arguments: &[String]) -> Outcome {
     let matches = super::parse(&settings::options(), arguments)?;
@@ -26,7 +26,8 @@ pub fn run(arguments: &[String]) -> Outcome {
     }
     logging::start()?;
     crate::server::raise_descriptor_limit();
-    let settings = Settings::gather(&matches)?;
+    let mut settings = Settings::gather(&matches)?;
+    refuse_shared_ports(&mut settings.config)?;
     if matches.opt_present("check-config") {
         return check(settings);
     }
@@ -74,6 +75,18 @@ pub fn run(arguments: &[String]) -> Outcome {
     notify("STOPPING=1");
     server.shut_down()?;
     log::info!("stopped");
+    Ok(())
+}
+
+/// Without this, a start would blame another program for the port, and a check would miss it.
+fn refuse_shared_ports(config: &mut Config) -> Outcome {
+    let (bind, mut taken) = (config.bind.clone(), Vec::new());
+    for addresses in config.services_mut().flat_map(|service| service.fixed_addresses(&bind)) {
+        if let Some(shared) = addresses.iter().find(|address| taken.contains(*address)) {
+            return Err(format!("two listeners are set to {shared}; give each its own port").into());
+        }
+        taken.extend(addresses);
+    }
     Ok(())
 }
 

@@ -27,6 +27,14 @@ impl Service {
     pub fn picks_a_port(&self) -> bool {
         self.plain.iter().chain(&self.secure).any(|endpoint| endpoint.port == 0)
     }
+
+    /// The addresses that it needs for itself: those of its plain listeners, and those with TLS.
+    pub fn fixed_addresses(&self, bind: &[IpAddr]) -> [Vec<SocketAddr>; 2] {
+        [&self.plain, &self.secure].map(|endpoints| {
+            let fixed = endpoints.iter().filter(|endpoint| endpoint.port != 0);
+            fixed.flat_map(|endpoint| endpoint.addresses(bind)).collect()
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +48,13 @@ impl Endpoint {
     /// The addresses that were asked for by name.
     fn ips<'a>(&'a self, bind: &'a [IpAddr]) -> &'a [IpAddr] {
         if self.ip.is_some() { self.ip.as_slice() } else { bind }
+    }
+
+    /// Where it listens: on loopback, unless addresses were asked for.
+    fn addresses(&self, bind: &[IpAddr]) -> Vec<SocketAddr> {
+        let named = self.ips(bind);
+        let ips = if named.is_empty() { &LOOPBACK } else { named };
+        ips.iter().map(|&ip| SocketAddr::new(ip, self.port)).collect()
     }
 }
 
@@ -124,8 +139,8 @@ fn listen(
 ) -> Result<Vec<(Listener, SocketAddr)>, Error> {
     let named = endpoint.ips(bind);
     let (mut port, mut listeners) = (endpoint.port, Vec::new());
-    for &ip in if named.is_empty() { &LOOPBACK } else { named } {
-        let address = SocketAddr::new(ip, port);
+    for mut address in endpoint.addresses(bind) {
+        address.set_port(port);
         match Listener::tcp(address, options.clone()) {
             Ok((listener, address)) => {
                 port = address.port();
@@ -134,7 +149,7 @@ fn listen(
             Err(error) => {
                 let is_taken = error.kind() == io::ErrorKind::AddrInUse;
                 // Not every machine has IPv6, and nobody asked for it by name.
-                if named.is_empty() && ip.is_ipv6() && (endpoint.port == 0 || !is_taken) {
+                if named.is_empty() && address.is_ipv6() && (endpoint.port == 0 || !is_taken) {
                     log::debug!("not listening on {address}: {error}");
                     continue;
                 }

@@ -216,6 +216,17 @@ fn rabbitmq_s_variables_are_honoured_warned_of_or_refused() {
     }
 }
 
+#[cfg(feature = "admin")]
+#[test]
+fn two_listeners_on_one_port_are_refused_by_a_start_and_by_a_check() {
+    let flags = ["--check-config", "--in-memory", "--http-port", "5999", "--port"];
+    for flags in [&flags[..], &flags[1..]] {
+        let complaint = refusal(&[flags, &["5999"]].concat());
+        assert_says(&complaint, "two listeners are set to 127.0.0.1:5999");
+    }
+    assert_says(&printed(&[&flags[..], &["127.0.0.2:5999"]].concat()), "is valid");
+}
+
 #[test]
 fn where_leveret_can_only_be_stricter_it_warns_and_starts() {
     let file = ConfigFile::new(
