@@ -95,7 +95,11 @@ impl Replies {
     pub fn confirm(&mut self, channel: u16, first: u64, last: u64, context: &mut Context) {
         let connection = context.client.serial();
         context.trace("confirmed", || {
-            let range = if first == last { String::new() } else { format!(" to {last}") };
+            // A publish in the range may have been nacked already.
+            let what = match first == last {
+                true => format!("publish {first}"),
+                false => format!("the waiting publishes from {first} to {last}"),
+            };
             let fields = [
                 ("connection", connection),
                 ("channel", channel.into()),
@@ -103,12 +107,7 @@ impl Replies {
                 ("last", last),
             ];
             let fields = TableBuf::from_iter(fields.map(|(name, number)| (name, number as i64)));
-            (
-                format!(
-                    "confirmed publish {first}{range} on connection {connection}, channel {channel}"
-                ),
-                fields,
-            )
+            (format!("confirmed {what} on connection {connection}, channel {channel}"), fields)
         });
         self.send(
             channel,
