@@ -41,7 +41,8 @@ impl Backup {
     pub fn begin(mut disk: Box<dyn Disk + Send>) -> Result<Self, Error> {
         let path = disk.directory().to_owned();
         let refused = |cause| Error::Io { action: "back up into", path: path.clone(), cause };
-        if !disk.list().map_err(refused)?.is_empty() {
+        // The root of a newly formatted disk has `lost+found`.
+        if disk.list().map_err(refused)?.iter().any(|(name, _)| name != "lost+found") {
             return Err(refused(io::Error::new(ErrorKind::DirectoryNotEmpty, "it is not empty")));
         }
         let mut files = Files::new(disk);

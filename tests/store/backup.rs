@@ -22,6 +22,7 @@ fn a_snapshot_stays_whole_while_its_entries_are_settled_and_its_room_comes_back_
     }
 
     let (source, target) = (rig.disk.files(), SimulatedDisk::new(2));
+    target.clone().allocate("lost+found", 0).unwrap();
     let mut backup = Backup::begin(Box::new(target.clone())).unwrap();
     for (name, length) in &files {
         let bytes = if *length == 0 { &[] } else { &source[name][..*length as usize] };
