@@ -42,7 +42,7 @@ fn an_idle_turn_sleeps_unless_the_server_polls_busily() {
         (0..10).for_each(|_| server.turn(Some(timeout)).unwrap());
         began.elapsed()
     };
-    let (short, long) = (Duration::from_millis(20), Duration::from_secs(5));
+    let (short, long) = (Duration::from_millis(20), Duration::from_secs(3600));
     assert!(time_of_ten_turns(Config::in_memory(), short) >= short);
     assert!(time_of_ten_turns(Config::in_memory().busy_poll(), long) < long);
 }

@@ -1,10 +1,12 @@
 //! What TCP and the kernel's limits do to a broker.
 
 use std::net::Shutdown;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{iter, thread};
 
 use leveret::protocols::amqp::client::Event;
 use leveret::protocols::amqp::codec::method::{ConfirmSelect, QueueDeclare};
+use leveret::{Config, Server};
 use rustix::net::sockopt::set_socket_linger;
 use tempfile::tempdir;
 
@@ -70,21 +72,36 @@ fn what_came_before_the_end_of_the_stream_takes_effect() {
     wait_for(|| (observer.declare("jobs") == 20_000).then_some(()));
 }
 
+/// With Nagle's algorithm on, the client's kernel sends the request only once the frame before it
+/// has been acknowledged.
 #[test]
 fn a_request_after_a_frame_with_no_reply_does_not_wait_for_a_delayed_ack() {
-    let mut broker = Process::start(&["--in-memory"]);
-    let mut client = broker.connect();
-    client.declare("jobs");
-    let mut round = || {
-        let start = Instant::now();
+    let mut server = Server::bind(Config::in_memory().port(0)).unwrap();
+    let address = server.addresses()[0];
+    let mut turn = || server.turn(Some(Duration::ZERO)).unwrap();
+    let mut client = Connection::dial(address);
+    let opening = thread::spawn(move || {
+        client.open();
+        client
+    });
+    while !opening.is_finished() {
+        turn();
+    }
+    let mut client = opening.join().unwrap();
+    client.socket.set_nonblocking(true).unwrap();
+    let mut turns_until_answered = || {
         client.publish("jobs", b"resize");
         client.flush().unwrap();
-        client.declare("jobs");
-        start.elapsed()
+        client.send(QueueDeclare { queue: "jobs", durable: true, ..Default::default() });
+        client.flush().unwrap();
+        let is_waiting = |_: &_| client.socket.peek(&mut [0]).is_err();
+        let turns = iter::repeat_with(&mut turn).take_while(is_waiting).count();
+        client.expect(|event| matches!(event, Event::Method(..)).then_some(()));
+        turns
     };
-    // The kernel's delay would hit nearly every round. A busy machine hits only some.
-    let delayed = (0..100).filter(|_| round() >= Duration::from_millis(39)).count();
-    assert!(delayed < 50, "{delayed} of 100 rounds were delayed");
+    // A delayed ack lasts for thousands of turns. A busy machine makes them fewer, never more.
+    let delayed = (0..100).filter(|_| turns_until_answered() > 10).count();
+    assert!(delayed < 50, "{delayed} of 100 requests were delayed");
 }
 
 #[test]
