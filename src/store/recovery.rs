@@ -22,7 +22,7 @@ use super::loader::Loader;
 use super::log::{Log, parts};
 use super::page::Page;
 use super::records::Records;
-use super::replay::{Extents, Replay};
+use super::replay::Replay;
 use super::salvage::salvage;
 use super::space::SpaceManager;
 use super::{Error, LaneKey, Losses, Owner, RecordId, Recovered, Store};
@@ -125,18 +125,8 @@ fn first_missing_file(listing: &Listing, replay: &Replay) -> Option<Name> {
     let named = replay.segments.iter().copied();
     let absent: BTreeSet<_> = named.filter(|start| !listing.segments.contains_key(start)).collect();
     let pages = replay.lanes.values().flat_map(|lane| lane.pages.values());
-    let extents = pages.flat_map(|page| extents_of(page, &replay.extents)).map(Extent::positions);
+    let extents = pages.flat_map(|page| replay.extents.of_page(page)).map(Extent::positions);
     replay.gaps.iter().cloned().chain(extents).find_map(|it| listing.missing_file(it, &absent))
-}
-
-/// The known extents of a page's chunk, in order. After damage some may be lacking.
-fn extents_of(page: &PageState, known: &Extents) -> impl Iterator<Item = Extent> {
-    let mut next_offset = 0;
-    known.range((page.chunk, 0)..(page.chunk, page.length)).filter_map(move |(key, &extent)| {
-        let (offset, length) = (key.1, extent.length);
-        let fits = offset >= next_offset && (1..=page.length - offset).contains(&length);
-        fits.then(|| next_offset = offset + length).map(|()| extent)
-    })
 }
 
 /// Truncates the log at the end of `unsynced`, and syncs that range, which after a kill may be
@@ -204,7 +194,7 @@ fn restore_lanes(
                 continue;
             }
             let mut insert = |packed_for| {
-                let all = || extents_of(&page, &replay.extents);
+                let all = || replay.extents.of_page(&page);
                 let mut extents: Vec<_> = all().filter(is_present).collect();
                 extents.shrink_to_fit();
                 let chunk = lanes.cache.insert_written(page.chunk, extents, packed_for);

@@ -21,8 +21,40 @@ pub struct LaneState {
     pub delivered: Option<u64>,
 }
 
-/// Each extent by its chunk and its offset in that chunk.
-pub type Extents = BTreeMap<(u64, u32), Extent>;
+/// Every extent that the log names. A large backlog has so many that they set the peak memory of a
+/// start, and a sorted list takes less than half the room of a map.
+#[derive(Default)]
+pub struct Extents(Vec<ReplayedExtent>);
+
+struct ReplayedExtent {
+    chunk: u64,
+    /// Where in the chunk it starts.
+    offset: u32,
+    position: u64,
+    length: u32,
+}
+
+impl Extents {
+    /// Of the extents at one offset of a chunk, only the one that was named last is kept.
+    fn sort(&mut self) {
+        self.0.reverse();
+        self.0.sort_by_key(|it| (it.chunk, it.offset));
+        self.0.dedup_by_key(|it| (it.chunk, it.offset));
+        self.0.shrink_to_fit();
+    }
+
+    /// The known extents of a page's chunk, in order. After damage some may be lacking.
+    pub fn of_page(&self, page: &PageState) -> impl Iterator<Item = Extent> {
+        let first = self.0.partition_point(|it| it.chunk < page.chunk);
+        let is_in_page = |it: &&ReplayedExtent| it.chunk == page.chunk && it.offset < page.length;
+        let mut next_offset = 0;
+        self.0[first..].iter().take_while(is_in_page).filter_map(move |it| {
+            let ReplayedExtent { offset, position, length, .. } = *it;
+            let fits = offset >= next_offset && (1..=page.length - offset).contains(&length);
+            fits.then(|| next_offset = offset + length).map(|()| Extent { position, length })
+        })
+    }
+}
 
 #[derive(Default)]
 pub struct Replay {
@@ -64,6 +96,7 @@ impl Replay {
         if replay.closed_at.is_none() {
             replay.lanes.values_mut().for_each(|lane| lane.delivered = None);
         }
+        replay.extents.sort();
         Ok(replay)
     }
 
@@ -117,7 +150,8 @@ impl Replay {
 
     fn note_extent(&mut self, chunk: u64, offset: u32, extent: Extent) {
         self.next_chunk = self.next_chunk.max(chunk.saturating_add(1));
-        self.extents.insert((chunk, offset), extent);
+        let Extent { position, length } = extent;
+        self.extents.0.push(ReplayedExtent { chunk, offset, position, length });
     }
 
     fn note(&mut self, statement: Statement) {
