@@ -81,11 +81,17 @@ pub fn run(arguments: &[String]) -> Outcome {
 /// Without this, a start would blame another program for the port, and a check would miss it.
 fn refuse_shared_ports(config: &mut Config) -> Outcome {
     let (bind, mut taken) = (config.bind.clone(), Vec::new());
-    for addresses in config.services_mut().flat_map(|service| service.fixed_addresses(&bind)) {
-        if let Some(shared) = addresses.iter().find(|address| taken.contains(*address)) {
-            return Err(format!("two listeners are set to {shared}; give each its own port").into());
+    for address in config.services_mut().flat_map(|service| service.fixed_addresses(&bind)) {
+        let overlaps = |other: &&std::net::SocketAddr| {
+            let (ip, other_ip) = (address.ip(), other.ip());
+            (address.port(), ip.is_ipv4()) == (other.port(), other_ip.is_ipv4())
+                && (ip == other_ip || ip.is_unspecified() || other_ip.is_unspecified())
+        };
+        if let Some(other) = taken.iter().find(overlaps) {
+            let cause = format!("two listeners are set to {other} and {address}");
+            return Err(format!("{cause}; give each its own port").into());
         }
-        taken.extend(addresses);
+        taken.push(address);
     }
     Ok(())
 }

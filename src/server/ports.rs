@@ -28,12 +28,22 @@ impl Service {
         self.plain.iter().chain(&self.secure).any(|endpoint| endpoint.port == 0)
     }
 
-    /// The addresses that it needs for itself: those of its plain listeners, and those with TLS.
-    pub fn fixed_addresses(&self, bind: &[IpAddr]) -> [Vec<SocketAddr>; 2] {
-        [&self.plain, &self.secure].map(|endpoints| {
-            let fixed = endpoints.iter().filter(|endpoint| endpoint.port != 0);
-            fixed.flat_map(|endpoint| endpoint.addresses(bind)).collect()
-        })
+    /// The addresses that its listeners will take, apart from those whose port the system picks.
+    pub fn fixed_addresses(&self, bind: &[IpAddr]) -> Vec<SocketAddr> {
+        let mut taken = Vec::new();
+        for endpoints in [&self.plain, &self.secure] {
+            for endpoint in distinct(endpoints).filter(|endpoint| endpoint.port != 0) {
+                for address in endpoint.addresses(bind) {
+                    taken.push(address);
+                    let is_dual_stack = address.ip() == Ipv6Addr::UNSPECIFIED
+                        && !has_ipv4(endpoints, endpoint.port, bind);
+                    if is_dual_stack {
+                        taken.push((Ipv4Addr::UNSPECIFIED, endpoint.port).into());
+                    }
+                }
+            }
+        }
+        taken
     }
 }
 
@@ -90,17 +100,12 @@ impl Ports {
             (&service.plain, &None, &mut ports.plain),
             (&service.secure, &ports.acceptor, &mut ports.secure),
         ] {
-            for (index, endpoint) in endpoints.iter().enumerate() {
-                if endpoint.port != 0 && endpoints[..index].contains(endpoint) {
-                    continue; // Two keys may name the same listener.
-                }
-                let on_this_port = endpoints.iter().filter(|other| other.port == endpoint.port);
-                let has_ipv4 = on_this_port.flat_map(|it| it.ips(bind)).any(IpAddr::is_ipv4);
+            for endpoint in distinct(endpoints) {
                 let options = TcpOptions {
                     protocol: scheme,
                     tls: tls.clone(),
                     keeps_alive: !service.has_no_keepalive,
-                    is_ipv6_only: has_ipv4,
+                    is_ipv6_only: has_ipv4(endpoints, endpoint.port, bind),
                 };
                 for (listener, address) in listen(endpoint, bind, &options)? {
                     sockets.listen(registry, listener)?;
@@ -125,6 +130,19 @@ impl Ports {
     pub fn reload_certificates(&self) -> Result<(), Error> {
         self.acceptor.as_deref().map_or(Ok(()), Acceptor::reload).map_err(tls_error)
     }
+}
+
+/// Leaves out repeats, since two keys may name the same listener.
+fn distinct(endpoints: &[Endpoint]) -> impl Iterator<Item = &Endpoint> {
+    endpoints.iter().enumerate().filter_map(|(index, endpoint)| {
+        (endpoint.port == 0 || !endpoints[..index].contains(endpoint)).then_some(endpoint)
+    })
+}
+
+/// Whether an IPv4 address was asked for on `port`. If not, a listener on `::` serves IPv4 too.
+fn has_ipv4(endpoints: &[Endpoint], port: u16, bind: &[IpAddr]) -> bool {
+    let on_this_port = endpoints.iter().filter(|endpoint| endpoint.port == port);
+    on_this_port.flat_map(|endpoint| endpoint.ips(bind)).any(IpAddr::is_ipv4)
 }
 
 fn tls_error(error: io::Error) -> Error {

@@ -224,7 +224,14 @@ fn two_listeners_on_one_port_are_refused_by_a_start_and_by_a_check() {
         let complaint = refusal(&[flags, &["5999"]].concat());
         assert_says(&complaint, "two listeners are set to 127.0.0.1:5999");
     }
-    assert_says(&printed(&[&flags[..], &["127.0.0.2:5999"]].concat()), "is valid");
+    for overlapping in
+        [&["0.0.0.0:5999"][..], &["[::]:5999"], &["5998", "--port", "127.0.0.1:5998"]]
+    {
+        assert_says(&refusal(&[&flags, overlapping].concat()), "give each its own port");
+    }
+    for apart in [&["127.0.0.2:5999"][..], &["[::]:5998", "--port", "0.0.0.0:5998"]] {
+        assert_says(&printed(&[&flags, apart].concat()), "is valid");
+    }
 }
 
 #[test]
