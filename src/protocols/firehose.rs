@@ -7,8 +7,8 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use crate::broker::delivery::Delivery;
-use crate::broker::keys::{ClientKey, VhostKey};
+use crate::broker::delivery::{Delivery, FirehoseUser};
+use crate::broker::keys::VhostKey;
 use crate::broker::name::Name;
 use crate::broker::{Broker, NODE_NAME};
 use crate::message::{ArrayBuf, Draft, LARGEST_PROPERTIES, Message, Properties, TableBuf, Value};
@@ -17,15 +17,12 @@ const EXCHANGE: &str = "amq.rabbitmq.trace";
 const MAX_COPIES: usize = 8192;
 const MAX_BYTES: usize = 64 << 20;
 
-/// A client, and the number of its channel.
-type Channel = (ClientKey, u64);
-
 #[derive(Default)]
 pub struct Firehose {
     vhosts: Vec<VhostKey>,
     /// Deliveries whose client has yet to be described: that needs the broker, which is busy during
     /// dispatch. Each has its queue's name, and whether it was a redelivery.
-    deliveries: Vec<(VhostKey, Channel, Draft, Name, bool)>,
+    deliveries: Vec<(VhostKey, FirehoseUser, Draft, Name, bool)>,
     copies: VecDeque<(VhostKey, Draft)>,
     /// The size of both lists, what the memory account was last told, and the limit.
     bytes: usize,
@@ -44,14 +41,15 @@ impl Firehose {
     pub fn copy_publish(
         &mut self,
         broker: &Broker,
-        channel: Channel,
+        vhost: VhostKey,
+        publisher: &FirehoseUser,
         message: &Message,
         queues: &[Name],
     ) {
-        let vhost = broker.clients().clients.get(channel.0).and_then(|client| client.vhost);
-        if let Some(vhost) = vhost.filter(|_| self.has_room_for(message)) {
+        if self.has_room_for(message) {
             let queues: ArrayBuf = queues.iter().map(|name| &**name).collect();
-            let headers = describe(broker, vhost, channel, message).with("routed_queues", &queues);
+            let headers =
+                describe(broker, vhost, publisher, message).with("routed_queues", &queues);
             self.keep(vhost, &[b"publish.", message.exchange].concat(), headers, message.body);
         }
     }
@@ -64,7 +62,7 @@ impl Firehose {
             self.bytes += copy.bytes.len();
             self.deliveries.push((
                 queue.vhost,
-                (client, session_token),
+                FirehoseUser::Client { client, session_token },
                 copy,
                 queue.name.clone(),
                 redelivered,
@@ -74,9 +72,9 @@ impl Firehose {
 
     #[inline]
     pub fn describe_deliveries(&mut self, broker: &Broker) {
-        for (vhost, channel, original, queue, redelivered) in mem::take(&mut self.deliveries) {
+        for (vhost, consumer, original, queue, redelivered) in mem::take(&mut self.deliveries) {
             let message = original.message();
-            let headers = describe(broker, vhost, channel, &message)
+            let headers = describe(broker, vhost, &consumer, &message)
                 .with("redelivered", i64::from(redelivered));
             self.bytes -= original.bytes.len();
             self.keep(vhost, format!("deliver.{queue}").as_bytes(), headers, message.body);
@@ -137,23 +135,24 @@ impl Firehose {
     }
 }
 
-fn describe(
-    broker: &Broker,
-    vhost: VhostKey,
-    (client, channel): Channel,
-    message: &Message,
-) -> TableBuf {
+fn describe(broker: &Broker, vhost: VhostKey, user: &FirehoseUser, message: &Message) -> TableBuf {
     let keys: ArrayBuf = [message.routing_key].into_iter().chain(message.cc_keys()).collect();
-    let (client, vhost) =
-        (broker.clients().clients.get(client), broker.topology().vhosts.get(vhost));
+    let (connection, channel, user) = match user {
+        FirehoseUser::Client { client, session_token } => {
+            let client = broker.clients().clients.get(*client);
+            (client, *session_token, client.map_or("", |it| it.user()))
+        }
+        FirehoseUser::Operator(identity) => (None, 0, identity.name()),
+    };
+    let vhost = broker.topology().vhosts.get(vhost);
     TableBuf::default()
         .with("channel", channel as i64)
-        .with("connection", client.map(|it| it.to_string()).unwrap_or_default().as_str())
+        .with("connection", connection.map(|it| it.to_string()).unwrap_or_default().as_str())
         .with("exchange_name", message.exchange)
         .with("node", NODE_NAME)
         .with("properties", tabulate(message.properties()).as_table())
         .with("routing_keys", &keys)
-        .with("user", client.map_or("", |it| it.user()))
+        .with("user", user)
         .with("vhost", vhost.map_or("", |it| &it.name))
 }
 

@@ -160,10 +160,11 @@ impl Node {
                         }
                     });
                 }
-                Event::FirehoseCopy { client, session_token, copy, queues } => {
+                Event::FirehoseCopy { vhost, publisher, copy, queues } => {
                     protocols.firehose.copy_publish(
                         broker,
-                        (client, session_token),
+                        vhost,
+                        &publisher,
                         &copy.message(),
                         &queues,
                     );

@@ -39,6 +39,29 @@ fn each_ackmode_leaves_the_messages_where_it_says() {
 }
 
 #[test]
+fn the_firehose_copies_what_the_api_publishes() {
+    let mut rig = rig_with_jobs(Harness::in_memory());
+    rig.add_queue("log", json!({}));
+    rig.run("POST /api/bindings/%2F/e/amq.rabbitmq.trace/q/log", json!({ "routing_key": "#" }));
+    rig.publish("jobs", &["untraced"]);
+    rig.run("PUT /api/vhosts/%2F", json!({ "tracing": true }));
+    rig.add_user("ops", "management", ".*");
+    let message = json!({
+        "routing_key": "jobs", "properties": {}, "payload": "traced", "payload_encoding": "string"
+    });
+    assert_eq!(
+        rig.ask_as("ops", "POST /api/exchanges/%2F/amq.default/publish", message).status,
+        200
+    );
+
+    let copies = rig.run("POST /api/queues/%2F/log/peek", json!({ "count": 9 }));
+    assert_eq!(column(&copies, "payload"), json!(["traced"]));
+    assert_eq!(copies[0]["routing_key"], "publish.");
+    let headers = &copies[0]["properties"]["headers"];
+    assert_eq!((&headers["user"], &headers["routed_queues"]), (&json!("ops"), &json!(["jobs"])));
+}
+
+#[test]
 fn a_peek_marks_nothing_redelivered() {
     let mut rig = rig_with_jobs(Harness::in_memory());
     assert_eq!(rig.payloads("jobs"), json!(["a", "b", "c"]));

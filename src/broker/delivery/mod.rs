@@ -20,7 +20,7 @@ mod unacked;
 pub use client::{Client, MemoryUse};
 pub use clients::{Clients, Usage};
 pub use consumer::{Consumer, ConsumerState, Credit, Subscription};
-pub use output::{Delivery, Event, Output, OutputSpace};
+pub use output::{Delivery, Event, FirehoseUser, Output, OutputSpace};
 pub use recipient::Recipient;
 pub use session::Session;
 pub use stream::dispatch_stream;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::broker::definitions::access::Identity;
 use crate::broker::error::Error;
-use crate::broker::keys::{ClientKey, SessionKey};
+use crate::broker::keys::{ClientKey, SessionKey, VhostKey};
 use crate::broker::name::Name;
 use crate::broker::queue::Queue;
 use crate::message::{Draft, Message};
@@ -92,11 +93,11 @@ pub enum Event {
         error: Error,
         at_once: bool,
     },
-    /// What a client has published in a virtual host whose firehose is on, and the queues that it
+    /// What has been published in a virtual host whose firehose is on, and the queues that it
     /// reached. The firehose copies every message to an exchange, for debugging.
     FirehoseCopy {
-        client: ClientKey,
-        session_token: u64,
+        vhost: VhostKey,
+        publisher: FirehoseUser,
         copy: Draft,
         queues: Vec<Name>,
     },
@@ -107,4 +108,10 @@ pub enum Event {
     ProtocolTimer(u64),
     /// More has been synced to disk, so confirms may be due.
     Synced,
+}
+
+/// Who published or received a message that the firehose copies.
+pub enum FirehoseUser {
+    Client { client: ClientKey, session_token: u64 },
+    Operator(Identity),
 }

@@ -5,8 +5,9 @@
 
 use super::publish::{firehose_copy, must_pause, trace_published};
 use super::{Broker, Published};
+use crate::broker::delivery::FirehoseUser;
 use crate::broker::error::Error;
-use crate::broker::keys::{ClientKey, ExchangeKey};
+use crate::broker::keys::{ClientKey, ExchangeKey, VhostKey};
 use crate::broker::outcome::DropReason;
 use crate::broker::routing::{Duplicates, Route, WhenFull};
 use crate::message::{Draft, Message};
@@ -55,8 +56,15 @@ impl Broker {
     }
 
     /// For a virtual host that is one of the [`firehose_vhosts`](Self::firehose_vhosts).
-    pub fn copy_to_firehose(&mut self, client: ClientKey, draft: &Draft, route: &Route) {
-        self.events.push_back(firehose_copy((client, 1), draft, route, &self.topology));
+    pub fn copy_to_firehose(
+        &mut self,
+        vhost: VhostKey,
+        client: ClientKey,
+        draft: &Draft,
+        route: &Route,
+    ) {
+        let user = FirehoseUser::Client { client, session_token: 1 };
+        self.events.push_back(firehose_copy(vhost, user, draft, route, &self.topology));
     }
 
     pub fn trace_publish(&mut self, exchange: ExchangeKey, routing_key: &[u8], size: usize) {

@@ -5,7 +5,7 @@ use std::mem;
 use super::{Broker, Caller, properties};
 use crate::broker::context::Context;
 use crate::broker::definitions::access::{Identity, Right};
-use crate::broker::delivery::{Event, TransactionState};
+use crate::broker::delivery::{Event, FirehoseUser, TransactionState};
 use crate::broker::error::Error;
 use crate::broker::keys::{ClientKey, ExchangeKey, SessionKey, VhostKey};
 use crate::broker::name::Name;
@@ -47,9 +47,12 @@ impl Broker {
             route(&mut self.router, &mut self.topology, exchange, &message, &mut self.context)?;
         let session = &mut self.clients.sessions[key];
         // The firehose is a debugging aid, which copies every message of a virtual host.
-        if self.firehose_vhosts.iter().any(|&it| it == self.topology.exchanges[exchange].vhost) {
-            let publisher = (session.client, session.token);
-            self.events.push_back(firehose_copy(publisher, draft, route, &self.topology));
+        if let Some(&vhost) =
+            self.firehose_vhosts.iter().find(|&&it| it == self.topology.exchanges[exchange].vhost)
+        {
+            let user =
+                FirehoseUser::Client { client: session.client, session_token: session.token };
+            self.events.push_back(firehose_copy(vhost, user, draft, route, &self.topology));
         }
         if route.is_empty() {
             return Ok(Published::Unroutable);
@@ -88,6 +91,10 @@ impl Broker {
             &draft.message(),
             &mut self.context,
         )?;
+        if self.firehose_vhosts.contains(&caller.vhost) {
+            let user = FirehoseUser::Operator(caller.identity.clone());
+            self.events.push_back(firehose_copy(caller.vhost, user, draft, route, &self.topology));
+        }
         if route.is_empty() {
             return Ok(Published::Unroutable);
         }
@@ -253,14 +260,15 @@ fn route<'a>(
 
 #[cold]
 pub(super) fn firehose_copy(
-    (client, session_token): (ClientKey, u64),
+    vhost: VhostKey,
+    publisher: FirehoseUser,
     draft: &Draft,
     route: &Route,
     topology: &Topology,
 ) -> Event {
     let queues = route.queues.iter().filter_map(|&key| topology.queues.get(key));
     let queues = queues.map(|queue| queue.name.clone()).collect();
-    Event::FirehoseCopy { client, session_token, copy: draft.message().into(), queues }
+    Event::FirehoseCopy { vhost, publisher, copy: draft.message().into(), queues }
 }
 
 #[inline]

@@ -90,8 +90,9 @@ impl Mqtt {
         if let Some((client, _)) = client
             && broker.firehose_vhosts().iter().any(|&it| it == self.state.sessions[publisher].vhost)
         {
+            let vhost = self.state.sessions[publisher].vhost;
             let (draft, route) = self.encode_for_route(publish, broker);
-            broker.copy_to_firehose(client, draft, route);
+            broker.copy_to_firehose(vhost, client, draft, route);
         }
         if publish.retain {
             let vhost = self.state.sessions[publisher].vhost;
