@@ -69,8 +69,9 @@ impl Node {
         self.broker.dispatch(&mut self.protocols); // Each queue's messages go round its consumers.
         self.handle_events();
         self.flush(); // Each channel's confirms go out in one frame.
-        if self.protocols.with_output.len() > MANY_WRITES {
-            self.broker.write_to_disk()?; // The disk can then sync while they are written.
+        if self.protocols.with_output.len() > MANY_WRITES || self.broker.store().has_much_to_sync()
+        {
+            self.broker.write_to_disk()?; // The disk can then sync while the sockets are written.
         }
         network.write(self); // Otherwise before the disk, so that deliveries do not wait for it.
         self.broker.write_to_disk()?; // One sync covers every publisher of this turn.

@@ -47,6 +47,13 @@ impl Store {
         self.durable.as_ref().is_some_and(|durable| durable.log.is_syncing())
     }
 
+    /// Whether the disk is idle although much has been written and not synced. It is then what
+    /// limits the publishers, and starting their sync before the turn's output lets them publish
+    /// about a tenth more.
+    pub fn has_much_to_sync(&self) -> bool {
+        self.durable.as_ref().is_some_and(|durable| durable.log.has_much_to_sync())
+    }
+
     /// Collects a finished sync. Call it when the disk's descriptor is readable. After an error,
     /// from here or from any other call, the store must not be used again.
     pub fn take_completions(&mut self) -> Result<(), Error> {

@@ -148,6 +148,10 @@ impl Log {
         self.syncing.is_some()
     }
 
+    pub fn has_much_to_sync(&self) -> bool {
+        !self.is_syncing() && self.end - self.synced.position >= self.sizes().piece as u64
+    }
+
     /// Notes a change to the directory that should be synced soon, and returns its number.
     pub fn request_directory_sync(&mut self) -> u64 {
         self.flushed.directory_changes += 1;
