@@ -222,7 +222,7 @@ impl EventLoop {
         }
         let timeout = self.next_deadline().map(|deadline| deadline.since(self.clock.now().moment));
         let may_sleep = timeout != Some(Duration::ZERO) && self.pipes.prepare_to_sleep();
-        if may_sleep { timeout } else { Some(Duration::ZERO) }
+        if may_sleep { timeout.map(without_timer_slack) } else { Some(Duration::ZERO) }
     }
 
     /// Syncs the store, and tells each client that the broker is stopping.
@@ -289,4 +289,10 @@ impl EventLoop {
         }
         Ok(())
     }
+}
+
+/// Linux may end a wait late by 0.1% of its length, or by 0.5% in a process with a low priority.
+/// That would make a delay of a minute 60 ms late. So a long wait ends early, and a short one follows.
+fn without_timer_slack(timeout: Duration) -> Duration {
+    timeout - Duration::from_millis(timeout.as_millis() as u64 / 128)
 }

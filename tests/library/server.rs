@@ -164,6 +164,19 @@ fn a_host_s_own_poll_loop_serves_links_timers_and_the_disk() {
     assert_eq!((client.join().unwrap(), may_rest), (b"resize".to_vec(), true));
 }
 
+#[test]
+fn a_long_wait_leaves_room_for_the_kernel_to_oversleep() {
+    let (mut server, day) = (with_jobs(Config::in_memory()), Duration::from_secs(86_400));
+    let mut link = server.link("/").unwrap();
+    link.publish("", "jobs", &Message::new("resize").expiration(day)).unwrap();
+    link.wait_for_confirms().unwrap();
+    drop(link);
+    while server.next_timeout().is_some_and(|timeout| timeout < day / 2) {
+        server.turn(Some(Duration::ZERO)).unwrap();
+    }
+    assert!(server.next_timeout().unwrap().mul_f64(1.005) < day);
+}
+
 #[cfg(feature = "admin")]
 #[test]
 fn the_ports_that_were_picked_can_be_read_back() {
