@@ -47,9 +47,8 @@ impl Store {
         self.durable.as_ref().is_some_and(|durable| durable.log.is_syncing())
     }
 
-    /// Whether the disk is idle although much has been written and not synced. It is then what
-    /// limits the publishers, and starting their sync before the turn's output lets them publish
-    /// about a tenth more.
+    /// Whether much has been written and no sync is under way. If publishers wait for that data,
+    /// starting its sync before the turn's output lets them publish about a tenth more.
     pub fn has_much_to_sync(&self) -> bool {
         self.durable.as_ref().is_some_and(|durable| durable.log.has_much_to_sync())
     }

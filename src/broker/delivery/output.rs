@@ -112,6 +112,10 @@ pub enum Event {
 
 /// Who published or received a message that the firehose copies.
 pub enum FirehoseUser {
-    Client { client: ClientKey, session_token: u64 },
+    Client {
+        client: ClientKey,
+        session_token: u64,
+    },
+    /// Somebody who uses the HTTP API, and so has no connection.
     Operator(Identity),
 }
