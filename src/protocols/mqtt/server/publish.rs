@@ -88,9 +88,11 @@ impl Mqtt {
             return Ok(Published::Refused);
         }
         if let Some((client, _)) = client
-            && broker.firehose_vhosts().iter().any(|&it| it == self.state.sessions[publisher].vhost)
+            && let Some(&vhost) = broker
+                .firehose_vhosts()
+                .iter()
+                .find(|&&it| it == self.state.sessions[publisher].vhost)
         {
-            let vhost = self.state.sessions[publisher].vhost;
             let (draft, route) = self.encode_for_route(publish, broker);
             broker.copy_to_firehose(vhost, client, draft, route);
         }
