@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::packed::Packed;
+use super::packed::{Cursor, Packed};
 
 /// The smallest block. A block holds whole entries, so a larger entry is a block of its own.
 const SMALLEST_BLOCK: usize = 512;
@@ -78,7 +78,7 @@ struct Excerpt {
     slots: Range<u16>,
     bytes: Vec<u8>,
     /// The offset in `bytes` of the entry that was found last.
-    cursor: u32,
+    cursor: Cursor,
     /// Its last entry has been fetched.
     is_used_up: bool,
 }
@@ -156,7 +156,12 @@ impl BlockIndex {
     /// Caches the bytes of a span, in place of the excerpts that are used up.
     pub fn add_excerpt(&mut self, span: Span, bytes: Vec<u8>) {
         self.excerpts.retain(|excerpt| !excerpt.is_used_up);
-        self.excerpts.push(Excerpt { slots: span.slots(), bytes, cursor: 0, is_used_up: false });
+        self.excerpts.push(Excerpt {
+            slots: span.slots(),
+            bytes,
+            cursor: Cursor::default(),
+            is_used_up: false,
+        });
         self.last_read = span.offsets();
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::LaneKey;
 use super::blocks::BlockIndex;
-use super::packed::Packed;
+use super::packed::{Cursor, Packed};
 use crate::arena::Key;
 
 pub type ChunkKey = Key<Chunk>;
@@ -17,8 +17,8 @@ pub type ChunkKey = Key<Chunk>;
 /// How a page's entries lie in its chunk.
 #[derive(Clone, Copy)]
 pub enum Layout {
-    /// Small entries, one after another. `cursor` is the offset of the one found last.
-    Packed { cursor: u32 },
+    /// Small entries, one after another.
+    Packed { cursor: Cursor },
     /// One large entry, whose chunk other lanes may share.
     Single { weight: u32 },
 }

@@ -13,7 +13,7 @@ use super::chunk::{ChunkKey, Layout};
 use super::format::Statement;
 use super::history::History;
 use super::lane::Lane;
-use super::packed::Packed;
+use super::packed::{Cursor, Packed};
 use super::page::Page;
 use super::{Entry, Fetch, LaneKey, Owner, Target, Ticket};
 use crate::arena::Arena;
@@ -99,7 +99,13 @@ impl Lanes {
                 start_page(lane, &mut self.cache, chunk, Layout::Single { weight }, self.time);
             } else if !pack(lane, &mut self.cache, draft, weight, self.page_size) {
                 let chunk = new_chunk((target.lane, lane), &mut self.cache);
-                start_page(lane, &mut self.cache, chunk, Layout::Packed { cursor: 0 }, self.time);
+                start_page(
+                    lane,
+                    &mut self.cache,
+                    chunk,
+                    Layout::Packed { cursor: Cursor::default() },
+                    self.time,
+                );
                 let entry = Packed { slot: 0, weight, bytes: draft };
                 assert!(self.cache.push(chunk, &entry, self.page_size), "it is a small entry");
             }
@@ -196,8 +202,12 @@ impl Lanes {
             && self.cache.reuse(page.chunk, (key, lane.next_sequence))
         {
             // Reusing the emptied page means that a consumer which keeps up causes no allocation.
-            *page =
-                Page::new(lane.next_sequence, self.time, page.chunk, Layout::Packed { cursor: 0 });
+            *page = Page::new(
+                lane.next_sequence,
+                self.time,
+                page.chunk,
+                Layout::Packed { cursor: Cursor::default() },
+            );
             self.compactable.in_memory = true;
         } else {
             self.remove_page(key, index);

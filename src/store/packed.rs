@@ -5,6 +5,16 @@ use super::slots::SLOTS_PER_PAGE;
 /// In a packed chunk each entry starts with its slot (2 bytes), length (2) and weight (4).
 const ENTRY_HEADER: usize = 8;
 
+/// The offsets of the entry that was found last, and of an earlier one: the one before it, if known.
+///
+/// A caller may look at the next entry before it reads this one. Without `previous`, each such read
+/// would search the chunk from its start.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    current: u32,
+    previous: u32,
+}
+
 /// One entry of a packed chunk.
 pub struct Packed<'a> {
     pub slot: u16,
@@ -24,14 +34,19 @@ impl<'a> Packed<'a> {
 
     /// The entry in `slot`, which `bytes` must have. The search starts at `cursor`, and leaves it
     /// at the entry, so reading in order takes one step each time.
-    pub fn find(bytes: &'a [u8], cursor: &mut u32, slot: u16) -> Self {
+    pub fn find(bytes: &'a [u8], cursor: &mut Cursor, slot: u16) -> Self {
         loop {
-            let entry = Self::read(&bytes[*cursor as usize..]).expect("a live entry is stored");
+            let Cursor { current, previous } = *cursor;
+            let entry = Self::read(&bytes[current as usize..]).expect("a live entry is stored");
             if entry.slot == slot {
                 return entry;
             }
-            assert!(entry.slot < slot || *cursor > 0, "a live entry is stored");
-            *cursor = if entry.slot < slot { *cursor + entry.size() as u32 } else { 0 };
+            assert!(entry.slot < slot || current > 0, "a live entry is stored");
+            *cursor = if entry.slot < slot {
+                Cursor { current: current + entry.size() as u32, previous: current }
+            } else {
+                Cursor { current: previous, previous: 0 }
+            };
         }
     }
 

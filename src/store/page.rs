@@ -7,7 +7,7 @@
 use super::Counts;
 use super::chunk::{ChunkKey, Layout};
 use super::history::History;
-use super::packed::Packed;
+use super::packed::{Cursor, Packed};
 use super::slots::{SLOTS_PER_PAGE, Slots};
 
 pub struct Page {
@@ -194,7 +194,7 @@ impl Page {
         let live = || Packed::all(chunk).filter(|entry| self.is_live(entry.slot));
         let mut kept = Vec::with_capacity(live().map(|entry| entry.size()).sum());
         live().for_each(|entry| entry.write(&mut kept));
-        self.layout = Layout::Packed { cursor: 0 };
+        self.layout = Layout::Packed { cursor: Cursor::default() };
         self.stored = self.live();
         kept
     }

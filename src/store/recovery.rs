@@ -20,6 +20,7 @@ use super::lanes::Lanes;
 use super::listing::Listing;
 use super::loader::Loader;
 use super::log::{Log, parts};
+use super::packed::Cursor;
 use super::page::Page;
 use super::records::Records;
 use super::replay::Replay;
@@ -223,7 +224,7 @@ fn restore_lanes(
 fn restore_page(lane: &mut Lane, first: u64, chunk: ChunkKey, state: PageState) {
     let layout = match state.is_single {
         true => Layout::Single { weight: state.weight as u32 },
-        false => Layout::Packed { cursor: 0 },
+        false => Layout::Packed { cursor: Cursor::default() },
     };
     let mut page = Page::new(first, state.started, chunk, layout);
     // The log may have more of the chunk than this state names, so the chunk must not grow again.
